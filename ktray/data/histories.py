@@ -1,0 +1,52 @@
+"""Histories as flat arrays of indices, without padding."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Histories:
+    """Student s gave the responses from `offsets[s]` up to `offsets[s + 1]`."""
+
+    offsets: np.ndarray  # [students + 1] int64
+    skill_set: np.ndarray  # [responses] int32, a row of `sets`
+    item: np.ndarray  # [responses] int32; 0 where unknown
+    correct: np.ndarray  # [responses] int8
+    sets: np.ndarray  # [distinct sets, k] int64 skills, filled up with −1; row 0 is {unknown}
+    skill_count: int  # the vocabulary's size, with the unknown skill at index 0
+    item_count: int  # likewise; 1 when the data has no items
+
+    @property
+    def students(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def responses(self) -> int:
+        return len(self.correct)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def rows_of(self, students: np.ndarray) -> np.ndarray:
+        """The indices of these students' responses, in the order of `students`."""
+        return spans(self.offsets[students], self.offsets[students + 1] - self.offsets[students])
+
+    def take(self, students: np.ndarray) -> Self:
+        rows = self.rows_of(students)
+        return replace(
+            self,
+            offsets=np.concatenate([[0], np.cumsum(self.lengths[students])]),
+            skill_set=self.skill_set[rows],
+            item=self.item[rows],
+            correct=self.correct[rows],
+        )
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`range(start, start + length)` for each pair, joined."""
+    indices = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    indices += np.arange(len(indices))
+    return indices

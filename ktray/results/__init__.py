@@ -1,0 +1,1 @@
+"""From stored predictions to leaderboards, exports and the report."""

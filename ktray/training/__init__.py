@@ -1,0 +1,1 @@
+"""The fit loop. It knows nothing of Ray."""
