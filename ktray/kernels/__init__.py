@@ -1,0 +1,29 @@
+"""The costly ops, each as a plain reference and fused for the CPU and for CUDA."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import torch
+
+from ktray.kernels import reference
+
+
+class Kernels:
+    """The ops of `reference`, taken from a faster module where it has them."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __getattr__(self, op: str) -> Any:
+        plain = getattr(reference, op)
+        return getattr(importlib.import_module(f"ktray.kernels.{self.path}"), op, plain)
+
+
+def choose_path(device: torch.device, kernel: str = "auto") -> str:
+    """`cpu`, `cuda` or `reference`: what `--kernel` means on this device."""
+    if kernel == "auto" and device.type == "cpu":
+        return "cpu"
+    if kernel == "auto" and device.type == "cuda" and importlib.util.find_spec("triton"):
+        return "cuda"
+    return "reference"

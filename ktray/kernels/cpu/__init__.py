@@ -1,0 +1,1 @@
+"""Fused kernels in Numba, compiled for the processor that runs them."""
