@@ -24,6 +24,11 @@ class Interactions:
     | `time` | datetime or number | only where known |
     | `file` | categorical text | only when several files were read |
     | `fold` | int8 | only when the source has one; −1 is the test |
+
+    `row` counts from 0 within each file. In a table it counts the rows below the header, dropped
+    ones included and empty lines not, so `pandas.read_csv(file).iloc[row]` is the response (and
+    `frame.iloc[row]` for a DataFrame). Where a line holds a whole history, it counts the answers
+    through the file. A merged response has the row of its first copy.
     """
 
     table: pd.DataFrame
@@ -32,10 +37,18 @@ class Interactions:
     columns: Mapping[str, str] = field(default_factory=dict)  # role → the source's column
     dropped: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
+    parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test
+    warnings: tuple[str, ...] = ()  # what reading noticed; `audit` adds what the table shows
 
     @property
     def students(self) -> pd.Index:
         return self.table["student"].cat.categories
+
+    @cached_property
+    def skills(self) -> list[str]:
+        """The single skills, sorted."""
+        sets = self.table["skill"].cat.categories.tolist()
+        return sorted({skill for ids in sets for skill in ids.split(SKILL_SEPARATOR)})
 
     @cached_property
     def offsets(self) -> np.ndarray:

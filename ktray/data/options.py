@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+FORMATS = ("csv", "tsv", "parquet", "excel", "three-line", "four-line", "six-line")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:

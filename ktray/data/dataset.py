@@ -1,0 +1,164 @@
+"""Data ready for a search: read, split by student and audited."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ktray.data import limits
+from ktray.data.audit import audit
+from ktray.data.interactions import Interactions
+from ktray.data.named import NAMED_SETS, fetch, read_skill_names
+from ktray.data.options import ReadOptions
+from ktray.data.simulator import simulate
+from ktray.data.sources import Data, read_sources, stem
+from ktray.data.split import parts_of, split_students
+from ktray.errors import InputError
+from ktray.storage import Location
+
+DEMO = "demo"
+_CREDITS = {name: named.credit for name, named in NAMED_SETS.items()} | {
+    DEMO: "The students of demo are simulated. Use --data for real ones."
+}
+_DEFAULT_READING = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    interactions: Interactions
+    folds: np.ndarray  # [students] int8: TEST or a fold, of which 0 validates
+    warnings: tuple[str, ...] = ()
+    credit: str = ""
+
+    @cached_property
+    def data_hash(self) -> str:
+        """Equal for equal responses, wherever they were stored and however they were spelled."""
+        table = self.interactions.table
+        digest = hashlib.sha256()
+        for name in ("student", "skill", "correct", "item", "time"):
+            if name in table:
+                digest.update(name.encode() + _column_hash(table[name]))
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def split_hash(self) -> str:
+        """Equal when the same students are in the same folds."""
+        places = json.dumps([self.interactions.students.tolist(), self.folds.tolist()])
+        return hashlib.sha256(places.encode()).hexdigest()[:16]
+
+
+def load_interactions(data: Data, reading: ReadOptions = _DEFAULT_READING) -> Interactions:
+    """The responses in a file, folder, URI, DataFrame or named set, however few they are."""
+    return _read(data, None, None, reading)
+
+
+def load_dataset(
+    data: Data,
+    *,
+    valid: Data | None = None,
+    test: Data | None = None,
+    reading: ReadOptions = _DEFAULT_READING,
+    split_seed: int = 0,
+) -> Dataset:
+    """As `examine`, but data that no model could be trained and scored on is an error."""
+    dataset = examine(data, valid=valid, test=test, reading=reading, split_seed=split_seed)
+    if obstacle := obstacle_to_search(dataset):
+        raise InputError("\n".join([obstacle, *dataset.interactions.warnings]))
+    return dataset
+
+
+def examine(
+    data: Data,
+    *,
+    valid: Data | None = None,
+    test: Data | None = None,
+    reading: ReadOptions = _DEFAULT_READING,
+    split_seed: int = 0,
+) -> Dataset:
+    """Read, split and audit the data, whether or not it is enough for a search."""
+    interactions = _read(data, valid, test, reading)
+    folds = split_students(interactions, split_seed)
+    credit = _CREDITS.get(data, "") if isinstance(data, str) else ""
+    return Dataset(_name(data), interactions, folds, audit(interactions, folds), credit)
+
+
+def obstacle_to_search(dataset: Dataset) -> str | None:
+    """Why no model can be trained and scored on this data, if that is so."""
+    name, folds, interactions = dataset.name, dataset.folds, dataset.interactions
+    if len(folds) < limits.MIN_STUDENTS:
+        return (
+            f"{name} has too few students: {len(folds)}, where a search needs at least "
+            f"{limits.MIN_STUDENTS}. If there should be more, check --student-column."
+        )
+    correct, starts = interactions.table["correct"].to_numpy(), interactions.offsets[:-1]
+    worst, best = np.minimum.reduceat(correct, starts), np.maximum.reduceat(correct, starts)
+    if worst.min() == best.max():
+        return (
+            f"All answers in {name} are {'correct' if best.max() else 'wrong'}, so there is "
+            "nothing to predict. Check --correct-column and --pass-mark."
+        )
+    way_out = "Add students, try another --split-seed, or give a split with --valid and --test."
+    for part, students in parts_of(folds).items():
+        if not students.any():
+            return f"{name} has too few students: none falls in the {part} set. {way_out}"
+        if worst[students].min() == best[students].max():
+            outcome = "correct" if best[students].max() else "wrong"
+            return f"All answers in the {part} set of {name} are {outcome}. {way_out}"
+    return None
+
+
+def summary(dataset: Dataset) -> str:
+    """Two lines for the start of a search. Warnings and credit are the caller's to print."""
+    interactions, table = dataset.interactions, dataset.interactions.table
+    sizes = [
+        f"{len(interactions.students):,} students",
+        f"{len(table):,} responses",
+        f"{len(interactions.skills):,} skills",
+        *([f"{len(table['item'].cat.categories):,} items"] if "item" in table else []),
+        f"{table['correct'].mean():.0%} correct",
+    ]
+    split = ", ".join(f"{mask.sum():,} {part}" for part, mask in parts_of(dataset.folds).items())
+    changes = [
+        f" Rows {verb}: {', '.join(f'{rows:,} ({reason})' for reason, rows in counts.items())}."
+        for verb, counts in (("dropped", interactions.dropped), ("merged", interactions.merged))
+        if counts
+    ]
+    return (
+        f"{dataset.name} ({interactions.layout}): {', '.join(sizes)}.\n"
+        f"Students: {split}.{''.join(changes)}"
+    )
+
+
+def _read(data: Data, valid: Data | None, test: Data | None, reading: ReadOptions) -> Interactions:
+    held_out = {part: at for part, at in (("valid", valid), ("test", test)) if at is not None}
+    if not isinstance(data, str) or data not in _CREDITS:
+        return read_sources({"train": data, **held_out}, reading)
+    if held_out:
+        raise InputError(f"{data} has its own split. Leave out --valid and --test.")
+    if data == DEMO:
+        return simulate().interactions
+    files = fetch(data)
+    names = read_skill_names(files.pop("names")) if "names" in files else {}
+    return replace(read_sources(files, reading), skill_names=names)
+
+
+def _name(data: Data) -> str:
+    if isinstance(data, pd.DataFrame):
+        return "dataframe"
+    return os.fspath(data) if data in _CREDITS else stem(Location.parse(data).name)
+
+
+def _column_hash(column: pd.Series) -> bytes:
+    digest = hashlib.sha256()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        digest.update(json.dumps(column.cat.categories.tolist()).encode())
+        values = column.array.codes  # as narrow as the number of categories allows
+    else:
+        values = column.to_numpy()
+    digest.update(np.ascontiguousarray(values).view(np.uint8).data)
+    return digest.digest()

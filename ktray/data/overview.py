@@ -1,0 +1,74 @@
+"""What was read, as a plain record and as the table that `ktray data convert` writes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ktray.data.dataset import Dataset, obstacle_to_search
+from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.split import parts_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    """Its fields are the keys of `ktray data inspect --json`."""
+
+    name: str
+    layout: str
+    columns: Mapping[str, str]  # role → the source's column
+    students: int
+    responses: int
+    skills: int
+    items: int
+    multi_skill_responses: int
+    history_lengths: Mapping[str, int]  # min, median and max
+    correct_rate: float
+    split: Mapping[str, int]  # part → students
+    dropped: Mapping[str, int]  # reason → rows
+    merged: Mapping[str, int]  # reason → rows
+    warnings: list[str]
+    credit: str
+    data_hash: str
+    split_hash: str
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        interactions, table = dataset.interactions, dataset.interactions.table
+        lengths = np.quantile(np.diff(interactions.offsets), [0, 0.5, 1], method="lower")
+        has_several = table["skill"].cat.categories.str.contains(SKILL_SEPARATOR)
+        obstacle = obstacle_to_search(dataset)
+        return cls(
+            name=dataset.name,
+            layout=interactions.layout,
+            columns=dict(interactions.columns),
+            students=len(interactions.students),
+            responses=len(table),
+            skills=len(interactions.skills),
+            items=len(table["item"].cat.categories) if "item" in table else 0,
+            multi_skill_responses=int(has_several[table["skill"].array.codes].sum()),
+            history_lengths=dict(zip(("min", "median", "max"), lengths.tolist(), strict=True)),
+            correct_rate=float(table["correct"].mean()),
+            split={part: int(mask.sum()) for part, mask in parts_of(dataset.folds).items()},
+            dropped=dict(interactions.dropped),
+            merged=dict(interactions.merged),
+            warnings=[*dataset.warnings, *([obstacle] if obstacle else [])],
+            credit=dataset.credit,
+            data_hash=dataset.data_hash,
+            split_hash=dataset.split_hash,
+        )
+
+
+def canonical_table(interactions: Interactions) -> pd.DataFrame:
+    """The table that reads back to the same responses, skill names and folds."""
+    table = interactions.table
+    frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
+    if names := interactions.skill_names:
+        named = {
+            ids: SKILL_SEPARATOR.join(names.get(skill, "") for skill in ids.split(SKILL_SEPARATOR))
+            for ids in table["skill"].cat.categories.tolist()
+        }
+        frame["skill_name"] = table["skill"].map(named)
+    return frame
