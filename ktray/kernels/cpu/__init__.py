@@ -1,1 +1,22 @@
-"""Fused kernels in Numba, compiled for the processor that runs them."""
+"""The ops of `reference`, fused for the CPU with Numba. Each compiles on its first use."""
+
+from ktray.kernels.cpu.attention import causal_attention, monotonic_attention
+from ktray.kernels.cpu.elementwise import dropout, relu_dropout
+from ktray.kernels.cpu.lstm import lstm_scan
+from ktray.kernels.cpu.memory import memory_scan
+from ktray.kernels.cpu.norm import residual_norm
+from ktray.kernels.cpu.readout import tanh_readout
+from ktray.kernels.cpu.tables import adamw_rows, gather
+
+__all__ = [
+    "adamw_rows",
+    "causal_attention",
+    "dropout",
+    "gather",
+    "lstm_scan",
+    "memory_scan",
+    "monotonic_attention",
+    "relu_dropout",
+    "residual_norm",
+    "tanh_readout",
+]
