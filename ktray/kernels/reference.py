@@ -33,7 +33,9 @@ def memory_scan(
     return packing.unpad(equations.memory_scan(w, e, a, initial))
 
 
-def tanh_readout(hidden: Tensor, table: Tensor, rows: Tensor, weight: Tensor, rate: float) -> Tensor:
+def tanh_readout(
+    hidden: Tensor, table: Tensor, rows: Tensor, weight: Tensor, rate: float
+) -> Tensor:
     """dropout(tanh(hidden + table[rows])) · weight: [responses]."""
     return dropout(torch.tanh(hidden + gather(table, rows)), rate) @ weight
 

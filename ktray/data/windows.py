@@ -1,0 +1,82 @@
+"""Stretches of histories: the unit that a batch is made of."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ktray.data.histories import spans
+
+
+@dataclass(frozen=True)
+class Windows:
+    starts: np.ndarray  # [windows]: the first response, as a row of the histories
+    lengths: np.ndarray  # [windows]
+    context: np.ndarray  # [windows]: how many leading responses are seen but not scored
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        return type(self)(self.starts[index], self.lengths[index], self.context[index])
+
+    def rows(self) -> np.ndarray:
+        return spans(self.starts, self.lengths)
+
+    def scored(self) -> np.ndarray:
+        """Which of `rows()` are scored."""
+        positions = spans(np.zeros_like(self.starts), self.lengths)
+        return positions >= np.repeat(self.context, self.lengths)
+
+
+def training_windows(histories: Windows, size: int, rng: np.random.Generator) -> Windows:
+    """Cut each history into as few windows as `size` allows (0: no limit), at random places."""
+    if not size:
+        return histories
+    counts = -(-histories.lengths // size)
+    slack = np.where(counts > 1, counts * size - histories.lengths, 0)
+    owner, number = _enumerate(counts)
+    nominal = number * size - rng.integers(0, slack + 1)[owner]
+    first = np.maximum(nominal, 0)
+    end = np.minimum(nominal + size, histories.lengths[owner])
+    return Windows(histories.starts[owner] + first, end - first, np.zeros_like(first))
+
+
+def scoring_windows(histories: Windows, size: int) -> Windows:
+    """Overlapping windows that score each response once (size 0: whole histories).
+
+    They are placed by position alone, so that a prediction does not depend on what follows it.
+    """
+    if not size:
+        return histories
+    step = stride(size)
+    owner, number = _enumerate(1 + -(-np.maximum(histories.lengths - size, 0) // step))
+    first = number * step
+    lengths = np.minimum(size, histories.lengths[owner] - first)
+    return Windows(histories.starts[owner] + first, lengths, np.where(number > 0, size - step, 0))
+
+
+def stride(size: int) -> int:
+    """The step between scoring windows: a late response has half a window of context or more."""
+    return max(size // 2, 1)
+
+
+def whole_histories(offsets: np.ndarray, students: np.ndarray) -> Windows:
+    starts = offsets[students]
+    return Windows(starts, offsets[students + 1] - starts, np.zeros_like(starts))
+
+
+def similar_lengths(lengths: np.ndarray, cells: int) -> list[np.ndarray]:
+    """Indices in groups that hold at most `cells` when padded, unless one history is longer."""
+    order = np.argsort(-lengths, kind="stable")
+    groups = []
+    while len(order):
+        size = max(cells // int(lengths[order[0]]), 1)
+        groups.append(order[:size])
+        order = order[size:]
+    return groups
+
+
+def _enumerate(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each window, the history that it is cut from and its number within that history."""
+    return np.repeat(np.arange(len(counts)), counts), spans(np.zeros_like(counts), counts)

@@ -1,0 +1,95 @@
+"""Dynamic Key-Value Memory Networks (Zhang, Shi, King and Yeung, 2017)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ktray.data.batches import Batch
+from ktray.kernels import Kernels, equations
+from ktray.models.base import DataShape, Model, setting
+from ktray.models.embeddings import ItemDifficulty, ItemSettings, SkillEmbedding
+
+
+@dataclass(frozen=True, kw_only=True)
+class DKVMNSettings(ItemSettings):
+    memory_slots: int = setting(32, ge=1, le=1024)
+    key_dim: int = setting(64, ge=1, le=2048)
+    value_dim: int = setting(64, ge=1, le=2048)
+    summary_dim: int = setting(64, ge=1, le=2048)
+    seq_len: int = setting(200, ge=2, le=10_000)
+    dropout: float = setting(0.1, ge=0, lt=1)
+
+
+class DKVMN(Model):
+    name = "dkvmn"
+    Settings = DKVMNSettings
+
+    def __init__(self, settings: DKVMNSettings, shape: DataShape) -> None:
+        super().__init__(settings, shape)
+        slots, key_dim, value_dim = settings.memory_slots, settings.key_dim, settings.value_dim
+        self.training_window = settings.seq_len
+        self.dropout = settings.dropout
+        self.keys = SkillEmbedding(shape.skills, key_dim, std=0.1)  # A
+        self.growth = SkillEmbedding(shape.skills, value_dim, std=0.1, by_answer=True)  # B
+        self.key_memory = nn.Parameter(torch.randn(slots, key_dim) * 0.1)  # Mk
+        self.value_memory = nn.Parameter(torch.randn(slots, value_dim) * 0.1)  # the initial Mv
+        self.erase = nn.Linear(value_dim, value_dim)
+        self.add = nn.Linear(value_dim, value_dim)
+        # W1 [read, k] in two halves, so that the key's half is computed once an exercise.
+        self.summary_of_read = nn.Linear(value_dim, settings.summary_dim, bias=False)
+        self.summary_of_key = nn.Linear(key_dim, settings.summary_dim)
+        self.output = nn.Linear(settings.summary_dim, 1)
+        self.difficulty = ItemDifficulty(
+            settings.item_difficulty, settings.item_penalty, shape, value_dim
+        )
+
+    def address(self, skills: Tensor) -> tuple[Tensor, Tensor]:
+        """The correlation weights w [..., slots], and the key's share of the summary."""
+        keys = self.keys(skills)
+        return torch.softmax(keys @ self.key_memory.t(), -1), self.summary_of_key(keys)
+
+    def gates(self, skills: Tensor, correct: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """The erase and add vectors [..., value_dim]."""
+        growth = self.difficulty.shift(self.growth(skills, correct), correct, items)
+        return torch.sigmoid(self.erase(growth)), torch.tanh(self.add(growth))
+
+    def probability(self, read: Tensor, key_share: Tensor, items: Tensor) -> Tensor:
+        summary = torch.tanh(self.summary_of_read(read) + key_share)
+        return torch.sigmoid(self.output(summary).squeeze(-1) + self.difficulty(items))
+
+    def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        weights, key_share = self.address(skills)
+        erase, add = self.gates(skills, correct, items)
+        read = equations.memory_scan(weights, erase, add, self.value_memory)
+        return self.probability(read, key_share, items)
+
+    def extra_loss(self) -> Tensor | None:
+        return self.difficulty.loss()
+
+    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        asked, answered = batch.exercises(), batch.interactions(self.difficulty.enabled)
+        weights, key_share = self.address(asked.skills)
+        erase, add = self.gates(answered.skills, answered.correct, answered.items)
+        read = ops.memory_scan(
+            weights, erase, add, self.value_memory, asked.rows, answered.rows, batch.packing
+        )
+        rate = self.dropout if self.training else 0.0
+        hidden = self.summary_of_read(read)
+        logits = ops.tanh_readout(hidden, key_share, asked.rows, self.output.weight.view(-1), rate)
+        return logits + self.output.bias + self.difficulty(batch.items)
+
+    def _start(self) -> list[Tensor]:
+        return [self.value_memory.detach().clone()]
+
+    def _predict(self, state: list[Tensor], skills: Tensor, items: Tensor) -> Tensor:
+        weights, key_share = self.address(skills)
+        return self.probability(weights @ state[0], key_share, items)
+
+    def _update(
+        self, state: list[Tensor], skills: Tensor, correct: Tensor, items: Tensor
+    ) -> list[Tensor]:
+        erase, add = self.gates(skills, correct, items)
+        return [
+            equations.write_memory(state[0].unsqueeze(0), self.address(skills)[0], erase, add)[0]
+        ]

@@ -1,0 +1,57 @@
+"""Models by name. A user's own is named by its place: `package.module:Class`."""
+
+import dataclasses
+import pkgutil
+import re
+from typing import TYPE_CHECKING
+
+from ktray.errors import InputError
+
+if TYPE_CHECKING:
+    from ktray.models.base import Model
+
+BASELINE = "mean"
+ENSEMBLE = "ensemble"
+MODELS = {
+    "dkvmn": "ktray.models.dkvmn:DKVMN",
+    "sakt": "ktray.models.sakt:SAKT",
+    "dkt": "ktray.models.dkt:DKT",
+    "akt": "ktray.models.akt:AKT",
+    "bkt": "ktray.models.bkt:BKT",
+    "logistic": "ktray.models.logistic:Logistic",
+    BASELINE: "ktray.models.mean:Mean",
+}
+
+
+def find_model(reference: str) -> "type[Model]":
+    if reference in MODELS:
+        return pkgutil.resolve_name(MODELS[reference])
+    if ":" not in reference:
+        raise InputError(
+            f"There is no model called {reference!r}. Choose from {', '.join(MODELS)} or all, "
+            "or name your own as package.module:Class."
+        )
+    try:
+        found = pkgutil.resolve_name(reference)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import the model {reference}: {error}. "
+            "Its module must be installed, or be in the working folder."
+        ) from error
+    return _checked(found, reference)
+
+
+def _checked(found: object, reference: str) -> "type[Model]":
+    from ktray.models.base import Model
+
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise InputError(f"{reference} must be a subclass of ktray.Model.")
+    if not dataclasses.is_dataclass(getattr(found, "Settings", None)):
+        raise InputError(f"{reference} needs a dataclass as its `Settings` attribute.")
+    name = getattr(found, "name", "")
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*MODELS, ENSEMBLE, "all"):
+        raise InputError(
+            f"{reference} needs a `name` of its own, in lower-case letters, digits, - and _, "
+            f"not {name!r}."
+        )
+    return found

@@ -1,0 +1,111 @@
+"""Self-Attentive Knowledge Tracing (Pandey and Karypis, 2019).
+
+Key j of a history is the start token for j = 0, and interaction j − 1 after that, so the query at
+step t may see the keys up to t. Further blocks refine the query against the same interactions.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ktray.data.batches import Batch
+from ktray.kernels import Kernels, equations
+from ktray.models.attention import AfterAttention, AttentionSettings
+from ktray.models.base import DataShape, Model
+from ktray.models.embeddings import ItemDifficulty, SkillEmbedding
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAKTSettings(AttentionSettings):
+    distance_bias: bool = False  # −slope · log(1 + distance) on the scores, in place of P
+
+
+class Block(nn.Module):
+    def __init__(self, settings: SAKTSettings) -> None:
+        super().__init__()
+        dim = settings.dim
+        self.query = nn.Linear(dim, dim)
+        self.key = nn.Linear(dim, dim, bias=False)  # The softmax would cancel a bias.
+        self.value = nn.Linear(dim, dim)
+        slopes = torch.linspace(2.0, 0.25, settings.heads) * settings.distance_bias
+        self.slopes = nn.Parameter(slopes, requires_grad=settings.distance_bias)
+        self.after = AfterAttention(settings)
+
+    def weights(self, x: Tensor, past: Tensor, distance: Tensor) -> Tensor:
+        """The attention [batch, heads, queries, keys]."""
+        return equations.biased_weights(self.query(x), self.key(past), self.slopes, distance)
+
+    def forward(self, x: Tensor, past: Tensor, distance: Tensor) -> Tensor:
+        attended = equations.mix_values(self.weights(x, past, distance), self.value(past))
+        return self.after(x, attended)
+
+
+class SAKT(Model):
+    name = "sakt"
+    Settings = SAKTSettings
+
+    def __init__(self, settings: SAKTSettings, shape: DataShape) -> None:
+        super().__init__(settings, shape)
+        dim = settings.dim
+        self.window = self.training_window = settings.seq_len
+        self.distance_bias = settings.distance_bias
+        self.exercises = SkillEmbedding(shape.skills, dim, std=0.1)  # E
+        self.interactions = SkillEmbedding(shape.skills, dim, std=0.1, by_answer=True)  # M
+        self.start_token = nn.Parameter(torch.randn(1, dim) * 0.1)
+        places = 0 if settings.distance_bias else settings.seq_len
+        self.positions = nn.Parameter(torch.randn(places, dim) * 0.02)  # P
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
+        self.output = nn.Linear(dim, 1)
+        self.difficulty = ItemDifficulty(
+            settings.item_difficulty, settings.item_penalty, shape, dim
+        )
+
+    def past(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        """The start token and the interactions: [batch, 1 + time, dim]."""
+        embedded = self.difficulty.shift(self.interactions(skills, correct), correct, items)
+        past = torch.cat([self.start_token.expand(skills.size(0), 1, -1), embedded], 1)
+        return past if self.distance_bias else past + self.positions[: past.size(1)]
+
+    def attend(self, skills: Tensor, items: Tensor, past: Tensor, distance: Tensor) -> Tensor:
+        x = self.exercises(skills)
+        for block in self.blocks:
+            x = block(x, past, distance)
+        return torch.sigmoid(self.output(x).squeeze(-1) + self.difficulty(items))
+
+    def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        past = self.past(skills[:, :-1], correct[:, :-1], items[:, :-1])
+        return self.attend(skills, items, past, equations.distances(past.size(1), past.device))
+
+    def extra_loss(self) -> Tensor | None:
+        return self.difficulty.loss()
+
+    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        asked, answered = batch.exercises(), batch.interactions(self.difficulty.enabled)
+        position = batch.packing.position
+        embedded = self.interactions(answered.skills, answered.correct)
+        embedded = self.difficulty.shift(embedded, answered.correct, answered.items)
+        past = torch.cat([self.start_token, embedded])
+        past_rows = (answered.rows.roll(1) + 1) * (position > 0)
+
+        def project(layer: nn.Linear) -> Tensor:
+            projected = ops.gather(layer(past), past_rows)
+            if self.distance_bias:
+                return projected
+            return projected + ops.gather(self.positions @ layer.weight.t(), position)
+
+        table = self.exercises(asked.skills)
+        x = ops.gather(table, asked.rows)
+        for depth, block in enumerate(self.blocks):
+            assert isinstance(block, Block)
+            queries = block.query(x) if depth else ops.gather(block.query(table), asked.rows)
+            attended = ops.causal_attention(
+                queries, project(block.key), project(block.value), block.slopes, batch.packing
+            )
+            x = block.after.packed(x, attended, ops)
+        return x @ self.output.weight.view(-1) + self.output.bias + self.difficulty(batch.items)
+
+    def _predict(self, state: list[Tensor], skills: Tensor, items: Tensor) -> Tensor:
+        past = self.past(state[0].unsqueeze(0), state[1].unsqueeze(0), state[2].unsqueeze(0))
+        distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
+        return self.attend(skills.unsqueeze(0), items.unsqueeze(0), past, distance)[0]

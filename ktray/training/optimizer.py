@@ -1,0 +1,90 @@
+"""AdamW that leaves the unused rows of large tables alone, and a running average of weights."""
+
+import copy
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from ktray.kernels import Kernels
+from ktray.training.settings import TrainingSettings
+
+_BETAS, _EPS = (0.9, 0.999), 1e-8
+
+
+class AdamW:
+    """Its state is plain tensors from the start, so a checkpoint needs no pickle."""
+
+    def __init__(self, model: nn.Module, settings: TrainingSettings, ops: Kernels) -> None:
+        self.parameters = [p for p in model.parameters() if p.requires_grad and p.numel()]
+        self.settings, self.ops = settings, ops
+        self.steps = 0
+        self.means = [torch.zeros_like(p) for p in self.parameters]
+        self.squares = [torch.zeros_like(p) for p in self.parameters]
+        self.counts = [torch.zeros((), device=p.device) for p in self.parameters]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Apply the gradients and clear them."""
+        self.steps += 1
+        dense: dict[float, list[tuple[Tensor, ...]]] = defaultdict(list)
+        for p, mean, square, count in zip(
+            self.parameters, self.means, self.squares, self.counts, strict=True
+        ):
+            # Biases, norms and single numbers are not decayed.
+            decay = self.settings.weight_decay if p.dim() > 1 else 0.0
+            gradient, p.grad = p.grad, None
+            if gradient is not None and gradient.is_sparse:
+                self._step_rows(p, gradient, mean, square, decay)
+            elif gradient is not None:
+                dense[decay].append((p, gradient, mean, square, count))
+        for decay, group in dense.items():
+            self._step_dense(group, decay)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, by name."""
+        groups = {"mean": self.means, "square": self.squares, "count": self.counts}
+        return {f"{kind}.{i}": t for kind, group in groups.items() for i, t in enumerate(group)}
+
+    def _step_dense(self, group: list[tuple[Tensor, ...]], decay: float) -> None:
+        weights, gradients, means, squares, counts = map(list, zip(*group, strict=True))
+        adamw(
+            weights, gradients, means, squares, [], counts,
+            fused=True, amsgrad=False, maximize=False, beta1=_BETAS[0], beta2=_BETAS[1],
+            lr=self.settings.learning_rate, weight_decay=decay, eps=_EPS,
+        )  # fmt: skip
+
+    def _step_rows(
+        self, table: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, decay: float
+    ) -> None:
+        self.ops.adamw_rows(
+            table.detach(), mean, square, gradient._indices()[0], gradient._values(),
+            step=self.steps, learning_rate=self.settings.learning_rate, weight_decay=decay,
+            betas=_BETAS, eps=_EPS,
+        )  # fmt: skip
+
+
+class WeightAverage:
+    """An exponential moving average, which is the model that is validated and kept."""
+
+    # Neighbouring steps are so alike that more samples would only cost time.
+    _SAMPLES_AN_EPOCH = 16
+
+    def __init__(self, source: nn.Module, epochs: float) -> None:
+        self.source, self.epochs = source, epochs
+        self.model = copy.deepcopy(source).eval()
+
+    @torch.no_grad()
+    def update(self, step: int, steps: int, epoch: int) -> None:
+        """Call after each step, from 1, of the `steps` in an epoch, from 0."""
+        samples = min(self._SAMPLES_AN_EPOCH, steps)
+        sample = step * samples // steps
+        if sample == (step - 1) * samples // steps:
+            return
+        # Early on the average is short, or the random first weights would linger in it.
+        horizon = min(self.epochs * samples, (epoch * samples + sample) / 4)
+        for average, weight in zip(self.model.parameters(), self.source.parameters(), strict=True):
+            average.lerp_(weight, 1 / max(horizon, 1))
+        for kept, buffer in zip(self.model.buffers(), self.source.buffers(), strict=True):
+            kept.copy_(buffer)

@@ -1,0 +1,37 @@
+"""One step of training."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ktray.data.batches import Batch
+from ktray.kernels import Kernels
+from ktray.models.base import Model
+
+
+def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> Tensor:
+    """Compute this batch's share of the gradient, and return its logits.
+
+    `responses` counts the batches of all workers, so that their gradients sum to that of the mean
+    loss over the joined batch.
+    """
+    logits = model._logits(batch, ops)
+    loss = binary_cross_entropy_with_logits(logits, batch.correct.float())
+    extra = model.extra_loss()
+    if extra is not None:
+        loss = loss + extra
+    (loss * (len(logits) / responses)).backward()
+    return logits.detach()
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Flush tiny floats to zero, which a CPU otherwise handles a hundred times more slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
