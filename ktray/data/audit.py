@@ -1,13 +1,79 @@
 """Warnings about data that would make a score mean less than it seems to."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ktray.data.interactions import Interactions
+from ktray.data.repeats import suspected_repeats
+from ktray.data.split import VALID
+
+MIN_VALID_STUDENTS = 20
+MIN_VALID_RESPONSES = 2_000
+_MOST_DROPPED = 0.1
+_ROUNDED_NUMBER = r"\d[.,]\d+E\+\d+"
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "#n/a", "\\n"}
 
 
 def audit(interactions: Interactions, folds: np.ndarray) -> tuple[str, ...]:
-    return interactions.warnings
+    """Everything that is doubtful about the responses and their split."""
+    return (*audit_responses(interactions), *_small_validation(interactions, folds))
 
 
 def audit_responses(interactions: Interactions) -> tuple[str, ...]:
-    return interactions.warnings
+    checks = (_repeats, _many_dropped, _rounded_ids, _placeholder_skills, _respelled_ids)
+    return (*interactions.warnings, *(text for check in checks for text in check(interactions)))
+
+
+def _repeats(interactions: Interactions) -> Iterator[str]:
+    if "suspected copy of an answer" in interactions.merged:
+        return  # what still looks alike after --merge-repeats was kept as a retry
+    is_copy = suspected_repeats(interactions.table)
+    if copies := np.count_nonzero(is_copy):
+        yield (
+            f"{copies:,} responses ({copies / len(is_copy):.1%}) look like repeated answers: one "
+            "answer stored again, as for each of its skills. Such copies leak the outcome and "
+            "inflate AUC. --merge-repeats merges them."
+        )
+
+
+def _many_dropped(interactions: Interactions) -> Iterator[str]:
+    incomplete = {why: rows for why, rows in interactions.dropped.items() if why.startswith("no ")}
+    share = sum(incomplete.values()) / (len(interactions.table) + sum(incomplete.values()))
+    if share > _MOST_DROPPED:
+        yield f"{share:.0%} of the answers were dropped for having {' or '.join(incomplete)}."
+
+
+def _rounded_ids(interactions: Interactions) -> Iterator[str]:
+    for role in interactions.table.columns.intersection(["student", "skill", "item"]):
+        ids = interactions.table[role].cat.categories
+        for example in ids[ids.str.fullmatch(_ROUNDED_NUMBER)][:1]:
+            yield (
+                f"The {role} id {example!r} looks rounded by a spreadsheet, which makes different "
+                f"{role}s one. Export the ids as text."
+            )
+
+
+def _placeholder_skills(interactions: Interactions) -> Iterator[str]:
+    for skill in interactions.skills:
+        if skill.lower() in _PLACEHOLDERS:
+            yield f"{skill!r} is taken as a skill. If it means that there is none, empty its cells."
+
+
+def _respelled_ids(interactions: Interactions) -> Iterator[str]:
+    for role in ("student", "skill"):
+        ids = interactions.table[role].cat.categories
+        plain = ids.str.lower().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+        if plain.has_duplicates:
+            first, second = ids[plain == plain[plain.duplicated()][0]][:2]
+            yield f"{first!r} and {second!r} are taken as different {role}s: ids count as written."
+
+
+def _small_validation(interactions: Interactions, folds: np.ndarray) -> Iterator[str]:
+    lengths = np.diff(interactions.offsets)[folds == VALID]
+    if len(lengths) < MIN_VALID_STUDENTS or lengths.sum() < MIN_VALID_RESPONSES:
+        yield (
+            f"The validation set is too small to tell trials apart: {len(lengths):,} students "
+            f"and {lengths.sum():,} responses. The winner is partly luck; --folds 5 checks it on "
+            "more students."
+        )

@@ -23,7 +23,7 @@ class Interactions:
     | `item` | categorical text | only where known; may have gaps |
     | `time` | datetime or number | only where known |
     | `file` | categorical text | only when several files were read |
-    | `fold` | int8 | only when the source has one; −1 is the test |
+    | `fold` | int8 | only when the source has one; −1 is the test, 127 an empty cell |
 
     `row` counts from 0 within each file. In a table it counts the rows below the header, dropped
     ones included and empty lines not, so `pandas.read_csv(file).iloc[row]` is the response (and

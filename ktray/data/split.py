@@ -10,6 +10,7 @@ from ktray.data.interactions import Interactions
 TEST = -1
 VALID = 0
 FOLDS = 5
+UNASSIGNED = 127  # in a `fold` column: the source gives this student none
 TEST_SHARE = 0.2
 
 
@@ -25,7 +26,7 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     folds = (lowest + for_fold * (FOLDS - lowest)).astype(np.int8)
     if "fold" in first_rows:
         own = first_rows["fold"].to_numpy()
-        folds = np.where((own == TEST) | (own >= lowest), own, folds)
+        folds = np.where((own == TEST) | ((own >= lowest) & (own != UNASSIGNED)), own, folds)
     folds[parts == "valid"] = VALID
     folds[parts == "test"] = TEST
     if "test" not in interactions.parts.values() and not (folds == TEST).any():

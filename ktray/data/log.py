@@ -1,0 +1,141 @@
+"""The rows of all files in one frame, on their way to being cleaned."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ktray.data import limits
+from ktray.data.readers.cells import as_codes
+from ktray.data.readers.records import Records
+from ktray.errors import InputError
+
+_OPTIONAL_IN_A_FILE = ("skill_name", "fold", "repeat", "bundle")
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    split: str  # train, valid or test
+    records: Records
+
+
+@dataclass
+class Log:
+    """Each step of cleaning changes the frame, and accounts here for what it did."""
+
+    parts: Sequence[Part]
+    frame: pd.DataFrame  # a column a role, `row`, and `file` if there are several
+    dropped: Counter[str] = field(default_factory=Counter)
+    merged: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, parts: Sequence[Part]) -> Self:
+        files = [part.records for part in parts if part.records.rows]
+        for part in parts:
+            if not any(other.records.rows for other in parts if other.split == part.split):
+                raise InputError(f"{part.records.source} has no responses.")
+        sizes = [part.records.rows for part in parts]
+        limits.check_rows(sum(sizes), "The data")
+        columns = {role: joined_column(role, files) for role in _shared_roles(files)}
+        columns["row"] = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
+        if len(parts) > 1:
+            labels = pd.Categorical([part.label for part in parts], [p.label for p in parts])
+            columns["file"] = labels.repeat(sizes)
+        warnings = dict.fromkeys(warning for file in files for warning in file.warnings)
+        return cls(parts, pd.DataFrame(columns, copy=False), warnings=list(warnings))
+
+    @property
+    def source(self) -> str:
+        first = self.parts[0].records.source
+        return first if len(self.parts) == 1 else f"{first} and the files read with it"
+
+    def codes(self, role: str) -> np.ndarray:
+        """A text column's codes; −1 is an empty cell."""
+        return self.frame[role].array.codes
+
+    def where(self, role: str, categories: Sequence[bool] | np.ndarray) -> np.ndarray:
+        """The mask of the rows whose cell is among the marked categories."""
+        if not np.any(categories):
+            return np.zeros(len(self.frame), dtype=bool)
+        return np.append(categories, False)[self.codes(role)]
+
+    def place(self, index: int) -> str:
+        """Where the user finds the frame's row."""
+        part = self.parts[self.codes("file")[index] if "file" in self.frame else 0]
+        return part.records.place(int(self.frame["row"].iloc[index]))
+
+    def take(self, rows: np.ndarray) -> None:
+        """Keep these rows, a mask or indices. A column at a time, so that only one is doubled."""
+        columns = {name: self.frame.pop(name) for name in list(self.frame)}
+        taken = {}
+        for name in list(columns):
+            column = columns.pop(name)
+            values = column.array if column.dtype == "category" else column.to_numpy()
+            taken[name] = values[rows]
+        self.frame = pd.DataFrame(taken, copy=False)
+
+    def drop(self, reasons: dict[str, np.ndarray]) -> None:
+        """Drop the marked rows, counting each under the first reason that applies."""
+        gone = np.zeros(len(self.frame), dtype=bool)
+        for reason, rows in reasons.items():
+            if count := np.count_nonzero(rows & ~gone):
+                self.dropped[reason] += int(count)
+                gone |= rows
+        if gone.any():
+            self.take(~gone)
+
+
+def joined_column(role: str, files: Sequence[Records]) -> pd.Categorical | np.ndarray:
+    """Numbers or times if every chunk has them, and else text with sorted categories."""
+    chunks = [
+        chunk
+        for file in files
+        for chunk in file.chunks.pop(role, None) or [pa.nulls(file.rows, pa.string())]
+    ]
+    kinds = {chunk.type for chunk in chunks}
+    if kinds <= {pa.int64(), pa.float64()} or kinds == {pa.timestamp("us")}:
+        column = np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in chunks])
+    else:
+        column = _categorical(
+            [
+                chunk if pa.types.is_dictionary(chunk.type) else as_codes(pa.chunked_array([chunk]))
+                for chunk in chunks
+            ]
+        )
+    del chunks
+    pa.default_memory_pool().release_unused()
+    return column
+
+
+def _categorical(chunks: Sequence[pa.DictionaryArray]) -> pd.Categorical:
+    entries = pa.chunked_array([chunk.dictionary for chunk in chunks])
+    texts = entries.unique()
+    texts = texts.filter(pc.not_equal(texts, "")).sort()
+    code_of_entry = pc.index_in(entries, texts).fill_null(-1).to_numpy()
+    codes = np.empty(sum(map(len, chunks)), dtype=np.min_scalar_type(-len(texts) - 2))
+    row = entry = 0
+    for chunk in chunks:
+        lookup = np.append(code_of_entry[entry : entry + len(chunk.dictionary)], -1)
+        indices = chunk.indices.fill_null(-1).to_numpy()
+        codes[row : row + len(chunk)] = lookup.astype(codes.dtype)[indices]
+        row, entry = row + len(chunk), entry + len(chunk.dictionary)
+    return pd.Categorical.from_codes(codes, pd.Index(texts, dtype="str"), validate=False)
+
+
+def _shared_roles(files: Sequence[Records]) -> list[str]:
+    roles = {role: file for file in files for role in file.chunks}
+    for role, having in roles.items():
+        for file in files:
+            if role not in file.chunks and role not in _OPTIONAL_IN_A_FILE:
+                raise InputError(
+                    f"{having.source} has the column {having.columns.get(role, role)!r}, but "
+                    f"{file.source} has none like it. Files read together need the same columns."
+                )
+    return list(roles)

@@ -1,0 +1,1 @@
+"""From one file to records: a row an answer, with its columns named by their role."""

@@ -1,0 +1,143 @@
+"""CSV and its relatives. Arrow reads the rows; the `csv` module finds the line of a fault."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.csv
+
+from ktray.data import limits
+from ktray.data.options import ReadOptions
+from ktray.data.readers.columns import Columns
+from ktray.data.readers.sheet import find_header, in_chunks
+from ktray.data.readers.text import COMPRESSED, TextFile
+from ktray.errors import InputError
+
+_SEPARATORS = "\t;,|"  # in a header that has several, the first of these separates
+_BLOCK_BYTES = 2 << 20  # also the longest row that is sure to be read
+_NOT_BLANK = re.compile(f"[^\\s{_SEPARATORS}]")
+
+csv.field_size_limit(max(csv.field_size_limit(), 4 * _BLOCK_BYTES))
+
+
+class DelimitedSheet:
+    def __init__(self, file: TextFile, head: Sequence[str], options: ReadOptions) -> None:
+        start = find_header([re.split(f"[{_SEPARATORS}]", line) for line in head], options)
+        self._file, self._head = file, head
+        self._separator = "\t" if options.format == "tsv" else _separator(head[start])
+        reader = csv.reader(head[start:], delimiter=self._separator, skipinitialspace=True)
+        self.header = [name.strip() for name in next(reader)]
+        self._skipped = start + reader.line_num
+        self._header_is_quoted = '"' in head[start]
+        self._quoted = True
+        self._width = self._row_width(next((row for row in reader if any(row)), []))
+
+    def read(self, columns: Columns) -> Iterator[pa.Table]:
+        layout = columns.layout
+        self._quoted = not layout.unquoted or self._separator != "\t" or self._header_is_quoted
+        self._file = replace(self._file, encoding=self._file.encoding or layout.encoding or None)
+        self._refuse_if_plainly_too_long()
+        wanted, last = [str(position) for position in columns.positions], str(self._width - 1)
+        spans_lines = False
+        try:
+            with self._file.open() as stream:
+                for chunk in in_chunks(self._batches(stream, {*wanted, last})):
+                    spans_lines = spans_lines or _has_line_break(chunk[last])
+                    yield chunk.select(wanted).cast(pa.schema(dict.fromkeys(wanted, pa.string())))
+        except pa.ArrowInvalid as error:
+            self._raise_first_fault(columns.positions)
+            if any(map(_NOT_BLANK.search, self._head[self._skipped :])):
+                raise InputError(f"Cannot read {self._file.location}: {error}") from error
+        # A quotation mark left open in the last column swallows rows without breaking any.
+        if spans_lines:
+            self._raise_first_fault(columns.positions)
+
+    def place(self, row: int) -> str:
+        line, _ = next(islice(self._rows(strict=False), row, None))
+        return f"{self._file.location}, line {line}"
+
+    def _row_width(self, first_row: Sequence[str]) -> int:
+        """Some programs end each row with a separator but not the header, or the reverse."""
+        longer = max(self.header, first_row, key=len)
+        shorter = min(len(self.header), len(first_row))
+        if first_row and not any(cell.strip() for cell in longer[shorter:]):
+            return len(first_row)
+        return len(self.header)
+
+    def _batches(self, stream: object, names: set[str]) -> pa.RecordBatchReader:
+        return pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                skip_rows=self._skipped,
+                column_names=[str(position) for position in range(self._width)],
+                block_size=_BLOCK_BYTES,
+                encoding=self._file.encoding or "utf8",
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                quote_char='"' if self._quoted else False,
+                newlines_in_values=self._quoted,
+                invalid_row_handler=lambda row: "error" if _NOT_BLANK.search(row.text) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=sorted(names),
+                column_types=dict.fromkeys(names, pa.binary()),
+                strings_can_be_null=True,
+                null_values=[""],
+            ),
+        )
+
+    def _rows(self, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+        """The rows that Arrow gives, each with the line on which it starts."""
+        quoting = csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE
+        with self._file.lines(errors="surrogateescape") as lines:
+            body = islice(lines, self._skipped, None)
+            reader = csv.reader(body, delimiter=self._separator, quoting=quoting, strict=strict)
+            line = self._skipped + 1
+            try:
+                for cells in reader:
+                    if len(cells) == self._width or _NOT_BLANK.search("".join(cells)):
+                        yield line, cells
+                    line = self._skipped + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self._file.location}, line {line}: a quotation mark is not closed, or is "
+                    f"out of place ({error}). Mend or remove the line."
+                ) from error
+
+    def _raise_first_fault(self, positions: Sequence[int]) -> None:
+        for line, cells in self._rows(strict=True):
+            where = f"{self._file.location}, line {line}"
+            if len(cells) != self._width:
+                text = self._separator.join(cells)[:80]
+                raise InputError(
+                    f"{where}: {len(cells)} cells where the header has {self._width}: {text!r}. "
+                    "Mend or remove the line."
+                )
+            try:
+                "".join([cells[position] for position in positions]).encode()
+            except UnicodeError:
+                raise self._file.undecodable(where) from None
+
+    def _refuse_if_plainly_too_long(self) -> None:
+        """By the file's size, with room for later rows twice as long as the first."""
+        if self._file.suffix not in COMPRESSED:
+            longest = max(map(len, self._head[self._skipped :] or self._head))
+            rows = self._file.location.info().size // (2 * longest)
+            limits.check_rows(rows, f"{self._file.location}, to judge by its size,")
+
+
+def _separator(header: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    with suppress(csv.Error):  # a single column, which the message about columns will show
+        return sniffer.sniff(re.sub('"[^"]*"', "", header), _SEPARATORS).delimiter
+    return ","
+
+
+def _has_line_break(cells: pa.ChunkedArray) -> bool:
+    return any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)

@@ -1,0 +1,67 @@
+"""One file's rows, before anything is dropped, merged or sorted."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ktray.data import limits
+from ktray.data.interactions import SKILL_SEPARATOR
+from ktray.data.options import ReadOptions
+from ktray.data.readers.cells import as_codes, as_ordinals, joined
+from ktray.data.readers.columns import Columns
+from ktray.data.readers.layouts import Layout
+from ktray.data.tables import unescape_formulas
+
+Chunk = Mapping[str, pa.ChunkedArray]  # role → cells
+
+
+@dataclass(frozen=True, kw_only=True)
+class Records:
+    source: str
+    layout: Layout
+    columns: Mapping[str, str]  # role → the source's column
+    chunks: dict[str, list[pa.Array]]  # role → its cells; emptied as they are joined
+    rows: int
+    place: Callable[[int], str]  # where the user finds a row
+    warnings: tuple[str, ...] = ()
+
+
+def by_role(table: pa.Table, columns: Columns) -> Chunk:
+    cells = {role: [table[str(i)] for i in at] for role, at in columns.roles.items()}
+    return {role: one[0] if len(one) == 1 else joined(role, *one) for role, one in cells.items()}
+
+
+def gather(
+    source: str, chunks: Iterable[Chunk], layout: Layout, options: ReadOptions, *, is_csv: bool
+) -> tuple[dict[str, list[pa.Array]], int]:
+    """The chunks made small, by role, and the number of rows. Limits stop it early."""
+    gathered, rows = defaultdict(list), 0
+    for chunk in chunks:
+        for role, cells in chunk.items():
+            is_ordinal = role == "answer" or (role == "time" and not options.time_format)
+            small = as_ordinals(cells) if is_ordinal else as_codes(cells)
+            if isinstance(small, pa.DictionaryArray):
+                texts = unescape_formulas(small.dictionary) if is_csv else small.dictionary
+                texts = pc.utf8_trim_whitespace(texts)
+                texts = _skill_cells(source, texts, layout) if role == "skill" else texts
+                small = pa.DictionaryArray.from_arrays(small.indices, texts, safe=False)
+            gathered[role].append(small)
+        rows += len(small)
+        limits.check_rows(rows, source)
+    return dict(gathered), rows
+
+
+def _skill_cells(source: str, texts: pa.Array, layout: Layout) -> pa.Array:
+    """With the layout's own separator and word for nothing replaced by the usual ones."""
+    if len(texts) > limits.MAX_SKILLS and not layout.skill_separator:
+        skills = pc.split_pattern(texts, SKILL_SEPARATOR).flatten().unique()
+        limits.check_skills(len(skills), source)
+    texts = pc.if_else(pc.is_in(texts, pa.array(layout.no_skill, pa.string())), "", texts)
+    if not layout.skill_separator:
+        return texts
+    separator = re.compile(layout.skill_separator)
+    return pa.array([separator.sub(SKILL_SEPARATOR, t) for t in texts.to_pylist()], pa.string())

@@ -1,0 +1,81 @@
+"""A text file, compressed or not, that can be read more than once."""
+
+import codecs
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO
+
+import pyarrow as pa
+
+from ktray.errors import InputError
+from ktray.storage import Location
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+COMPRESSED = (*_CODECS, ".xz", ".zip")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    location: Location
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise InputError(
+                f"--encoding {self.encoding!r} is not a text encoding. Try cp1252 or utf-16."
+            ) from None
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.location.name).suffix.lower()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes, decompressed."""
+        try:
+            with ExitStack() as stack:
+                file = stack.enter_context(self.location.open())
+                if self.suffix == ".zip":
+                    yield self._only_member(stack.enter_context(zipfile.ZipFile(file)))
+                elif self.suffix == ".xz":
+                    yield stack.enter_context(lzma.open(file))
+                else:
+                    yield pa.input_stream(file, compression=_CODECS.get(self.suffix))
+        except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
+            raise InputError(f"Cannot read {self.location}: {error}") from error
+        except UnicodeError as error:
+            raise self.undecodable() from error
+
+    @contextmanager
+    def lines(self, errors: str = "strict") -> Iterator[Iterator[str]]:
+        with self.open() as file:
+            text = io.TextIOWrapper(file, self.encoding or "utf-8", errors, newline="")
+            yield (line.removeprefix("\ufeff") for line in text)
+
+    def undecodable(self, where: str = "") -> InputError:
+        return InputError(
+            f"{where or self.location} is not {self.encoding or 'UTF-8'} text. Give the file's "
+            "encoding with --encoding: Excel on Windows writes cp1252, and utf-16 as 'Unicode "
+            "text'. If it is not text at all, give --format."
+        )
+
+    def _only_member(self, archive: zipfile.ZipFile) -> IO[bytes]:
+        names = [
+            name
+            for name in archive.namelist()
+            if not name.endswith("/") and not PurePosixPath(name).name.startswith(".")
+        ]
+        if len(names) != 1:
+            raise InputError(
+                f"{self.location} holds {len(names)} files ({', '.join(names[:5])}). "
+                "Unpack it, and name the file or the folder."
+            )
+        return archive.open(names[0])

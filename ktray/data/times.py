@@ -1,0 +1,105 @@
+"""From times as people write them to times that sort."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from ktray.data.log import Log
+from ktray.data.outcomes import EMPTY
+from ktray.errors import InputError
+
+_DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}"
+_HAS_DATE = r"\d{4}|\d+[/.-]\w+[/.-]\d+"
+_WAYS_OUT = (
+    "Give its spelling with --time-format, such as '%d/%m/%Y %H:%M', or choose another column "
+    "with --time-column ('none' keeps the file's order)."
+)
+
+
+def parse_times(log: Log, time_format: str | None) -> None:
+    """Make `time` numbers or UTC datetimes without gaps, or remove it if it says nothing."""
+    if log.frame["time"].dtype == "category":
+        log.frame["time"] = _parse_text(log, time_format)
+    times = log.frame["time"]
+    if not times.notna().any() or (times.dtype.kind != "M" and times.min() == times.max()):
+        del log.frame["time"]
+        return
+    if gaps := times.isna().sum():
+        log.warnings.append(
+            f"{gaps:,} rows have no time. Each takes that of its student's previous row."
+        )
+        student = log.codes("student")
+        times = times.groupby(student).ffill().groupby(student).bfill().fillna(times.min())
+    if times.dtype.kind == "f" and (times % 1 == 0).all() and times.abs().max() < 2**63:
+        times = times.astype(np.int64)
+    log.frame["time"] = times
+
+
+def _parse_text(log: Log, time_format: str | None) -> np.ndarray:
+    column = log.frame["time"].array
+    column = column.remove_categories(column.categories[column.categories.str.lower().isin(EMPTY)])
+    column = column.remove_unused_categories()
+    texts = column.categories.to_series().reset_index(drop=True)
+    if time_format:
+        parsed = _with_format(texts, time_format)
+    elif (numbers := pd.to_numeric(texts, errors="coerce")).notna().mean() > 0.5:
+        parsed = numbers
+    else:
+        parsed = _dates(log, texts)
+    for row in np.flatnonzero(np.append(parsed.isna(), False)[column.codes])[:1]:
+        wanted = f" of the form {time_format!r}" if time_format else ""
+        raise InputError(f"{log.place(row)}: {column[row]!r} is not a time{wanted}. {_WAYS_OUT}")
+    return pd.api.extensions.take(parsed.to_numpy(), column.codes, allow_fill=True)
+
+
+def _dates(log: Log, texts: pd.Series) -> pd.Series:
+    """Whether the day or the month comes first is settled once, for the whole column."""
+    fields = texts.str.extract(_DAY_AND_MONTH).dropna()
+    first, second = fields[0].astype(int), fields[2].astype(int)
+    if (first > 12).any() and (second > 12).any():
+        raise InputError(
+            f"The times in {log.source} mix day-first ({texts[first.idxmax()]!r}) and "
+            f"month-first ({texts[second.idxmax()]!r}). {_WAYS_OUT}"
+        )
+    others = _guessed(texts.drop(fields.index), dayfirst=False)
+
+    def read(dayfirst: bool) -> pd.Series:
+        return pd.concat([others, _guessed(texts[fields.index], dayfirst)]).sort_index()
+
+    if (second > 12).any() or (first == second).all():
+        return read(dayfirst=False)
+    if (first > 12).any() or (fields[1] == ".").all():  # nobody writes month.day.year
+        return read(dayfirst=True)
+    by_day, by_month = read(dayfirst=True), read(dayfirst=False)
+    doubt = (
+        f"The time {texts[(first != second).idxmax()]!r} in {log.source} may have the day or the "
+        "month first"
+    )
+    if not by_day.rank().equals(by_month.rank()):
+        raise InputError(f"{doubt}, and the order of answers depends on it. {_WAYS_OUT}")
+    log.warnings.append(
+        f"{doubt}. The order is the same, and the day was taken; --time-format settles it."
+    )
+    return by_day
+
+
+def _guessed(texts: pd.Series, dayfirst: bool) -> pd.Series:
+    """Quickly in the first value's spelling; then one by one, those spelled another way."""
+    texts = texts.where(texts.str.contains(_HAS_DATE))  # else pandas would supply today's date
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        spelling = guess_datetime_format(next(iter(texts.dropna()), ""), dayfirst=dayfirst)
+    times = _with_format(texts, spelling or "ISO8601")
+    rest = texts[times.isna()]
+    if len(rest) and _with_format(rest.head(1), "mixed", dayfirst).notna().all():
+        times = times.fillna(_with_format(rest, "mixed", dayfirst))
+    return times
+
+
+def _with_format(texts: pd.Series, spelling: str, dayfirst: bool = False) -> pd.Series:
+    try:
+        times = pd.to_datetime(texts, format=spelling, dayfirst=dayfirst, errors="coerce", utc=True)
+    except ValueError as error:
+        raise InputError(f"Cannot read times as {spelling!r}: {error}. {_WAYS_OUT}") from error
+    return times.dt.tz_localize(None).dt.as_unit("us")

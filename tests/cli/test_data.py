@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from ktray.cli.data import app
+from ktray.data.dataset import load_dataset
+from ktray.data.options import ReadOptions
+from ktray.errors import InputError
+
+CASES = Path(__file__).parents[1] / "data" / "cases"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((CASES / "cases.json").read_text("utf-8")), ids=lambda case: case["why"]
+)
+def test_each_case_gives_its_histories_or_its_error(case, tmp_path, monkeypatch):
+    monkeypatch.chdir(CASES)
+    command = ["convert", case["file"], tmp_path / "out.csv", *case.get("args", [])]
+    if "error_mentions" in case:
+        with pytest.raises(InputError) as error:
+            run(*command)
+        assert [word for word in case["error_mentions"] if word not in str(error.value)] == []
+        return
+    run(*command)
+    table = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
+    assert case["histories"] == {
+        student: [[row.skill, int(row.correct)] for row in rows.itertuples()]
+        for student, rows in table.groupby("student")
+    }
+
+
+def test_inspect_accounts_for_every_row():
+    found = json.loads(run("inspect", CASES / "assistments2009.csv", "--json"))
+    assert (found["students"], found["responses"], found["skills"], found["items"]) == (2, 4, 2, 3)
+    assert found["correct_rate"] == 0.75
+    assert found["dropped"] == {"no skill": 1}
+    assert found["merged"] == {"duplicate": 1, "copy of an answer for another skill": 1}
+    assert any("too few students" in warning for warning in found["warnings"])
+
+
+def test_inspect_names_the_layout_and_the_columns_it_took():
+    text = run("inspect", CASES / "datashop.txt")
+    assert "DataShop" in text
+    assert "skill = KC (Default)" in text
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_simulated_file_is_the_demo(suffix, tmp_path):
+    run("simulate", tmp_path / f"log.{suffix}", "--truth")
+    written, demo = load_dataset(tmp_path / f"log.{suffix}"), load_dataset("demo")
+    assert (written.data_hash, written.split_hash) == (demo.data_hash, demo.split_hash)
+    assert written.interactions.skill_names == demo.interactions.skill_names
+
+
+def test_convert_does_not_overwrite_its_source(tmp_path):
+    source = tmp_path / "log.csv"
+    source.write_text("student,skill,correct,note\na,x,1,kept\n")
+    with pytest.raises(InputError, match="overwritten"):
+        run("convert", source, source)
+    assert "kept" in source.read_text()
+
+
+def test_every_reading_option_is_a_flag():
+    text = run("convert", "--help")
+    assert all(f"--{one.name.replace('_', '-')}" in text for one in fields(ReadOptions))
+
+
+def test_the_commands_load_without_pandas():
+    code = "import sys, ktray.cli.data; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
