@@ -2,6 +2,7 @@
 
 from ktray.kernels.cpu.attention import causal_attention, monotonic_attention
 from ktray.kernels.cpu.elementwise import dropout, relu_dropout
+from ktray.kernels.cpu.heap import keep_freed_memory
 from ktray.kernels.cpu.lstm import lstm_scan
 from ktray.kernels.cpu.memory import memory_scan
 from ktray.kernels.cpu.norm import residual_norm
@@ -20,3 +21,5 @@ __all__ = [
     "residual_norm",
     "tanh_readout",
 ]
+
+keep_freed_memory()

@@ -1,0 +1,245 @@
+"""Each fused CPU op against its reference, run in float64, on outputs and every gradient."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ktray.data.packing import Packing
+from ktray.kernels import cpu, reference
+from ktray.kernels.cpu import threads
+
+SIZES = [1, 3, 50, 65, 200]
+LENGTHS = [1, 2, 17, 1, 16, 33, 5, 201, 15]
+PACKING = Packing.of(np.array(LENGTHS))
+COUNT = sum(LENGTHS)
+TOLERANCE = 3e-6  # of a tensor's largest element: about 25 float32 roundings
+
+
+@pytest.fixture(autouse=True, params=[1, 2], ids=["1 thread", "2 threads"])
+def thread_count(request, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
+    monkeypatch.setattr(threads, "SMALLEST_SHARE", 1)
+    torch.manual_seed(0)
+
+
+def in_precision(argument, dtype):
+    if isinstance(argument, nn.Module):
+        return copy.deepcopy(argument).to(dtype)
+    if isinstance(argument, torch.Tensor) and argument.is_floating_point():
+        return argument.detach().to(dtype).requires_grad_()
+    return argument
+
+
+def output_and_gradients(op, arguments, dtype):
+    arguments = [in_precision(argument, dtype) for argument in arguments]
+    leaves = [a for a in arguments if getattr(a, "requires_grad", False)]
+    leaves += [p for a in arguments if isinstance(a, nn.Module) for p in a.parameters()]
+    torch.manual_seed(1)
+    out = op(*arguments)
+    upstream = torch.randn(*out.shape, 2, generator=torch.Generator().manual_seed(2))[..., 0]
+    gradients = torch.autograd.grad(out, leaves, upstream.to(dtype), materialize_grads=True)
+    return [out.detach(), *gradients]
+
+
+def assert_matches(name, *arguments, tolerance=TOLERANCE):
+    got = output_and_gradients(getattr(cpu, name), arguments, torch.float32)
+    expected = output_and_gradients(getattr(reference, name), arguments, torch.float64)
+    scales = [max(float(exact.abs().max()), 0.1) for exact in expected]
+    if name.endswith("attention"):
+        # A head's gradient sums a signed term for each query and key. They cancel and their
+        # rounding errors do not, in float32's reference as much as here.
+        scales[-1] = max(scales[-1], float((arguments[-1].lengths ** 2 / 2).sum()) ** 0.5)
+    for ours, exact, scale in zip(got, expected, scales, strict=True):
+        limit = tolerance * scale
+        torch.testing.assert_close(ours.double(), exact, rtol=0, atol=limit)
+
+
+def strided(x):
+    return torch.stack([x, x], -1)[..., 0]
+
+
+def scan_arguments(slots, dim, sharpness=1.0, packing=PACKING):
+    return (
+        (sharpness * torch.randn(7, slots)).softmax(1),
+        (sharpness * torch.randn(11, dim)).sigmoid(),
+        (sharpness * torch.randn(11, dim)).tanh(),
+        torch.randn(slots, dim),
+        torch.randint(7, (packing.responses,)),
+        torch.randint(11, (packing.responses,)),
+        packing,
+    )
+
+
+def readout_arguments(dim, scale=1.0, rate=0.0):
+    rows = torch.randint(7, (COUNT,))
+    return scale * torch.randn(COUNT, dim), torch.randn(7, dim), rows, torch.randn(dim), rate
+
+
+def attention_inputs(heads, width, count=COUNT):
+    return *torch.randn(3, count, heads * width), torch.rand(heads)
+
+
+def norm_arguments(dim, rate=0.0):
+    norm = nn.LayerNorm(dim)
+    nn.init.normal_(norm.weight)
+    nn.init.normal_(norm.bias)
+    return torch.randn(COUNT, dim), torch.randn(COUNT, dim), norm, rate
+
+
+def lstm_arguments(dim, scale=1.0, packing=PACKING):
+    rows = torch.randint(11, (packing.responses,))
+    return nn.LSTM(5, dim, batch_first=True), scale * torch.randn(11, 5), rows, packing
+
+
+EXAMPLES = {
+    "gather": lambda: (torch.randn(7, 19), torch.randint(7, (COUNT,))),
+    "memory_scan": lambda: scan_arguments(8, 32),
+    "tanh_readout": lambda: readout_arguments(32),
+    "causal_attention": lambda: (*attention_inputs(2, 8), PACKING),
+    "monotonic_attention": lambda: (*attention_inputs(2, 8), 1, PACKING),
+    "lstm_scan": lambda: lstm_arguments(16),
+    "relu_dropout": lambda: (torch.randn(COUNT, 19), 0.0),
+    "residual_norm": lambda: norm_arguments(32),
+}
+
+
+@pytest.mark.parametrize(("slots", "dim"), [(1, 1), (3, 200), (50, 65), (65, 3), (200, 50)])
+def test_memory_scan(slots, dim):
+    assert_matches("memory_scan", *scan_arguments(slots, dim))
+
+
+def test_memory_scan_with_gates_that_erase_a_slot_entirely():
+    arguments = scan_arguments(5, 19, sharpness=200.0)
+    assert (arguments[0] == 1).any() and (arguments[1] == 1).any()
+    assert_matches("memory_scan", *arguments)
+
+
+def test_memory_scan_over_a_long_history():
+    assert_matches("memory_scan", *scan_arguments(5, 3, packing=Packing.of(np.array([2000]))))
+
+
+@pytest.mark.parametrize("dim", SIZES)
+@pytest.mark.parametrize("scale", [1.0, 100.0])
+def test_tanh_readout(dim, scale):
+    assert_matches("tanh_readout", *readout_arguments(dim, scale))
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3), *((dim,) for dim in SIZES)])
+def test_gather(shape):
+    assert_matches("gather", torch.randn(7, *shape), torch.randint(6, (COUNT,)))
+
+
+HEADS = [(1, 1), (2, 3), (8, 4), (4, 16), (2, 50), (1, 65), (1, 200)]
+
+
+@pytest.mark.parametrize(("heads", "width"), HEADS)
+def test_causal_attention(heads, width):
+    assert_matches("causal_attention", *attention_inputs(heads, width), PACKING)
+
+
+@pytest.mark.parametrize(("heads", "width"), HEADS)
+@pytest.mark.parametrize("lag", [0, 1])
+def test_monotonic_attention(heads, width, lag):
+    assert_matches("monotonic_attention", *attention_inputs(heads, width), lag, PACKING)
+
+
+@pytest.mark.parametrize("op", [("causal_attention",), ("monotonic_attention", 1)])
+def test_attention_with_scores_that_would_overflow_exp(op):
+    queries, keys, values, decay = attention_inputs(2, 4)
+    # Scores reach 300, where float32's spacing is 3e-5; a weight inherits that relative error.
+    arguments = 7 * queries, 7 * keys, values, decay, *op[1:], PACKING
+    assert_matches(op[0], *arguments, tolerance=3e-5)
+
+
+@pytest.mark.parametrize("dim", SIZES)
+def test_lstm_scan(dim):
+    assert_matches("lstm_scan", *lstm_arguments(dim))
+
+
+def test_lstm_scan_with_saturated_gates():
+    layer, table, rows, packing = lstm_arguments(19)
+    layer.bias_ih_l0.data[::3] = 200 * torch.randn(26).sign()
+    assert_matches("lstm_scan", layer, table, rows, packing)
+
+
+def test_a_batch_of_one_response():
+    one = Packing.of(np.array([1]))
+    assert_matches("memory_scan", *scan_arguments(3, 3, packing=one))
+    assert_matches("lstm_scan", *lstm_arguments(3, packing=one))
+    assert_matches("causal_attention", *attention_inputs(2, 3, 1), one)
+    assert_matches("monotonic_attention", *attention_inputs(2, 3, 1), 1, one)
+
+
+@pytest.mark.parametrize("dim", SIZES)
+def test_residual_norm(dim):
+    assert_matches("residual_norm", *norm_arguments(dim))
+
+
+@pytest.mark.parametrize("dim", SIZES)
+def test_ops_with_dropout_match_the_reference_given_the_same_mask(dim, monkeypatch):
+    def same_mask(x, rate):
+        return x * cpu.dropout(torch.ones(x.shape), rate)
+
+    monkeypatch.setattr(reference, "dropout", same_mask)
+    assert_matches("dropout", torch.randn(COUNT, dim), 0.3)
+    assert_matches("relu_dropout", torch.randn(COUNT, dim), 0.3)
+    assert_matches("tanh_readout", *readout_arguments(dim, rate=0.3))
+    assert_matches("residual_norm", *norm_arguments(dim, rate=0.3))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_inputs_need_not_be_contiguous(name):
+    assert_matches(name, *(strided(a) if torch.is_tensor(a) else a for a in EXAMPLES[name]()))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_repeating_an_op_gives_the_same_bits_with_or_without_gradients(name):
+    op, arguments = getattr(cpu, name), EXAMPLES[name]()
+    first, second = (output_and_gradients(op, arguments, torch.float32) for _ in range(2))
+    assert all(map(torch.equal, first, second))
+    with torch.no_grad():
+        assert torch.equal(op(*arguments), first[0])
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_nan_in_any_input_reaches_the_output(name):
+    arguments = EXAMPLES[name]()
+    for at, argument in enumerate(arguments):
+        if torch.is_tensor(argument) and argument.is_floating_point():
+            spoiled = [*arguments[:at], argument.clone(), *arguments[at + 1 :]]
+            spoiled[at][len(argument) // 2] = float("nan")
+            out, *_ = output_and_gradients(getattr(cpu, name), spoiled, torch.float32)
+            assert out.isnan().any()
+
+
+@pytest.mark.parametrize("row", [-1, 7])
+def test_a_row_outside_the_table_is_an_error(row):
+    arguments = scan_arguments(3, 3)
+    arguments[4][5] = row
+    with pytest.raises(IndexError, match="table of 7 rows"):
+        cpu.memory_scan(*arguments)
+
+
+def test_a_wrong_shape_or_precision_is_an_error():
+    with pytest.raises(ValueError, match="shape"):
+        cpu.causal_attention(*attention_inputs(2, 4, COUNT - 1), PACKING)
+    with pytest.raises(TypeError, match="float64"):
+        cpu.dropout(torch.ones(3, dtype=torch.float64), 0.5)
+
+
+@pytest.mark.parametrize("dim", SIZES)
+@pytest.mark.parametrize("layout", [torch.clone, strided])
+def test_adamw_rows(dim, layout):
+    start = torch.randn(40, dim), torch.zeros(40, dim), torch.zeros(40, dim)
+    ours, exact = [layout(x) for x in start], [x.double() for x in start]
+    settings = {"learning_rate": 0.01, "weight_decay": 0.1, "betas": (0.9, 0.999), "eps": 1e-8}
+    for step in range(1, 5):
+        rows, gradient = torch.randint(30, (25,)), torch.randn(25, dim)
+        cpu.adamw_rows(*ours, rows, gradient, step=step, **settings)
+        reference.adamw_rows(*exact, rows, gradient.double(), step=step, **settings)
+    for got, expected in zip(ours, exact, strict=True):
+        torch.testing.assert_close(got.double(), expected, rtol=1e-6, atol=1e-7)
+    assert torch.equal(ours[0][30:], start[0][30:])
