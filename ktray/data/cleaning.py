@@ -102,7 +102,7 @@ def _drop_incomplete(log: Log) -> None:
             "blank": no_student & no_skill & no_outcome,
             "header again": log.where("student", students == records.columns.get("student"))
             & log.where("correct", outcome == records.columns.get("correct")),
-            "lecture": log.where("correct", outcome == records.layout.lecture),
+            "lecture": log.where("correct", outcome.isin(records.layout.lecture)),
             "no student": no_student,
             "no outcome": no_outcome,
             "no skill": no_skill,

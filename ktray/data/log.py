@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -16,6 +17,7 @@ from ktray.data.readers.records import Records
 from ktray.errors import InputError
 
 _OPTIONAL_IN_A_FILE = ("skill_name", "fold", "repeat", "bundle")
+_THREADS = 2  # each holds a column twice while it works
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class Log:
                 raise InputError(f"{part.records.source} has no responses.")
         sizes = [part.records.rows for part in parts]
         limits.check_rows(sum(sizes), "The data")
-        columns = {role: joined_column(role, files) for role in _shared_roles(files)}
+        roles = _shared_roles(files)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            joined = pool.map(lambda role: joined_column(role, files), roles)
+        columns = dict(zip(roles, joined, strict=True))
         columns["row"] = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
         if len(parts) > 1:
             labels = pd.Categorical([part.label for part in parts], [p.label for p in parts])
@@ -72,14 +77,11 @@ class Log:
         return part.records.place(int(self.frame["row"].iloc[index]))
 
     def take(self, rows: np.ndarray) -> None:
-        """Keep these rows, a mask or indices. A column at a time, so that only one is doubled."""
+        """Keep these rows, a mask or indices. Each column is freed as soon as it is copied."""
         columns = {name: self.frame.pop(name) for name in list(self.frame)}
-        taken = {}
-        for name in list(columns):
-            column = columns.pop(name)
-            values = column.array if column.dtype == "category" else column.to_numpy()
-            taken[name] = values[rows]
-        self.frame = pd.DataFrame(taken, copy=False)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            tasks = {name: pool.submit(_taken, columns.pop(name), rows) for name in list(columns)}
+        self.frame = pd.DataFrame({name: task.result() for name, task in tasks.items()}, copy=False)
 
     def drop(self, reasons: dict[str, np.ndarray]) -> None:
         """Drop the marked rows, counting each under the first reason that applies."""
@@ -123,10 +125,19 @@ def _categorical(chunks: Sequence[pa.DictionaryArray]) -> pd.Categorical:
     row = entry = 0
     for chunk in chunks:
         lookup = np.append(code_of_entry[entry : entry + len(chunk.dictionary)], -1)
-        indices = chunk.indices.fill_null(-1).to_numpy()
-        codes[row : row + len(chunk)] = lookup.astype(codes.dtype)[indices]
+        indices = (chunk.indices.fill_null(-1) if chunk.null_count else chunk.indices).to_numpy()
+        lookup.astype(codes.dtype).take(indices, out=codes[row : row + len(chunk)], mode="wrap")
         row, entry = row + len(chunk), entry + len(chunk.dictionary)
     return pd.Categorical.from_codes(codes, pd.Index(texts, dtype="str"), validate=False)
+
+
+def _taken(column: pd.Series, rows: np.ndarray) -> pd.Categorical | np.ndarray:
+    is_text = column.dtype == "category"
+    values = column.array.codes if is_text else column.to_numpy()
+    values = values[rows] if rows.dtype == bool else values.take(rows)
+    return (
+        pd.Categorical.from_codes(values, dtype=column.dtype, validate=False) if is_text else values
+    )
 
 
 def _shared_roles(files: Sequence[Records]) -> list[str]:

@@ -29,7 +29,7 @@ def parse_folds(log: Log) -> None:
     """Make `fold` int8 and the same for all of a student's rows. Folds from 5 up wrap around."""
     texts = log.frame["fold"].cat.categories
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(dtype=float)
-    is_fold = (numbers >= TEST) & (numbers == np.floor(numbers))
+    is_fold = np.isfinite(numbers) & (numbers >= TEST) & (numbers == np.floor(numbers))
     for row in np.flatnonzero(log.where("fold", ~is_fold))[:1]:
         raise InputError(
             f"{log.place(row)}: the fold is {log.frame['fold'].iloc[row]!r}. Use {TEST} for the "

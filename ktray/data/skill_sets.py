@@ -46,7 +46,8 @@ def names_of_skills(cells: pd.Categorical, names: pd.Categorical) -> dict[str, s
     """Skill → name, from the rows that have as many names as skills."""
     name_of_cell = np.full(len(cells.categories) + 1, -1, dtype=names.codes.dtype)
     np.maximum.at(name_of_cell, cells.codes, names.codes)
-    texts, found = names.categories.tolist(), {}
+    texts = names.categories.tolist()
+    found: dict[str, str] = {}
     for cell, code in zip(cells.categories.tolist(), name_of_cell.tolist(), strict=False):
         skills, labels = _parts(cell), _parts(texts[code]) if code >= 0 else []
         if len(skills) == len(labels):

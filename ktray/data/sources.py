@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -18,7 +19,7 @@ from ktray.data.readers.text import COMPRESSED
 from ktray.errors import InputError
 from ktray.storage import Location
 
-Data = str | os.PathLike[str] | pd.DataFrame
+Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *TYPED_FORMATS, *COMPRESSED)
 _NOT_DATA = re.compile(r"_|~\$|readme|licen[cs]e", re.IGNORECASE)

@@ -23,7 +23,7 @@ def parse_times(log: Log, time_format: str | None) -> None:
     if log.frame["time"].dtype == "category":
         log.frame["time"] = _parse_text(log, time_format)
     times = log.frame["time"]
-    if not times.notna().any() or (times.dtype.kind != "M" and times.min() == times.max()):
+    if not times.notna().any() or times.min() == times.max() == 0:
         del log.frame["time"]
         return
     if gaps := times.isna().sum():

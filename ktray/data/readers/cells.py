@@ -1,6 +1,7 @@
 """A chunk of one column, made small: text becomes codes, and times become numbers."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 import pyarrow as pa
@@ -55,6 +56,14 @@ def as_ordinals(cells: pa.ChunkedArray) -> pa.Array:
                 values = text.cast(kind).combine_chunks()
                 return values.cast(pa.timestamp("us")) if pa.types.is_timestamp(kind) else values
     return as_codes(text)
+
+
+def tidied(texts: pa.Array) -> pa.Array:
+    """Without outer spaces, and with "é" as one character however the file stores it."""
+    texts = pc.utf8_trim_whitespace(texts)
+    if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        return texts
+    return pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()], pa.string())
 
 
 def joined(role: str, first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.ChunkedArray:

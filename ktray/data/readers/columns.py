@@ -54,7 +54,7 @@ def item_columns(source: str, header: Sequence[str], options: ReadOptions) -> Co
     if options.item_column and _find(header, options.item_column):
         flags["item"] = options.item_column
     found = _assign(source, header, layout, flags)
-    roles = {role: found[role] for role in ("item", "skill", "skill_name") if role in found}
+    roles = {role: at for role, at in found.items() if role in ("item", "skill", "skill_name")}
     if flags.get("skill") or roles.get("skill_name") == roles.get("skill"):
         roles.pop("skill_name", None)
     _require(source, header, roles, ("item", "skill"))

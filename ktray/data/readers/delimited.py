@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ktray.data import limits
@@ -46,8 +47,8 @@ class DelimitedSheet:
         try:
             with self._file.open() as stream:
                 for chunk in in_chunks(self._batches(stream, {*wanted, last})):
-                    spans_lines = spans_lines or _has_line_break(chunk[last])
-                    yield chunk.select(wanted).cast(pa.schema(dict.fromkeys(wanted, pa.string())))
+                    spans_lines = spans_lines or _contains(chunk[last], b"\n")
+                    yield pa.table({name: self._text(chunk[name]) for name in wanted})
         except pa.ArrowInvalid as error:
             self._raise_first_fault(columns.positions)
             if any(map(_NOT_BLANK.search, self._head[self._skipped :])):
@@ -59,6 +60,14 @@ class DelimitedSheet:
     def place(self, row: int) -> str:
         line, _ = next(islice(self._rows(strict=False), row, None))
         return f"{self._file.location}, line {line}"
+
+    def _text(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        text = cells.cast(pa.string())
+        if self._quoted or not _contains(cells, b'"'):
+            return text
+        # A layout without quoting gains it when a spreadsheet saves the file.
+        inner = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
+        return pc.if_else(pc.match_substring_regex(text, '^"([^"]|"")*"$'), inner, text)
 
     def _row_width(self, first_row: Sequence[str]) -> int:
         """Some programs end each row with a separator but not the header, or the reverse."""
@@ -93,10 +102,10 @@ class DelimitedSheet:
 
     def _rows(self, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
         """The rows that Arrow gives, each with the line on which it starts."""
-        quoting = csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE
+        quote = '"' if self._quoted else None
         with self._file.lines(errors="surrogateescape") as lines:
             body = islice(lines, self._skipped, None)
-            reader = csv.reader(body, delimiter=self._separator, quoting=quoting, strict=strict)
+            reader = csv.reader(body, delimiter=self._separator, quotechar=quote, strict=strict)
             line = self._skipped + 1
             try:
                 for cells in reader:
@@ -139,5 +148,5 @@ def _separator(header: str) -> str:
     return ","
 
 
-def _has_line_break(cells: pa.ChunkedArray) -> bool:
-    return any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)
+def _contains(cells: pa.ChunkedArray, byte: bytes) -> bool:
+    return any(byte in bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)

@@ -84,10 +84,10 @@ def _head(file: TextFile) -> list[str]:
 
 def _line_format(source: str, head: Sequence[str], options: ReadOptions) -> LineFormat | None:
     if options.format:
-        return LINE_FORMATS.get(options.format)
+        return line_format(source, head, options.format) if options.format in LINE_FORMATS else None
     if any(header_score(re.split("[\t;,|]", line[:2000]), options) >= 2 for line in head):
         return None
-    return line_format(source, head, is_whole=len(head) < HEAD_LINES)
+    return line_format(source, head, None)
 
 
 def _from_lines(file: TextFile, form: LineFormat, options: ReadOptions, prefix: str) -> Records:

@@ -13,7 +13,7 @@ class Layout:
     roles: Mapping[str, str] = field(default_factory=dict)  # role → its names, the best first
     skill_separator: str = ""  # a pattern, besides `~~`
     no_skill: tuple[str, ...] = ()  # cells that mean an empty one
-    lecture: str = ""  # the outcome of a row that is not an answer
+    lecture: tuple[str, ...] = ()  # the outcomes of a row that is not an answer
     encoding: str = ""
     unquoted: bool = False  # quotation marks are part of the text
 
@@ -64,7 +64,7 @@ LAYOUTS = (
         name="Riiid",
         signature="user_id, content_id, answered_correctly",
         roles={"item": "content_id", "bundle": "task_container_id"},
-        lecture="-1",
+        lecture=("-1", "-1.0"),
     ),
     Layout(name="Junyi", signature="user_id, exercise, time_done", roles={"time": "time_done"}),
     Layout(name="Eedi", signature="UserId, QuestionId, IsCorrect"),

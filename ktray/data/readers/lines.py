@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ktray.data.readers.layouts import Layout
 from ktray.data.readers.records import Chunk
-from ktray.data.readers.sheet import CHUNK_ROWS
+from ktray.data.readers.sheet import CHUNK_ROWS, HEAD_LINES
 from ktray.data.readers.text import TextFile
 from ktray.errors import InputError
 
@@ -24,6 +24,7 @@ class LineFormat:
     wanted_heading: str
     roles: tuple[str, ...]  # of the lines below the heading
     absent: str = ""  # stands for a whole line
+    title_lines: int = 0  # above the first student of one file
 
 
 LINE_FORMATS = {
@@ -47,6 +48,7 @@ LINE_FORMATS = {
         absent="NA",
     ),
 }
+_MOST_LINES = 6  # of one student
 _NOUNS = {"correct": "answers"}
 _SEPARATORS = str.maketrans({";": ",", "\t": ",", '"': None})
 _OUTCOMES = re.compile(r"(?:\s*(?:[01](?:\.\d+)?|-1)?\s*(?:,|$))*+")
@@ -61,16 +63,22 @@ class _History:
     last_line: int
 
 
-def line_format(source: str, head: Sequence[str], is_whole: bool) -> LineFormat | None:
-    """The format that explains most of these lines, if they begin with a student's heading."""
+def line_format(source: str, head: Sequence[str], name: str | None) -> LineFormat | None:
+    """The named format, or the one that explains most of the file's first lines."""
     lines = list(_numbered(head))
-    formats = [one for one in LINE_FORMATS.values() if re.fullmatch(one.heading, lines[0][1])]
-    reach = [_explained(lines, one) for one in formats]
-    best = [one for one, line in zip(formats, reach, strict=True) if line == max(reach)]
-    if len(best) > 1 and (max(reach) == lines[-1][0] or (max(reach) and not is_whole)):
-        names = " and ".join(one.layout.name for one in best)
-        raise InputError(f"{source} reads both as {names}. Say which with --format.")
-    return next(iter(best), None)
+    formats = [LINE_FORMATS[name]] if name else list(LINE_FORMATS.values())
+    last = lines[-1][0] if len(head) < HEAD_LINES else lines[max(-_MOST_LINES, -len(lines))][0]
+    # Lines with words may be a title, but only if all that follows them is in order.
+    title = len(list(takewhile(lambda line: re.search(r"[^\W\d]", line[1]), lines)))
+    for skipped in range(min(title + 1, len(lines))):
+        whole = [one for one in formats if _explained(lines[skipped:], one) >= last]
+        if len(whole) > 1:
+            names = " and ".join(one.layout.name for one in whole)
+            raise InputError(f"{source} reads both as {names}. Say which with --format.")
+        if whole:
+            return replace(whole[0], title_lines=skipped)
+    likely = [one for one in formats if name or re.fullmatch(one.heading, lines[0][1])]
+    return max(likely, key=lambda one: _explained(lines, one), default=None)
 
 
 class LineFile:
@@ -83,7 +91,8 @@ class LineFile:
         held: list[tuple[str, _History]] = []
         rows = 0
         with self._file.lines() as lines:
-            histories = _histories(str(self._file.location), _numbered(lines), self._format)
+            body = islice(_numbered(lines), self._format.title_lines, None)
+            histories = _histories(str(self._file.location), body, self._format)
             for number, history in enumerate(histories, start=1):
                 self._lengths.append(history.length)
                 self._answer_lines.append(history.answer_line)
@@ -95,8 +104,8 @@ class LineFile:
         if held:
             yield self._chunk(held)
 
-    def place(self, answer: int) -> str:
-        history = np.searchsorted(np.cumsum(self._lengths), answer, "right")
+    def place(self, row: int) -> str:
+        history = np.searchsorted(np.cumsum(self._lengths), row, "right")
         return f"{self._file.location}, line {self._answer_lines[history]}"
 
     def _chunk(self, held: Sequence[tuple[str, _History]]) -> Chunk:

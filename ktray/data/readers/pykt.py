@@ -29,8 +29,8 @@ class PyktLists:
         for table in self._sheet.read(self._columns):
             yield self._unpack(by_role(table, self._columns))
 
-    def place(self, answer: int) -> str:
-        return self._sheet.place(int(np.searchsorted(np.cumsum(self._lengths), answer, "right")))
+    def place(self, row: int) -> str:
+        return self._sheet.place(int(np.searchsorted(np.cumsum(self._lengths), row, "right")))
 
     def _unpack(self, rows: Chunk) -> Chunk:
         lists = {role: _split(cells) for role, cells in rows.items() if role not in _ONE_A_ROW}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from ktray.data import limits
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.options import ReadOptions
-from ktray.data.readers.cells import as_codes, as_ordinals, joined
+from ktray.data.readers.cells import as_codes, as_ordinals, joined, tidied
 from ktray.data.readers.columns import Columns
 from ktray.data.readers.layouts import Layout
 from ktray.data.tables import unescape_formulas
@@ -39,20 +40,27 @@ def gather(
     source: str, chunks: Iterable[Chunk], layout: Layout, options: ReadOptions, *, is_csv: bool
 ) -> tuple[dict[str, list[pa.Array]], int]:
     """The chunks made small, by role, and the number of rows. Limits stop it early."""
-    gathered, rows = defaultdict(list), 0
-    for chunk in chunks:
-        for role, cells in chunk.items():
-            is_ordinal = role == "answer" or (role == "time" and not options.time_format)
-            small = as_ordinals(cells) if is_ordinal else as_codes(cells)
-            if isinstance(small, pa.DictionaryArray):
-                texts = unescape_formulas(small.dictionary) if is_csv else small.dictionary
-                texts = pc.utf8_trim_whitespace(texts)
-                texts = _skill_cells(source, texts, layout) if role == "skill" else texts
-                small = pa.DictionaryArray.from_arrays(small.indices, texts, safe=False)
-            gathered[role].append(small)
-        rows += len(small)
-        limits.check_rows(rows, source)
-    return dict(gathered), rows
+
+    def made_small(role: str, cells: pa.ChunkedArray) -> pa.Array:
+        is_ordinal = role == "answer" or (role == "time" and not options.time_format)
+        small = as_ordinals(cells) if is_ordinal else as_codes(cells)
+        if not isinstance(small, pa.DictionaryArray):
+            return small
+        texts = tidied(unescape_formulas(small.dictionary) if is_csv else small.dictionary)
+        texts = _skill_cells(source, texts, layout) if role == "skill" else texts
+        return pa.DictionaryArray.from_arrays(small.indices, texts, safe=False)
+
+    tasks: dict[str, list[Future[pa.Array]]] = defaultdict(list)
+    rows = 0
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for chunk in chunks:
+            for role, cells in chunk.items():
+                if tasks[role]:  # so that reading runs ahead by one chunk, and no more
+                    tasks[role][-1].result()
+                tasks[role].append(pool.submit(made_small, role, cells))
+            rows += len(cells)
+            limits.check_rows(rows, source)
+    return {role: [task.result() for task in done] for role, done in tasks.items()}, rows
 
 
 def _skill_cells(source: str, texts: pa.Array, layout: Layout) -> pa.Array:

@@ -1,0 +1,94 @@
+import pytest
+
+from ktray.errors import InputError
+
+DATASHOP = "Anon Student Id\tProblem Name\tStep Name\tCorrect First Attempt\t"
+EXPORTS = {
+    "ASSISTments 2012": (
+        "problem_log_id,skill,problem_id,user_id,start_time,correct,skill_id,actions\n"
+        '1,Area,5,9,2012-09-28 15:11:27.5,0.5,3,"a\nb"\n2,Mean,6,9,2012-09-01 10:00:00,1,4,\n',
+        ["9 4 1", "9 3 0"],
+    ),
+    "ASSISTments 2017": (
+        "studentId,skill,problemId,startTime,correct\n8,square_root,1,200,0\n8,area,2,100,1\n",
+        ["8 area 1", "8 square_root 0"],
+    ),
+    "DataShop": (f'{DATASHOP}KC(SubSkills)\ns\tP\t"x\t1\t"b, c~~a"\n', ["s a~~b, c 1"]),
+    "Junyi": (
+        "user_id,exercise,time_done,time_taken,correct\n1,add,20,1,true\n1,sub,10,2,false\n",
+        ["1 sub 0", "1 add 1"],
+    ),
+    "Eedi": (
+        "QuestionId,UserId,AnswerId,IsCorrect,DateAnswered\n"
+        "5,1,1,1,2020-01-02 10:00:00.000\n6,1,2,0,2020-01-01 10:00:00.000\n",
+        ["1 6 0", "1 5 1"],
+    ),
+    "Gervet et al.": (
+        "user_id\titem_id\ttimestamp\tcorrect\tskill_id\n1\t9\t0\t1\t4\n1\t2\t0\t0\t3\n",
+        ["1 4 1", "1 3 0"],
+    ),
+    "six-line": ("Exported today\nu1,2\n7,8\nNA\n1,0\n20,10\nNA\n", ["u1 8 0", "u1 7 1"]),
+    "three-line": ("0\n\n\n2;;\n4;5;\n1;0;\n", ["2 4 1", "2 5 0"]),
+}
+
+
+@pytest.mark.parametrize("layout", EXPORTS)
+def test_an_export_is_recognised(layout, read, responses):
+    content, wanted = EXPORTS[layout]
+    found = read(content)
+    assert (found.layout, responses(found)) == (layout, wanted)
+
+
+def test_skill_names_are_kept(read):
+    assert read(EXPORTS["ASSISTments 2012"][0]).skill_names == {"3": "Area", "4": "Mean"}
+
+
+def test_several_skill_models_without_a_default_are_shown(read):
+    with pytest.raises(InputError, match=r"'KC \(A\)', 'KC \(B\)'.*--skill-column"):
+        read(f"{DATASHOP}KC (A)\tKC (B)\ns\tP\tx\t1\ta\tb\n")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "question_id,bundle_id,tags\n1,1,51 131\n2,2,\n",
+        'QuestionId,SubjectId\n1,"[51, 131]"\n',
+        "name,topic\n1,51\n1,131\n",
+    ],
+)
+def test_skills_come_from_an_item_table(table, read, write, responses):
+    found = read("student,item,correct\na,1,1\na,2,0\n", items=str(write(table, "items.csv")))
+    assert (responses(found), found.dropped) == (["a 131~~51 1"], {"no skill": 1})
+
+
+def test_an_item_table_for_other_items_is_refused(read, write):
+    with pytest.raises(InputError, match="No item"):
+        read("student,item,correct\na,1,1\n", items=str(write("item,skill\n2,x\n", "items.csv")))
+
+
+def test_dropped_rows_are_counted_by_reason(read):
+    found = read("student,skill,correct\na,x,1\n,x,1\na,,1\na,x,\na,x,NA\n,,\n")
+    assert found.dropped == {"blank": 1, "no student": 1, "no skill": 1, "no outcome": 2}
+
+
+def test_lines_that_fit_two_formats_need_the_flag(read, responses):
+    content = "0,2\n4,5\n1,0\n1,1\n6,7\n0,1\n"
+    with pytest.raises(InputError, match=r"three-line and six-line.*--format"):
+        read(content)
+    assert responses(read(content, format="three-line")) == ["1 6 0", "1 7 1", "2 4 1", "2 5 0"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1\n4\n1\n\n3\n4,5\n1,0\n", "line 6: 2 skills, not 3"),
+        ("1\n4\n1\n2\n4,5\n", "line 4: the file ends"),
+        ("1\n4\n1\n2\n4,5\n1,7\n", "line 6: the outcome '7'"),
+        ('uid,concepts,responses\n1,4,1\n2,"4,5",1\n', "line 3: 1 responses, but 2 concepts"),
+        ('uid,concepts,responses\n1,"4,5","1,0"\n2,4,7\n', "line 3: the outcome '7'"),
+        ('uid,concepts,responses,selectmasks\n1,"4,5","1,0","-1,1"\n', r"test\.csv"),
+    ],
+)
+def test_a_fault_in_a_list_is_named_with_its_line(content, message, read):
+    with pytest.raises(InputError, match=message):
+        read(content)
