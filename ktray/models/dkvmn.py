@@ -35,6 +35,7 @@ class DKVMN(Model):
         self.key_memory = nn.Parameter(torch.randn(slots, key_dim) * 0.1)  # Mk
         self.value_memory = nn.Parameter(torch.randn(slots, value_dim) * 0.1)  # the initial Mv
         self.erase = nn.Linear(value_dim, value_dim)
+        nn.init.constant_(self.erase.bias, -1.5)  # At first a write keeps most of the memory.
         self.add = nn.Linear(value_dim, value_dim)
         # W1 [read, k] in two halves, so that the key's half is computed once an exercise.
         self.summary_of_read = nn.Linear(value_dim, settings.summary_dim, bias=False)

@@ -1,0 +1,54 @@
+"""One run's leaderboard: its columns, its order, and how to read it."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from ktray.models.registry import ENSEMBLE
+
+COLUMNS = (
+    "rank", "model", "valid_auc", "test_auc", "test_auc_low", "test_auc_high", "verdict",
+    "test_accuracy", "test_log_loss", "test_rmse", "test_calibration_error",
+    "test_auc_after_first", "test_responses", "default_valid_auc", "cv_auc_mean", "cv_auc_sd",
+    "fits", "trials", "search_seconds", "parameters", "predict_microseconds",
+    "options", "config", "export", "scored", "warnings",
+)  # fmt: skip
+
+
+def ranked(rows: pd.DataFrame) -> pd.DataFrame:
+    """Best on validation first. An ensemble that only ties with a single model comes after it."""
+    keys = pd.DataFrame({"auc": -rows["valid_auc"].round(7), "ensemble": rows["model"] == ENSEMBLE})
+    table = rows.loc[keys.sort_values(["auc", "ensemble"]).index].reset_index(drop=True)
+    return table.assign(rank=table.index + 1)
+
+
+def best_single(table: pd.DataFrame) -> pd.Series:
+    """The row of a ranked table that verdicts refer to."""
+    return table[table["model"] != ENSEMBLE].iloc[0]
+
+
+def join_warnings(warnings: Iterable[str]) -> str:
+    return " | ".join(warnings)
+
+
+def split_warnings(cell: object) -> list[str]:
+    return cell.split(" | ") if isinstance(cell, str) and cell else []
+
+
+def how_to_read(folds: int, seeds: int) -> str:
+    """What was exported and scored, and how far a verdict reaches."""
+    exported = (
+        "Each export is the best trial's own fit."
+        if folds * seeds == 1
+        else f"Each export averages the logits of {folds * seeds} fits ({folds} folds × {seeds} "
+        "seeds) of the setting with the best mean validation AUC."
+    )
+    reach = (
+        " With one seed they concern these fits, not the architectures (see --seeds)."
+        if seeds == 1
+        else ""
+    )
+    return (
+        f"{exported} Ranks come from validation; test AUC is the export's, with a 95% interval "
+        f"over students. Verdicts are against the best single model on validation.{reach}"
+    )

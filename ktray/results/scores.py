@@ -1,0 +1,52 @@
+"""A leaderboard's test columns, from stored predictions alone."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ktray.results.statistics import Comparison, bootstrap_aucs, compare, interval, verdict
+from ktray.training import metrics
+
+
+@dataclass(frozen=True)
+class Scores:
+    table: pd.DataFrame  # indexed by model
+    comparisons: pd.DataFrame  # a row a pair
+
+
+def score_models(
+    responses: pd.DataFrame, probabilities: Mapping[str, np.ndarray], reference: str
+) -> Scores:
+    """Score predictions of the same `responses` (student, position, correct), and test each pair.
+
+    Verdicts are against `reference`, which must have been chosen without these responses.
+    """
+    correct, later = responses["correct"].to_numpy(), responses["position"].to_numpy() > 0
+    students = pd.factorize(responses["student"])[0]
+    names, predicted = list(probabilities), list(probabilities.values())
+    aucs = [metrics.auc(correct, p) for p in predicted]
+    draws = bootstrap_aucs(correct, predicted, students, np.random.default_rng(0))
+    pairs = compare(names, aucs, draws)
+    rows = [
+        {
+            "test_auc": auc,
+            "test_auc_low": low,
+            "test_auc_high": high,
+            "verdict": verdict(name, reference, pairs),
+            "test_accuracy": metrics.accuracy(correct, p),
+            "test_log_loss": metrics.log_loss(correct, p),
+            "test_rmse": metrics.rmse(correct, p),
+            "test_calibration_error": metrics.calibration_error(correct, p),
+            "test_auc_after_first": metrics.auc(correct[later], p[later]),
+            "test_responses": len(correct),
+        }
+        for name, p, auc, (low, high) in zip(
+            names, predicted, aucs, map(interval, draws), strict=True
+        )
+    ]
+    columns = [field.name for field in dataclasses.fields(Comparison)]
+    comparisons = pd.DataFrame(map(dataclasses.astuple, pairs), columns=columns)
+    return Scores(pd.DataFrame(rows, index=names), comparisons)

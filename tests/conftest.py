@@ -1,0 +1,28 @@
+"""Fixtures for every test. Nothing here imports Ray or Optuna, and torch only when it is used."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def simulation():
+    """The students of `finished_run`, with the truth behind their answers."""
+    from tests.runs_without_ray import small_simulation
+
+    return small_simulation()
+
+
+@pytest.fixture(scope="session")
+def prepared(simulation):
+    """The same students, split and in a model's indices."""
+    from ktray.results.predictions import Prepared
+    from tests.runs_without_ray import dataset_of
+
+    return Prepared.of(dataset_of(simulation.interactions))
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, prepared):
+    """A `RunFolder` with every model and the ensemble. It is shared: copy it to change it."""
+    from tests.runs_without_ray import make_run
+
+    return make_run(tmp_path_factory.mktemp("results") / "finished", prepared.dataset)
