@@ -18,11 +18,12 @@ from ktray.kernels.cpu.moves import (
     load_column,
     load_part,
     load_tile,
+    row_of,
     splat,
     store,
     store_part,
     store_tile,
-    sum_rows,
+    with_row,
     zero_tile,
 )
 from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, shaped, zeros
@@ -51,10 +52,13 @@ def _forward(
             for slot in range(0, slots, ROWS):
                 memory = load_tile(initial + (slot * width + column), width)
                 for t in range(length):
-                    step = steps + t * STEP
-                    w = load_column(weights + (exercises[start + t] * slots + slot), 1)
-                    read = load(step + READ) + sum_rows(w * memory)
-                    memory += w * (load(step + ADD) - memory * load(step + ERASE))
+                    step, w = steps + t * STEP, weights + (exercises[start + t] * slots + slot)
+                    read = load(step + READ)
+                    for r in range(ROWS):
+                        m, w_r = row_of(memory, r), splat(w[r])
+                        read += w_r * m
+                        m += w_r * (load(step + ADD) - m * load(step + ERASE))
+                        memory = with_row(memory, r, m)
                     store(step + READ, read)
             for t in range(length):
                 read = load(steps + (t * STEP + READ))
@@ -74,17 +78,21 @@ def _tile_backward(
         memory += w * (load(step + ADD) - memory * load(step + ERASE))
     d_memory = zero_tile()
     for t in range(length - 1, -1, -1):
-        step, cell = steps + t * STEP, exercises[t] * slots
-        memory, w = load_tile(states + t * STATE, LANES), load_column(weights + cell, 1)
-        d_write = w * d_memory
-        d_add = load(step + D_ADD) + sum_rows(d_write)
-        d_erase = load(step + D_ERASE) - sum_rows(d_write * memory)
-        through = load(step + READ) - d_memory * load(step + ERASE)
-        d_w = memory * through + d_memory * load(step + ADD)
-        d_memory += w * through
+        step, w = steps + t * STEP, weights + exercises[t] * slots
+        d_add, d_erase = load(step + D_ADD), load(step + D_ERASE)
+        for r in range(ROWS):
+            state = states + (t * STATE + r * LANES)
+            m, d, w_r = load(state), row_of(d_memory, r), splat(w[r])
+            d_write = w_r * d
+            d_add += d_write
+            d_erase -= d_write * m
+            through = load(step + READ) - d * load(step + ERASE)
+            store(state, m * through + d * load(step + ADD))  # the terms of w[r]'s gradient
+            d_memory = with_row(d_memory, r, d + w_r * through)
         store(step + D_ADD, d_add)
         store(step + D_ERASE, d_erase)
-        add_lane_sums(d_weights + cell, d_w)
+    for t in range(length):
+        add_lane_sums(d_weights + exercises[t] * slots, load_tile(states + t * STATE, LANES))
     store_tile(d_initial, width, load_tile(d_initial, width) + d_memory)
 
 
@@ -164,13 +172,14 @@ def memory_scan(
 ) -> Tensor:
     """DKVMN's read before each response: [responses, dim]."""
     slots, dim = initial.shape
+    exercises, interactions = weights.size(0), erase.size(0)
     height, width = round_up(slots, ROWS), round_up(dim, LANES)
     return _MemoryScan.apply(
         packing,
         dim,
-        padded(shaped(weights, len(weights), slots), len(weights), height),
-        padded(shaped(erase, len(erase), dim), len(erase), width),
-        padded(shaped(add, len(erase), dim), len(erase), width),
+        padded(shaped(weights, exercises, slots), exercises, height),
+        padded(shaped(erase, interactions, dim), interactions, width),
+        padded(shaped(add, interactions, dim), interactions, width),
         padded(initial, height, width),
         row_indices(exercise_rows, packing.responses, weights),
         row_indices(interaction_rows, packing.responses, erase),

@@ -3,7 +3,7 @@
 import itertools
 from functools import partial, reduce
 
-from llvmlite.ir import IRBuilder, Value, VectorType, VoidType
+from llvmlite.ir import FunctionType, IRBuilder, Value, VectorType, VoidType
 from numba import types
 
 from ktray.kernels.cpu.lanes import (
@@ -105,6 +105,27 @@ def store_tile(builder: IRBuilder, pointer: Value, stride: Value, tile: list[Val
 def load_column(builder: IRBuilder, pointer: Value, stride: Value) -> list[Value]:
     """Row r is pointer[r · stride] in every lane."""
     return [repeat(builder, builder.load(start)) for start in _row_starts(builder, pointer, stride)]
+
+
+@primitive(VECTOR)
+def row_of(builder: IRBuilder, tile: list[Value], r: Value) -> list[Value]:
+    """For loops over range(ROWS). LLVM unrolls them, and the choice then costs nothing."""
+    chosen = tile[0]
+    for number, row in enumerate(tile):
+        chosen = builder.select(builder.icmp_signed("==", r, r.type(number)), row, chosen)
+    return [chosen]
+
+
+@primitive(TILE)
+def with_row(builder: IRBuilder, tile: list[Value], r: Value, vector: list[Value]) -> list[Value]:
+    """The tile with row r replaced, in such a loop."""
+    # Without this barrier LLVM keeps one row's operands in registers for the next, and spills
+    # the tile to make room.
+    builder.asm(FunctionType(VoidType(), []), "", "~{memory}", [], side_effect=True)
+    return [
+        builder.select(builder.icmp_signed("==", r, r.type(number)), vector[0], row)
+        for number, row in enumerate(tile)
+    ]
 
 
 @primitive(VECTOR)

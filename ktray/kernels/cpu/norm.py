@@ -80,7 +80,7 @@ class _ResidualNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, eps: float, drawn: Mask, *tensors: Tensor) -> Tensor:
-        (count, dim), width = tensors[0].shape, len(tensors[2])
+        (count, dim), width = tensors[0].shape, tensors[2].size(0)
         saved, out = (empty(count, width), empty(count)), empty(count, dim)
 
         def share(first: int, last: int) -> None:
@@ -94,7 +94,7 @@ class _ResidualNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         tensors, d_out = ctx.saved_tensors, d_out.contiguous()
-        (count, dim), width = d_out.shape, len(tensors[0])
+        (count, dim), width = d_out.shape, tensors[0].size(0)
         d_inputs = empty(count, dim), empty(count, dim)
 
         def share(first: int, last: int) -> tuple[Tensor, ...]:

@@ -34,9 +34,9 @@ def shaped(x: Tensor, *shape: int) -> Tensor:
 
 def row_indices(rows: Tensor, count: int, table: Tensor) -> Tensor:
     """[count] contiguous int64, known to lie within the table."""
-    rows = shaped(rows.long(), count)
+    rows = shaped(rows if rows.dtype is torch.int64 else rows.long(), count)
     # Read as unsigned, a negative index is a huge one.
-    if count and rows.numpy().view("uint64").max() >= len(table):
+    if count and rows.numpy().view("uint64").max() >= table.size(0):
         low, high = int(rows.min()), int(rows.max())
         raise IndexError(f"Rows {low} to {high} are not all in a table of {len(table)} rows.")
     return rows

@@ -50,7 +50,7 @@ class _TanhReadout(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, drawn: Mask, *tensors: Tensor) -> Tensor:
-        (count, dim), width = tensors[0].shape, len(tensors[2])
+        (count, dim), width = tensors[0].shape, tensors[2].size(0)
         out = empty(count)
         over_rows(lambda *share: _forward(*tensors, dim, width, *drawn, out, *share), count, dim)
         ctx.save_for_backward(*tensors)
@@ -60,7 +60,7 @@ class _TanhReadout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         hidden, table, weight, _ = tensors = ctx.saved_tensors
-        (count, dim), width = hidden.shape, len(weight)
+        (count, dim), width = hidden.shape, weight.size(0)
         d_out, d_hidden = d_out.contiguous(), empty(count, dim)
 
         def share(first: int, last: int) -> tuple[Tensor, ...]:
@@ -80,7 +80,7 @@ def tanh_readout(
     return _TanhReadout.apply(
         draw_mask(rate),
         hidden.contiguous(),
-        padded(shaped(table, len(table), dim), len(table), width),
+        padded(shaped(table, table.size(0), dim), table.size(0), width),
         padded(shaped(weight, dim), width),
         row_indices(rows, count, table),
     )
