@@ -83,7 +83,7 @@ SAME = {
 
 
 @pytest.fixture
-def hashes(write):
+def hashes():
     def hashes(data, **flags):
         dataset = examine(data, reading=ReadOptions(**flags))
         return dataset.data_hash, dataset.split_hash
@@ -141,12 +141,14 @@ def test_chunks_join_up(write, hashes, monkeypatch):
     monkeypatch.setattr("ktray.data.readers.typed.CHUNK_ROWS", 1)
     monkeypatch.setattr("ktray.data.readers.delimited._BLOCK_BYTES", 64)
     assert hashes(FRAME) == hashes(write(SAME["two-spellings.csv"])) == whole
+    assert hashes(write(LOG.replace("007,q3", " \n007,q3"))) == whole
 
 
 NOTED = 'student,skill,correct,note\na,x,1,"two\nlines"\n\n'
 FAULTS = {
     "short-row.csv": (NOTED + "a,x\n", "line 5: 2 cells"),
     "long-row.csv": (NOTED + "a,x,1,b,c\n", "line 5: 5 cells"),
+    "footer.csv": (NOTED.encode() + b"Export\xe9\n", "line 5: 1 cells"),
     "open-quote.csv": (NOTED + 'a,x,1,"oops\na,x,0,b\n', "line 5: a quotation mark"),
     "two-stray-quotes.csv": (NOTED + 'a,x,1,"b\na,x,0,"c\n', "line 5: a quotation mark"),
     "outcome.csv": ("Title\n" + NOTED + "a,x,maybe,\n", "line 6: the outcome 'maybe'"),

@@ -45,10 +45,9 @@ class DelimitedSheet:
         wanted, last = [str(position) for position in columns.positions], str(self._width - 1)
         spans_lines = False
         try:
-            with self._file.open() as stream:
-                for chunk in in_chunks(self._batches(stream, {*wanted, last})):
-                    spans_lines = spans_lines or _contains(chunk[last], b"\n")
-                    yield pa.table({name: self._text(chunk[name]) for name in wanted})
+            for chunk in in_chunks(self._batches({*wanted, last}, columns.positions)):
+                spans_lines = spans_lines or _contains(chunk[last], b"\n")
+                yield pa.table({name: self._text(chunk[name]) for name in wanted})
         except pa.ArrowInvalid as error:
             self._raise_first_fault(columns.positions)
             if any(map(_NOT_BLANK.search, self._head[self._skipped :])):
@@ -77,20 +76,35 @@ class DelimitedSheet:
             return len(first_row)
         return len(self.header)
 
-    def _batches(self, stream: object, names: set[str]) -> pa.RecordBatchReader:
+    def _batches(self, names: set[str], positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        done = 0
+        with self._file.for_arrow() as stream, suppress(pa.ArrowInvalid):
+            for batch in self._open(stream, names, skip_ragged=False):
+                done += len(batch)
+                yield batch
+            return
+        self._raise_first_fault(positions)
+        with self._file.for_arrow() as stream:  # no fault, so the ragged rows are all blank
+            for batch in self._open(stream, names, skip_ragged=True):
+                yield batch.slice(min(done, len(batch)))
+                done = max(done - len(batch), 0)
+
+    def _open(
+        self, stream: pa.NativeFile, names: set[str], *, skip_ragged: bool
+    ) -> pa.RecordBatchReader:
         return pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
                 skip_rows=self._skipped,
                 column_names=[str(position) for position in range(self._width)],
                 block_size=_BLOCK_BYTES,
-                encoding=self._file.encoding or "utf8",
+                use_threads=False,  # keeps the handler below on this thread
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self._separator,
                 quote_char='"' if self._quoted else False,
                 newlines_in_values=self._quoted,
-                invalid_row_handler=lambda row: "error" if _NOT_BLANK.search(row.text) else "skip",
+                invalid_row_handler=(lambda row: "skip") if skip_ragged else None,
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=sorted(names),

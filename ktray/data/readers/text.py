@@ -3,12 +3,14 @@
 import codecs
 import io
 import lzma
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import IO
 
 import pyarrow as pa
@@ -59,6 +61,27 @@ class TextFile:
         with self.open() as file:
             text = io.TextIOWrapper(file, self.encoding or "utf-8", errors, newline="")
             yield (line.removeprefix("\ufeff") for line in text)
+
+    @contextmanager
+    def for_arrow(self) -> Iterator[pa.NativeFile]:
+        """UTF-8 that Arrow can read without Python's help, from a temporary copy if need be.
+
+        Arrow reads ahead in a thread. If that thread is calling Python when an error ends the
+        program, the program hangs.
+        """
+        with self.open() as file, ExitStack() as stack:
+            if self.encoding or not isinstance(file, pa.NativeFile):
+                folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+                path = Path(folder) / "utf-8"
+                if self.encoding:
+                    with path.open("w", encoding="utf-8", newline="") as text:
+                        shutil.copyfileobj(io.TextIOWrapper(file, self.encoding, newline=""), text)
+                else:
+                    with path.open("wb") as copy:
+                        shutil.copyfileobj(file, copy)
+                yield stack.enter_context(pa.OSFile(str(path)))
+            else:
+                yield file
 
     def undecodable(self, where: str = "") -> InputError:
         return InputError(
