@@ -1,0 +1,73 @@
+"""`ktray evaluate`: score trained models on a new log, and compare them."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ktray.cli.reading import with_reading_flags
+from ktray.data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from ktray.results.evaluate import Evaluation
+
+
+@with_reading_flags
+def evaluate(
+    runs_or_exports: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN_OR_EXPORT...",
+            help="Run folders, or .pt files from them. The others are compared with the first.",
+        ),
+    ],
+    data: Annotated[
+        str, typer.Option(metavar="FILE", help="The log. It is read as the models' own data was.")
+    ],
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Score later responses only; earlier ones are history."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Score trained models on a new log, and test whether they differ."""
+    from ktray.results.evaluate import evaluate_models
+
+    evaluation = evaluate_models(runs_or_exports, data, reading, after)
+    typer.echo(evaluation.to_json() if as_json else _describe(evaluation, after))
+    for warning in evaluation.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+
+
+def _describe(evaluation: "Evaluation", after: str | None) -> str:
+    lines = [
+        evaluation.reading,
+        f"Scored {evaluation.responses:,} responses of {evaluation.students:,} students"
+        + (f", later than {after}." if after else "."),
+    ]
+    reference = evaluation.models["name"].iloc[0]
+    pairs = evaluation.comparisons
+    against = {pair.model_b: pair for pair in pairs[pairs["model_a"] == reference].itertuples()}
+    for row in evaluation.models.itertuples():
+        lines += [
+            "",
+            f"{row.name}: {row.model}",
+            f"  AUC {row.test_auc:.4f}{_interval(row.test_auc_low, row.test_auc_high, '.4f')}, "
+            f"accuracy {row.test_accuracy:.4f}, log loss {row.test_log_loss:.4f}, "
+            f"RMSE {row.test_rmse:.4f}, calibration error {row.test_calibration_error:.4f}",
+        ]
+        if row.name in against:
+            lines.append(f"  Against {reference}: {row.verdict}. {_gain(against[row.name])}")
+    return "\n".join([*lines, "", "Brackets hold 95% intervals over students."])
+
+
+def _gain(pair: Any) -> str:
+    """The second model's lead. Subtracting from 0 avoids a negative zero."""
+    gain = f"AUC {0 - pair.difference:+.4f}{_interval(0 - pair.high, 0 - pair.low, '+.4f')}"
+    return gain if math.isnan(pair.p_holm) else f"{gain}, p = {pair.p_holm:.2g}"
+
+
+def _interval(low: float, high: float, form: str) -> str:
+    return "" if math.isnan(low) else f" [{low:{form}}, {high:{form}}]"

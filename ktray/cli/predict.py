@@ -1,0 +1,61 @@
+"""`ktray predict`: score a log with a trained model."""
+
+from typing import Annotated
+
+import typer
+
+from ktray.cli.reading import with_reading_flags
+from ktray.data.options import ReadOptions
+
+
+@with_reading_flags
+def predict(
+    run_or_export: Annotated[
+        str, typer.Argument(metavar="RUN_OR_EXPORT", help="A run folder, or a .pt file from one.")
+    ],
+    data: Annotated[
+        str, typer.Option(metavar="FILE", help="The log. It is read as the model's own data was.")
+    ],
+    out: Annotated[
+        str, typer.Option("--out", metavar="OUT", help="The .csv or .parquet to write.")
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Without it: the run's best that has an export."),
+    ] = None,
+    next_exercise: Annotated[
+        bool, typer.Option("--next", help="Give each student's probability on every skill.")
+    ] = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Predict each response of a log from the student's earlier ones."""
+    from ktray.data.tables import check_table_name, write_table
+    from ktray.errors import InputError
+    from ktray.predictor.loading import load_export
+    from ktray.results.predict import predict_next, predict_responses, unknown_ids
+    from ktray.results.rereading import describe_reading, read_for
+    from ktray.storage import Location
+
+    target = Location.parse(out)
+    check_table_name(target)
+    export = load_export(run_or_export, model)
+    sources = (data, reading.items or export.notes.reading.items)
+    if target in [Location.parse(source) for source in sources if source]:
+        raise InputError(f"{out} is being read, and would be overwritten. Choose another --out.")
+    log = read_for(export, data, reading)
+    interactions = log.loaded
+    typer.echo(describe_reading(interactions, log.reading))
+    table = (predict_next if next_exercise else predict_responses)(export, interactions)
+    write_table(table, target)
+    typer.echo(
+        f"Wrote {len(table):,} predictions for {len(interactions.students):,} students to {out}, "
+        f"from {export.notes.model}{' (unscored)' * export.notes.unscored}."
+    )
+    for warning in interactions.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+    for unknown in unknown_ids(export.vocabulary, interactions):
+        if unknown.is_most:
+            typer.secho(f"Warning: {unknown}", err=True, fg="red", bold=True)
+        else:
+            typer.echo(str(unknown))

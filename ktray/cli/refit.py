@@ -1,0 +1,51 @@
+"""`ktray refit`: train a run's winning settings on new data."""
+
+from typing import Annotated
+
+import typer
+
+from ktray.cli.reading import with_reading_flags
+from ktray.data.options import ReadOptions
+
+
+@with_reading_flags
+def refit(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run whose settings are used.")],
+    data: Annotated[
+        str, typer.Option(metavar="FILE", help="The log. It is read as the run's own data was.")
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Without it: the run's best that has an export."),
+    ] = None,
+    all_students: Annotated[
+        bool,
+        typer.Option("--all-students", help="Train on everyone. The export is then unscored."),
+    ] = False,
+    results: Annotated[
+        str | None,
+        typer.Option(metavar="DIR_OR_URI", help="Without it: $KTRAY_RESULTS, else results."),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Of the new run. Without it: date and data."),
+    ] = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Train a run's winning settings on new data, without a search, into a new run folder."""
+    from ktray.cli.printing import print_leaderboard
+    from ktray.results.refit import refit_run
+
+    folder = refit_run(
+        run,
+        data,
+        reading,
+        model=model,
+        all_students=all_students,
+        results=results,
+        name=name,
+        say=typer.echo,
+    )
+    print_leaderboard(folder.read_table("leaderboard"))
+    typer.echo(f"The new run is in {folder.root}.")
