@@ -70,11 +70,18 @@ def _distinct(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
 
 
 def known_skills(skills: Tensor, known: Tensor) -> Tensor:
-    """Sets [..., k] without the skills that `known` lacks; an emptied set becomes {0}."""
-    inside = (skills > 0) & (skills < known.size(0))
-    kept = inside & known[skills * inside]
-    first = torch.arange(skills.size(-1), device=skills.device) == 0
-    return skills.masked_fill(~kept, -1).masked_fill(first & ~kept.any(-1, keepdim=True), 0)
+    """Sets [..., k] of the skills that `known` has, each once, rising and filled up with −1.
+
+    An emptied set becomes {0}.
+    """
+    if skills.size(-1) == 1:
+        return known_items(skills, known)
+    beyond = known.size(0)
+    ordered = known_items(skills, known).sort(-1)[0]
+    repeated = ordered == torch.nn.functional.pad(ordered, (1, -1))  # or unknown
+    ordered = ordered.masked_fill(repeated, beyond).sort(-1)[0]
+    filling = -(torch.arange(skills.size(-1), device=skills.device) > 0).long()
+    return torch.where(ordered < beyond, ordered, filling)
 
 
 def known_items(items: Tensor, known: Tensor) -> Tensor:

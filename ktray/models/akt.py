@@ -57,7 +57,7 @@ class AKT(Model):
     def __init__(self, settings: AKTSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
         dim = settings.dim
-        self.window = self.training_window = settings.seq_len
+        self.window = settings.seq_len
         self.dropout = settings.dropout
         self.item_logit = settings.item_difficulty
         self.concepts = SkillEmbedding(shape.skills, dim, std=0.3)  # c

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ktray.data.batches import Batch
 from ktray.data.histories import Histories
 from ktray.data.windows import stride
+from ktray.errors import InputError
 from ktray.kernels import Kernels
 
 
@@ -39,7 +40,7 @@ class Model(nn.Module):
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
         self.window = 0  # the longest stretch that `forward` is given; 0 for whole histories
-        self.training_window = 200  # likewise while training
+        self.training_window = 200  # likewise while training, if there is no `window`
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
         """P(correct) [batch, time], each from the answers before it.
@@ -58,8 +59,21 @@ class Model(nn.Module):
     def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
         """`forward` as logits [responses] on a packed batch: the path that trains."""
         pad = batch.packing.pad
-        padded = self(pad(batch.skills()), pad(batch.correct), pad(batch.items))
-        return torch.logit(batch.packing.unpad(padded), eps=1e-7)
+        correct = pad(batch.correct)
+        padded = self(batch.sets[pad(batch.skill_set)], correct, pad(batch.items))
+        if padded.shape != correct.shape:
+            raise InputError(
+                f"The forward of {self.name} must return [batch, time], here "
+                f"{list(correct.shape)}, but returned {list(padded.shape)}."
+            )
+        probability = batch.packing.unpad(padded)
+        # Only in evaluation, since a look at the values makes the host wait for a GPU.
+        if not self.training and bool(((probability < 0) | (probability > 1)).any()):
+            raise InputError(
+                f"The forward of {self.name} must return probabilities, but returned values "
+                "outside 0 to 1. End it with a sigmoid."
+            )
+        return torch.logit(probability, eps=1e-7)
 
     def _start(self) -> list[Tensor]:
         """One student's state before any answer. By default it is the history in view."""

@@ -94,3 +94,8 @@ class DKVMN(Model):
         return [
             equations.write_memory(state[0].unsqueeze(0), self.address(skills)[0], erase, add)[0]
         ]
+
+    def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
+        """[reads]: the prediction from reading with weights [reads, slots], without any key."""
+        no_items = torch.zeros(weights.size(0), dtype=torch.long)
+        return self.probability(weights @ state[0], self.summary_of_key.bias, no_items)

@@ -3,6 +3,8 @@
 import dataclasses
 import pkgutil
 import re
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ktray.errors import InputError
@@ -31,6 +33,8 @@ def find_model(reference: str) -> "type[Model]":
             f"There is no model called {reference!r}. Choose from {', '.join(MODELS)} or all, "
             "or name your own as package.module:Class."
         )
+    if (here := str(Path.cwd())) not in sys.path:  # `python -m` looks there, but `ktray` would not.
+        sys.path.append(here)
     try:
         found = pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
@@ -48,8 +52,10 @@ def _checked(found: object, reference: str) -> "type[Model]":
         raise InputError(f"{reference} must be a subclass of ktray.Model.")
     if not dataclasses.is_dataclass(getattr(found, "Settings", None)):
         raise InputError(f"{reference} needs a dataclass as its `Settings` attribute.")
+    if found.forward is Model.forward:
+        raise InputError(f"{reference} needs a method `forward(self, skills, correct, items)`.")
     name = getattr(found, "name", "")
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*MODELS, ENSEMBLE, "all"):
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", str(name)) or name in (*MODELS, ENSEMBLE, "all"):
         raise InputError(
             f"{reference} needs a `name` of its own, in lower-case letters, digits, - and _, "
             f"not {name!r}."

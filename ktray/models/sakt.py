@@ -48,7 +48,7 @@ class SAKT(Model):
     def __init__(self, settings: SAKTSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
         dim = settings.dim
-        self.window = self.training_window = settings.seq_len
+        self.window = settings.seq_len
         self.distance_bias = settings.distance_bias
         self.exercises = SkillEmbedding(shape.skills, dim, std=0.1)  # E
         self.interactions = SkillEmbedding(shape.skills, dim, std=0.1, by_answer=True)  # M
@@ -109,3 +109,14 @@ class SAKT(Model):
         past = self.past(state[0].unsqueeze(0), state[1].unsqueeze(0), state[2].unsqueeze(0))
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
         return self.attend(skills.unsqueeze(0), items.unsqueeze(0), past, distance)[0]
+
+    def _attention(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        """[batch, queries, keys], averaged over heads and blocks."""
+        past = self.past(skills[:, :-1], correct[:, :-1], items[:, :-1])
+        distance = equations.distances(past.size(1), past.device)
+        x, weights = self.exercises(skills), []
+        for block in self.blocks:
+            assert isinstance(block, Block)
+            weights.append(block.weights(x, past, distance).mean(1))
+            x = block(x, past, distance)
+        return torch.stack(weights).mean(0)

@@ -30,14 +30,15 @@ class Entry:
 
     def facts(self, data: Prepared) -> dict[str, Any]:
         """The leaderboard's columns that do not need the test."""
-        by_fit = [auc(data.fold(fold).correct, p) for (fold, _), p in self.validation.items()]
+        scores = [auc(data.fold(fold).correct, p) for (fold, _), p in self.validation.items()]
+        by_fit = [score for score in scores if not math.isnan(score)]  # A small fold may have none.
         first_fold = mean_logit([p for (fold, _), p in self.validation.items() if fold == 0])
         repeated = len(by_fit) > 1
-        searched = self.model != ENSEMBLE and self.trials and self.trials[0].number == 0
+        defaults = (t.valid_auc for t in self.trials if t.number == 0 and self.model != ENSEMBLE)
         return {
             "model": self.model,
             "valid_auc": auc(data.fold(0).correct, first_fold),
-            "default_valid_auc": self.trials[0].valid_auc if searched else math.nan,
+            "default_valid_auc": next(defaults, math.nan),
             "cv_auc_mean": np.mean(by_fit) if repeated else math.nan,
             "cv_auc_sd": np.std(by_fit, ddof=1) if repeated else math.nan,
             "fits": len(self.fits),

@@ -1,6 +1,7 @@
 """Compiling a model to TorchScript, and checking the file against the trained model."""
 
 import io
+import itertools
 import json
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from torch import nn
 
 from ktray.data.histories import Histories
 from ktray.results.exported import Exported
+from ktray.results.leaderboard import LEAK
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.scoring import score_histories
 from ktray.runs.weights import SavedModel
@@ -32,6 +34,8 @@ class Evidence:
 
     def sample(self) -> "Evidence":
         """The beginnings of a few histories, from the shortest to the longest."""
+        if not self.histories.students:
+            return self
         order = np.argsort(self.histories.lengths, kind="stable")
         chosen = np.unique(order[np.linspace(0, len(order) - 1, _SAMPLE_STUDENTS).astype(int)])
         few = self.histories.take(chosen)
@@ -59,38 +63,63 @@ def build_export(
     """`evidence` has an entry for each fit, and `notes` go into the file's ktray.json."""
     plain = Exported(model.fits, model.shares).eval()
     samples = [entry.sample() for entry in evidence]
-    found = _leak_warnings(plain, samples[0].histories)
+    found = (LEAK,) if _sees_answers(plain, samples[0].histories) else ()
     extras = {
         "vocabulary.json": model.vocabulary.to_json(),
         "ktray.json": json.dumps({"format_version": FORMAT_VERSION, **notes}),
     }
     try:
-        content, loaded = _compile(plain, extras)
-        gap = max(
-            np.abs(score_histories(member, sample.histories) - sample.predictions).max()
-            for member, sample in zip(loaded.members.children(), samples, strict=True)
-        )
+        content, loaded = _compile(model, extras)
+        gap = _largest_gap(loaded, samples)
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
-        reason = " ".join(str(error).split())[:300]
-        return Export(plain, None, (*found, f"It has no export, as TorchScript failed: {reason}"))
+        return Export(
+            plain, None, (*found, f"It has no export, as TorchScript failed: {_gist(error)}")
+        )
     if not gap <= _TOLERANCE:
-        problem = f"It has no export, as TorchScript was off from the trained model by {gap:.2g}."
+        problem = (
+            f"It has no export, as TorchScript was off from the trained model by {gap:.2g}. "
+            "Look for dropout that stays on, or a tensor that is neither parameter nor buffer."
+        )
         return Export(plain, None, (*found, problem))
     return Export(loaded, content, found)
 
 
-def _compile(plain: Exported, extras: dict[str, str]) -> tuple[bytes, Any]:
-    file = io.BytesIO()
+def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any]:
+    """The file, and the module that loading it gives."""
+    module, file = Exported(model.fits, model.shares).eval(), io.BytesIO()
+    # TorchScript must find every attribute that `forward` sets, and saves its value. Made-up
+    # responses create them without putting a student's into the file.
+    with torch.no_grad():
+        module(torch.zeros(1, 2), torch.zeros(1, 2))
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
-        torch.jit.save(torch.jit.script(plain), file, _extra_files=extras)
+        torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
         return file.getvalue(), torch.jit.load(io.BytesIO(file.getvalue()))
 
 
-def _leak_warnings(module: Exported, histories: Histories) -> tuple[str, ...]:
+def _largest_gap(loaded: Any, samples: Sequence[Evidence]) -> float:
+    """Between any member and its own fit's predictions; NaN if one of them is."""
+    gaps = [
+        score_histories(member, sample.histories) - sample.predictions
+        for member, sample in zip(loaded.members.children(), samples, strict=True)
+    ]
+    return float(np.abs(np.concatenate(gaps)).max(initial=0))
+
+
+def _sees_answers(module: Exported, histories: Histories) -> bool:
     """Flip the last answer of each history, which no prediction may depend on."""
     flipped = histories.correct.copy()
     flipped[histories.offsets[1:] - 1] ^= 1
+    with torch.random.fork_rng(devices=[]):  # Both passes draw alike, so noise is not taken for it.
+        before = score_histories(module, histories)
     after = score_histories(module, replace(histories, correct=flipped))
-    if np.abs(after - score_histories(module, histories)).max() > 1e-5:
-        return ("Its predictions change with the answer being predicted, so its scores are void.",)
-    return ()
+    return bool(np.abs(after - before).max(initial=0) > 1e-5)
+
+
+def _gist(error: Exception) -> str:
+    """TorchScript's reason, and the line of code that it points at."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    marked = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
+    if not marked:
+        return " ".join(lines)[:300]
+    reason = lines[-1] if lines[0].startswith("The following operation failed") else lines[0]
+    return f"{reason.rstrip(':.')[:200]}, at `{marked[0][:100]}`."

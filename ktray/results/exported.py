@@ -29,20 +29,24 @@ class Member(nn.Module):
         skills, items = known_skills(skills, self.skills), known_items(items, self.items)
         if self.window == 0:
             return self.model(skills, correct, items)
-        time, size = correct.size(1), self.window
-        at_once = max(500_000 // (min(time, size) * min(time, size)), 1)  # bounds the attention
-        probability = torch.zeros(correct.shape, device=correct.device)
+        longest = min(correct.size(1), self.window)
+        at_once = max(500_000 // (longest * longest), 1)  # bounds the attention's memory
+        parts = []
         for top in range(0, correct.size(0), at_once):
-            low, first, scored = top + at_once, 0, 0
-            while scored < time:
-                end = min(first + size, time)
-                probability[top:low, scored:end] = self.model(
-                    skills[top:low, first:end],
-                    correct[top:low, first:end],
-                    items[top:low, first:end],
-                )[:, scored - first :]
-                first, scored = first + stride(size), end
-        return probability
+            end = top + at_once
+            parts.append(self.in_windows(skills[top:end], correct[top:end], items[top:end]))
+        return torch.cat(parts)
+
+    def in_windows(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        """The windows of `ktray.data.windows.scoring_windows`, one after the other."""
+        parts = []
+        first, scored = 0, 0
+        while scored < correct.size(1):
+            end = first + self.window
+            seen = self.model(skills[:, first:end], correct[:, first:end], items[:, first:end])
+            parts.append(seen[:, scored - first :])
+            first, scored = first + stride(self.window), end
+        return torch.cat(parts, 1)
 
     def predict(self, state: list[Tensor], skills: Tensor, items: Tensor) -> Tensor:
         skills, items = known_skills(skills, self.skills), known_items(items, self.items)
@@ -66,6 +70,8 @@ class Exported(nn.Module):
         """P(correct) [batch, time]; skills is [batch, time] or [batch, time, k]."""
         if correct.dim() != 2 or skills.shape[:2] != correct.shape:
             raise ValueError("correct must be [batch, time], and skills the same or with a k added")
+        if items is not None and items.shape != correct.shape:
+            raise ValueError("items must be [batch, time], as correct is")
         logits = torch.zeros(correct.shape, device=correct.device)
         if correct.numel() == 0:
             return logits
@@ -91,6 +97,8 @@ class Exported(nn.Module):
             return torch.zeros(0)
         sets = skills.reshape(-1, skills.size(-1) if skills.dim() > 1 else 1).long()
         asked = torch.zeros_like(sets[:, 0]) if items is None else items.reshape(-1).long()
+        if asked.size(0) != sets.size(0):
+            raise ValueError("items must be [candidates], an item for each entry of skills")
         logits, at = torch.zeros(sets.size(0)), 0
         for member in self.members:
             own = member.predict(state[at : at + member.state_size], sets, asked)

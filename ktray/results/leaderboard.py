@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from ktray.models.registry import ENSEMBLE
@@ -13,13 +14,18 @@ COLUMNS = (
     "fits", "trials", "search_seconds", "parameters", "predict_microseconds",
     "options", "config", "export", "scored", "warnings",
 )  # fmt: skip
+LEAK = "Its predictions change with the answer being predicted, so its scores are void."
 
 
 def ranked(rows: pd.DataFrame) -> pd.DataFrame:
-    """Best on validation first. An ensemble that only ties with a single model comes after it."""
-    keys = pd.DataFrame({"auc": -rows["valid_auc"].round(7), "ensemble": rows["model"] == ENSEMBLE})
-    table = rows.loc[keys.sort_values(["auc", "ensemble"]).index].reset_index(drop=True)
+    """Best on validation first, and void scores last. In a tie an ensemble comes second."""
+    order = np.lexsort([rows["model"] == ENSEMBLE, -rows["valid_auc"].round(7), is_void(rows)])
+    table = rows.iloc[order].reset_index(drop=True)
     return table.assign(rank=table.index + 1)
+
+
+def is_void(rows: pd.DataFrame) -> np.ndarray:
+    return np.array([LEAK in split_warnings(cell) for cell in rows["warnings"]], dtype=bool)
 
 
 def best_single(table: pd.DataFrame) -> pd.Series:
@@ -28,7 +34,7 @@ def best_single(table: pd.DataFrame) -> pd.Series:
 
 
 def join_warnings(warnings: Iterable[str]) -> str:
-    return " | ".join(warnings)
+    return " | ".join(warning.replace(" | ", "|") for warning in warnings)
 
 
 def split_warnings(cell: object) -> list[str]:

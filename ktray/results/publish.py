@@ -1,6 +1,5 @@
 """From each model's chosen fits to its export, its predictions and the leaderboard."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from ktray.results.leaderboard import COLUMNS, best_single, join_warnings, ranke
 from ktray.results.predictions import Prepared
 from ktray.results.scores import score_models
 from ktray.runs.folder import RunFolder
+from ktray.runs.notes import ExportNotes
 from ktray.runs.record import RunRecord
 from ktray.runs.scoring import score_histories
 from ktray.runs.weights import SavedModel
@@ -66,7 +66,7 @@ def _publish_model(
     saved = SavedModel([fit.fitted for fit in entry.fits], entry.shares, data.vocabulary)
     saved.write(folder.weights(entry.model))
     evidence = [Evidence(data.fold(fit.fitted.fold), fit.predictions) for fit in entry.fits]
-    notes = {"model": entry.model, "reading": dataclasses.asdict(record.settings.reading)}
+    notes = ExportNotes.of(entry.model, record, data.dataset).model_dump()
     export = build_export(saved, evidence, notes)
     if export.content is None:
         folder.export(entry.model).delete()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ktray.results.statistics import Comparison, bootstrap_aucs, compare, interval, verdict
+from ktray.results.statistics import COMPARISON_COLUMNS, bootstrap_aucs, compare, interval, verdict
 from ktray.training import metrics
 
 
@@ -30,12 +30,13 @@ def score_models(
     aucs = [metrics.auc(correct, p) for p in predicted]
     draws = bootstrap_aucs(correct, predicted, students, np.random.default_rng(0))
     pairs = compare(names, aucs, draws)
+    with_reference = [pair for pair in pairs if reference in (pair.model_a, pair.model_b)]
     rows = [
         {
             "test_auc": auc,
             "test_auc_low": low,
             "test_auc_high": high,
-            "verdict": verdict(name, reference, pairs),
+            "verdict": verdict(name, reference, with_reference),
             "test_accuracy": metrics.accuracy(correct, p),
             "test_log_loss": metrics.log_loss(correct, p),
             "test_rmse": metrics.rmse(correct, p),
@@ -47,6 +48,5 @@ def score_models(
             names, predicted, aucs, map(interval, draws), strict=True
         )
     ]
-    columns = [field.name for field in dataclasses.fields(Comparison)]
-    comparisons = pd.DataFrame(map(dataclasses.astuple, pairs), columns=columns)
+    comparisons = pd.DataFrame(map(dataclasses.astuple, pairs), columns=COMPARISON_COLUMNS)
     return Scores(pd.DataFrame(rows, index=names), comparisons)

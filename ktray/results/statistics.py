@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 import numba
@@ -32,6 +32,9 @@ class Comparison:
     high: float
     p_value: float
     p_holm: float
+
+
+COMPARISON_COLUMNS = tuple(field.name for field in fields(Comparison))
 
 
 def bootstrap_aucs(

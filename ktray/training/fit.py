@@ -147,8 +147,7 @@ class Fit:
         """This epoch's batches: the same on every worker, and of nearly equal numbers."""
         rng = np.random.default_rng([self.plan.seed, len(self.curve)])
         torch.manual_seed(int(rng.integers(2**62)) + self.team.rank)
-        sizes = [size for size in (self.model.window, self.model.training_window) if size]
-        windows = training_windows(self.train, min(sizes, default=0), rng)
+        windows = training_windows(self.train, self.model.window or self.model.training_window, rng)
         steps = math.ceil(len(windows) / self.plan.recipe.training.batch_size)
         return [windows[index] for index in np.array_split(rng.permutation(len(windows)), steps)]
 

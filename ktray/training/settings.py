@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ktray.errors import InputError
 from ktray.models.base import DataShape, Model, setting
 from ktray.models.registry import find_model
 
@@ -30,10 +31,15 @@ class Recipe:
     def of(cls, model: str, config: Mapping[str, Any]) -> Self:
         """From settings by name; those left out keep their defaults."""
         of_training = {field.name for field in dataclasses.fields(TrainingSettings)}
+        kind = find_model(model).Settings
+        if taken := sorted(of_training & {field.name for field in dataclasses.fields(kind)}):
+            raise InputError(
+                f"The settings of {model} include {', '.join(taken)}, which the fit loop has "
+                "already. Remove or rename them; the search space may still set the fit loop's."
+            )
         own = {key: value for key, value in config.items() if key not in of_training}
         shared = {key: value for key, value in config.items() if key in of_training}
-        settings = find_model(model).Settings(**own)
-        return cls(model=model, settings=settings, training=TrainingSettings(**shared))
+        return cls(model=model, settings=kind(**own), training=TrainingSettings(**shared))
 
     @property
     def config(self) -> dict[str, Any]:

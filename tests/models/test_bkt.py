@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from ktray.data.histories import Histories
+from ktray.training.fit import Fit, FitPlan, TrainingData
+from ktray.training.settings import Recipe
+
+# prior, learn, guess, slip, forget
+RATES = np.array(
+    [[0.2, 0.10, 0.15, 0.05, 0.02], [0.6, 0.25, 0.30, 0.15, 0.10], [0.35, 0.05, 0.10, 0.20, 0.05]]
+)
+
+
+def bkt_students(rates, students, time, rng):
+    """Each meets the skills in a random order."""
+    skills = rng.integers(len(rates), size=(students, time))
+    correct, everyone = np.zeros((students, time), np.int8), np.arange(students)
+    knows = rng.random((students, len(rates))) < rates[:, 0]
+    for step, skill in enumerate(skills.T):
+        _, learn, guess, slip, forget = rates[skill].T
+        now = knows[everyone, skill]
+        correct[:, step] = rng.random(students) < np.where(now, 1 - slip, guess)
+        knows[everyone, skill] = rng.random(students) < np.where(now, 1 - forget, learn)
+    return Histories(
+        offsets=np.arange(students + 1) * time,
+        skill_set=skills.ravel().astype(np.int32) + 1,
+        item=np.zeros(skills.size, np.int32),
+        correct=correct.ravel(),
+        sets=np.arange(len(rates) + 1)[:, None],
+        skill_count=len(rates) + 1,
+        item_count=1,
+    )
+
+
+@pytest.mark.parametrize("forgetting", [False, True])
+def test_the_rates_of_students_simulated_from_bkt_are_recovered(forgetting):
+    rates, students = RATES * [1, 1, 1, 1, forgetting], 4000
+    histories = bkt_students(rates, students, 30, np.random.default_rng(0))
+    config = {"forgetting": forgetting, "learning_rate": 0.05, "weight_decay": 0, "batch_size": 256}
+    plan = FitPlan(recipe=Recipe.of("bkt", config), max_epochs=10)
+    model = Fit(plan, TrainingData(histories, np.ones(students))).run().build()
+    found, used = model.rates(torch.arange(1, 4)).numpy(), 4 + forgetting
+    assert_allclose(found[:, :used], rates[:, :used], atol=0.03)

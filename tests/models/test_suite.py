@@ -1,0 +1,156 @@
+"""What every registered model does whatever its weights, with its options on and off."""
+
+import dataclasses
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from ktray.data.batches import BatchSource
+from ktray.data.windows import whole_histories
+from ktray.kernels import Kernels
+from ktray.models.registry import MODELS, find_model
+from ktray.results.exported import Exported
+from ktray.runs.scoring import score_histories
+from tests.untrained import as_served, as_validated, random_histories, tensors_of, untrained
+
+N = 7  # odd, so that a window's stride and its context differ
+LENGTHS = [1, 2, N - 1, N, N + 1, 3 * N + 2]
+SIZES = {"seq_len": N, "dim": 6, "heads": 2, "blocks": 2, "dropout": 0.0}
+SIZES |= {"memory_slots": 3, "key_dim": 4, "value_dim": 5, "summary_dim": 6}
+CLOSE = {"atol": 1e-5, "rtol": 0}
+
+
+def small(model, options):
+    fields = dataclasses.fields(find_model(model).Settings)
+    switches = {field.name: options for field in fields if isinstance(field.default, bool)}
+    return {field.name: SIZES[field.name] for field in fields if field.name in SIZES} | switches
+
+
+@pytest.fixture(scope="module", params=[f"{m}-{o}" for m in MODELS for o in ("plain", "options")])
+def fitted(request):
+    model, _, options = request.param.partition("-")
+    return untrained(model, small(model, options == "options"))
+
+
+@pytest.fixture(scope="module")
+def export(fitted):
+    return Exported([fitted], [1.0]).eval()
+
+
+@pytest.fixture(params=["packed", "padded"])
+def score(request, fitted, export):
+    if request.param == "packed":
+        return lambda histories: as_validated(fitted, histories)
+    return lambda histories: score_histories(export, histories)
+
+
+def test_answers_from_a_step_on_change_no_prediction_up_to_that_step(fitted, score):
+    time = 2 * N + 2
+    one = random_histories([time])
+    copies = one.take(np.zeros(time, int))
+    later = np.triu(np.ones((time, time), bool))  # Copy t has the answers from t on flipped.
+    flipped = score(replace(copies, correct=copies.correct ^ later.ravel())).reshape(time, time)
+    change = np.abs(flipped - score(one))
+    assert np.tril(change).max() < 1e-6
+    assert (change.max() > 1e-3) == (fitted.recipe.model != "mean")
+
+
+def test_a_prediction_does_not_depend_on_how_the_history_goes_on(score):
+    whole = random_histories([3 * N])
+    steps = np.concatenate([np.arange(length) for length in range(1, 3 * N)])
+    beginnings = replace(
+        whole,
+        offsets=np.arange(3 * N).cumsum(),
+        **{column: getattr(whole, column)[steps] for column in ("skill_set", "item", "correct")},
+    )
+    assert_allclose(score(beginnings), score(whole)[steps], **CLOSE)
+
+
+def test_a_student_is_predicted_alike_alone_and_in_a_batch(score):
+    histories = random_histories(LENGTHS)
+    alone = [score(histories.take(np.array([student]))) for student in range(len(LENGTHS))]
+    assert_allclose(score(histories), np.concatenate(alone), **CLOSE)
+
+
+@pytest.mark.parametrize("filling", [-1, 0, 3, 10**9])
+def test_padding_may_hold_anything(export, filling):
+    skills, correct, items = tensors_of(random_histories([N + 2]))
+    pad = torch.nn.functional.pad
+    wider = pad(pad(skills, (0, 2), value=-1), (0, 0, 0, 9), value=filling)
+    padded = export(wider, pad(correct, (0, 9), value=filling), pad(items, (0, 9), value=filling))
+    assert padded.isfinite().all()
+    assert_allclose(padded[:, : N + 2], export(skills, correct, items), **CLOSE)
+
+
+@pytest.mark.parametrize("path", ["cpu", "reference"])
+def test_validation_predicts_what_the_export_predicts(fitted, export, path):
+    histories = random_histories(LENGTHS)
+    expected = score_histories(export, histories)
+    assert_allclose(as_validated(fitted, histories, path), expected, **CLOSE)
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if model != "mean"])
+@pytest.mark.parametrize("options", [False, True])
+def test_the_packed_path_has_the_gradients_of_the_padded_forward(model, options):
+    fitted, histories = untrained(model, small(model, options)), random_histories([N, 1, 4])
+    module = fitted.recipe.build(fitted.shape)
+    module.load_state_dict(fitted.weights)
+    source = BatchSource(histories, fitted.known_skills, fitted.known_items)
+    (batch,) = source.batches([whole_histories(histories.offsets, np.arange(3))])
+    inputs = map(batch.packing.pad, (batch.skills(), batch.correct, batch.items))
+    padded = torch.logit(batch.packing.unpad(module(*inputs)))
+    weights = {name: w for name, w in module.named_parameters() if w.requires_grad and w.numel()}
+    direction = torch.randn(len(padded))
+    expected, found = (
+        dict(
+            zip(weights, torch.autograd.grad(logits @ direction, [*weights.values()]), strict=True)
+        )
+        for logits in (padded, module._logits(batch, Kernels("cpu")))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_serving_a_response_at_a_time_equals_forward_past_the_window(export):
+    student = tensors_of(random_histories([3 * N + 2]))
+    assert_allclose(as_served(export, *student), export(*student)[0], **CLOSE)
+
+
+def test_candidates_are_predicted_together_as_one_by_one_and_leave_the_state_alone(export):
+    skills, correct, items = (part[0] for part in tensors_of(random_histories([12])))
+    state = export.start()
+    for step in range(3):
+        state = export.update(state, skills[step], correct[step], items[step])
+    kept = [part.clone() for part in state]
+    singly = [export.predict(state, s[None], i[None]) for s, i in zip(skills, items, strict=True)]
+    assert_allclose(export.predict(state, skills, items), torch.cat(singly), **CLOSE)
+    export.update(state, skills[3], correct[3], items[3])
+    assert all(map(torch.equal, state, kept))
+
+
+def test_ids_that_a_fit_never_trained_on_act_as_unknown(fitted):
+    skills, items = fitted.known_skills.clone(), fitted.known_items.clone()
+    skills[[1, 5]], items[2] = False, False
+    fitted = replace(fitted, known_skills=skills, known_items=items)
+    export, correct = Exported([fitted], [1.0]), torch.tensor([[1, 0, 1, 1, 0]])
+    given = [[5, -1], [1, 4], [99, 5], [3, 99], [-7, -1]], [2, 3, 99, -4, 2]
+    meant = [[0, -1], [4, -1], [0, -1], [3, -1], [0, -1]], [0, 3, 0, 0, 0]
+    found, expected = (
+        export(torch.tensor([sets]), correct, torch.tensor([ids])) for sets, ids in (given, meant)
+    )
+    assert torch.equal(found, expected)
+    histories = random_histories(LENGTHS)
+    assert_allclose(as_validated(fitted, histories), score_histories(export, histories), **CLOSE)
+
+
+def test_a_new_combination_of_skills_uses_each_in_any_order_and_counts_none_twice(export):
+    def predicted(*skills):
+        return export(torch.tensor([[skills] * 4]), torch.tensor([[1, 0, 0, 1]]))
+
+    assert torch.equal(predicted(2, 5), predicted(5, 2))
+    assert_allclose(predicted(5, -1, 2, 5), predicted(2, 5), **CLOSE)
+    assert_allclose(predicted(2, 2), predicted(2), **CLOSE)
+    assert (predicted(2, 5) - predicted(2)).abs().max() > 1e-4
+    assert (predicted(2, 5) - predicted(5)).abs().max() > 1e-4
