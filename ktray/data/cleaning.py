@@ -1,5 +1,7 @@
 """From rows as they were stored to responses: drop, score, merge and sort."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,7 @@ from ktray.data.log import Log, joined_column
 from ktray.data.options import ReadOptions
 from ktray.data.ordering import stable_order
 from ktray.data.outcomes import EMPTY, outcomes
+from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.data.readers.records import Records
 from ktray.data.ready_made import keep_held_out_apart, parse_folds
 from ktray.data.repeats import merge_identified, merge_suspected
@@ -120,29 +123,42 @@ def _settle_answer_ids(log: Log) -> None:
         frame["answer"] = np.cumsum(~log.where("repeat", frame["repeat"].cat.categories == "1"))
     elif "answer" in frame and frame["answer"].dtype == "category":
         ids = _without_unused(frame["answer"].array)
-        numbers = pd.to_numeric(ids.categories, errors="coerce")
-        is_empty = ids.categories.str.lower().isin(EMPTY)
-        if (numbers.notna() | is_empty).all():
-            frame["answer"] = pd.api.extensions.take(numbers.to_numpy(), ids.codes, allow_fill=True)
-        else:
-            frame["answer"] = ids.remove_categories(ids.categories[is_empty])
+        ids = ids.remove_categories(ids.categories[ids.categories.str.lower().isin(EMPTY)])
+        frame["answer"] = ids
+        if len(rounded := ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]):
+            log.warnings.append(
+                f"The answer id {rounded[0]!r} looks rounded by a spreadsheet, so the ids neither "
+                "order nor merge rows. Export them as text."
+            )
+            del frame["answer"]
+        elif ids.categories.str.fullmatch(r"-?\d+(\.\d*)?").all():
+            ranks = _numeric_ranks(ids.categories)
+            frame["answer"] = pd.api.extensions.take(ranks, ids.codes, allow_fill=True)
+
+
+def _numeric_ranks(texts: pd.Index) -> np.ndarray:
+    """Exact however many digits the numbers have."""
+    numbers = texts.astype(float).to_numpy()
+    if np.any(np.abs(numbers) >= 2**53):
+        numbers = np.array([Decimal(text) for text in texts])
+    return np.unique(numbers, return_inverse=True)[1]
 
 
 def _sort(log: Log, options: ReadOptions) -> None:
-    keys = [log.codes("student")]
+    students, keys = log.codes("student"), []
     answer = log.frame.pop("answer") if "answer" in log.frame else None
     if "time" in log.frame:
         keys.append(log.frame["time"].to_numpy())
     elif answer is not None and answer.dtype != "category":
         keys.append(
-            answer.groupby(keys[0]).ffill().fillna(-np.inf).to_numpy()
+            answer.groupby(students).ffill().fillna(-np.inf).to_numpy()
             if answer.hasnans
             else answer.to_numpy()
         )
-    order = stable_order(keys)
+    order = stable_order(students, keys)
     if "time" in log.frame and not options.time_column:
         _note_durations(log, order)
-    del keys, answer
+    del students, keys, answer
     if np.any(order[1:] < order[:-1]):
         log.take(order)
 

@@ -102,7 +102,10 @@ def joined_column(role: str, files: Sequence[Records]) -> pd.Categorical | np.nd
         for chunk in file.chunks.pop(role, None) or [pa.nulls(file.rows, pa.string())]
     ]
     kinds = {chunk.type for chunk in chunks}
-    if kinds <= {pa.int64(), pa.float64()} or kinds == {pa.timestamp("us")}:
+    is_numbers = kinds <= {pa.int64(), pa.float64()}
+    if role == "answer":  # a gap would make floats of the ids, in which long ones coincide
+        is_numbers = kinds == {pa.int64()} and not any(chunk.null_count for chunk in chunks)
+    if is_numbers or kinds == {pa.timestamp("us")}:
         column = np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in chunks])
     else:
         column = _categorical(

@@ -1,6 +1,7 @@
 """From words and scores to right and wrong."""
 
 import math
+import re
 
 import numpy as np
 
@@ -12,6 +13,7 @@ _RIGHT = "true t yes y correct right pass passed wahr ja vrai oui verdadero sí"
 _WRONG = "false f no n incorrect wrong fail failed hint falsch nein faux non falso"
 # Infinite scores, so that a word means the same under any pass mark.
 _WORDS = dict.fromkeys(_RIGHT.split(), math.inf) | dict.fromkeys(_WRONG.split(), -math.inf)
+_PERHAPS_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 def outcomes(log: Log, pass_mark: float | None) -> np.ndarray:
@@ -25,7 +27,8 @@ def outcomes(log: Log, pass_mark: float | None) -> np.ndarray:
 
     refuse(
         np.isnan(scores),
-        "is neither a number nor a word such as true or false. Check --correct-column.",
+        "is neither a number nor a word such as true or false. Check --correct-column, or empty "
+        "such cells to drop their rows.",
     )
     if pass_mark is None:
         refuse(
@@ -34,11 +37,18 @@ def outcomes(log: Log, pass_mark: float | None) -> np.ndarray:
             "--pass-mark, or check --correct-column.",
         )
         _note_partial_credit(log, (scores > 0) & (scores < 1))
-    elif not pass_mark <= max(1, np.nanmax(scores)):
-        raise InputError(
-            f"--pass-mark is {pass_mark:g}, but the highest score in {log.source} is "
-            f"{np.nanmax(scores):g}. A score such as 80% counts as 0.8."
+    else:
+        is_grouped = np.array([bool(_PERHAPS_THOUSANDS.fullmatch(text)) for text in texts])
+        refuse(
+            is_grouped & (scores < pass_mark) & (scores * 1000 >= pass_mark),
+            "passes if its comma separates thousands, and fails if it is a decimal comma. "
+            "Write the scores without commas.",
         )
+        if not pass_mark <= max(1, np.nanmax(scores)):
+            raise InputError(
+                f"--pass-mark is {pass_mark:g}, but the highest score in {log.source} is "
+                f"{np.nanmax(scores):g}. A score such as 80% counts as 0.8."
+            )
     return (scores >= (1 if pass_mark is None else pass_mark)).astype(np.int8)[codes]
 
 

@@ -21,14 +21,15 @@ def merge_identified(log: Log) -> None:
     ids = _values(log.frame["answer"])
     if np.all(ids[1:] > ids[:-1]):
         return
-    order = stable_order([log.codes("student"), ids])
+    order = stable_order(log.codes("student"), [ids])
     same_id = _as_previous(log.frame, ["student", "answer"], order)
     same_id &= log.frame["answer"].notna().to_numpy()[order]
     rows = np.sort(order[same_id | np.append(same_id[1:], False)])
     if not len(rows):
         return
     roles = [role for role in ("student", "answer", "correct", "item", "time") if role in log.frame]
-    rows = rows[stable_order([_values(log.frame[role])[rows] for role in roles])]
+    students, *keys = (_values(log.frame[role])[rows] for role in roles)
+    rows = rows[stable_order(students, keys)]
     is_copy = _as_previous(log.frame, roles, rows)
     conflicts = np.count_nonzero(same_id) - np.count_nonzero(is_copy)
     column = log.parts[0].records.columns.get("answer", "is_repeat")

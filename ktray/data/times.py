@@ -8,9 +8,11 @@ from pandas.tseries.api import guess_datetime_format
 
 from ktray.data.log import Log
 from ktray.data.outcomes import EMPTY
+from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.errors import InputError
 
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}"
+_PERHAPS_YEAR_FIRST = r"\d\d[/-]\d\d[/-]\d\d\b"
 _HAS_DATE = r"\d{4}|\d+[/.-]\w+[/.-]\d+"
 _WAYS_OUT = (
     "Give its spelling with --time-format, such as '%d/%m/%Y %H:%M', or choose another column "
@@ -26,6 +28,11 @@ def parse_times(log: Log, time_format: str | None) -> None:
     if not times.notna().any() or times.min() == times.max() == 0:
         del log.frame["time"]
         return
+    if times.dtype.kind != "M" and 1e9 < times.min() < 1e10 and times.max() > 1e12:
+        log.warnings.append(
+            f"The times range from {times.min():.0f} to {times.max():.0f}, as if some were in "
+            "seconds and others in milliseconds. If so, the order of answers is wrong."
+        )
     if gaps := times.isna().sum():
         log.warnings.append(
             f"{gaps:,} rows have no time. Each takes that of its student's previous row."
@@ -45,7 +52,12 @@ def _parse_text(log: Log, time_format: str | None) -> np.ndarray:
     if time_format:
         parsed = _with_format(texts, time_format)
     elif (numbers := pd.to_numeric(texts, errors="coerce")).notna().mean() > 0.5:
-        parsed = numbers
+        parsed = numbers.where(np.isfinite(numbers))
+        for text in texts[texts.str.fullmatch(ROUNDED_NUMBER)].head(1):
+            log.warnings.append(
+                f"The time {text!r} looks rounded by a spreadsheet. Answers that it no longer "
+                "tells apart stay in file order."
+            )
     else:
         parsed = _dates(log, texts)
     for row in np.flatnonzero(np.append(parsed.isna(), False)[column.codes])[:1]:
@@ -70,6 +82,11 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
 
     if (second > 12).any() or (first == second).all():
         return read(dayfirst=False)
+    for text in texts[texts.str.match(_PERHAPS_YEAR_FIRST)].head(1):
+        log.warnings.append(
+            f"In the time {text!r} the year is taken to come last. If it is first, give "
+            "--time-format."
+        )
     if (first > 12).any() or (fields[1] == ".").all():  # nobody writes month.day.year
         return read(dayfirst=True)
     by_day, by_month = read(dayfirst=True), read(dayfirst=False)

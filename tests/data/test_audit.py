@@ -5,6 +5,10 @@ import pytest
 from ktray.data.audit import audit_responses
 from ktray.data.dataset import load_dataset, load_interactions
 from ktray.data.options import ReadOptions
+from ktray.data.split import TEST
+from ktray.data.vocabulary import Vocabulary
+from ktray.training.fit import Fit, FitPlan, TrainingData
+from ktray.training.settings import Recipe
 
 
 @pytest.fixture
@@ -61,6 +65,45 @@ def test_rows_without_an_id_are_not_copies_of_each_other(read, responses):
         assert responses(read(log.format(answer_id))) == ["a w~~x 1", "a y 1", "a z 1"]
 
 
+@pytest.mark.parametrize("digits", [3, 19, 25])
+def test_long_answer_ids_stay_distinct_and_in_order(digits, read, responses):
+    first = 10 ** (digits - 1) - 1
+    rows = f"{first + 2},a,z,1\n,a,w,1\n{first + 1},a,y,1\n{first},a,x,1\n"
+    found = read("event_id,student,skill,correct\n" + rows)
+    assert responses(found) == ["a x 1", "a y 1", "a z 1", "a w 1"]
+
+
+def test_answer_ids_that_a_spreadsheet_rounded_merge_nothing(read, responses):
+    found = read("log_id,student,skill,correct\n1.70001E+12,a,x,1\n1.70001E+12,a,y,1\n")
+    assert responses(found) == ["a x 1", "a y 1"]
+    assert "rounded" in found.warnings[0]
+
+
+def test_a_stray_pair_among_thousands_is_no_leak(coin_flips):
+    log = coin_flips.drop(columns=["order_id", "timestamp"])
+    assert not warns_of_repeats(load_interactions(pd.concat([log[:2], log[2::2]])))
+
+
+def test_ordinary_names_raise_no_doubt(read):
+    log = "student,skill,correct,time_taken\na,Area of squares,1,3\na,Area,1,3\nb,1.10,0,2\n"
+    assert audit_responses(read(log)) == ()
+
+
+@pytest.mark.parametrize(("answer_id", "low", "high"), [(True, 0.45, 0.55), (False, 0.7, 1)])
+def test_coin_flips_score_chance_only_once_their_copies_are_merged(answer_id, low, high, write):
+    answers = pd.DataFrame({"correct": np.random.default_rng(0).integers(2, size=15_000)})
+    answers = answers.assign(order_id=answers.index, student=answers.index // 30)
+    log = pd.concat([answers.assign(skill=skill) for skill in "ab"]).sort_index(kind="stable")
+    dataset = load_dataset(write((log if answer_id else log.drop(columns="order_id")).to_csv()))
+    students = np.flatnonzero(dataset.folds != TEST)
+    histories = Vocabulary.of(dataset.interactions, students).encode(dataset.interactions)
+    recipe = Recipe.of("dkt", {"batch_size": 16, "learning_rate": 0.02})
+    plan = FitPlan(recipe=recipe, max_epochs=3, kernel="reference")
+    fit = Fit(plan, TrainingData(histories.take(students), dataset.folds[students]))
+    fit.run()
+    assert low < fit.curve[-1].valid_auc < high
+
+
 def test_a_column_that_is_no_answer_id_is_set_aside(coin_flips):
     found = load_interactions(coin_flips.assign(order_id=coin_flips["order_id"] % 2))
     assert len(found.table) == 2400
@@ -78,6 +121,15 @@ def test_a_column_that_is_no_answer_id_is_set_aside(coin_flips):
         ("student,skill,correct\n1.23457E+11,x,1\n", "rounded"),
         ("student,skill,correct\na,NULL,1\n", "'NULL' is taken as a skill"),
         ("student,skill,correct\na,Area,1\na,area,1\n", "'Area' and 'area'"),
+        ("student,skill,correct\nNULL,x,1\n", "'NULL' is taken as a student"),
+        ("student,skill,correct\nO'Neil Bo,x,1\nO’Neil\xa0Bo.,x,1\n", "different students"),
+        ("student,skill,correct\na,12.0,1\na,7.0,1\n", "'12' in another file"),
+        ("student,skill,correct\na,x;y,1\na,x,1\na,y,1\n", "'x;y' is taken as one skill"),
+        ("student,skill,correct\na,51 131,1\n", "'51 131' is taken as one skill"),
+        ("student,skill,correct,submitTime\na,x,1,5\n", "'submitTime'"),
+        ("student,skill,correct,timestamp\na,x,1,1.7E+12\n", "'1.7E+12' looks rounded"),
+        ("student,skill,correct,time\na,x,1,1700000000\na,x,1,1700000000000\n", "milliseconds"),
+        ("student,skill,correct,date\na,x,1,25-03-14\n", "year is taken to come last"),
         ("student,skill,correct\na,x,1\na,,1\n", "50% of the answers were dropped"),
         ("student,skill,correct\na,x,0.5\n", "--pass-mark"),
         ("student,skill,correct,Done on\na,x,1,2025-01-01\n", "--time-column"),

@@ -137,11 +137,13 @@ def test_a_table_needs_a_known_suffix(tmp_path):
 @settings(quick, max_examples=50)
 @given(
     st.lists(
-        st.tuples(st.integers(-128, -126) | st.just(127), st.integers(-(2**63) + 1, 2**63 - 1)),
+        st.tuples(st.integers(0, 2) | st.just(127), st.integers(-(2**63) + 1, 2**63 - 1)),
         min_size=1,
     )
 )
 def test_rows_are_ordered_as_lexsort_orders_them(kind, rows):
     first, second = np.array(rows * 2).T
-    keys = [first.astype(np.int8), second.astype(kind)]
-    assert stable_order(keys).tolist() == np.lexsort(keys[::-1]).tolist()
+    students, keys = first.astype(np.int8), [second % 3, second.astype(kind)]
+    for used in ([], keys[1:], keys):
+        wanted = np.lexsort([*used[::-1], students])
+        assert stable_order(students, used).tolist() == wanted.tolist()

@@ -3,11 +3,15 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import unicodedata
+import uuid
 import zipfile
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ktray.data.dataset import examine, load_interactions
@@ -78,6 +82,8 @@ SAME = {
     "log.zip": zipped(log=LOG),
     "log.parquet": FRAME.to_parquet(),
     "lists.parquet": FRAME.assign(skill=FRAME["skill"].str.split("~~")).to_parquet(),
+    "lists.csv": FRAME.assign(skill=FRAME["skill"].str.split("~~")).to_csv(),
+    "json-lists.csv": FRAME.assign(skill=FRAME["skill"].str.split("~~").map(json.dumps)).to_csv(),
     "log.xlsx": workbook(notes=pd.DataFrame({"About": ["An export"]}), answers=FRAME),
 }
 
@@ -154,6 +160,9 @@ FAULTS = {
     "outcome.csv": ("Title\n" + NOTED + "a,x,maybe,\n", "line 6: the outcome 'maybe'"),
     "bytes.csv": (NOTED.encode() + b"\xe9,x,1,\n", "line 5 is not UTF-8"),
     "time.csv": (LOG.replace("2025-02-03", "2025-02-31"), "line 5: '2025-02-31 08:00:00'"),
+    "infinite.csv": ("student,skill,correct,time\na,x,1,5\na,x,1,inf\n", "line 3: 'inf'"),
+    "garbled.csv": ("élève,sujet,réussi\na,x,1\n".encode("cp1252"), "--encoding"),
+    "huge-row.csv": (NOTED + "a,x,1," + "z" * 5_000_000, "line 5: .* longer than 2 MB"),
     "clock.csv": (dated("%H:%M"), "line 2: '09:05' is not a time"),
     "mixed-dates.csv": (dated("%d/%m/%Y").replace("25/01", "01/25"), "mix day-first"),
     "twice.csv": ("student,skill,correct,correct\na,x,1,0\n", "two columns called 'correct'"),
@@ -198,6 +207,26 @@ def test_time_format_settles_ambiguous_dates(read, responses):
     assert responses(read(log, time_format="%d/%m/%Y")) == ["a y 0", "a x 1"]
     assert responses(read(log, time_format="%m/%d/%Y")) == ["a x 1", "a y 0"]
     assert "--time-format" in read(log.replace("02/01", "01/03")).warnings[0]
+
+
+def test_a_score_that_may_have_thousands_is_refused_where_it_matters(read, responses):
+    log = "student;skill;score\na;x;1,250\na;y;600\n"
+    with pytest.raises(InputError, match="line 2: the outcome '1,250'"):
+        read(log, pass_mark=500)
+    assert responses(read(log, pass_mark=1)) == ["a x 1", "a y 1"]
+
+
+def test_a_flag_may_join_several_columns(read, responses):
+    log = "school,class,seat,skill,correct\nA,7b,3,[Rule: x],1\n"
+    assert responses(read(log, student_column="school + class + seat")) == ["A: 7b: 3 [Rule: x] 1"]
+
+
+def test_parquet_uuids_are_read_as_they_are_written(tmp_path, responses):
+    student = uuid.UUID(int=2**127 + 5)
+    ids = pa.array([student.bytes, None], pa.uuid())
+    table = pa.table({"student": ids, "skill": ["x", "y"], "correct": [1, 0]})
+    pq.write_table(table, tmp_path / "log.parquet")
+    assert responses(load_interactions(tmp_path / "log.parquet")) == [f"{student} x 1"]
 
 
 def test_a_row_without_a_time_stays_after_its_students_previous_row(read, responses):

@@ -1,7 +1,9 @@
 """A chunk of one column, made small: text becomes codes, and times become numbers."""
 
+import ast
 import re
 import unicodedata
+import uuid
 from contextlib import suppress
 
 import pyarrow as pa
@@ -12,17 +14,24 @@ from ktray.data.interactions import SKILL_SEPARATOR
 # What the first cell looks like → the type that the whole chunk is likely to have.
 _ORDINALS = {
     r"-?\d+": pa.int64(),
-    r"-?\d+\.\d*": pa.float64(),
+    r"-?\d{1,15}\.\d*": pa.float64(),
     r"\d{4}-\d\d-\d\d([ T][\d:.]+)?": pa.timestamp("us"),
     r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z|[+-][\d:]+)": pa.timestamp("us", "UTC"),
 }
 _CLOCK = r"^\s*\d{1,2}:\d\d"
+_LIST = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*"|\d++)\s*(?:,|(?=\])))*\]""")
+ROUNDED_NUMBER = r"\d(?:[.,]\d+)?E\+[1-9]\d"  # how a spreadsheet saves a long number
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Cells of any type as a person would write them: 7 for 7.0, and `a~~b` for a list."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if cells.type == pa.uuid():
+        stored = pa.chunked_array([chunk.storage for chunk in cells.chunks], pa.binary(16))
+        coded = stored.dictionary_encode().combine_chunks()
+        ids = [str(uuid.UUID(bytes=one)) for one in coded.dictionary.to_pylist()]
+        return pa.chunked_array([pa.array(ids, pa.string()).take(coded.indices)])
     if pa.types.is_nested(cells.type):
         return pc.binary_join(cells.cast(pa.list_(pa.string())), SKILL_SEPARATOR)
     if pa.types.is_floating(cells.type):
@@ -64,6 +73,20 @@ def tidied(texts: pa.Array) -> pa.Array:
     if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         return texts
     return pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()], pa.string())
+
+
+def unlisted(texts: pa.Array) -> pa.Array:
+    """`['a', 'b']`, which is how pandas and JSON put a list into a cell, becomes `a~~b`."""
+    if not pc.any(pc.starts_with(texts, "[")).as_py():
+        return texts
+    return pa.array([_unlisted(text) for text in texts.to_pylist()], pa.string())
+
+
+def _unlisted(text: str) -> str:
+    if _LIST.fullmatch(text):
+        with suppress(SyntaxError, ValueError):
+            return SKILL_SEPARATOR.join(map(str, ast.literal_eval(text)))
+    return text
 
 
 def joined(role: str, first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.ChunkedArray:

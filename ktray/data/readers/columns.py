@@ -10,7 +10,8 @@ from ktray.errors import InputError
 
 NONE = "none"
 _KC_MODEL = re.compile(r"KC\s*\(.*\)", re.IGNORECASE)
-_LOOKS_LIKE_TIME = re.compile(r"(?<![a-z])(date|when)|timestamp|[ _](at|on)$", re.IGNORECASE)
+_TIME_WORDS = {"date", "datetime", "time", "timestamp", "ts", "when", "at", "on", "created"}
+_OTHER_TIME_WORDS = {"taken", "spent", "elapsed", "response", "total", "task", "limit", "birth"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def overlooked_time(columns: Columns, options: ReadOptions) -> list[str]:
         f"Answers are taken in file order. If {name!r} says when they were given, "
         "name it with --time-column."
         for name in columns.header
-        if _LOOKS_LIKE_TIME.search(name)
+        if _words(name) & _TIME_WORDS and not _words(name) & _OTHER_TIME_WORDS
     ][:1]
 
 
@@ -136,13 +137,18 @@ def _require(
         flags = ", ".join(f"--{role}-column" for role in missing)
         raise InputError(
             f"Cannot tell which column of {source} is: {', '.join(missing)}. {_listed(header)} "
-            f"Say which with {flags}."
+            f"Say which with {flags}. A table needs a header, and a row for each answer."
         )
 
 
 def _listed(header: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:60]) for name in header[:40])
-    return f"Its columns are {shown}{', …' if len(header) > 40 else ''}."
+    garbled = " If they look garbled, give --encoding." if "\ufffd" in shown else ""
+    return f"Its columns are {shown}{', …' if len(header) > 40 else ''}.{garbled}"
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def _key(name: str) -> str:

@@ -135,6 +135,11 @@ class DelimitedSheet:
     def _raise_first_fault(self, positions: Sequence[int]) -> None:
         for line, cells in self._rows(strict=True):
             where = f"{self._file.location}, line {line}"
+            if sum(map(len, cells)) > _BLOCK_BYTES:
+                raise InputError(
+                    f"{where}: the row is longer than {_BLOCK_BYTES >> 20} MB, which is the limit. "
+                    "Leave out the long column, or save the table as Parquet."
+                )
             if len(cells) != self._width:
                 text = self._separator.join(cells)[:80]
                 raise InputError(

@@ -8,7 +8,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ktray.data.options import FORMATS, ReadOptions
-from ktray.data.readers.columns import header_score, item_columns, overlooked_time, response_columns
+from ktray.data.readers.columns import (
+    Columns,
+    header_score,
+    item_columns,
+    overlooked_time,
+    response_columns,
+)
 from ktray.data.readers.delimited import DelimitedSheet
 from ktray.data.readers.layouts import PYKT
 from ktray.data.readers.lines import LINE_FORMATS, LineFile, LineFormat, line_format
@@ -50,18 +56,7 @@ def read_item_table(location: Location, options: ReadOptions) -> Records:
     own = ReadOptions(item_column=options.item_column, skill_column=options.skill_column)
     file = TextFile(location, options.encoding)
     sheet = _typed_sheet(location, own) or DelimitedSheet(file, _head(file), own)
-    columns = item_columns(str(location), sheet.header, own)
-    cells = (by_role(table, columns) for table in sheet.read(columns))
-    is_csv = isinstance(sheet, DelimitedSheet)
-    chunks, rows = gather(str(location), cells, columns.layout, own, is_csv=is_csv)
-    return Records(
-        source=str(location),
-        layout=columns.layout,
-        columns=columns.names,
-        chunks=chunks,
-        rows=rows,
-        place=sheet.place,
-    )
+    return _records(str(location), sheet, item_columns(str(location), sheet.header, own), own)
 
 
 def _typed_sheet(location: Location, options: ReadOptions) -> Sheet | None:
@@ -102,7 +97,10 @@ def _from_lines(file: TextFile, form: LineFormat, options: ReadOptions, prefix: 
 
 
 def _from_sheet(source: str, sheet: Sheet, options: ReadOptions) -> Records:
-    columns = response_columns(source, sheet.header, options)
+    return _records(source, sheet, response_columns(source, sheet.header, options), options)
+
+
+def _records(source: str, sheet: Sheet, columns: Columns, options: ReadOptions) -> Records:
     cells, place = (by_role(table, columns) for table in sheet.read(columns)), sheet.place
     if columns.layout.name == PYKT.name:
         lists = PyktLists(source, sheet, columns)

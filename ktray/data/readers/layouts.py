@@ -67,7 +67,7 @@ LAYOUTS = (
         lecture=("-1", "-1.0"),
     ),
     Layout(name="Junyi", signature="user_id, exercise, time_done", roles={"time": "time_done"}),
-    Layout(name="Eedi", signature="UserId, QuestionId, IsCorrect"),
+    Layout(name="Eedi", signature="UserId, QuestionId, AnswerId, IsCorrect"),
     Layout(name="Gervet et al.", signature="user_id, item_id, timestamp, correct, skill_id"),
 )
 
@@ -108,11 +108,6 @@ TABLE = Layout(
 # The second table of --items.
 ITEM_LAYOUTS = (
     Layout(name="Riiid", signature="question_id, bundle_id, tags", skill_separator=r"\s+"),
-    Layout(
-        name="Eedi",
-        signature="QuestionId, SubjectId",
-        roles={"skill": "SubjectId"},
-        skill_separator=r"[\[\],]",
-    ),
+    Layout(name="Eedi", signature="QuestionId, SubjectId", roles={"skill": "SubjectId"}),
     Layout(name="Junyi", signature="name, topic", roles={"item": "name"}),
 )

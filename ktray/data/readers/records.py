@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from ktray.data import limits
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.options import ReadOptions
-from ktray.data.readers.cells import as_codes, as_ordinals, joined, tidied
+from ktray.data.readers.cells import as_codes, as_ordinals, joined, tidied, unlisted
 from ktray.data.readers.columns import Columns
 from ktray.data.readers.layouts import Layout
 from ktray.data.tables import unescape_formulas
@@ -32,8 +33,10 @@ class Records:
 
 
 def by_role(table: pa.Table, columns: Columns) -> Chunk:
-    cells = {role: [table[str(i)] for i in at] for role, at in columns.roles.items()}
-    return {role: one[0] if len(one) == 1 else joined(role, *one) for role, one in cells.items()}
+    return {
+        role: reduce(partial(joined, role), [table[str(position)] for position in positions])
+        for role, positions in columns.roles.items()
+    }
 
 
 def gather(
@@ -65,6 +68,7 @@ def gather(
 
 def _skill_cells(source: str, texts: pa.Array, layout: Layout) -> pa.Array:
     """With the layout's own separator and word for nothing replaced by the usual ones."""
+    texts = unlisted(texts)
     if len(texts) > limits.MAX_SKILLS and not layout.skill_separator:
         skills = pc.split_pattern(texts, SKILL_SEPARATOR).flatten().unique()
         limits.check_skills(len(skills), source)
