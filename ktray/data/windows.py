@@ -66,12 +66,12 @@ def whole_histories(offsets: np.ndarray, students: np.ndarray) -> Windows:
     return Windows(starts, offsets[students + 1] - starts, np.zeros_like(starts))
 
 
-def similar_lengths(lengths: np.ndarray, cells: int) -> list[np.ndarray]:
-    """Indices in groups that hold at most `cells` when padded, unless one history is longer."""
+def similar_lengths(lengths: np.ndarray, cells: int, most: int = 2**31) -> list[np.ndarray]:
+    """Indices in groups of up to `most`, which fill `cells` when padded or are one history."""
     order = np.argsort(-lengths, kind="stable")
     groups = []
     while len(order):
-        size = max(cells // int(lengths[order[0]]), 1)
+        size = min(max(cells // int(lengths[order[0]]), 1), most)
         groups.append(order[:size])
         order = order[size:]
     return groups

@@ -10,7 +10,8 @@ from ktray.data.histories import Histories
 from ktray.data.packing import Packing
 from ktray.data.windows import similar_lengths
 
-_CELLS_A_BATCH, _HISTORIES_A_BATCH = 32_768, 128
+# With more histories at once, the recurrent state and the layers around it fall out of the cache.
+_CELLS_A_BATCH, _HISTORIES_A_BATCH = 32_768, 48
 
 
 @torch.no_grad()

@@ -1,0 +1,5 @@
+"""`python -m ktray`, which is `ktray`."""
+
+from ktray.cli.app import main
+
+main()

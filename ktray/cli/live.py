@@ -1,0 +1,38 @@
+"""A search's progress on a terminal, redrawn in place."""
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from ktray.tuning.progress import Progress, Status, score
+
+
+class LiveProgress(Progress):
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False)
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def ended(self, text: str, status: Status) -> None:
+        self.show(status)
+
+    def show(self, status: Status) -> None:
+        table = Table.grid(padding=(0, 2))
+        for standing in status.standings:
+            table.add_row(
+                standing.model,
+                ProgressBar(standing.budget, standing.done, width=20),
+                f"{standing.done}/{standing.budget} trials",
+                f"best AUC {score(standing.best_auc)}",
+                f"{standing.running} running" if standing.running else "",
+            )
+        if any(standing.running for standing in status.standings):
+            table.add_row("", status.time_left)
+        self._live.start()
+        self._live.update(table, refresh=True)
+
+    def close(self) -> None:
+        self._live.stop()

@@ -1,0 +1,120 @@
+"""`ktray search`."""
+
+import dataclasses
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ktray.cli.reading import with_reading_flags
+from ktray.data.options import ReadOptions
+from ktray.models.registry import MODELS
+
+if TYPE_CHECKING:
+    from ktray.tuning.driver import SearchResult
+
+
+def _flag(panel: str, metavar: str, text: str, default: str | None = None, *names: str) -> Any:
+    """A flag that is `None` when left out, so that a resumed run can tell what was given."""
+    return typer.Option(
+        *names, metavar=metavar, help=text, show_default=default or False, rich_help_panel=panel
+    )
+
+
+_WHAT, _BUDGET, _RUN, _RESOURCES = "What to search", "Budget of each model", "Run", "Resources"
+_MODELS = f"Any of {', '.join(MODELS)}; all; or your own as package.module:Class."
+
+
+@with_reading_flags
+def search(
+    model: Annotated[list[str] | None, _flag(_WHAT, "A,B", _MODELS, "dkvmn,sakt")] = None,
+    data: Annotated[
+        str | None,
+        _flag(_WHAT, "FILE", "A file, folder, URI or named set.", "$KTRAY_DATASET, else demo"),
+    ] = None,
+    valid: Annotated[str | None, _flag(_WHAT, "FILE", "Ready-made validation students.")] = None,
+    test: Annotated[str | None, _flag(_WHAT, "FILE", "Ready-made test students.")] = None,
+    space: Annotated[
+        list[str] | None, _flag(_WHAT, "FILE", "Another search space for one model. Repeats.")
+    ] = None,
+    set: Annotated[
+        list[str] | None,
+        _flag(_WHAT, "KEY=VALUE", "Pin a setting; MODEL.KEY=VALUE for one model. Repeats."),
+    ] = None,
+    trials: Annotated[int | None, _flag(_BUDGET, "N", "Trials.", "40; 10 on demo")] = None,
+    max_epochs: Annotated[int | None, _flag(_BUDGET, "N", "Epochs a trial.", "100")] = None,
+    time_budget: Annotated[
+        str | None, _flag(_BUDGET, "TIME", "Time for its trials, such as 90s, 20m or 2h.")
+    ] = None,
+    folds: Annotated[
+        int | None, _flag(_BUDGET, "N", "Confirm the best settings on up to 5 folds.", "1")
+    ] = None,
+    seeds: Annotated[
+        int | None, _flag(_BUDGET, "N", "Confirm the best settings with several seeds.", "1")
+    ] = None,
+    results: Annotated[
+        str | None, _flag(_RUN, "DIR_OR_URI", "Where runs go.", "$KTRAY_RESULTS, else results")
+    ] = None,
+    name: Annotated[
+        str | None, _flag(_RUN, "NAME", "The run's folder there.", "date and data", "--name")
+    ] = None,
+    resume: Annotated[
+        bool, _flag(_RUN, "", "Carry on the named run, or raise its budget.", None, "--resume")
+    ] = False,
+    seed: Annotated[int | None, _flag(_RUN, "N", "Seeds the sampler and weights.", "0")] = None,
+    split_seed: Annotated[int | None, _flag(_RUN, "N", "Seeds the split by student.", "0")] = None,
+    workers_per_trial: Annotated[
+        int | None, _flag(_RESOURCES, "N", "Data-parallel workers.", "1")
+    ] = None,
+    gpus_per_worker: Annotated[
+        float | None,
+        _flag(_RESOURCES, "N", "0, a share such as 0.25, or 1.", "1 if there are GPUs"),
+    ] = None,
+    cpus_per_worker: Annotated[
+        float | None, _flag(_RESOURCES, "N", "CPUs, and so threads.", "1")
+    ] = None,
+    max_concurrent: Annotated[
+        int | None, _flag(_RESOURCES, "N", "Trials at a time.", "fill the cluster")
+    ] = None,
+    max_wait: Annotated[
+        str | None, _flag(_RESOURCES, "TIME", "How long to wait for nodes.", "15m")
+    ] = None,
+    launcher: Annotated[
+        str | None, _flag(_RESOURCES, "auto|train|actor", "Ray Train, or Tune actors.", "auto")
+    ] = None,
+    kernel: Annotated[
+        str | None, _flag(_RESOURCES, "auto|reference", "Fused kernels, or plain PyTorch.", "auto")
+    ] = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Search each model's settings, compare the winners, and export them."""
+    given = dict(locals())
+    given |= dataclasses.asdict(given.pop("reading"))
+
+    from ktray.cli.live import LiveProgress
+    from ktray.tuning.driver import drive
+    from ktray.tuning.progress import Progress
+
+    _conclude(drive(given, LiveProgress() if sys.stdout.isatty() else Progress()))
+
+
+def _conclude(result: "SearchResult") -> None:
+    from ktray.cli.printing import print_leaderboard, print_paragraph
+    from ktray.results.leaderboard import how_to_read
+    from ktray.runs.folder import RunFolder
+
+    folder, table = RunFolder.open(result.path), result.leaderboard
+    settings = folder.read_record().settings
+    print_leaderboard(table)
+    print_paragraph(how_to_read(settings.folds, settings.seeds))
+    best = table.dropna(subset="export").iloc[0]
+    places = {
+        "Run folder": folder.root,
+        "Leaderboard": folder.table("leaderboard"),
+        "Best model": folder.export(best["model"]),
+        "Report": folder.root / "report.html",
+        "TensorBoard": shlex.join(["tensorboard", "--logdir", str(folder.tensorboard)]),
+    }
+    typer.echo("\n".join(["", *(f"{label:<13}{place}" for label, place in places.items())]))

@@ -1,0 +1,89 @@
+"""The settings of a search: a field for each flag."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ktray.data.options import ReadOptions
+from ktray.errors import InputError
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{key}={pinned}" for key, pinned in value.items()]
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _as_names(value: Any) -> Any:
+    names = (name.strip() for part in _as_list(value) for name in str(part).split(","))
+    return [name if ":" in name else name.lower() for name in names if name]
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    written = re.fullmatch(r"\s*([\d.]+)\s*([smh]?)\s*", value.lower())
+    if written is None:
+        raise ValueError("write a time such as 90s, 20m or 1.5h")
+    return float(written[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[written[2]]
+
+
+_Path = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+_Seconds = Annotated[float, BeforeValidator(_as_seconds)]
+_Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class SearchSettings(BaseModel):
+    """`None` leaves a choice to the search."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
+        ("dkvmn", "sakt"), min_length=1
+    )
+    data: _Path | None = None
+    valid: _Path | None = None
+    test: _Path | None = None
+    reading: ReadOptions = ReadOptions()
+    space: Annotated[tuple[_Path, ...], BeforeValidator(_as_list)] = ()
+    set: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    trials: int = Field(40, ge=1, le=100_000)
+    max_epochs: int = Field(100, ge=1, le=100_000)
+    time_budget: _Seconds | None = Field(None, gt=0)
+    folds: int = Field(1, ge=1, le=5)
+    seeds: int = Field(1, ge=1, le=100)
+    seed: _Seed = 0
+    split_seed: _Seed = 0
+
+    # Where and how it runs. These are not stored with the run, which may move to other machines.
+    results: _Path | None = Field(None, exclude=True)
+    name: str | None = Field(None, exclude=True)
+    resume: bool = Field(False, exclude=True)
+    workers_per_trial: int = Field(1, ge=1, exclude=True)
+    gpus_per_worker: float | None = Field(None, ge=0, le=1, exclude=True)
+    cpus_per_worker: float = Field(1, ge=0.01, exclude=True)
+    max_concurrent: int | None = Field(None, ge=1, exclude=True)
+    max_wait: _Seconds = Field(900, ge=0, exclude=True)
+    launcher: Literal["auto", "train", "actor"] = Field("auto", exclude=True)
+    kernel: Literal["auto", "reference"] = Field("auto", exclude=True)
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _explain(error: Any) -> str:
+    field = [part for part in error["loc"] if isinstance(part, str)][-1]
+    if error["type"] == "extra_forbidden":
+        return f"A search has no setting called {field!r}."
+    return f"{flag(field)} {error['input']}: {error['msg'].removeprefix('Value error, ')}."

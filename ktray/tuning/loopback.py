@@ -1,0 +1,28 @@
+"""The environment in which a local Ray talks to nothing but this machine."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from unittest import mock
+
+LOOPBACK_ONLY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback, and look for no address
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
+# These would also cut off an object store, by its name or its machine's credentials.
+WITHOUT_OBJECT_STORE = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """A home with the file that keeps Ray from asking cloud metadata addresses where it runs."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder)}
+
+
+def environment(values: Mapping[str, str]) -> AbstractContextManager[object]:
+    return mock.patch.dict(os.environ, values)

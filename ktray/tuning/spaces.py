@@ -1,0 +1,193 @@
+"""Search spaces: the YAML format, and the check that all they can yield is valid."""
+
+import dataclasses
+import difflib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_type_hints
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+import ktray
+from ktray.errors import InputError, StorageError
+from ktray.models.registry import MODELS, find_model
+from ktray.storage import Location
+from ktray.training.settings import Recipe, TrainingSettings
+
+# What is searched for a user's model that comes without a space.
+_OPTIMISER_ONLY = {
+    "learning_rate": {"low": 0.0005, "high": 0.03, "log": True},
+    "weight_decay": {"low": 0.005, "high": 0.5, "log": True},
+    "batch_size": {"choices": [16, 32, 64, 128]},
+}
+
+
+class Range(BaseModel):
+    """The values that one setting may take."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    default: Any = None
+    choices: list[Any] | None = Field(None, min_length=1)
+    low: Any = None
+    high: Any = None
+    log: bool = False
+    needs: Literal["items"] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        bounds = sum(bound is not None for bound in (self.low, self.high))
+        if bounds != (0 if self.choices else 2):
+            raise ValueError("give either choices, or low and high")
+        return self
+
+    @property
+    def extremes(self) -> list[Any]:
+        return self.choices or [self.low, self.high]
+
+    def holds(self, value: Any) -> bool:
+        return value in self.choices if self.choices else self.low <= value <= self.high
+
+
+@dataclass(frozen=True)
+class Space:
+    reference: str  # a registered name, or package.module:Class
+    fixed: Mapping[str, Any]
+    ranges: Mapping[str, Range]
+
+    @property
+    def model(self) -> str:
+        return find_model(self.reference).name
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: searched.default for name, searched in self.ranges.items()}
+
+    def recipe(self, sampled: Mapping[str, Any]) -> Recipe:
+        return Recipe.of(self.reference, {**self.fixed, **sampled})
+
+    def pinned(self, values: Mapping[str, Any]) -> Self:
+        ranges = {name: searched for name, searched in self.ranges.items() if name not in values}
+        return replace(self, fixed={**self.fixed, **values}, ranges=ranges)
+
+    def for_data(self, has_items: bool) -> Self:
+        """Without items, a setting that needs them keeps the model's own default."""
+        kept = {name: r for name, r in self.ranges.items() if has_items or not r.needs}
+        return replace(self, ranges=kept)
+
+    def as_written(self) -> dict[str, Any]:
+        """The `settings` of a file that gives this space."""
+        ranges = {name: r.model_dump(exclude_defaults=True) for name, r in self.ranges.items()}
+        return {**self.fixed, **ranges}
+
+    def check_combinations(self) -> None:
+        for sampled in self._pairs_of_extremes():
+            try:
+                self.recipe(sampled)
+            except (ValueError, TypeError) as error:
+                raise InputError(
+                    f"The space of {self.model} holds settings that do not go together: {error}. "
+                    "Pin both with --set, or give another --space."
+                ) from error
+
+    def _pairs_of_extremes(self) -> Iterator[dict[str, Any]]:
+        yield self.defaults
+        values = [(name, value) for name, r in self.ranges.items() for value in _probes(r)]
+        for pair in itertools.combinations_with_replacement(values, 2):
+            yield self.defaults | dict(pair)
+
+
+def read_space_file(place: str) -> tuple[str, dict[str, Any]]:
+    """The model that the file names, and its settings as written."""
+    try:
+        written = yaml.safe_load(Location.parse(place).read_bytes())
+    except (StorageError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot use the search space {place}. {error}") from error
+    well_formed = isinstance(written, dict) and set(written) == {"model", "settings"}
+    if not (well_formed and isinstance(written["settings"], dict)):
+        raise InputError(f"{place} must have exactly the keys `model` and `settings` (a mapping).")
+    return str(written["model"]), written["settings"]
+
+
+def standard_space(reference: str) -> Space:
+    if reference not in MODELS:
+        return parse_space(reference, _OPTIMISER_ONLY, reference)
+    package = Path(ktray.__file__).parent
+    folder = package / "search_spaces"  # in a wheel; in a checkout it lies beside the package
+    file = (folder if folder.is_dir() else package.parent / folder.name) / f"{reference}.yaml"
+    return parse_space(reference, read_space_file(str(file))[1], str(file))
+
+
+def parse_space(reference: str, written: Mapping[str, Any], source: str) -> Space:
+    fixed, ranges = {}, {}
+    for name, entry in written.items():
+        if name not in (known := setting_fields(reference)):
+            raise InputError(f"{source}: the model has no setting {name!r}. {hint(name, known)}")
+        try:
+            if isinstance(entry, dict | list):
+                ranges[name] = _parse_range(reference, name, entry)
+            else:
+                fixed[name] = setting_value(reference, name, entry)
+        except ValueError as error:
+            raise InputError(f"{source}: {name}: {_reason(error)}.") from error
+    return Space(reference, fixed, ranges)
+
+
+def setting_fields(reference: str) -> dict[str, tuple[Any, dataclasses.Field[Any]]]:
+    """The type and field of each setting, the optimiser's included."""
+    return {
+        field.name: (get_type_hints(owner)[field.name], field)
+        for owner in (find_model(reference).Settings, TrainingSettings)
+        for field in dataclasses.fields(owner)
+    }
+
+
+def setting_value(reference: str, name: str, value: Any) -> Any:
+    """`value` in the setting's own type, or a ValueError that says why it cannot be."""
+    kind, field = setting_fields(reference)[name]
+    finite = {"allow_inf_nan": False} if kind is float else {}
+    bounds = {key: field.metadata[key] for key in ("ge", "gt", "le", "lt") if key in field.metadata}
+    try:
+        return TypeAdapter(Annotated[kind, Field(**bounds, **finite)]).validate_python(value)
+    except ValidationError as error:
+        raise ValueError(f"{value!r} will not do. {_reason(error)}") from None
+
+
+def hint(name: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), known, 1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
+
+
+def _parse_range(reference: str, name: str, entry: dict[str, Any] | list[Any]) -> Range:
+    written = Range.model_validate({"choices": entry} if isinstance(entry, list) else entry)
+    values = [setting_value(reference, name, value) for value in written.extremes]
+    if written.choices:
+        searched = written.model_copy(update={"choices": list(dict.fromkeys(values))})
+    else:
+        low, high = values
+        if type(low) not in (int, float) or not low < high or (written.log and low <= 0):
+            raise ValueError("low must be a number below high, and above 0 on a log scale")
+        searched = written.model_copy(update={"low": low, "high": high})
+    if written.default is None:
+        own = setting_fields(reference)[name][1].default
+        default = own if own is not dataclasses.MISSING and searched.holds(own) else values[0]
+    elif not searched.holds(default := setting_value(reference, name, written.default)):
+        raise ValueError(f"the default, {default}, is outside the range")
+    return searched.model_copy(update={"default": default})
+
+
+def _probes(searched: Range) -> list[Any]:
+    """Values to try. Of a run of whole numbers, two neighbours show a rule about multiples."""
+    return [*searched.extremes, *([searched.low + 1] if type(searched.low) is int else [])]
+
+
+def _reason(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return " ".join(
+        [*(f"{at}:" for at in first["loc"]), first["msg"].removeprefix("Value error, ")]
+    )

@@ -1,0 +1,12 @@
+model: dkvmn
+settings:
+  memory_slots: {default: 32, choices: [8, 16, 32, 48, 64]}
+  key_dim: {default: 64, choices: [16, 32, 64, 128]}
+  value_dim: {default: 64, choices: [16, 32, 64, 128]}
+  seq_len: {default: 200, choices: [100, 200, 400]}
+  dropout: {default: 0.2, low: 0.0, high: 0.5}
+  item_difficulty: {default: true, choices: [false, true], needs: items}
+  item_penalty: {default: 2.0, low: 0.3, high: 20.0, log: true, needs: items}
+  learning_rate: {default: 0.015, low: 0.004, high: 0.04, log: true}
+  weight_decay: {default: 0.1, low: 0.01, high: 0.6, log: true}
+  batch_size: {default: 32, choices: [16, 32, 64, 128]}
