@@ -7,7 +7,10 @@ from pathlib import Path
 import typer
 
 from ktray.cli import data
+from ktray.cli.evaluate import evaluate
 from ktray.cli.leaderboard import leaderboard
+from ktray.cli.predict import predict
+from ktray.cli.refit import refit
 from ktray.cli.search import search
 from ktray.errors import KtrayError
 
@@ -19,6 +22,9 @@ app = typer.Typer(
 )
 app.command()(search)
 app.command()(leaderboard)
+app.command()(predict)
+app.command()(evaluate)
+app.command()(refit)
 app.add_typer(data.app, name="data")
 
 

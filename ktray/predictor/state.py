@@ -26,7 +26,7 @@ def state_after(
     export: LoadedExport, skills: Tensor, correct: Tensor, items: Tensor
 ) -> list[Tensor]:
     """After a history: skills [time, k], correct and items [time]."""
-    with inference():
+    with torch.inference_mode():  # The optimiser halves the cost of a step that is repeated.
         state: list[Tensor] = export.module.start()
         for response in zip(skills, correct, items, strict=True):
             state = export.module.update(state, *response)
