@@ -5,7 +5,7 @@ import itertools
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -91,9 +91,20 @@ def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any]:
     # responses create them without putting a student's into the file.
     with torch.no_grad():
         module(torch.zeros(1, 2), torch.zeros(1, 2))
+    _open_dataclasses(module)
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
         torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
         return file.getvalue(), torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+def _open_dataclasses(root: nn.Module) -> None:
+    """Let TorchScript read `self.settings.dim`: it sees into a module, but not a dataclass."""
+    for module in list(root.modules()):
+        for name, value in list(vars(module).items()):
+            if is_dataclass(value) and not isinstance(value, type):
+                opened = nn.Module()
+                vars(opened).update({f.name: getattr(value, f.name) for f in fields(value)})
+                setattr(module, name, opened)
 
 
 def _largest_gap(loaded: Any, samples: Sequence[Evidence]) -> float:
@@ -121,5 +132,6 @@ def _gist(error: Exception) -> str:
     marked = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
     if not marked:
         return " ".join(lines)[:300]
-    reason = lines[-1] if lines[0].startswith("The following operation failed") else lines[0]
-    return f"{reason.rstrip(':.')[:200]}, at `{marked[0][:100]}`."
+    # The compiler starts with the cause; a traceback from running the code ends with it.
+    cause = -1 if lines[0].startswith("The following operation failed") else 0
+    return f"{lines[cause].rstrip(':.')[:200]}, at `{marked[cause][:100]}`."

@@ -78,7 +78,8 @@ def _read(run: RunFolder, notes: list[str]) -> pd.DataFrame | None:
 
 def _pinned(pins: Sequence[str], model: str, config: str) -> str:
     """As JSON, the settings of this model that `--set [MODEL.]KEY=VALUE` held fixed."""
-    keys = {pin.partition("=")[0].strip().removeprefix(f"{model}.") for pin in pins}
+    targets = (pin.partition("=")[0].strip().lower().removeprefix(f"{model}.") for pin in pins)
+    keys = {target.replace("-", "_") for target in targets}
     return json.dumps({key: value for key, value in json.loads(config).items() if key in keys})
 
 

@@ -1,0 +1,160 @@
+"""Models as users write them, sound and faulty."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from ktray.models.base import Model
+
+
+@dataclass
+class Settings:
+    dim: int = 8
+
+
+class Own(Model):
+    """Subclasses change how the earlier interactions are summed up, or what is returned."""
+
+    name = "own"
+    Settings = Settings
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.settings = settings
+        self.skills = nn.Embedding(shape.skills, settings.dim)
+        self.answers = nn.Embedding(2, settings.dim)
+        self.output = nn.Linear(2 * settings.dim, 1)
+
+    def earlier(self, x):
+        return torch.tanh(x.cumsum(1) / 4)
+
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits)
+
+    def forward(self, skills, correct, items):
+        asked = self.skills(skills[..., 0])
+        past = self.earlier(nn.functional.pad(asked + self.answers(correct), (0, 0, 1, -1)))
+        return self.finish(self.output(torch.cat([past, asked], -1)).squeeze(-1), correct)
+
+
+class WithLSTM(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.lstm = nn.LSTM(settings.dim, settings.dim, 2, batch_first=True, dropout=0.1)
+        self.dropout = nn.Dropout(0.2)
+
+    def earlier(self, x):
+        return self.dropout(self.lstm(x)[0])
+
+
+class WithTransformer(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.window = 16
+        self.positions = nn.Embedding(self.window, settings.dim)
+        layer = nn.TransformerEncoderLayer(settings.dim, 2, 16, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2)
+
+    def earlier(self, x):
+        steps = torch.arange(x.size(1), device=x.device)
+        return self.encoder(x + self.positions(steps), mask=steps > steps[:, None], is_causal=True)
+
+
+class KeepsATensor(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.hidden = None
+
+    def earlier(self, x):
+        hidden = torch.tanh(x.cumsum(1) / 4)
+        self.hidden = hidden
+        return hidden
+
+    def extra_loss(self):
+        return self.hidden.square().mean()
+
+
+class ReadsItsSettings(Own):
+    def earlier(self, x):
+        return torch.tanh(x.cumsum(1) / self.settings.dim)
+
+
+class TiesWeights(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.first, self.second = (nn.Linear(settings.dim, settings.dim) for _ in range(2))
+        self.second.weight = self.first.weight
+
+    def earlier(self, x):
+        return self.second(self.first(torch.tanh(x.cumsum(1) / 4)))
+
+
+class UsesNumPy(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits / np.sqrt(2))
+
+
+class UsesALambda(Own):
+    def finish(self, logits, correct):
+        squash = lambda x: torch.sigmoid(x)  # noqa: E731
+        return squash(logits)
+
+
+class FailsOnceCompiled(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits.view(7, -1, 5) if torch.jit.is_scripting() else logits)
+
+
+class DiffersOnceCompiled(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits + 0.02 if torch.jit.is_scripting() else logits)
+
+
+class AlwaysDropsOut(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(nn.functional.dropout(logits, 0.1))
+
+
+class SeesTheAnswer(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits + 5 * correct)
+
+
+class ReturnsLogits(Own):
+    def finish(self, logits, correct):
+        return logits
+
+
+class ReturnsAnAxisTooMany(Own):
+    def finish(self, logits, correct):
+        return torch.sigmoid(logits).unsqueeze(-1)
+
+
+class Explodes(Own):
+    def extra_loss(self):
+        return (-self.output.weight.abs()).log().sum() * self.output.bias.sum()
+
+
+class TakesABuiltInName(Own):
+    name = "sakt"
+
+
+class HasAPathAsName(Own):
+    name = "../own"
+
+
+class HasNoSettings(Own):
+    Settings = dict
+
+
+class HasNoForward(Model):
+    name = "own"
+    Settings = Settings
+
+
+class HasALearningRate(Own):
+    @dataclass
+    class Settings:
+        learning_rate: float = 0.1

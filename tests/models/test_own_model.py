@@ -1,0 +1,150 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from numpy.testing import assert_allclose
+
+from ktray.data.split import TEST
+from ktray.errors import InputError
+from ktray.results.exported import Exported
+from ktray.results.gather import gather
+from ktray.results.leaderboard import LEAK
+from ktray.results.paper import markdown_table
+from ktray.runs.scoring import score_histories
+from ktray.runs.weights import SavedModel
+from ktray.training.fit import Fit, FitPlan
+from ktray.training.settings import Recipe
+from tests.runs_without_ray import make_run
+from tests.untrained import as_served, tensors_of
+
+OWN = "tests.models.own_models:"
+PAGE = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def run_of(tmp_path, prepared):
+    """The folder and leaderboard of a short search."""
+
+    def run_of(*models, **search):
+        search = {"trials": 1, "max_epochs": 1} | search
+        folder = make_run(tmp_path / "results" / "run", prepared.dataset, models, **search)
+        table = folder.read_table("leaderboard").set_index("model")
+        return folder, table.fillna({"warnings": "", "export": ""})
+
+    return run_of
+
+
+def assert_exported(folder, model, prepared):
+    export, students = torch.jit.load(folder.export(model).path), prepared.fold(TEST)
+    stored = folder.read_predictions(model, "test")["probability"].to_numpy()
+    longest = students.lengths.argmax(keepdims=True)
+    student = tensors_of(students.take(longest))
+    assert_allclose(export(*student)[0], stored[students.rows_of(longest)], atol=1e-5, rtol=0)
+    assert_allclose(as_served(export, *student), export(*student)[0], atol=1e-5, rtol=0)
+
+
+def test_the_manuals_model_trains_and_exports_from_the_working_folder(
+    run_of, prepared, tmp_path, monkeypatch
+):
+    (code,), (space,) = (
+        re.findall(f"```{kind}\n(.*?)```", PAGE, re.S) for kind in ("python", "yaml")
+    )
+    reference, space = re.search(r"ktray search --model (\S+)", PAGE)[1], yaml.safe_load(space)
+    (tmp_path / "my_model.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
+    monkeypatch.setitem(sys.modules, "my_model", None)  # so that the test's end forgets it
+    del sys.modules["my_model"]
+    config = {k: v["default"] if isinstance(v, dict) else v for k, v in space["settings"].items()}
+    folder, table = run_of(reference, configs={reference: config}, max_epochs=8)
+    assert table.loc[space["model"], "warnings"] == ""
+    assert table.loc[space["model"], "valid_auc"] > table.loc["mean", "valid_auc"]
+    assert_exported(folder, space["model"], prepared)
+
+
+@pytest.mark.parametrize(
+    "model", ["WithLSTM", "WithTransformer", "KeepsATensor", "ReadsItsSettings", "TiesWeights"]
+)
+def test_a_model_of_ordinary_layers_is_exported(run_of, prepared, model):
+    folder, table = run_of(OWN + model)
+    assert table.loc["own", "warnings"] == ""
+    assert_exported(folder, "own", prepared)
+
+
+def test_a_tensor_kept_for_the_loss_puts_no_students_into_the_export(run_of):
+    folder, _ = run_of(OWN + "KeepsATensor")
+    (member,) = torch.jit.load(folder.export("own").path).members.children()
+    assert member.model.hidden.shape == (1, 2, 8)
+
+
+def test_the_extra_loss_is_trained_on(prepared):
+    def activity(model):
+        recipe = Recipe.of(OWN + model, {"learning_rate": 0.05})
+        module = Fit(FitPlan(recipe=recipe, max_epochs=2), prepared.training).run().build()
+        return (module.skills.weight[:, None] + module.answers.weight).mean((0, 1)).square().sum()
+
+    assert activity("KeepsATensor") < 0.8 * activity("Own")
+
+
+@pytest.mark.parametrize(
+    ("model", "warning"),
+    [
+        ("UsesNumPy", "no export, as TorchScript failed: .*numpy"),
+        ("UsesALambda", r"no export, as TorchScript failed: .*at `squash = lambda"),
+        ("FailsOnceCompiled", r"no export, as TorchScript failed: .*invalid.*view\(7, -1, 5\)"),
+        ("DiffersOnceCompiled", r"no export, .* off from the trained model by 0\.005"),
+    ],
+)
+def test_a_model_that_cannot_be_scripted_keeps_its_row_and_weights(
+    run_of, prepared, model, warning
+):
+    folder, table = run_of(OWN + model, "logistic")
+    assert re.search(warning, table.loc["own", "warnings"])
+    assert table.loc["own", "export"] == ""
+    assert not folder.export("own").exists()
+    assert 0 < table.loc["own", "test_auc"] < 1
+    assert "ensemble" not in table.index
+    saved = SavedModel.read(folder.weights("own"))
+    rebuilt = score_histories(Exported(saved.fits, saved.shares), prepared.fold(TEST))
+    assert_allclose(rebuilt, folder.read_predictions("own", "test")["probability"], atol=1e-6)
+
+
+def test_dropout_that_stays_on_is_named_and_not_taken_for_a_leak(run_of):
+    warnings = run_of(OWN + "AlwaysDropsOut")[1].loc["own", "warnings"]
+    assert "dropout that stays on" in warnings
+    assert LEAK not in warnings
+
+
+def test_a_model_that_sees_the_answer_ranks_last_and_stays_out_of_ensemble_and_paper(run_of):
+    folder, table = run_of(OWN + "SeesTheAnswer", "logistic")
+    assert table.loc["own", "valid_auc"] > 0.99
+    assert table.loc["own", "warnings"] == LEAK
+    assert table.index.tolist() == ["logistic", "mean", "own"]
+    assert table.loc["logistic", "verdict"] == "best"
+    paper = markdown_table(gather(folder.root.parent, paired_tests=False).table)
+    assert "logistic" in paper
+    assert "own" not in paper
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [
+        ("dkvnm", "no model called 'dkvnm'. Choose from dkvmn"),
+        ("no_such_module:Model", "Cannot import the model .* No module named"),
+        (OWN + "Missing", "Cannot import the model .* no attribute 'Missing'"),
+        (OWN + "Settings", "must be a subclass of ktray.Model"),
+        (OWN + "HasNoSettings", "needs a dataclass"),
+        (OWN + "HasNoForward", "needs a method `forward"),
+        (OWN + "TakesABuiltInName", "needs a `name` of its own"),
+        (OWN + "HasAPathAsName", "needs a `name` of its own"),
+        (OWN + "HasALearningRate", "include learning_rate, which the fit loop has"),
+        (OWN + "ReturnsLogits", "must return probabilities"),
+        (OWN + "ReturnsAnAxisTooMany", r"must return \[batch, time\]"),
+    ],
+)
+def test_a_mistake_in_a_model_is_named(prepared, reference, message):
+    with pytest.raises(InputError, match=message):
+        Fit(FitPlan(recipe=Recipe.of(reference, {})), prepared.training).run_epoch()

@@ -1,0 +1,80 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ktray.data.batches import BatchSource
+from ktray.data.windows import whole_histories
+from ktray.kernels import Kernels
+from ktray.training.optimizer import AdamW, WeightAverage
+from ktray.training.settings import TrainingSettings
+from ktray.training.step import backpropagate
+from tests.untrained import random_histories, untrained
+
+SETTINGS = TrainingSettings(learning_rate=0.03, weight_decay=0.3)
+
+
+@pytest.mark.parametrize("path", ["cpu", "reference"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_steps_are_those_of_torchs_adamw_with_decay_on_matrices_alone(path, sparse):
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Embedding(4, 3, sparse=sparse), nn.Linear(3, 5), nn.LayerNorm(5))
+    theirs = copy.deepcopy(ours)
+    theirs[0].sparse = False
+    groups = [
+        {"params": [p for p in theirs.parameters() if p.dim() > 1], "weight_decay": 0.3},
+        {"params": [p for p in theirs.parameters() if p.dim() == 1], "weight_decay": 0},
+    ]
+    optimizer, peer = AdamW(ours, SETTINGS, Kernels(path)), torch.optim.AdamW(groups, lr=0.03)
+    for _ in range(6):
+        rows, target = torch.tensor([0, 1, 2, 3, 1, 1]), torch.randn(6, 5)
+        for model in (ours, theirs):
+            (model(rows) - target).square().sum().backward()
+        optimizer.step(), peer.step(), peer.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_rows_of_a_sparse_table_that_a_batch_did_not_use_stay_as_they_are():
+    table = nn.Embedding(4, 3, sparse=True)
+    before, optimizer = table.weight.detach().clone(), AdamW(table, SETTINGS, Kernels("cpu"))
+    table(torch.tensor([1, 3])).sum().backward()
+    optimizer.step()
+    assert (table.weight != before).any(1).tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("steps", [3, 16, 100])
+@pytest.mark.parametrize("epochs", [0, 1, 2])
+def test_the_average_trails_the_weights_by_about_that_many_epochs(steps, epochs):
+    model = nn.Linear(1, 1)
+    average = WeightAverage(model, epochs)
+    for epoch in range(20):
+        for step in range(1, steps + 1):
+            nn.init.constant_(model.bias, epoch + step / steps)
+            average.update(step, steps, epoch)
+    lag = (model.bias - average.model.bias).item()
+    assert max(epochs - 1 / min(steps, 16), 0) == pytest.approx(lag, abs=0.02)
+
+
+def test_the_first_weights_are_gone_from_the_average_after_a_step_and_buffers_are_copied():
+    model = nn.BatchNorm1d(1)
+    average = WeightAverage(model, 5)
+    nn.init.constant_(model.weight, 7)
+    model(torch.randn(8, 1))
+    average.update(1, 10, 0)
+    torch.testing.assert_close(average.model.state_dict(), model.state_dict())
+
+
+def test_the_gradients_of_a_batchs_parts_add_up_to_the_whole_batchs():
+    fitted, histories = untrained("logistic", {}), random_histories([9, 2, 30])
+    source = BatchSource(histories, fitted.known_skills, fitted.known_items)
+    students = whole_histories(histories.offsets, np.arange(3))
+
+    def gradients(groups):
+        model = fitted.build().requires_grad_()
+        for batch in source.batches(groups):
+            backpropagate(model, batch, Kernels("cpu"), histories.responses)
+        return {name: p.grad for name, p in model.named_parameters() if p.numel()}
+
+    torch.testing.assert_close(gradients([students[:1], students[1:]]), gradients([students]))
