@@ -8,9 +8,11 @@ import typer
 
 from ktray.cli import data
 from ktray.cli.evaluate import evaluate
+from ktray.cli.explain import explain
 from ktray.cli.leaderboard import leaderboard
 from ktray.cli.predict import predict
 from ktray.cli.refit import refit
+from ktray.cli.report import report
 from ktray.cli.search import search
 from ktray.errors import KtrayError
 
@@ -22,6 +24,8 @@ app = typer.Typer(
 )
 app.command()(search)
 app.command()(leaderboard)
+app.command()(report)
+app.command()(explain)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(refit)

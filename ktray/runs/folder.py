@@ -91,5 +91,13 @@ class RunFolder:
         return self.root / "tensorboard"
 
     @property
+    def explain(self) -> Location:
+        return self.root / "explain"
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
     def heartbeat(self) -> Location:
         return self.root / "driver.json"

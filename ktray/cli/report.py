@@ -1,0 +1,18 @@
+"""`ktray report`: a run as one page."""
+
+from typing import Annotated
+
+import typer
+
+
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URI.")],
+) -> None:
+    """Write the run's report.html again, from its tables, predictions and pictures."""
+    from ktray.results.report import write_report
+    from ktray.runs.folder import RunFolder
+
+    folder = RunFolder.open(run)
+    for warning in write_report(folder):
+        typer.echo(f"Warning: {warning}", err=True)
+    typer.echo(f"Wrote {folder.report}")

@@ -1,0 +1,53 @@
+"""Held-out students' responses, read back from a run's stored predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow.dataset as ds
+
+from ktray.data.histories import Histories
+from ktray.data.interactions import Interactions
+from ktray.data.limits import MAX_ROWS
+from ktray.data.vocabulary import Vocabulary
+from ktray.runs.folder import RunFolder
+
+_HISTORY = ("student", "position", "skill", "item", "correct")
+_MOST_VALIDATION_RESPONSES = 500_000
+
+
+def first_rows(
+    folder: RunFolder, model: str, columns: Sequence[str], most: int, **equal: str
+) -> pd.DataFrame:
+    """Up to `most` rows with the given values, without reading the rest. None without a file."""
+    if not folder.predictions(model).exists():
+        return pd.DataFrame(columns=columns)
+    [(column, value)] = equal.items()
+    with folder.predictions(model).open() as file:
+        stored = ds.ParquetFileFormat().make_fragment(file)
+        return stored.head(most, list(columns), ds.field(column) == value).to_pandas()
+
+
+def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
+    return first_rows(folder, model, _HISTORY, _MOST_VALIDATION_RESPONSES, split="valid")
+
+
+def responses_of(folder: RunFolder, model: str, student: str) -> pd.DataFrame:
+    """One student's history. It is stored once for each seed."""
+    rows = first_rows(folder, model, _HISTORY, MAX_ROWS, student=student)
+    return rows.drop_duplicates("position")
+
+
+def typical_student(responses: pd.DataFrame) -> str:
+    """One whose history is longer than three quarters of the others, so that it shows change."""
+    lengths = responses.groupby("student", observed=True)["position"].max()
+    return str(lengths.sort_values(kind="stable").index[3 * len(lengths) // 4])
+
+
+def as_histories(responses: pd.DataFrame, vocabulary: Vocabulary) -> Histories:
+    """A new history begins at each position 0."""
+    owner = np.cumsum(responses["position"].to_numpy() == 0) - 1
+    table = responses.filter(["skill", "item", "correct"]).assign(student=pd.Categorical(owner))
+    for column in table.columns.intersection(["skill", "item"]):
+        table[column] = table[column].astype("category").cat.remove_unused_categories()
+    return vocabulary.encode(Interactions(table=table))
