@@ -1,7 +1,7 @@
 """BKT beside pyBKT, on validation students: `python -m benchmarks.bkt PYTHON`.
 
-PYTHON is the interpreter of an environment of pyBKT's own, since it needs an older scikit-learn. The
-second line builds its C++ core, as its wheel has only a far slower one in Python.
+PYTHON is the interpreter of an environment of pyBKT's own, since it needs an older scikit-learn.
+The second line builds its C++ core, as its wheel has only a far slower one in Python.
 
     pip install 'scikit-learn<1.6' 'pandas<3' 'numpy<2' setuptools wheel
     pip install --no-cache-dir --no-build-isolation --no-binary pyBKT pyBKT==1.4.3

@@ -1,14 +1,17 @@
 """Trained weights in a run folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 
 from ktray.data.vocabulary import Vocabulary
+from ktray.errors import InputError
 from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.storage import Location
 from ktray.training.fitted import Fitted, from_safetensors, pack_fits, to_safetensors, unpack_fits
@@ -28,8 +31,8 @@ class ValidatedFit:
 
     @classmethod
     def read(cls, location: Location) -> Self:
-        tensors, notes = from_safetensors(location.read_bytes())
-        return cls(unpack_fits(tensors, notes["fits"])[0], tensors["predictions"].numpy())
+        with _reading(location) as (tensors, notes):
+            return cls(unpack_fits(tensors, notes["fits"])[0], tensors["predictions"].numpy())
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,18 @@ class SavedModel:
 
     @classmethod
     def read(cls, location: Location) -> Self:
-        tensors, notes = from_safetensors(location.read_bytes())
-        check_format(notes["format_version"], str(location))
-        vocabulary = Vocabulary.from_json(json.dumps(notes["vocabulary"]))
-        return cls(unpack_fits(tensors, notes["fits"]), notes["shares"], vocabulary)
+        with _reading(location) as (tensors, notes):
+            check_format(notes["format_version"], str(location))
+            vocabulary = Vocabulary.from_json(json.dumps(notes["vocabulary"]))
+            return cls(unpack_fits(tensors, notes["fits"]), notes["shares"], vocabulary)
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[tuple[dict[str, torch.Tensor], dict[str, Any]]]:
+    try:
+        yield from_safetensors(location.read_bytes())
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{location} is damaged, is not ktray's, or has settings that its model no longer "
+            f"takes: {error}"
+        ) from error

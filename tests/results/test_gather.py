@@ -1,0 +1,161 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from ktray.results.gather import GATHERED_COLUMNS, gather, refresh_overview
+from ktray.results.leaderboard import COLUMNS
+from ktray.runs.folder import RunFolder
+from ktray.storage import Location
+from tests.runs_without_ray import SMALL, dataset_of, make_run
+
+SHORT = {"trials": 1, "max_epochs": 2}
+FORGETS = {"bkt": SMALL["bkt"] | {"forgetting": True}}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, simulation):
+    root, dataset = tmp_path_factory.mktemp("runs"), dataset_of(simulation.interactions)
+    make_run(root / "both", dataset, ["bkt", "logistic"], **SHORT)
+    make_run(root / "hmm", dataset, ["bkt"], **SHORT)
+    make_run(root / "regression", dataset, ["logistic"], **SHORT)
+    pins = ["BKT.Forgetting=true", "sakt.batch_size=16"]
+    make_run(root / "longer", dataset, ["bkt"], FORGETS, trials=2, max_epochs=2, set=pins)
+    make_run(root / "resplit", dataset_of(simulation.interactions, split_seed=1), ["bkt"], **SHORT)
+    return root
+
+
+@pytest.fixture
+def results_of(runs, tmp_path):
+    def results_of(*names):
+        for name in names:
+            shutil.copytree(runs / name, tmp_path / name)
+        return Location.parse(tmp_path)
+
+    return results_of
+
+
+def rows(gathered):
+    return (gathered.table["run"] + "/" + gathered.table["model"]).tolist()
+
+
+def test_one_job_a_model_gives_the_ranks_and_tests_of_one_run_of_them_all(runs, results_of):
+    gathered = gather(results_of("hmm", "regression"), paired_tests=True)
+    together = RunFolder(Location.parse(runs / "both"))
+    expected = together.read_table("leaderboard").query("model != 'ensemble'")
+    for column in ("model", "test_auc", "test_auc_low", "verdict"):
+        assert gathered.table[column].tolist() == expected[column].tolist()
+    assert gathered.table["rank"].tolist() == [1, 2, 3]
+    pairs = together.read_table("comparisons").query(
+        "model_a != 'ensemble' and model_b != 'ensemble'"
+    )
+    for column in ("difference", "low", "high", "p_value"):
+        assert gathered.comparisons[column].tolist() == pytest.approx(pairs[column].tolist())
+    assert gathered.comparisons["model_b"].iloc[-1] == "hmm/mean"
+    assert gathered.notes == []
+
+
+def test_runs_on_different_responses_are_never_ranked_or_tested_together(results_of):
+    gathered = gather(results_of("hmm", "resplit"), paired_tests=True)
+    assert rows(gathered) == ["hmm/bkt", "hmm/mean", "resplit/bkt", "resplit/mean"]
+    assert gathered.table["rank"].tolist() == [1, 2, 1, 2]
+    assert gathered.table["verdict"].tolist() == ["best", "worse"] * 2
+    assert gathered.comparisons[["model_a", "model_b"]].values.ravel().tolist() == rows(gathered)
+    (note,) = gathered.notes
+    assert "2 different sets of responses" in note
+
+
+def test_an_ablation_keeps_both_rows_and_unequal_budgets_are_pointed_out(results_of):
+    gathered = gather(results_of("hmm", "longer", "regression"), paired_tests=True)
+    pinned = dict(zip(rows(gathered), map(json.loads, gathered.table["pinned"]), strict=True))
+    assert (pinned["hmm/bkt"], pinned["longer/bkt"]) == ({}, {"forgetting": True})
+    (note,) = gathered.notes
+    assert note.startswith("Unequal budgets on simulated: ")
+    assert "longer/bkt had 2 trials of up to 2 epochs" in note
+    assert "had 1 trial of up to 2 epochs" in note
+
+
+def test_two_runs_that_predict_alike_do_not_differ(results_of):
+    gathered = gather(results_of("both", "hmm"), paired_tests=True)
+    twins = gathered.comparisons.query("model_a == 'both/bkt' and model_b == 'hmm/bkt'")
+    assert twins[["difference", "p_holm"]].values.tolist() == [[0, 1]]
+    assert gathered.table["verdict"].tolist().count("best") == 1
+
+
+def test_without_paired_tests_only_a_run_that_stands_alone_keeps_its_verdicts(results_of):
+    table = gather(results_of("hmm", "regression", "resplit"), paired_tests=False).table
+    assert table["verdict"].notna().equals(table["run"] == "resplit")
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("run.json", "{"),
+        ("run.json", '{"format_version": 99}'),
+        ("leaderboard.csv", ""),
+        ("leaderboard.csv", "model,auc\nbkt,0.7\n"),
+        ("leaderboard.csv", ",".join(COLUMNS) + "\n1,bkt,high" + "," * (len(COLUMNS) - 3)),
+    ],
+)
+def test_a_damaged_run_is_left_out_and_named(results_of, tmp_path, file, content):
+    results = results_of("hmm", "regression")
+    (tmp_path / "hmm" / file).write_text(content)
+    gathered = gather(results, paired_tests=True)
+    assert rows(gathered) == ["regression/logistic", "regression/mean"]
+    (note,) = gathered.notes
+    assert note.startswith("The run hmm is left out.")
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_text("x")])
+def test_a_row_that_has_lost_its_predictions_stays_without_a_verdict(results_of, tmp_path, damage):
+    results = results_of("hmm", "regression")
+    damage(tmp_path / "hmm" / "predictions" / "bkt.parquet")
+    gathered = gather(results, paired_tests=True)
+    verdicts = gathered.table.set_index("model")["verdict"]
+    assert verdicts.dropna().to_dict() == {"logistic": "best", "mean": "worse"}
+    assert "bkt" in verdicts
+    assert gathered.notes[0].startswith("hmm/bkt is left out of the paired tests.")
+
+
+def test_an_unfinished_run_is_ranked_on_validation_and_named(results_of):
+    results = results_of("hmm", "regression")
+    stopped = RunFolder(results / "hmm")
+    stopped.write_record(stopped.read_record().changed(state="interrupted"))
+    table = stopped.read_table("leaderboard")
+    untested = dict.fromkeys(table.filter(regex="test_|verdict|export"))
+    stopped.write_table("leaderboard", table.assign(**untested))
+    gathered = gather(results, paired_tests=True)
+    assert sorted(rows(gathered)) == ["hmm/bkt", "regression/logistic", "regression/mean"]
+    assert len(gathered.comparisons) == 1
+    assert gathered.notes == ["The run hmm is not complete: its state is interrupted."]
+
+
+def test_a_folder_without_runs_gives_empty_tables(tmp_path):
+    (tmp_path / "notes.txt").write_text("")
+    (tmp_path / "empty").mkdir()
+    gathered = gather(Location.parse(tmp_path), paired_tests=True)
+    assert (len(gathered.table), len(gathered.comparisons), gathered.notes) == (0, 0, [])
+    assert (
+        tuple(gathered.table)
+        == GATHERED_COLUMNS
+        == ("data", "run", *COLUMNS, "max_epochs", "pinned")
+    )
+
+
+def test_the_overview_lists_every_run_and_keeps_a_name_from_being_a_formula(results_of, tmp_path):
+    results = results_of("hmm", "resplit")
+    (tmp_path / "hmm").rename(tmp_path / "=1+1")
+    refresh_overview(results)
+    overview = pd.read_csv(tmp_path / "leaderboard.csv")
+    assert overview["run"].tolist() == ["'=1+1", "'=1+1", "resplit", "resplit"]
+    assert overview.dtypes[["rank", "trials", "test_responses"]].eq("int64").all()
+
+
+def test_gathering_loads_neither_torch_nor_ray():
+    code = "import sys, ktray.results.gather, ktray.results.paper; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "ktray.results.gather" in loaded
+    assert {"torch", "ray", "optuna"}.isdisjoint(loaded)

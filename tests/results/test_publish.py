@@ -1,0 +1,220 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, root_mean_squared_error
+
+from ktray.data.dataset import Dataset, load_dataset
+from ktray.data.split import TEST
+from ktray.models.registry import MODELS
+from ktray.results.ensemble import mean_logit
+from ktray.results.entries import baseline_entry
+from ktray.results.exported import Exported
+from ktray.results.leaderboard import how_to_read, join_warnings, ranked, split_warnings
+from ktray.results.predictions import Prepared
+from ktray.results.publish import publish_standings
+from ktray.runs.folder import RunFolder
+from ktray.runs.scoring import score_histories
+from ktray.runs.weights import SavedModel
+from ktray.storage import Location
+from tests.runs_without_ray import make_run, small_simulation
+
+QUICK = {"models": ["logistic", "bkt"], "trials": 1, "max_epochs": 1}
+EVERY_ROW = [*MODELS, "ensemble"]
+
+
+def board_of(folder):
+    return folder.read_table("leaderboard").set_index("model")
+
+
+def probabilities(folder, model, split):
+    return folder.read_predictions(model, split)["probability"].to_numpy()
+
+
+@pytest.fixture(scope="module")
+def board(finished_run):
+    return board_of(finished_run)
+
+
+@pytest.fixture(scope="module")
+def confirmed(tmp_path_factory, prepared):
+    return make_run(tmp_path_factory.mktemp("run"), prepared.dataset, folds=2, seeds=2, **QUICK)
+
+
+def test_the_columns_are_frozen(finished_run):
+    assert " ".join(finished_run.read_table("leaderboard")) == (
+        "rank model valid_auc test_auc test_auc_low test_auc_high verdict test_accuracy "
+        "test_log_loss test_rmse test_calibration_error test_auc_after_first test_responses "
+        "default_valid_auc cv_auc_mean cv_auc_sd fits trials search_seconds parameters "
+        "predict_microseconds options config export scored warnings"
+    )
+    assert " ".join(finished_run.read_table("comparisons")) == (
+        "model_a model_b difference low high p_value p_holm"
+    )
+    assert " ".join(finished_run.read_predictions("mean", "test")) == (
+        "split fold seed student position skill item correct probability"
+    )
+
+
+@pytest.mark.parametrize("model", EVERY_ROW)
+def test_every_score_follows_from_the_stored_predictions(finished_run, board, model):
+    valid, test = (finished_run.read_predictions(model, split) for split in ("valid", "test"))
+    later = test[test["position"] > 0]
+    expected = {
+        "valid_auc": roc_auc_score(valid["correct"], valid["probability"]),
+        "test_auc": roc_auc_score(test["correct"], test["probability"]),
+        "test_auc_after_first": roc_auc_score(later["correct"], later["probability"]),
+        "test_accuracy": accuracy_score(test["correct"], test["probability"] >= 0.5),
+        "test_log_loss": log_loss(test["correct"], test["probability"]),
+        "test_rmse": root_mean_squared_error(test["correct"], test["probability"]),
+        "test_responses": len(test),
+    }
+    row = board.loc[model]
+    assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-5)
+    assert row["test_auc_low"] < row["test_auc"] < row["test_auc_high"]
+    assert (finished_run.root / row["export"]).exists()
+
+
+@pytest.mark.parametrize("model", EVERY_ROW)
+def test_each_held_out_response_is_stored_once_the_first_included(finished_run, prepared, model):
+    table, columns = prepared.dataset.interactions.table, ["student", "skill", "item", "correct"]
+    folds = prepared.dataset.folds[table["student"].cat.codes]
+    for split, fold in (("valid", 0), ("test", TEST)):
+        stored, source = finished_run.read_predictions(model, split), table[folds == fold]
+        assert stored[columns].values.tolist() == source[columns].values.tolist()
+        assert stored["position"].tolist() == source.groupby("student").cumcount().tolist()
+        assert len(stored["student"].cat.categories) == (prepared.dataset.folds <= 0).sum()
+
+
+def test_ranks_follow_validation_and_verdicts_the_corrected_tests(finished_run, board):
+    assert sorted(board.index) == sorted(EVERY_ROW)
+    assert board["rank"].tolist() == list(range(1, 9))
+    assert board["valid_auc"].is_monotonic_decreasing
+    reference, pairs = board.drop("ensemble").index[0], finished_run.read_table("comparisons")
+    assert len(pairs) == math.comb(8, 2)
+    assert board.index[board["verdict"] == "best"].tolist() == [reference]
+    assert board.loc["mean", "verdict"] == "worse"
+    for pair in pairs.itertuples():
+        a, b = board.loc[pair.model_a], board.loc[pair.model_b]
+        assert pair.difference == pytest.approx(a["test_auc"] - b["test_auc"])
+        if pair.model_a == reference:
+            real = "worse" if pair.difference > 0 else "better"
+            assert b["verdict"] == (real if pair.p_holm < 0.05 else "unresolved")
+
+
+def test_a_row_tells_its_search_and_the_options_that_won(finished_run, board):
+    row, trials = board.loc["sakt"], finished_run.read_table("trials").query("model == 'sakt'")
+    assert row["valid_auc"] == pytest.approx(trials["valid_auc"].max())
+    assert row["default_valid_auc"] == pytest.approx(trials["valid_auc"].iloc[0])
+    assert row["search_seconds"] == pytest.approx(trials["seconds"].sum(), abs=0.06)
+    assert (row["trials"], row["fits"], row["options"]) == (3, 1, "item_difficulty, distance_bias")
+    best = trials.loc[trials["valid_auc"].idxmax(), "learning_rate"]
+    assert json.loads(row["config"])["learning_rate"] == pytest.approx(best)
+    assert board.loc["bkt", "parameters"] == 5 + 5 * 13
+    assert board["cv_auc_mean"].isna().all()
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+@pytest.mark.parametrize("run", ["finished_run", "confirmed"])
+def test_the_ensemble_predicts_the_mean_logit_of_the_members_it_lists(request, run, split):
+    folder = request.getfixturevalue(run)
+    shares = json.loads(board_of(folder).loc["ensemble", "config"])["members"]
+    assert len(shares) > 1
+    assert "mean" not in shares
+    expected = mean_logit([probabilities(folder, m, split) for m in shares], [*shares.values()])
+    assert_allclose(probabilities(folder, "ensemble", split), expected, atol=1e-5)
+
+
+def test_folds_and_seeds_give_a_spread_and_an_export_that_averages_them(confirmed, prepared):
+    row, valid = board_of(confirmed).loc["bkt"], confirmed.read_predictions("bkt", "valid")
+    by_fit = {
+        repeat: roc_auc_score(own["correct"], own["probability"])
+        for repeat, own in valid.groupby(["fold", "seed"])
+    }
+    assert list(by_fit) == [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert row["cv_auc_mean"] == pytest.approx(np.mean([*by_fit.values()]))
+    assert row["cv_auc_sd"] == pytest.approx(np.std([*by_fit.values()], ddof=1))
+    fits = SavedModel.read(confirmed.weights("bkt")).fits
+    each = [score_histories(Exported([fit], [1.0]), prepared.fold(TEST)) for fit in fits]
+    assert row["fits"] == len(each) == 4
+    assert_allclose(probabilities(confirmed, "bkt", "test"), mean_logit(each), atol=1e-5)
+
+
+def test_the_test_answers_decide_nothing(tmp_path, prepared):
+    dataset, table = prepared.dataset, prepared.dataset.interactions.table
+    in_test = dataset.folds[table["student"].cat.codes] == TEST
+    flipped = replace(dataset.interactions, table=table.assign(correct=table["correct"] ^ in_test))
+    first, second = (
+        board_of(make_run(tmp_path / str(number), data, **QUICK))
+        for number, data in enumerate([dataset, replace(dataset, interactions=flipped)])
+    )
+    chosen = ["rank", "valid_auc", "config"]
+    pd.testing.assert_frame_equal(first[chosen], second[chosen])
+    assert (first["verdict"] == "best").equals(second["verdict"] == "best")
+    assert (first["test_auc"] != second["test_auc"]).all()
+    assert first["scored"].iloc[0] != second["scored"].iloc[0]
+
+
+def test_a_few_students_with_an_empty_fold_still_get_exports_but_no_interval(tmp_path):
+    interactions = small_simulation(students=10).interactions
+    dataset = Dataset("few", interactions, np.array([TEST, TEST, 0, 0, 2, 2, 3, 3, 4, 4], np.int8))
+    table = board_of(make_run(tmp_path, dataset, folds=3, **QUICK))
+    assert table[["export", "test_auc", "cv_auc_mean", "cv_auc_sd"]].notna().all(axis=None)
+    assert table["test_auc_low"].isna().all()
+    assert set(table["verdict"]) == {"best", "unresolved"}
+
+
+def test_a_plain_table_without_items_keeps_its_ids_and_warnings_as_they_are(tmp_path, simulation):
+    frame = simulation.interactions.table[["student", "skill", "correct"]].astype({"student": str})
+    dataset = load_dataset(frame.assign(student="=" + frame["student"]))
+    dataset = replace(dataset, warnings=("One, with a comma.", "Two."))
+    folder = make_run(tmp_path, dataset, **QUICK | {"models": ["akt"]})
+    stored, table = folder.read_predictions("akt", "test"), board_of(folder)
+    assert stored["item"].isna().all()
+    assert stored["student"].str.startswith("=s").all()
+    assert sorted(table.index) == ["akt", "mean"]
+    assert split_warnings(table.loc["akt", "warnings"]) == list(dataset.warnings)
+
+
+def test_standings_rank_without_looking_at_the_test(tmp_path, finished_run, prepared, board):
+    folder, entries = RunFolder(Location.parse(tmp_path)), [baseline_entry(prepared, 1, 0)]
+    table = publish_standings(folder, finished_run.read_record(), prepared, entries)
+    assert table.loc[0, "valid_auc"] == board.loc["mean", "valid_auc"]
+    assert table.filter(regex="test_|verdict|export").isna().all(axis=None)
+    assert [entry.name for entry in folder.root.children()] == ["leaderboard.csv"]
+
+
+def test_trials_receive_no_test_student_and_the_vocabulary_nothing_from_them(prepared):
+    dataset, table = prepared.dataset, prepared.dataset.interactions.table
+    in_test = dataset.folds[table["student"].cat.codes] == TEST
+    skills = table["skill"].cat.add_categories("secret").mask(in_test, "secret")
+    data = Prepared.of(
+        replace(
+            dataset, interactions=replace(dataset.interactions, table=table.assign(skill=skills))
+        )
+    )
+    assert "secret" not in data.vocabulary.skills
+    assert data.training.histories.responses == (~in_test).sum()
+    assert TEST not in data.training.folds
+
+
+def test_a_tie_goes_to_the_single_model_and_no_score_ranks_below_any():
+    models = ["lost", "ensemble", "dkt", "bkt"]
+    rows = pd.DataFrame({"model": models, "valid_auc": [math.nan, 0.8 + 1e-9, 0.8, 0.7]})
+    table = ranked(rows.assign(warnings=""))
+    assert table["model"].tolist() == ["dkt", "ensemble", "bkt", "lost"]
+
+
+def test_a_warning_that_holds_the_separator_stays_one_warning():
+    assert len(split_warnings(join_warnings(["It takes Tensor | None.", "Another."]))) == 2
+
+
+def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
+    assert "best trial's own fit" in how_to_read(1, 1)
+    assert "these fits, not the architectures" in how_to_read(5, 1)
+    assert "6 fits (3 folds × 2 seeds)" in how_to_read(3, 2)
+    assert "not the architectures" not in how_to_read(3, 2)
