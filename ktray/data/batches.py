@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from torch import Tensor
 from ktray.data.histories import Histories
 from ktray.data.packing import Packing
 from ktray.data.windows import Windows
+
+# Responses. Small batches are read together, since the calls cost more than the copying.
+_READ_AT_ONCE = 65_536
 
 
 @dataclass(frozen=True)
@@ -53,20 +57,22 @@ class Batch:
 
     def hide(self, rate: float) -> Self:
         """Make a random share of the responses unknown, so that index 0 is trained too."""
-        shown = torch.rand(len(self.correct), device=self.correct.device) >= rate
+        shown = torch.rand(self.correct.shape, device=self.correct.device) >= rate
         return replace(self, skill_set=self.skill_set * shown, items=self.items * shown)
 
 
 def _distinct(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    if keys.device.type == "cpu":
+    """The keys that a table needs, all below `bound`, and the row of each of `keys` in it."""
+    count = keys.size(0)
+    if keys.is_cpu and count < 8 * bound:  # With more keys than that, few rows would be spare.
         present = np.zeros(bound, dtype=bool)
         present[keys.numpy()] = True
         rows = (np.cumsum(present) - 1)[keys.numpy()]
         return torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(rows)
     # Counting distinct values would make the host wait for the GPU; spare rows cost less.
-    if bound <= len(keys):
+    if bound <= count:
         return torch.arange(bound, device=keys.device), keys
-    return keys, torch.arange(len(keys), device=keys.device)
+    return keys, torch.arange(count, device=keys.device)
 
 
 def known_skills(skills: Tensor, known: Tensor) -> Tensor:
@@ -103,16 +109,32 @@ class BatchSource:
 
     def batches(self, groups: Sequence[Windows]) -> Iterator[Batch | None]:
         """A batch for each group, or None for an empty one, from one copy to the device."""
-        plans = [np.concatenate([g.starts, [0], np.cumsum(g.lengths)]) for g in groups]
-        uploaded = torch.from_numpy(np.concatenate(plans or [np.zeros(0, int)])).to(self.device)
-        for group, plan in zip(groups, uploaded.split([len(p) for p in plans]), strict=False):
-            starts, offsets = plan[: len(group)], plan[len(group) :]
-            yield self._batch(starts, Packing(group.lengths, offsets)) if len(group) else None
+        sizes = np.array([group.lengths.sum() for group in groups], np.int64)
+        cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _READ_AT_ONCE, prepend=-1))
+        runs = [groups[first:last] for first, last in pairwise([*cuts, len(groups)])]
+        plans = [_plan(run) for run in runs]
+        uploaded = torch.from_numpy(np.concatenate([np.zeros(0, int), *plans])).to(self.device)
+        for run, plan in zip(runs, uploaded.split([len(p) for p in plans]), strict=False):
+            yield from self._read(run, plan)
 
-    def _batch(self, starts: Tensor, packing: Packing) -> Batch:
-        rows = starts.index_select(0, packing.history) + packing.position
-        skill_set, items, correct = (c.index_select(0, rows).long() for c in self._columns)
-        items = self._items.index_select(0, items)
-        return Batch(
-            packing=packing, skill_set=skill_set, items=items, correct=correct, sets=self._sets
-        )
+    def _read(self, groups: Sequence[Windows], plan: Tensor) -> Iterator[Batch | None]:
+        windows, sizes = sum(map(len, groups)), [int(group.lengths.sum()) for group in groups]
+        shifts, lengths, *offsets = plan.split([windows, windows, *(len(g) + 1 for g in groups)])
+        rows = shifts.repeat_interleave(lengths, output_size=sum(sizes))
+        rows += torch.arange(sum(sizes), device=self.device)
+        sets, items, answers = (column.index_select(0, rows).long() for column in self._columns)
+        columns = (x.split(sizes) for x in (sets, self._items.index_select(0, items), answers))
+        for group, own, skill_set, item, correct in zip(groups, offsets, *columns, strict=True):
+            packing = Packing(group.lengths, own)
+            batch = Batch(
+                packing=packing, skill_set=skill_set, items=item, correct=correct, sets=self._sets
+            )
+            yield batch if len(group) else None
+
+
+def _plan(groups: Sequence[Windows]) -> np.ndarray:
+    """How far each window moves when all are joined, their lengths, and each group's offsets."""
+    starts = np.concatenate([group.starts for group in groups])
+    lengths = np.concatenate([group.lengths for group in groups])
+    offsets = (part for group in groups for part in ([0], group.lengths.cumsum()))
+    return np.concatenate([starts - (lengths.cumsum() - lengths), lengths, *offsets])

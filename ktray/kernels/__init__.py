@@ -17,7 +17,9 @@ class Kernels:
 
     def __getattr__(self, op: str) -> Any:
         plain = getattr(reference, op)
-        return getattr(importlib.import_module(f"ktray.kernels.{self.path}"), op, plain)
+        chosen = getattr(importlib.import_module(f"ktray.kernels.{self.path}"), op, plain)
+        setattr(self, op, chosen)
+        return chosen
 
 
 def choose_path(device: torch.device, kernel: str = "auto") -> str:

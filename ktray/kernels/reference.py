@@ -33,11 +33,17 @@ def memory_scan(
     return packing.unpad(equations.memory_scan(w, e, a, initial))
 
 
+def linear(x: Tensor, layer: nn.Linear, activation: str = "") -> Tensor:
+    """layer(x) on [rows, dim], then `sigmoid` or `tanh` if one is named."""
+    return getattr(torch, activation)(layer(x)) if activation else layer(x)
+
+
 def tanh_readout(
-    hidden: Tensor, table: Tensor, rows: Tensor, weight: Tensor, rate: float
+    x: Tensor, matrix: Tensor, table: Tensor, rows: Tensor, output: nn.Linear, rate: float
 ) -> Tensor:
-    """dropout(tanh(hidden + table[rows])) · weight: [responses]."""
-    return dropout(torch.tanh(hidden + gather(table, rows)), rate) @ weight
+    """output(dropout(tanh(x @ matrixᵀ + table[rows]))): [responses]."""
+    summary = torch.tanh(torch.addmm(gather(table, rows), x, matrix.t()))
+    return output(dropout(summary, rate)).view(-1)
 
 
 def causal_attention(

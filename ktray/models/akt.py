@@ -37,8 +37,9 @@ class MonotonicBlock(nn.Module):
         return self.after(x, equations.mix_values(weights, self.value(source)))
 
     def packed(self, x: Tensor, source: Tensor, packing: Packing, ops: Kernels) -> Tensor:
-        keys, decay = self.key(x), nn.functional.softplus(self.decay)
-        attended = ops.monotonic_attention(keys, keys, self.value(source), decay, self.lag, packing)
+        keys, values = ops.linear(x, self.key), ops.linear(source, self.value)
+        decay = nn.functional.softplus(self.decay)
+        attended = ops.monotonic_attention(keys, keys, values, decay, self.lag, packing)
         return self.after.packed(x, attended, ops)
 
 
@@ -104,5 +105,5 @@ class AKT(Model):
             x = layer.question_encoder.packed(x, x, packing, ops)
             x = layer.retriever.packed(x, y, packing, ops)
         rate = self.dropout if self.training else 0.0
-        hidden = ops.relu_dropout(self.hidden(torch.cat([x, questions], -1)), rate)
+        hidden = ops.relu_dropout(ops.linear(torch.cat([x, questions], -1), self.hidden), rate)
         return self.logit(hidden, batch.items)

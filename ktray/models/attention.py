@@ -42,6 +42,6 @@ class AfterAttention(nn.Module):
 
     def packed(self, x: Tensor, attended: Tensor, ops: Kernels) -> Tensor:
         rate = self.dropout if self.training else 0.0
-        x = ops.residual_norm(x, self.join(attended), self.first_norm, rate)
-        branch = self.outer(ops.relu_dropout(self.inner(x), rate))
+        x = ops.residual_norm(x, ops.linear(attended, self.join), self.first_norm, rate)
+        branch = ops.linear(ops.relu_dropout(ops.linear(x, self.inner), rate), self.outer)
         return ops.residual_norm(x, branch, self.second_norm, rate)

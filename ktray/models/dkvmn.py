@@ -71,14 +71,17 @@ class DKVMN(Model):
     def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked, answered = batch.exercises(), batch.interactions(self.difficulty.enabled)
         weights, key_share = self.address(asked.skills)
-        erase, add = self.gates(answered.skills, answered.correct, answered.items)
+        growth = self.growth(answered.skills, answered.correct)
+        growth = self.difficulty.shift(growth, answered.correct, answered.items)
+        erase, add = ops.linear(growth, self.erase, "sigmoid"), ops.linear(growth, self.add, "tanh")
         read = ops.memory_scan(
             weights, erase, add, self.value_memory, asked.rows, answered.rows, batch.packing
         )
         rate = self.dropout if self.training else 0.0
-        hidden = self.summary_of_read(read)
-        logits = ops.tanh_readout(hidden, key_share, asked.rows, self.output.weight.view(-1), rate)
-        return logits + self.output.bias + self.difficulty(batch.items)
+        logits = ops.tanh_readout(
+            read, self.summary_of_read.weight, key_share, asked.rows, self.output, rate
+        )
+        return logits + self.difficulty(batch.items) if self.difficulty.enabled else logits
 
     def _start(self) -> list[Tensor]:
         return [self.value_memory.detach().clone()]

@@ -89,7 +89,7 @@ class SAKT(Model):
         past_rows = (answered.rows.roll(1) + 1) * (position > 0)
 
         def project(layer: nn.Linear) -> Tensor:
-            projected = ops.gather(layer(past), past_rows)
+            projected = ops.gather(ops.linear(past, layer), past_rows)
             if self.distance_bias:
                 return projected
             return projected + ops.gather(self.positions @ layer.weight.t(), position)
@@ -98,7 +98,8 @@ class SAKT(Model):
         x = ops.gather(table, asked.rows)
         for depth, block in enumerate(self.blocks):
             assert isinstance(block, Block)
-            queries = block.query(x) if depth else ops.gather(block.query(table), asked.rows)
+            queries = ops.linear(x if depth else table, block.query)
+            queries = queries if depth else ops.gather(queries, asked.rows)
             attended = ops.causal_attention(
                 queries, project(block.key), project(block.value), block.slopes, batch.packing
             )

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from ktray.kernels import Kernels
 from ktray.training.settings import TrainingSettings
@@ -22,36 +21,35 @@ class AdamW:
         self.steps = 0
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.squares = [torch.zeros_like(p) for p in self.parameters]
-        self.counts = [torch.zeros((), device=p.device) for p in self.parameters]
 
     @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients and clear them."""
         self.steps += 1
         dense: dict[float, list[tuple[Tensor, ...]]] = defaultdict(list)
-        for p, mean, square, count in zip(
-            self.parameters, self.means, self.squares, self.counts, strict=True
-        ):
+        for p, mean, square in zip(self.parameters, self.means, self.squares, strict=True):
             # Biases, norms and single numbers are not decayed.
             decay = self.settings.weight_decay if p.dim() > 1 else 0.0
             gradient, p.grad = p.grad, None
             if gradient is not None and gradient.is_sparse:
                 self._step_rows(p, gradient, mean, square, decay)
             elif gradient is not None:
-                dense[decay].append((p, gradient, mean, square, count))
+                dense[decay].append((p, gradient, mean, square))
         for decay, group in dense.items():
             self._step_dense(group, decay)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors, by name."""
-        groups = {"mean": self.means, "square": self.squares, "count": self.counts}
+        groups = {"mean": self.means, "square": self.squares}
         return {f"{kind}.{i}": t for kind, group in groups.items() for i, t in enumerate(group)}
 
     def _step_dense(self, group: list[tuple[Tensor, ...]], decay: float) -> None:
-        weights, gradients, means, squares, counts = map(list, zip(*group, strict=True))
-        adamw(
-            weights, gradients, means, squares, [], counts,
-            fused=True, amsgrad=False, maximize=False, beta1=_BETAS[0], beta2=_BETAS[1],
+        """The op behind `torch.optim.AdamW(fused=True)`, whose wrappers take longer than it."""
+        weights, gradients, means, squares = zip(*group, strict=True)
+        count = torch.full((), self.steps, dtype=torch.float32, device=weights[0].device)
+        torch._fused_adamw_(
+            weights, gradients, means, squares, [], [count] * len(group),
+            amsgrad=False, maximize=False, beta1=_BETAS[0], beta2=_BETAS[1],
             lr=self.settings.learning_rate, weight_decay=decay, eps=_EPS,
         )  # fmt: skip
 
@@ -84,7 +82,7 @@ class WeightAverage:
             return
         # Early on the average is short, or the random first weights would linger in it.
         horizon = min(self.epochs * samples, (epoch * samples + sample) / 4)
-        for average, weight in zip(self.model.parameters(), self.source.parameters(), strict=True):
-            average.lerp_(weight, 1 / max(horizon, 1))
+        averages, weights = tuple(self.model.parameters()), tuple(self.source.parameters())
+        torch._foreach_lerp_(averages, weights, 1 / max(horizon, 1))
         for kept, buffer in zip(self.model.buffers(), self.source.buffers(), strict=True):
             kept.copy_(buffer)

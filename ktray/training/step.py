@@ -23,7 +23,8 @@ def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> T
     extra = model.extra_loss()
     if extra is not None:
         loss = loss + extra
-    (loss * (len(logits) / responses)).backward()
+    share = logits.size(0) / responses
+    (loss if share == 1 else loss * share).backward()
     return logits.detach()
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from ktray.data.packing import Packing
 from ktray.kernels import cpu, reference
-from ktray.kernels.cpu import threads
+from ktray.kernels.cpu import layers, threads
 
 SIZES = [1, 3, 50, 65, 200]
 LENGTHS = [1, 2, 17, 1, 16, 33, 5, 201, 15]
@@ -22,6 +22,7 @@ TOLERANCE = 3e-6  # of a tensor's largest element: about 25 float32 roundings
 def thread_count(request, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
     monkeypatch.setattr(threads, "SMALLEST_SHARE", 1)
+    monkeypatch.setattr(layers, "FEWEST_PRODUCTS", 1)
     torch.manual_seed(0)
 
 
@@ -74,8 +75,9 @@ def scan_arguments(slots, dim, sharpness=1.0, packing=PACKING):
 
 
 def readout_arguments(dim, scale=1.0, rate=0.0):
-    rows = torch.randint(7, (COUNT,))
-    return scale * torch.randn(COUNT, dim), torch.randn(7, dim), rows, torch.randn(dim), rate
+    rows, matrix = torch.randint(7, (COUNT,)), torch.randn(dim, 16) / 4
+    table = scale * torch.randn(7, dim)
+    return torch.randn(COUNT, 16), matrix, table, rows, nn.Linear(dim, 1), rate
 
 
 def attention_inputs(heads, width, count=COUNT):
@@ -96,6 +98,7 @@ def lstm_arguments(dim, scale=1.0, packing=PACKING):
 
 EXAMPLES = {
     "gather": lambda: (torch.randn(7, 19), torch.randint(7, (COUNT,))),
+    "linear": lambda: (torch.randn(COUNT, 16), nn.Linear(16, 48), "tanh"),
     "memory_scan": lambda: scan_arguments(8, 32),
     "tanh_readout": lambda: readout_arguments(32),
     "causal_attention": lambda: (*attention_inputs(2, 8), PACKING),
@@ -121,7 +124,22 @@ def test_memory_scan_over_a_long_history():
     assert_matches("memory_scan", *scan_arguments(5, 3, packing=Packing.of(np.array([2000]))))
 
 
-@pytest.mark.parametrize("dim", SIZES)
+@pytest.mark.parametrize("rows", [1, 8, 9, 23, COUNT])
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (48, 32), (64, 80), (256, 16), (3, 50)])
+@pytest.mark.parametrize("activation", ["", "sigmoid", "tanh"])
+def test_linear(rows, inputs, outputs, activation):
+    layer = nn.Linear(inputs, outputs, bias=rows != 9)
+    assert_matches("linear", torch.randn(rows, inputs), layer, activation)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
+def test_linear_with_saturated_gates(activation):
+    layer = nn.Linear(16, 32)
+    layer.bias.data[::2] = 200 * torch.randn(16).sign()
+    assert_matches("linear", torch.randn(COUNT, 16), layer, activation)
+
+
+@pytest.mark.parametrize("dim", [*SIZES, 48])
 @pytest.mark.parametrize("scale", [1.0, 100.0])
 def test_tanh_readout(dim, scale):
     assert_matches("tanh_readout", *readout_arguments(dim, scale))

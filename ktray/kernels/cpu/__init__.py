@@ -3,6 +3,7 @@
 from ktray.kernels.cpu.attention import causal_attention, monotonic_attention
 from ktray.kernels.cpu.elementwise import dropout, relu_dropout
 from ktray.kernels.cpu.heap import keep_freed_memory
+from ktray.kernels.cpu.layers import linear
 from ktray.kernels.cpu.lstm import lstm_scan
 from ktray.kernels.cpu.memory import memory_scan
 from ktray.kernels.cpu.norm import residual_norm
@@ -14,6 +15,7 @@ __all__ = [
     "causal_attention",
     "dropout",
     "gather",
+    "linear",
     "lstm_scan",
     "memory_scan",
     "monotonic_attention",

@@ -12,10 +12,9 @@ from typing import Annotated, Any
 
 import numba
 import torch
-from llvmlite import binding
 from numba import types
 
-from ktray.kernels.cpu.lanes import ROWS, Pointer
+from ktray.kernels.cpu.lanes import FEATURES, PROCESSOR, Pointer
 
 Floats = Annotated[Any, torch.float32]
 Integers = Annotated[Any, torch.int64]
@@ -86,6 +85,5 @@ def _digest(module: str) -> str:
     """Of a module in this package, those it imports, the compiler and the processor."""
     source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
     imported = re.findall(r"^from ktray\.kernels\.cpu\.(\w+) import", source, re.MULTILINE)
-    host = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), ROWS
-    parts = source, [_digest(name) for name in imported], numba.__version__, host
+    parts = source, [_digest(name) for name in imported], numba.__version__, PROCESSOR, FEATURES
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
