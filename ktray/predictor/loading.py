@@ -109,8 +109,8 @@ def _load(location: Location) -> LoadedExport:
                 raise ValueError(f"the checksum of {broken} is wrong")
             extra = archive.namelist()[0].partition("/")[0] + "/extra/"
             stored = json.loads(archive.read(extra + "ktray.json"))
+            check_format(stored["format_version"], str(location))
             vocabulary = archive.read(extra + "vocabulary.json")
-        check_format(stored["format_version"], str(location))
         with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
             module = torch.jit.load(io.BytesIO(content), map_location="cpu")
         notes = ExportNotes.model_validate(stored)

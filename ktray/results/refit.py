@@ -84,7 +84,8 @@ def _read(source: RunFolder, data: str, given: ReadOptions) -> Reread[Dataset]:
     record = source.read_record()
     memory, seed = remembered(record.settings.reading, record.columns), record.settings.split_seed
     log = reread(lambda flags: load_dataset(data, reading=flags, split_seed=seed), memory, given)
-    if lacks_skills(log.loaded.interactions, record.columns) and given.skill_column != "none":
+    had_both = "item" in record.columns and given.skill_column != "none"
+    if had_both and lacks_skills(log.loaded.interactions, record.columns):
         raise InputError(
             f"{data} has items but no skills, and the run {source.name} was trained on skills. "
             "Give them with --items or --skill-column."

@@ -60,7 +60,7 @@ def read_for(export: LoadedExport, data: Data, given: ReadOptions) -> Reread[Int
     """A log to be scored. If it has items alone, they get the skills that the model knows."""
     memory = remembered(export.notes.reading, export.notes.columns)
     log = reread(lambda reading: load_interactions(data, reading), memory, given)
-    if not lacks_skills(log.loaded, export.notes.columns):
+    if not (export.vocabulary.items and lacks_skills(log.loaded, export.notes.columns)):
         return log
     table, known = log.loaded.table, export.vocabulary.item_skills
     items = table["item"].array

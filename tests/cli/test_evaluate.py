@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from ktray.data.dataset import load_dataset
+from ktray.data.options import ReadOptions
+from ktray.data.split import TEST
+from ktray.errors import InputError
+from tests.runs_without_ray import make_run, small_simulation
+from tests.serving import ktray, log_of, write_log
+
+
+@pytest.fixture(scope="module")
+def log(simulation):
+    return log_of(simulation.interactions)
+
+
+@pytest.fixture(scope="module")
+def tested(log, simulation, prepared):
+    return log[log["student"].isin(simulation.interactions.students[prepared.students(TEST)])]
+
+
+@pytest.fixture
+def evaluate(tmp_path, capsys):
+    def evaluate(log, *arguments):
+        capsys.readouterr()
+        ktray("evaluate", *arguments, "--data", write_log(log, tmp_path / "log.csv"), "--json")
+        return json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+
+    return evaluate
+
+
+def leaks(result):
+    return [warning for warning in result["warnings"] if "may have been trained" in warning]
+
+
+def test_the_test_students_get_the_leaderboards_scores(finished_run, evaluate, tested):
+    result = evaluate(tested, finished_run.root)
+    (found,), stored = result["models"], finished_run.read_table("leaderboard").iloc[0]
+    scores = [name for name in stored.index if name.startswith("test_")]
+    assert [found[name] for name in scores] == pytest.approx(stored[scores].tolist(), abs=1e-5)
+    assert found["model"] == stored["model"] and not leaks(result)
+
+
+def test_a_model_against_itself_is_unresolved(finished_run, evaluate, tested):
+    result = evaluate(tested, finished_run.root, finished_run.root)
+    assert [model["verdict"] for model in result["models"]] == ["reference", "unresolved"]
+    assert result["comparisons"][0]["difference"] == 0
+
+
+def test_the_reference_is_the_first_named_whatever_it_scores(finished_run, evaluate, tested):
+    pair = [finished_run.export("mean"), finished_run.export("ensemble")]
+    for order, verdict in ((pair, "better"), (pair[::-1], "worse")):
+        assert [m["verdict"] for m in evaluate(tested, *order)["models"]] == ["reference", verdict]
+
+
+def test_after_items_change_the_refitted_model_is_better(evaluate, tmp_path):
+    log = log_of(small_simulation(students=500, shift_at="2025-02-15").interactions)
+    before = load_dataset(log[log["time"] < "2025-02-15"])
+    old = make_run(tmp_path / "old", before, ["dkvmn"], trials=1, max_epochs=8)
+    since = write_log(log[log["time"] < "2025-04-15"], tmp_path / "since.csv")
+    flags = "--model", "dkvmn", "--results", tmp_path, "--name", "new"
+    ktray("refit", old.root, "--data", since, *flags)
+    pair = old.export("dkvmn"), tmp_path / "new/models/dkvmn.pt"
+    result = evaluate(log, *pair, "--after", "2025-04-15")
+    assert result["models"][1]["verdict"] == "better" and not leaks(result)
+    (warning,) = leaks(evaluate(log, *pair, "--after", "2025-03-01"))
+    assert warning.startswith(str(pair[1]))
+    assert not leaks(evaluate(log, *pair, "--after", warning.split("--after ")[1].split()[0]))
+
+
+@pytest.mark.parametrize(
+    ("unit", "after"),
+    [
+        (None, "2025-03-01"),
+        (None, "2025-03-01T02:00+02:00"),
+        ("s", "1740787200"),
+        ("ms", "2025-03-01"),
+    ],
+)
+def test_after_keeps_earlier_responses_as_history(finished_run, evaluate, tested, unit, after):
+    later = (tested["time"] > "2025-03-01").to_numpy()
+    stored = finished_run.read_predictions("dkt", "test")[later]
+    times = tested["time"].dt.as_unit(unit).astype("int64") if unit else tested["time"]
+    result = evaluate(tested.assign(time=times), finished_run.export("dkt"), "--after", after)
+    assert 0 < result["responses"] == later.sum() < len(tested)
+    expected = roc_auc_score(stored["correct"], stored["probability"])
+    assert result["models"][0]["test_auc"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "after", "message"),
+    [
+        (lambda log: log, "last week", "Give a date"),
+        (lambda log: log, "20250301", "must be a date"),
+        (lambda log: log, "2030-01-01", "no response is later"),
+        (lambda log: log.drop(columns="time"), "2025-03-01", "needs times"),
+        (lambda log: log.assign(time=np.arange(len(log))), "2025-03-01", "must be a number"),
+    ],
+)
+def test_an_after_that_cannot_be_used_is_explained(
+    finished_run, evaluate, tested, change, after, message
+):
+    with pytest.raises(InputError, match=message):
+        evaluate(change(tested), finished_run.export("mean"), "--after", after)
+
+
+def test_a_bare_export_recognises_its_training_data(finished_run, evaluate, log, tested, tmp_path):
+    export = tmp_path / "shipped.pt"
+    export.write_bytes(finished_run.export("bkt").read_bytes())
+    assert f" {len(log) - len(tested):,} of the {len(log):,} " in leaks(evaluate(log, export))[0]
+    assert not leaks(evaluate(log.assign(time=log["time"] + pd.Timedelta(days=365)), export))
+    others = log_of(small_simulation(seed=1).interactions)
+    found = [leaks(evaluate(t.drop(columns="time"), export)) for t in (log, tested, others)]
+    assert list(map(len, found)) == [1, 0, 0]
+
+
+def test_too_little_data_gives_nulls_and_says_why(finished_run, evaluate, tested):
+    pair = finished_run.export("mean"), finished_run.export("bkt")
+    few = evaluate(tested[:60], *pair)
+    assert few["models"][1]["verdict"] == "unresolved" and "too few" in few["warnings"][-1]
+    alike = evaluate(tested.assign(correct=1), *pair)
+    assert alike["models"][0]["test_auc"] is None and "no AUC" in alike["warnings"][-1]
+
+
+def test_models_that_disagree_on_what_is_correct_are_not_compared(
+    finished_run, evaluate, log, tmp_path
+):
+    partial, reading = (
+        log.assign(correct=log["correct"] * (1 - log.index % 2 / 2)),
+        ReadOptions(pass_mark=0.5),
+    )
+    dataset = load_dataset(partial, reading=reading)
+    lenient = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    pair = finished_run.export("bkt"), lenient.export("bkt")
+    with pytest.raises(InputError, match="different responses"):
+        evaluate(partial, *pair)
+    assert evaluate(partial, *pair, "--pass-mark", 0.5)["responses"] == len(log)

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from ktray import Predictor
+from ktray.data.split import TEST
+from ktray.errors import InputError
+from ktray.models.registry import ENSEMBLE, MODELS
+from tests.serving import ktray, log_of, write_log
+
+
+@pytest.fixture(scope="module")
+def log(simulation, prepared):
+    """The test students' responses, as they came in."""
+    table = log_of(simulation.interactions)
+    tested = table["student"].isin(simulation.interactions.students[prepared.students(TEST)])
+    return table[tested].sort_values("time", kind="stable", ignore_index=True)
+
+
+@pytest.fixture
+def predict(finished_run, tmp_path):
+    def predict(log, *flags, out="out.parquet"):
+        data = write_log(log, tmp_path / "log.csv")
+        ktray("predict", finished_run.root, "--data", data, "--out", tmp_path / out, *flags)
+        return (pd.read_csv if out.endswith("csv") else pd.read_parquet)(tmp_path / out)
+
+    return predict
+
+
+@pytest.mark.parametrize("model", [*MODELS, ENSEMBLE])
+def test_the_test_students_get_their_stored_predictions(finished_run, predict, log, model):
+    found = predict(log, "--model", model, out="out.csv")
+    stored = finished_run.read_predictions(model, "test")
+    for column in ("student", "position", "skill", "correct"):
+        assert found[column].tolist() == stored[column].tolist()
+    np.testing.assert_allclose(found["probability"], stored["probability"], atol=1e-5, rtol=0)
+
+
+def test_rows_join_back_past_dropped_ones(predict, log, capsys):
+    gappy = log.assign(skill=log["skill"].mask(log.index % 7 == 0))
+    found = predict(gappy)
+    assert list(found) == ["student", "skill", "item", "position", "correct", "probability", "row"]
+    assert len(found) == gappy["skill"].notna().sum()
+    columns = ["student", "skill", "item", "correct"]
+    assert (
+        gappy.iloc[found["row"]][columns].to_numpy().tolist() == found[columns].to_numpy().tolist()
+    )
+    assert "(no skill)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("model", ["dkvmn", "sakt"])
+def test_next_is_what_a_further_response_would_be_given(finished_run, predict, log, model):
+    few = log[log["student"].isin(log["student"].unique()[:5])]
+    found = predict(few, "--next", "--model", model)
+    assert list(found) == ["student", "skill", "probability"]
+    assert len(found) == 5 * len(Predictor.load(finished_run.root.path).skills)
+    further = few.drop_duplicates("student", keep="last").assign(skill="k03", item=None)
+    batch = predict(pd.concat([few, further]), "--model", model)
+    expected = batch.drop_duplicates("student", keep="last")["probability"]
+    np.testing.assert_allclose(found.query("skill == 'k03'")["probability"], expected, atol=1e-5)
+
+
+def test_next_refuses_more_rows_than_its_limit(predict, log, monkeypatch):
+    monkeypatch.setattr("ktray.results.predict.MAX_NEXT_ROWS", 100)
+    with pytest.raises(InputError, match="limit is 100 rows"):
+        predict(log, "--next")
+
+
+def test_a_few_unknown_ids_are_counted_and_most_are_a_warning(predict, log, capsys):
+    few = log.assign(skill=log["skill"].mask(log.index < 3, "k01~~new"))
+    few = few.assign(item=log["item"].mask(log.index < 5, "fresh"))
+    assert predict(few)["probability"].between(0.001, 0.999).all()
+    out, err = capsys.readouterr()
+    assert "3 responses" in out and "'new'" in out and "5 responses" in out and not err
+    assert predict(log.assign(skill="x" + log["item"]))["probability"].between(0.001, 0.999).all()
+    assert "MOST SKILLS ARE UNKNOWN" in capsys.readouterr().err
+
+
+def test_one_response_is_enough_and_none_is_explained(predict, log):
+    assert predict(log[:1])["position"].tolist() == [0]
+    with pytest.raises(InputError, match="has no responses"):
+        predict(log[:0])
+
+
+@pytest.mark.parametrize("flags", [(), ("--next",)])
+def test_a_formula_stays_text_in_csv_and_is_exact_in_parquet(predict, log, flags):
+    formula = log[:3].assign(student="=SUM(A1)")
+    assert set(predict(formula, *flags, out="out.csv")["student"]) == {"'=SUM(A1)"}
+    assert set(predict(formula, *flags)["student"]) == {"=SUM(A1)"}
+
+
+def test_the_log_is_never_overwritten(predict, log, tmp_path):
+    with pytest.raises(InputError, match="would be overwritten"):
+        predict(log, out="log.csv")
+    assert len(pd.read_csv(tmp_path / "log.csv").columns) == len(log.columns)

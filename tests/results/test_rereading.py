@@ -1,0 +1,111 @@
+import pandas as pd
+import pytest
+
+from ktray.data.dataset import load_dataset
+from ktray.data.options import ReadOptions
+from ktray.errors import InputError
+from ktray.predictor.loading import load_export
+from ktray.results.refit import refit_run
+from ktray.results.rereading import NO_SKILL, read_for
+from tests.runs_without_ray import make_run
+from tests.serving import log_of
+
+SPELLING = "%d/%m/%Y %H.%M.%S"
+NO_FLAGS = ReadOptions()
+
+
+@pytest.fixture(scope="module")
+def plain(simulation):
+    log = log_of(simulation.interactions)[["student", "skill", "correct", "item", "time"]]
+    return log.assign(student="é" + log["student"])
+
+
+@pytest.fixture(scope="module")
+def odd(plain):
+    """The same responses, in a layout that needs nearly every flag."""
+    return pd.DataFrame(
+        {
+            "wer": plain["student"],
+            "question": plain["item"],
+            "points": 40 + 30 * plain["correct"],
+            "début": plain["time"].dt.strftime(SPELLING),
+        }
+    )[::-1]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, plain, odd):
+    folder = tmp_path_factory.mktemp("odd")
+    odd.to_csv(folder / "log.txt", sep="\t", index=False, encoding="cp1252")
+    plain[["item", "skill"]].drop_duplicates().to_csv(folder / "items.csv", index=False)
+    reading = ReadOptions(
+        student_column="wer",
+        correct_column="points",
+        time_column="début",
+        time_format=SPELLING,
+        pass_mark=60,
+        items=str(folder / "items.csv"),
+        encoding="cp1252",
+        format="tsv",
+    )
+    dataset = load_dataset(folder / "log.txt", reading=reading)
+    return make_run(folder / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+
+
+@pytest.fixture
+def read(run):
+    export = load_export(run.export("bkt").path)
+
+    def read(path, flags=NO_FLAGS):
+        table = read_for(export, str(path), flags).loaded.table
+        return table[["student", "skill", "correct", "item", "time"]].to_numpy().tolist()
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_log_of_the_same_layout_needs_no_flags(read, odd, plain, tmp_path, encoding):
+    odd.to_csv(tmp_path / "new.txt", sep="\t", index=False, encoding=encoding)
+    assert read(tmp_path / "new.txt") == plain.to_numpy().tolist()
+
+
+def test_a_log_of_another_layout_needs_none_either(read, plain, tmp_path):
+    plain.to_csv(tmp_path / "new.csv", index=False)
+    plain.to_parquet(tmp_path / "new.parquet")
+    assert read(tmp_path / "new.csv") == read(tmp_path / "new.parquet") == plain.to_numpy().tolist()
+
+
+def test_a_flag_overrides_and_is_never_left_out(read, odd, tmp_path):
+    odd.to_csv(tmp_path / "new.csv", index=False)
+    assert {row[2] for row in read(tmp_path / "new.csv", ReadOptions(pass_mark=30))} == {1}
+    with pytest.raises(InputError, match="no column 'who'"):
+        read(tmp_path / "new.csv", ReadOptions(student_column="who", format="csv"))
+
+
+def test_a_faulty_cell_is_reported_and_not_read_around(read, odd, tmp_path):
+    odd.assign(début=odd["début"].mask(odd.index == 5, "soon")).to_csv(
+        tmp_path / "new.txt", sep="\t", index=False, encoding="cp1252"
+    )
+    with pytest.raises(InputError, match="'soon' is not a time"):
+        read(tmp_path / "new.txt")
+
+
+def test_without_the_item_table_items_get_their_trained_skills(run, read, odd, plain, tmp_path):
+    table = run.root.parent / "items.csv"
+    content, data = table.read_bytes(), tmp_path / "new.csv"
+    odd.assign(question=odd["question"].mask(odd.index == 0, "k01")).to_csv(data, index=False)
+    table.delete()
+    try:
+        first, *others = read(data)
+        with pytest.raises(InputError, match="no skills"):
+            refit_run(run.root.path, str(data), NO_FLAGS, results=str(tmp_path))
+    finally:
+        table.write_bytes(content)
+    assert first[1] == NO_SKILL and others == plain[1:].to_numpy().tolist()
+
+
+def test_a_recognised_column_is_preferred_to_a_better_named_newcomer(plain, tmp_path):
+    by_topic = plain.rename(columns={"skill": "topic"})
+    run = make_run(tmp_path / "run", load_dataset(by_topic), ["bkt"], trials=1, max_epochs=1)
+    log = read_for(load_export(run.root.path), by_topic.assign(skill="other"), NO_FLAGS)
+    assert log.loaded.table["skill"].tolist() == plain["skill"].tolist()
