@@ -1,6 +1,26 @@
 """Fixtures for every test. Nothing here imports Ray or Optuna, and torch only when it is used."""
 
+import os
+
 import pytest
+
+from ktray.tuning.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE
+
+# Before Ray is imported, and for every process that a test starts.
+os.environ.update(LOOPBACK_ONLY | WITHOUT_OBJECT_STORE)
+for name in ("RAY_ADDRESS", "KTRAY_DATASET", "KTRAY_RESULTS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def small_log(tmp_path_factory):
+    """A clean student,skill,correct file, on which an epoch takes a few milliseconds."""
+    from tests.runs_without_ray import small_simulation
+
+    path = tmp_path_factory.mktemp("data") / "small.csv"
+    table = small_simulation(students=120, responses=25).interactions.table
+    table[["student", "skill", "correct"]].to_csv(path, index=False)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ _TAKEN_BY_RESULTS = ("leaderboard.csv", "comparisons.csv")
 def results_folder(given: str | None) -> Location:
     """`--results`, else `$KTRAY_RESULTS`, else `results`; under ~/ktray if it would not last."""
     location = Location.parse(given or os.environ.get("KTRAY_RESULTS") or "results")
+    if location.exists() and not location.is_folder():
+        raise InputError(f"{location} is a file, and results need a folder.")
     in_copy = _RAY_COPY.fullmatch(location.path) if location.is_local else None
     return Location.parse(f"{Path.home()}/ktray{in_copy[1] or ''}") if in_copy else location
 

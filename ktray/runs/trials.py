@@ -42,7 +42,7 @@ def trials_table(trials: Sequence[Trial]) -> pd.DataFrame:
     table["error"] = [trial.error for trial in trials]
     # As objects, whole numbers stay whole in a column that only some models have.
     settings = pd.DataFrame([dict(trial.config) for trial in trials], dtype=object)
-    return table.join(settings, rsuffix="_setting")
+    return table.join(settings.rename(columns={name: f"{name}_setting" for name in table}))
 
 
 def curves_table(trials: Sequence[Trial]) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from ktray.errors import InputError, Interrupted, KtrayError
 from ktray.results.entries import Entry, baseline_entry
 from ktray.results.gather import refresh_overview
 from ktray.results.publish import publish, publish_standings
+from ktray.results.report import finish_run
 from ktray.runs.heartbeat import driving
 from ktray.runs.naming import check_unused
 from ktray.tuning.agenda import Agenda
@@ -170,6 +171,8 @@ class _Driver:
             folder.checkpoints.delete()
         self._update(state=state)
         refresh_overview(folder.root.parent)
+        for warning in finish_run(folder):
+            self.progress.say(f"Warning: {warning}")
         return leaderboard
 
     def _entries(self) -> list[Entry]:

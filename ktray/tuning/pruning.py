@@ -11,7 +11,7 @@ from ktray.training.curves import Epoch, best_auc
 
 _FIRST_EPOCH = 3
 _PACE_EPOCHS = 2
-_HORIZON = 1.0  # how long the pace is assumed to last, as a multiple of the epochs so far
+_LEAST_HORIZON = 10  # The pace is assumed to last as many epochs again as have passed, or this.
 
 
 def is_hopeless(curve: Sequence[Epoch], peers: Sequence[Sequence[Epoch]], bar: float) -> bool:
@@ -21,6 +21,6 @@ def is_hopeless(curve: Sequence[Epoch], peers: Sequence[Sequence[Epoch]], bar: f
         return False
     best = best_auc(curve)
     pace = (best - best_auc(curve[:-_PACE_EPOCHS])) / _PACE_EPOCHS
-    if best + pace * _HORIZON * epochs >= bar:
+    if best + pace * max(epochs, _LEAST_HORIZON) >= bar:
         return False
     return best < statistics.median(best_auc(peer[:epochs]) for peer in peers)

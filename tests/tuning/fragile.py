@@ -1,0 +1,84 @@
+"""A small model that fails, dies or dawdles on request, and notes each step that it takes."""
+
+import json
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import ktray
+from ktray.tuning import worker
+
+REFERENCE = "tests.tuning.fragile:Fragile"
+ONE_STEP_AN_EPOCH = {"batch_size": 10_000, "patience": 1000}
+
+
+@dataclass(frozen=True)
+class FragileSettings:
+    fault: str = "none"  # raise, memory, nan, or die
+    die_once_at: int = 0  # this step of the trial
+    pause: float = 0.0  # seconds a step
+    notes: str = ""  # a folder
+
+
+class Fragile(ktray.Model):
+    name = "fragile"
+    Settings = FragileSettings
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.by_skill = nn.Parameter(torch.zeros(shape.skills))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+        self.plan = json.dumps(vars(settings))
+
+    def forward(self, skills, correct, items):
+        return torch.sigmoid(self.by_skill[skills[:, :, 0].clamp(min=0)])
+
+    def extra_loss(self):
+        settings = FragileSettings(**json.loads(self.plan))
+        self.steps += 1
+        time.sleep(settings.pause)
+        if settings.notes:
+            worker._SECONDS_AT_RISK = 0  # as if every epoch were a long one
+            _note(Path(settings.notes), int(self.steps))
+        if settings.fault == "raise":
+            raise RuntimeError("a mistake in the model")
+        if settings.fault == "memory":
+            torch.empty(2**50)
+        if settings.fault == "die" or (self.steps == settings.die_once_at and _first(settings)):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.by_skill.sum() * float("nan") if settings.fault == "nan" else None
+
+
+def read_notes(folder):
+    lines = [
+        line for file in Path(folder).glob("*.jsonl") for line in file.read_text().splitlines()
+    ]
+    return sorted(map(json.loads, lines), key=lambda note: note["time"])
+
+
+def _note(folder, step):
+    import ray
+
+    note = {
+        "step": step,
+        "time": time.time(),
+        "pid": os.getpid(),
+        "threads": torch.get_num_threads(),
+        "node": ray.get_runtime_context().get_node_id() if ray.is_initialized() else "",
+        "gpus": ray.get_gpu_ids() if ray.is_initialized() else [],
+    }
+    with (folder / f"{os.getpid()}.jsonl").open("a") as file:
+        file.write(json.dumps(note) + "\n")
+
+
+def _first(settings):
+    try:
+        Path(settings.notes, "died").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True

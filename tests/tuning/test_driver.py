@@ -1,0 +1,263 @@
+"""The driver's decisions, with real fits and real files but without Ray."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import optuna
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ktray
+from ktray.errors import InputError, Interrupted, KtrayError, StorageError
+from ktray.results.report import finish_run
+from ktray.runs.folder import RunFolder
+from ktray.tuning import contest, driver
+from ktray.tuning.agenda import Agenda
+from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
+from tests.tuning.inline import replace_ray
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    return replace_ray(monkeypatch)
+
+
+@pytest.fixture
+def search(heard, small_log, tmp_path):
+    def run(name="run", data=small_log, **flags):
+        usual = {} if flags.get("resume") else {"model": "logistic", "trials": 3, "max_epochs": 3}
+        ktray.run_search(data, results=tmp_path / "results", name=name, **usual | flags)
+        return RunFolder.open(tmp_path / "results" / name)
+
+    return run
+
+
+def interrupt_after(monkeypatch, reports):
+    """Send this process a real SIGTERM once the driver has heard so many reports."""
+    hear, count = Agenda.hear, iter(range(1, 10**6))
+
+    def counting(self, job, report):
+        if next(count) == reports:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return hear(self, job, report)
+
+    monkeypatch.setattr(Agenda, "hear", counting)
+
+
+def outcomes(run):
+    return run.read_table("trials").drop(columns=["seconds", "finished_at"])
+
+
+def faults(tmp_path, choices):
+    path = tmp_path / "space.yaml"
+    path.write_text(f"model: fragile\nsettings:\n  fault: {choices}\n")
+    return path
+
+
+def test_a_search_leaves_the_whole_run_folder(search, heard, monkeypatch):
+    monkeypatch.setattr(driver, "finish_run", finish_run)
+    run = search(model="logistic,bkt", trials=5)
+    root = Path(run.root.path)
+    files = {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}
+    tables = {f"{t}.csv" for t in ("leaderboard", "comparisons", "trials", "curves", "importance")}
+    models = {"logistic", "bkt", "ensemble", "mean"}
+    assert {name for name in files if "/" not in name} == tables | {
+        "run.json", "study.journal", "report.html",
+    }  # fmt: skip
+    for pattern in ("models/{}.pt", "models/{}.safetensors", "predictions/{}.parquet"):
+        assert set(map(pattern.format, models)) <= files
+    assert len(run.fit_keys()) == 2  # Beaten trials leave nothing.
+    assert run.read_record().state == "complete"
+    assert set(pd.read_csv(root.parent / "leaderboard.csv")["model"]) == models
+    assert set(run.read_table("importance")["model"]) == {"logistic", "bkt"}
+
+    trials, board = run.read_table("trials"), run.read_table("leaderboard").set_index("model")
+    best = trials.groupby("model")["valid_auc"].max()
+    assert board["valid_auc"][best.index].tolist() == pytest.approx(best.tolist(), abs=1e-6)
+    assert trials.groupby("model")["trial"].agg(list).tolist() == [[0, 1, 2, 3, 4]] * 2
+    assert {job.model for job, _ in heard[:2]} == {"logistic", "bkt"}  # side by side
+    first = trials.set_index(["model", "trial"]).loc[("bkt", 0)]
+    assert first["learning_rate"] == run.read_record().spaces["bkt"]["learning_rate"]["default"]
+
+
+def test_optuna_and_tensorboard_read_what_is_written(search):
+    run = search()
+    backend = optuna.storages.journal.JournalFileBackend(run.study.path)
+    study = optuna.load_study(
+        study_name="logistic", storage=optuna.storages.JournalStorage(backend)
+    )
+    assert study.best_value == pytest.approx(run.read_table("trials")["valid_auc"].max())
+    events = EventAccumulator(f"{run.tensorboard}/logistic/trial-000").Reload()
+    written = [event.value for event in events.Scalars("auc/valid")]
+    curve = run.read_table("curves").query("trial == 0")["valid_auc"]
+    assert written == pytest.approx(curve.tolist(), abs=1e-5)
+    assert b"learning_rate" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+
+
+def test_no_choice_depends_on_the_test_students_answers(search, small_log):
+    first = search()
+    table = pd.read_csv(small_log, dtype={"student": str})
+    tested = table["student"].isin(first.read_predictions("mean", "test")["student"])
+    second = search("flipped", table.assign(correct=table["correct"] ^ tested))
+    pd.testing.assert_frame_equal(outcomes(first), outcomes(second))
+    assert first.read_table("leaderboard")["test_auc"][0] > 0.5
+    assert second.read_table("leaderboard").set_index("model")["test_auc"]["mean"] < 0.5
+
+
+def test_failed_trials_are_recorded_and_the_search_goes_on(search, tmp_path):
+    space = faults(tmp_path, "[raise, memory, nan, none]")
+    run = search(model=REFERENCE, space=space, trials=14)
+    trials = run.read_table("trials")
+    assert len(trials) == 14
+    assert (trials["state"] == "failed").equals(trials["fault"] != "none")
+    errors = trials.groupby("fault")["error"].first()
+    assert "a mistake in the model" in errors["raise"]
+    assert "allocate" in errors["memory"]
+    assert "diverged" in errors["nan"]
+    assert (
+        "trials failed" in run.read_table("leaderboard").set_index("model")["warnings"]["fragile"]
+    )
+
+
+def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
+    with pytest.raises(KtrayError, match=r"Every trial of fragile failed.*a mistake") as caught:
+        search(model=REFERENCE, space=faults(tmp_path, "raise"))
+    run = RunFolder.open(tmp_path / "results" / "run")
+    assert (caught.value.exit_code, run.read_record().state) == (1, "failed")
+    assert run.read_table("trials")["state"].tolist() == ["failed"] * 3
+
+
+def test_one_model_failing_does_not_cost_the_other_its_results(search, tmp_path):
+    run = search(model=["logistic", REFERENCE], space=faults(tmp_path, "raise"))
+    board = run.read_table("leaderboard")
+    assert set(board["model"]) == {"logistic", "mean"}
+    assert "Every trial of fragile failed" in board["warnings"][0]
+
+
+@pytest.mark.parametrize("reports", [1, 12, 40])
+def test_an_interrupted_search_resumes_to_what_an_unbroken_one_gives(reports, search, monkeypatch):
+    flags = {"trials": 10, "max_epochs": 8, "max_concurrent": 1}
+    unbroken = search("unbroken", **flags)
+    assert "pruned" in set(outcomes(unbroken)["state"])
+    interrupt_after(monkeypatch, reports)
+    with pytest.raises(Interrupted, match=r"ktray search --resume .*--name run --max-concurrent 1"):
+        search(**flags)
+    run = RunFolder(unbroken.root.parent / "run")
+    before = run.read_table("trials")
+    assert run.read_record().state == "interrupted"
+    assert ("logistic" in set(run.read_table("leaderboard")["model"])) == (len(before) > 0)
+
+    search(data=None, resume=True, max_concurrent=1)
+    pd.testing.assert_frame_equal(outcomes(run), outcomes(unbroken))
+    kept = run.read_table("trials")["finished_at"][: len(before)]
+    assert kept.tolist() == before["finished_at"].tolist()
+
+
+def test_an_unfinished_trial_goes_on_from_its_checkpoint(search, monkeypatch, tmp_path):
+    pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path)}
+    interrupt_after(monkeypatch, 4)
+    with pytest.raises(Interrupted):
+        search(model=REFERENCE, set=pins, trials=1, max_epochs=6)
+    run = search(resume=True)
+    assert [note["step"] for note in read_notes(tmp_path)] == [1, 2, 3, 4, 5, 6]
+    assert not run.checkpoints.exists()
+
+
+def test_a_resumed_run_takes_a_larger_budget_and_another_model(search, heard):
+    search(set={"batch_size": 20})
+    heard.clear()
+    run = search(resume=True, trials=4, model="bkt")
+    assert {(job.model, job.trial) for job, _ in heard} == {("logistic", 3)} | {
+        ("bkt", number) for number in range(4)
+    }
+    assert run.read_table("trials")["batch_size"].tolist() == [20] * 8
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"split_seed": 1}, "--split-seed was 0, and is now 1"),
+        ({"seed": 1}, "--seed was 0"),
+        ({"trials": 2}, "--trials 2 is less than the run's 3"),
+        ({"set": ["batch_size=5"]}, r"space of logistic has changed: batch_size was \[16.* now 5"),
+        ({"data": "demo"}, "(?s)The data has changed.*120 students.*600 students"),
+        ({"name": "other"}, "no run to resume"),
+        ({"resume": False}, "is taken"),
+    ],
+)
+def test_a_resumed_run_refuses_a_change_and_is_left_alone(change, words, search):
+    run = search()
+    before = (run.root / "run.json").read_bytes(), run.study.read_bytes()
+    with pytest.raises(InputError, match=words):
+        search(**{"resume": True} | change)
+    assert ((run.root / "run.json").read_bytes(), run.study.read_bytes()) == before
+
+
+def test_a_resumed_run_refuses_a_changed_split(search, small_log):
+    table = pd.read_csv(small_log)
+    table["fold"] = table["student"].factorize()[0] % 6 - 1
+    search(data=table)
+    with pytest.raises(InputError, match="The split has changed"):
+        search(data=table.assign(fold=(table["fold"] + 2) % 6 - 1), resume=True)
+
+
+def test_a_moved_run_resumes(search, tmp_path):
+    shutil.move(search().root.path, tmp_path / "results" / "moved")
+    assert len(search("moved", resume=True, trials=4).read_table("trials")) == 4
+
+
+def test_confirmation_exports_the_setting_with_the_best_mean(search, heard, monkeypatch):
+    monkeypatch.setattr(contest, "is_hopeless", lambda *_: False)
+    search(trials=5)
+    run = search(resume=True, folds=2, seeds=2)  # Only the best trial's fit was kept until now.
+    finalists = run.read_table("trials").nlargest(3, "valid_auc")["trial"]
+    scores = pd.Series(
+        {
+            (job.trial, job.fold, job.seed): max(epoch.valid_auc for epoch in report.curve)
+            for job, report in heard
+            if report.state == "complete" and job.trial in set(finalists)
+        }
+    ).groupby(level=0)
+    assert scores.size().tolist() == [4, 4, 4]
+    row = run.read_table("leaderboard").set_index("model").loc["logistic"]
+    winner = run.read_table("trials").iloc[scores.mean().idxmax()]
+    assert row["cv_auc_mean"] == pytest.approx(scores.mean().max())
+    assert row["cv_auc_sd"] == pytest.approx(scores.std()[winner["trial"]])
+    assert json.loads(row["config"])["learning_rate"] == pytest.approx(winner["learning_rate"])
+    assert (row["fits"], row["trials"], len(run.fit_keys())) == (4, 5, 4)
+
+
+def test_a_fit_that_has_been_deleted_is_made_again(search):
+    run = search()
+    before = run.read_table("leaderboard")["test_auc"].tolist()
+    (run.root / "fits").delete()
+    assert search(resume=True).read_table("leaderboard")["test_auc"].tolist() == before
+
+
+def test_the_time_budget_ends_a_trial_and_the_search(search):
+    pins = ONE_STEP_AN_EPOCH | {"pause": 0.05}
+    run = search(model=REFERENCE, set=pins, trials=50, max_epochs=999, time_budget="0.5s")
+    trials = run.read_table("trials")
+    assert len(trials) < 50
+    assert trials["epochs"].max() <= 11
+
+
+def test_a_full_disk_stops_the_search_and_what_was_written_resumes(search, heard, monkeypatch):
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        if len(heard) < 9:
+            return write(path, content)
+        write(path, content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        with pytest.raises(StorageError, match=r"(?s)No space left on device.*--resume"):
+            search(trials=4, max_concurrent=1)
+    assert search(resume=True).read_table("trials")["state"].isin(["complete", "pruned"]).sum() == 4

@@ -1,0 +1,133 @@
+"""Both launchers, on one real local Ray."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import ray
+import torch
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+
+import ktray
+from ktray.runs.folder import RunFolder
+from ktray.tuning import connection
+from ktray.tuning.resources import Capacity, Nodes
+from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
+from tests.tuning.gradients import save_first_gradients
+
+ROOT = Path(__file__).parents[2]
+SMALL_DKVMN = {"memory_slots": 8, "key_dim": 16, "value_dim": 16}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    """Two CPUs and one logical GPU. The workers find the tests' own models by PYTHONPATH."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connection, "local_capacity", lambda: Capacity([Nodes(2, 1)], is_local=True))
+        modules = tmp_path_factory.mktemp("modules")
+        patch.setenv("PYTHONPATH", f"{ROOT}:{modules}")
+        patch.syspath_prepend(modules)
+        with connection.connected(uses_object_store=False):
+            yield modules
+
+
+@pytest.fixture
+def search(small_log, tmp_path):
+    def run(name="run", **flags):
+        flags = {"gpus_per_worker": 0, "trials": 1, "max_epochs": 4} | flags
+        return RunFolder.open(
+            ktray.run_search(small_log, results=tmp_path, name=name, **flags).path
+        )
+
+    return run
+
+
+def test_the_launchers_give_the_same_result(search, capfd):
+    flags = {"model": "dkvmn", "set": SMALL_DKVMN, "trials": 3, "max_concurrent": 1}
+    actor, train = (search(name, launcher=name, **flags) for name in ("actor", "train"))
+    assert [run.read_record().launcher for run in (actor, train)] == ["actor", "train"]
+    pd.testing.assert_frame_equal(
+        *(run.read_predictions("dkvmn", "test") for run in (actor, train))
+    )
+    pd.testing.assert_frame_equal(
+        *(run.read_table("curves").drop(columns="seconds") for run in (actor, train))
+    )
+    printed = capfd.readouterr()
+    assert printed.out.count("Start-up outweighed training") == 1
+    assert "with the cpu kernels" in printed.out
+    assert printed.err == ""  # none of Ray's noise
+
+
+def test_two_workers_compute_the_gradient_of_the_joined_batch(prepared, tmp_path):
+    config = {"data": prepared.training, "folder": tmp_path}
+    save_first_gradients(config)
+    TorchTrainer(
+        save_first_gradients,
+        train_loop_config=config,
+        scaling_config=ScalingConfig(num_workers=2),
+        run_config=RunConfig(storage_path=str(tmp_path)),
+    ).fit()
+    alone = torch.load(tmp_path / "0-of-1.pt")
+    assert all(sum(g.abs().sum() for g in gradients) > 0 for gradients in alone.values())
+    for rank in (0, 1):
+        torch.testing.assert_close(torch.load(tmp_path / f"{rank}-of-2.pt"), alone)
+
+
+def test_a_killed_worker_costs_an_epoch_and_gpus_are_shared(search, tmp_path):
+    pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "die_once_at": 3}
+    run = search(model=REFERENCE, set=pins, gpus_per_worker=0.5, cpus_per_worker=2)
+    notes = read_notes(tmp_path)
+    assert run.read_record().launcher == "actor"
+    assert [note["step"] for note in notes] == [1, 2, 3, 3, 4]
+    assert {(len(note["gpus"]), note["threads"]) for note in notes} == {(1, 2)}
+    assert run.read_table("trials")[["state", "epochs"]].values.tolist() == [["complete", 4]]
+
+
+@pytest.mark.slow
+def test_a_worker_killed_in_a_data_parallel_trial_costs_an_epoch(search, tmp_path):
+    pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "die_once_at": 3}
+    run = search(model=REFERENCE, set=pins, workers_per_trial=2, gpus_per_worker=0.5)
+    notes = read_notes(tmp_path)
+    assert run.read_record().launcher == "train"
+    assert [note["step"] for note in notes if note["step"] != 3] == [1, 1, 2, 2, 4, 4]
+    assert len({note["pid"] for note in notes}) == 4
+    assert run.read_table("trials")[["state", "epochs"]].values.tolist() == [["complete", 4]]
+
+
+@pytest.mark.slow
+def test_a_whole_gpu_goes_to_ray_train_whose_group_is_reused(search, tmp_path):
+    pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path)}
+    run = search(model=REFERENCE, set=pins, gpus_per_worker=None, trials=3)
+    assert run.read_record().launcher_reason == "a trial has a whole GPU"
+    assert len({(note["pid"], len(note["gpus"])) for note in read_notes(tmp_path)}) == 1
+    assert read_notes(tmp_path)[0]["gpus"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "workers"), [("die", 1), ("memory", 2)])
+def test_a_trial_that_runs_out_of_memory_fails_alone(fault, workers, search, tmp_path):
+    flags = {"set": {"fault": fault}, "workers_per_trial": workers}
+    run = search(model=[REFERENCE, "logistic"], **flags)
+    trials = run.read_table("trials").set_index("model")
+    assert trials["state"].to_dict() == {"fragile": "failed", "logistic": "complete"}
+    assert "memory" in trials["error"]["fragile"]
+
+
+@pytest.mark.slow
+def test_the_wait_for_nodes_has_a_message_and_a_limit(search, capsys):
+    with pytest.raises(ktray.KtrayError, match=r"(?s)no room for 1 worker with 9 CPU.*--resume"):
+        search(model="logistic", cpus_per_worker=9, max_wait="1s")
+    assert "Waiting up to 1 s" in capsys.readouterr().out
+
+
+def test_the_manuals_own_model_is_searched_and_exported(search, cluster):
+    page = (ROOT / "docs" / "own-model.md").read_text()
+    for file, kind in [("my_model.py", "python"), ("my_space.yaml", "yaml")]:
+        (cluster / file).write_text(re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1])
+    reference = re.search(r"--model (my_model:\w+)", page)[1]
+    run = search(model=reference, space=cluster / "my_space.yaml", trials=2, max_concurrent=1)
+    row = run.read_table("leaderboard").query("model != 'mean'").iloc[0]
+    assert (row["trials"], row["export"]) == (2, f"models/{row['model']}.pt")
+    assert ray.is_initialized()  # A cluster that the search did not start stays up.

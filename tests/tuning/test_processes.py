@@ -1,0 +1,143 @@
+"""Searches as real processes: signals, a killed driver, S3, and what is left behind."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from pyarrow import fs
+
+from ktray.runs.folder import RunFolder
+from ktray.storage import Location
+from ktray.tuning.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE
+from tests.tuning.fragile import REFERENCE
+from tests.tuning.processes import (
+    SEARCH,
+    environment,
+    finished_trials,
+    free_port,
+    run,
+    started,
+    wait_for,
+)
+
+pytestmark = pytest.mark.slow
+
+# Trials of about a second, which is time enough to stop a search between them.
+DAWDLING = [
+    "--model",
+    REFERENCE,
+    "--max-epochs",
+    2,
+    "--set",
+    "pause=0.5",
+    "--set",
+    "batch_size=999",
+]
+
+
+def test_a_search_survives_ctrl_c_and_sigkill_and_ends_with_the_trials_asked_for(
+    small_log, tmp_path
+):
+    place, log = tmp_path / "my results" / "run", tmp_path / "log"
+    first = [*SEARCH, *DAWDLING, "--data", small_log, "--trials", 24]
+    with started([*first, "--results", place.parent, "--name", "run"], log) as driver:
+        wait_for(lambda: len(finished_trials(place)) >= 2, driver)
+        os.killpg(driver.pid, signal.SIGINT)  # A terminal signals the whole group.
+        assert driver.wait(120) == 130
+        wait_for(lambda: not driver.family(), seconds=20)
+    assert "Traceback" not in driver.output()
+    folder, kept = RunFolder.open(place), finished_trials(place)
+    assert folder.read_record().state == "interrupted"
+    assert folder.read_table("leaderboard").set_index("model")["trials"]["fragile"] == len(kept)
+
+    resume = shlex.split(driver.output().rpartition("To carry on: ")[2])
+    with started(resume, log) as driver:
+        wait_for(lambda: len(finished_trials(place)) >= len(kept) + 2, driver)
+        driver.send_signal(signal.SIGSTOP)  # so that it cannot finish while a second one starts
+        second = subprocess.run(resume, env=environment(), capture_output=True, text=True)
+        assert (second.returncode, "is live" in second.stderr) == (2, True)
+        driver.kill()
+        driver.wait()
+        wait_for(lambda: not driver.family(), seconds=90)
+    assert finished_trials(place)[: len(kept)] == kept
+    kept = finished_trials(place)
+
+    with started(resume, log) as driver:
+        assert driver.wait(300) == 0, driver.output()
+        wait_for(lambda: not driver.family(), seconds=20)
+    assert finished_trials(place)[: len(kept)] == kept
+    assert folder.read_table("trials")["trial"].tolist() == list(range(24))
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """A function from a key to its URI on an S3 server of this test's own."""
+    port = free_port()
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with started(command, tmp_path / "s3.log") as server:
+        wait_for(lambda: "Running on" in server.output(), server)
+        options = {
+            "scheme": "http",
+            "endpoint_override": f"127.0.0.1:{port}",
+            "region": "us-east-1",
+        }
+        fs.S3FileSystem(**options, allow_bucket_creation=True).create_dir("school")
+        query = "&".join(f"{name}={value}" for name, value in options.items())
+        yield lambda key: f"s3://school/{key}?{query}"
+
+
+def test_a_search_on_s3_is_resumed_by_a_driver_with_an_empty_disk(bucket, small_log, tmp_path):
+    Location.parse(bucket("log.csv")).write_bytes(small_log.read_bytes())
+    place, where = bucket("results/run"), ["--results", bucket("results"), "--name", "run"]
+
+    def on_a_new_disk(name):
+        (disk := tmp_path / name).mkdir()
+        return {"env": environment(HOME=disk, TMPDIR=None), "cwd": disk}
+
+    command = [*SEARCH, *DAWDLING, "--trials", 12, "--data", bucket("log.csv"), *where]
+    with started(command, tmp_path / "log", **on_a_new_disk("first")) as driver:
+        wait_for(lambda: len(finished_trials(place)) >= 2, driver)
+        driver.terminate()
+        assert driver.wait(120) == 130, driver.output()
+    kept = finished_trials(place)
+    assert len(kept) < 12
+
+    run([*SEARCH, "--resume", *where], **on_a_new_disk("second"))
+    folder = RunFolder.open(place)
+    assert finished_trials(place)[: len(kept)] == kept
+    assert folder.read_table("trials")["trial"].tolist() == list(range(12))
+    assert folder.report.exists()
+    assert not list((tmp_path / "second").glob("[!.]*"))
+
+    assert "run/fragile" in run(["ktray", "leaderboard", bucket("results")])
+    run(["ktray", "report", place])
+    run(["ktray", "predict", place, "--data", bucket("log.csv"), "--out", bucket("out.csv")])
+    assert Location.parse(bucket("out.csv")).exists()
+
+
+@pytest.mark.skipif(
+    os.geteuid() != 0 or not all(map(shutil.which, ["strace", "ip", "unshare"])),
+    reason="needs root, strace and iproute2",
+)
+def test_a_local_search_connects_to_nothing_but_loopback(small_log, tmp_path):
+    """The search gets no help from the environment, so it runs in a network of its own."""
+    bare = environment(HOME=tmp_path, **dict.fromkeys(LOOPBACK_ONLY | WITHOUT_OBJECT_STORE))
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    calls = "trace=connect,bind,sendto,sendmmsg"
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", tmp_path / "trace"]
+    flags = ["--model", "logistic", "--trials", 1, "--max-epochs", 2, "--workers-per-trial", 2]
+    run([*isolated, *trace, *SEARCH, *flags, "--data", small_log], bare, cwd=tmp_path)
+
+    lines = (tmp_path / "trace").read_text().splitlines()
+    sent = [line for line in lines if "sa_family=AF_INET" in line and " bind(" not in line]
+    assert len(sent) > 20
+    assert [line for line in sent if not re.search(r'"(::ffff:)?127\.0\.0\.1"|"::1"', line)] == []
+    assert [line for line in sent if "htons(53)" in line] == []
+    assert not (tmp_path / ".ray").exists()

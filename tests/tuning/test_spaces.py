@@ -1,0 +1,146 @@
+import math
+
+import numpy as np
+import pytest
+
+from ktray.errors import InputError
+from ktray.models.base import DataShape
+from ktray.runs.settings import SearchSettings
+from ktray.storage import Location
+from ktray.training.fit import Fit, FitPlan, TrainingData
+from ktray.tuning.edges import edge_warnings
+from ktray.tuning.journal import Journal
+from ktray.tuning.selection import check_size, choose_spaces
+from ktray.tuning.spaces import parse_space, standard_space
+from ktray.tuning.study import Study
+from tests.runs_without_ray import SEARCHED
+
+
+def spaces(**settings):
+    return choose_spaces(SearchSettings.check(settings), {})
+
+
+def space_file(folder, settings, model="dkt"):
+    path = folder / "space.yaml"
+    path.write_text(f"model: {model}\nsettings:\n  {settings}\n")
+    return path
+
+
+@pytest.mark.parametrize("model", SEARCHED)
+def test_sampled_configurations_build_and_take_a_step(model, prepared, tmp_path):
+    study = Study(Journal(Location.parse(tmp_path / "study")), standard_space(model), seed=0)
+    few = TrainingData(prepared.histories.take(np.arange(4)), np.array([0, 1, 1, 1]))
+    for _ in range(6):
+        fit = Fit(FitPlan(recipe=study.space.recipe(study.ask()[1])), few)
+        assert math.isfinite(fit.run_epoch().train_loss)
+        assert fit.optimizer.steps > 0
+
+
+@pytest.mark.parametrize(
+    ("model", "own"),
+    [
+        ("dkvmn", {"memory_slots", "key_dim", "value_dim"}),
+        ("sakt", {"dim", "heads", "blocks", "distance_bias"}),
+    ],
+)
+def test_the_papers_settings_are_searched(model, own):
+    shared = {"seq_len", "dropout", "learning_rate", "weight_decay", "batch_size"}
+    assert own | shared <= set(standard_space(model).ranges)
+
+
+@pytest.mark.parametrize("model", SEARCHED)
+def test_a_stored_space_reads_back_the_same(model):
+    space = standard_space(model).pinned({"batch_size": 7})
+    assert parse_space(model, space.as_written(), "run.json") == space
+
+
+def test_item_settings_are_searched_only_with_items():
+    space = standard_space("dkvmn")
+    assert space.for_data(True).recipe(space.for_data(True).defaults).settings.item_difficulty
+    assert not space.recipe(space.for_data(False).defaults).settings.item_difficulty
+
+
+def test_a_pin_reaches_the_models_that_have_the_setting_and_a_named_one_wins():
+    chosen = spaces(set=["sakt.dropout=0", " Memory-Slots = 5", "dropout=3e-1"])
+    assert chosen["dkvmn"].fixed == {"memory_slots": 5, "dropout": 0.3}
+    assert chosen["sakt"].fixed == {"dropout": 0.0}
+    assert "dropout" not in chosen["sakt"].ranges
+
+
+def test_all_means_every_model_that_has_something_to_search():
+    assert tuple(spaces(model="ALL, dkt")) == SEARCHED
+
+
+@pytest.mark.parametrize(
+    ("pin", "words"),
+    [
+        ("droput=0.1", "Did you mean dropout"),
+        ("dropout=1.5", "less than 1"),
+        ("learning_rate=nan", "finite"),
+        ("batch_size=2.5", "integer"),
+        ("distance_bias=maybe", "boolean"),
+        ("dropout", "KEY=VALUE"),
+        ("dkt.dim=8", "'dkt' is not searched"),
+        ("dkvmn.heads=2", "not a setting of dkvmn"),
+        ("heads=7", "not a multiple of heads=7"),
+    ],
+)
+def test_a_bad_pin_is_named(pin, words):
+    with pytest.raises(InputError, match=words):
+        spaces(set=[pin])
+
+
+def test_a_space_file_is_read_in_the_settings_own_types(tmp_path):
+    written = "{learning_rate: {low: 1e-4, high: 1e-1, log: true}, dim: [8, '16'], dropout: 0}"
+    space = spaces(model="dkt", space=space_file(tmp_path, written, "DKT"))["dkt"]
+    assert space.ranges["learning_rate"].extremes == [1e-4, 0.1]
+    assert space.ranges["dim"].choices == [8, 16]
+    assert space.defaults == {"learning_rate": 0.005, "dim": 8}
+    assert space.fixed == {"dropout": 0.0}
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ("dimm: 3", "Did you mean dim"),
+        ("dim: {low: 9, high: 3}", "below high"),
+        ("dim: {low: 3}", "either choices, or low and high"),
+        ("dim: {choices: []}", "at least 1"),
+        ("dim: {choises: [3]}", "choises"),
+        ("dim: {default: 5, choices: [3, 4]}", "outside the range"),
+        ("dropout: {low: 0, high: 0.5, log: true}", "above 0"),
+        ("dropout: {low: 0, high: 2}", "less than 1"),
+        ("seed: [1, 2]", "no setting 'seed'"),
+        ("dim: [3", "Cannot use the search space"),
+        ("3", "`model` and `settings`"),
+    ],
+)
+def test_a_bad_space_file_is_named(written, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        spaces(model="dkt", space=space_file(tmp_path, written))
+
+
+def test_a_range_of_whole_numbers_that_breaks_a_rule_inside_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not a multiple"):
+        spaces(model="sakt", space=space_file(tmp_path, "dim: {low: 16, high: 64}", "sakt"))
+
+
+def test_a_space_for_a_model_that_is_not_searched_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--model does not include"):
+        spaces(model="sakt", space=space_file(tmp_path, "dim: 8"))
+
+
+def test_a_model_past_the_size_limit_is_refused_and_the_standard_ones_never_are():
+    shape = DataShape(skills=250_001, items=1_000_000, responses=1)
+    for model in SEARCHED:
+        check_size(standard_space(model), shape)
+    with pytest.raises(InputError, match="limit is 250,000,000"):
+        check_size(standard_space("dkt").pinned({"dim": 2048}), shape)
+
+
+def test_a_winner_on_an_edge_is_pointed_out_unless_the_setting_ends_there():
+    written = {"dim": [16, 32, 64], "blocks": [1, 2], "dropout": {"low": 0.0, "high": 0.5}}
+    space = parse_space("sakt", written, "test")
+    assert edge_warnings(space, {"dim": 32, "blocks": 1, "dropout": 0.001}) == []
+    (warning,) = edge_warnings(space, {"dim": 16, "blocks": 1, "dropout": 0.49})
+    assert "dim=16 (lowest), dropout=0.49 (highest)" in warning
