@@ -26,7 +26,7 @@ class AdamW:
     def step(self) -> None:
         """Apply the gradients and clear them."""
         self.steps += 1
-        dense: dict[float, list[tuple[Tensor, ...]]] = defaultdict(list)
+        dense: dict[tuple[float, torch.dtype], list[tuple[Tensor, ...]]] = defaultdict(list)
         for p, mean, square in zip(self.parameters, self.means, self.squares, strict=True):
             # Biases, norms and single numbers are not decayed.
             decay = self.settings.weight_decay if p.dim() > 1 else 0.0
@@ -34,8 +34,8 @@ class AdamW:
             if gradient is not None and gradient.is_sparse:
                 self._step_rows(p, gradient, mean, square, decay)
             elif gradient is not None:
-                dense[decay].append((p, gradient, mean, square))
-        for decay, group in dense.items():
+                dense[decay, p.dtype].append((p, gradient, mean, square))
+        for (decay, _), group in dense.items():
             self._step_dense(group, decay)
 
     def state(self) -> dict[str, Tensor]:

@@ -124,6 +124,12 @@ def test_memory_scan_over_a_long_history():
     assert_matches("memory_scan", *scan_arguments(5, 3, packing=Packing.of(np.array([2000]))))
 
 
+def test_memory_scan_keeps_nothing_but_its_inputs_for_the_backward_pass():
+    arguments = [in_precision(a, torch.float32) for a in scan_arguments(32, 64)]
+    saved = cpu.memory_scan(*arguments).grad_fn.saved_tensors
+    assert [t.data_ptr() for t in saved] == [t.data_ptr() for t in arguments[:-1]]
+
+
 @pytest.mark.parametrize("rows", [1, 8, 9, 23, COUNT])
 @pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (48, 32), (64, 80), (256, 16), (3, 50)])
 @pytest.mark.parametrize("activation", ["", "sigmoid", "tanh"])
@@ -194,6 +200,17 @@ def test_a_batch_of_one_response():
 @pytest.mark.parametrize("dim", SIZES)
 def test_residual_norm(dim):
     assert_matches("residual_norm", *norm_arguments(dim))
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
+def test_dropout_is_independent_between_elements_rows_and_calls(rate):
+    first, second = (cpu.dropout(torch.ones(4000, 64), rate) for _ in range(2))
+    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    dropped = first == 0
+    others = [True, dropped.roll(1, 0), dropped.roll(1, 1), dropped.roll(16, 1), second == 0]
+    for other, chance in zip(others, [rate, *[rate**2] * 4], strict=True):
+        share = (dropped & other).float().mean().item()
+        assert share == pytest.approx(chance, abs=4 * (chance / dropped.numel()) ** 0.5)
 
 
 @pytest.mark.parametrize("dim", SIZES)

@@ -1,9 +1,5 @@
 """The Triton kernels against the reference: on the GPU if there is one, else interpreted."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -12,25 +8,13 @@ from ktray.data.packing import Packing
 from ktray.kernels import Kernels, reference
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Triton reads the variable as it is imported, which an earlier test module may have caused.
-TOO_LATE = DEVICE == "cpu" and "triton" in sys.modules and "TRITON_INTERPRET" not in os.environ
-if DEVICE == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"
 pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")
 cuda = Kernels("cuda")
 
 
 @pytest.fixture(autouse=True)
-def seeded(request):
-    if TOO_LATE and request.node.name != "test_in_a_fresh_process":
-        pytest.skip("Triton was imported too early to interpret; run by test_in_a_fresh_process")
+def seeded():
     torch.manual_seed(0)
-
-
-if TOO_LATE:
-
-    def test_in_a_fresh_process():
-        subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], check=True)
 
 
 def scan_inputs(slots, dim, lengths, sharpness=1.0):

@@ -43,7 +43,7 @@ def _scores(q: Value, k: Value, slope: Value, query: Value, key: Value) -> tuple
     return tl.where(distance >= 0, scores, float("-inf")), log_distance
 
 
-@triton.jit(do_not_specialize=["heads", "width"])
+@triton.jit(do_not_specialize=["offsets", "heads", "width"])
 def attend(
     queries: Pointer,  # [responses, heads, width], as are keys, values and output
     keys: Pointer,
@@ -85,7 +85,7 @@ def attend(
     tl.store(log_totals + row, peak + tl.log(total), query < length)
 
 
-@triton.jit(do_not_specialize=["heads", "width"])
+@triton.jit(do_not_specialize=["offsets", "heads", "width"])
 def query_gradients(
     queries: Pointer,
     keys: Pointer,
@@ -130,7 +130,7 @@ def query_gradients(
     tl.store(d_slopes + row, d_slope, query < length)
 
 
-@triton.jit(do_not_specialize=["heads", "width"])
+@triton.jit(do_not_specialize=["offsets", "heads", "width"])
 def key_gradients(
     queries: Pointer,
     keys: Pointer,

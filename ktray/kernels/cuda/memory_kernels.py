@@ -14,6 +14,8 @@ HELD_STEPS = tl.constexpr(8)
 COLUMNS = tl.constexpr(8)
 
 Pointer = Value = tl.tensor
+# Triton would otherwise compile again for each alignment of these slices, and for some sizes.
+_VARYING = ["exercise_rows", "interaction_rows", "offsets", "slots", "dim"]
 
 
 @triton.jit
@@ -30,7 +32,7 @@ def _load_step(
     return w, e, a, slot_at, column_at
 
 
-@triton.jit(do_not_specialize=["slots", "dim", "keep"])
+@triton.jit(do_not_specialize=[*_VARYING, "keep"])
 def scan_forward(
     weights: Pointer,  # [exercises, slots]
     erase: Pointer,  # [interactions, dim]
@@ -65,7 +67,7 @@ def scan_forward(
         at += 1
 
 
-@triton.jit(do_not_specialize=["slots", "dim"])
+@triton.jit(do_not_specialize=_VARYING)
 def scan_backward(
     weights: Pointer,
     erase: Pointer,
