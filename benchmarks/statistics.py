@@ -88,7 +88,7 @@ def print_costs(rng: np.random.Generator) -> None:
     compiling = cpu_seconds(partial(bootstrap_aucs, *simulate(np.full(20, 5), 1, rng), rng, 2))
     print(f"compiling, once a process: {compiling:.1f} s")
     print(" responses  students  2,000 draws  peak memory       auc  scikit-learn")
-    for students, length in [(2_000, 100), (20_000, 100), (80_000, 250)]:
+    for students, length in [(2_000, 100), (20_000, 100)]:
         correct, (probability,), codes = simulate(np.full(students, length), 1, rng)
         drawing = cpu_seconds(partial(bootstrap_aucs, correct, [probability], codes, rng))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -107,9 +107,8 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=500, help="draws on each of them")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rng = np.random.default_rng(arguments.seed)
-    print_rates(arguments.repeats, arguments.draws, rng)
-    print_costs(rng)
+    print_costs(np.random.default_rng(arguments.seed))
+    print_rates(arguments.repeats, arguments.draws, np.random.default_rng(arguments.seed))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Compiling a model to TorchScript, and checking the file against the trained model."""
 
+import copy
 import io
 import itertools
 import json
@@ -87,14 +88,23 @@ def build_export(
 def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any]:
     """The file, and the module that loading it gives."""
     module, file = Exported(model.fits, model.shares).eval(), io.BytesIO()
-    # TorchScript must find every attribute that `forward` sets, and saves its value. Made-up
-    # responses create them without putting a student's into the file.
-    with torch.no_grad():
-        module(torch.zeros(1, 2), torch.zeros(1, 2))
+    _create_attributes(module)
     _open_dataclasses(module)
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
         torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
         return file.getvalue(), torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+@torch.no_grad()
+def _create_attributes(module: Exported) -> None:
+    """TorchScript must find every attribute that `forward` sets, and saves its value.
+
+    Made-up responses create them without putting a student's into the file.
+    """
+    weights, made_up = copy.deepcopy(module.state_dict()), torch.zeros(2, 2)
+    module.train()(made_up, made_up)
+    module.load_state_dict(weights)  # A pass in training moves running statistics.
+    module.eval()(made_up, made_up)
 
 
 def _open_dataclasses(root: nn.Module) -> None:

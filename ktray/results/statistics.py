@@ -73,7 +73,8 @@ def interval(draws: np.ndarray) -> tuple[float, float]:
     defined = _defined(draws)
     if defined is None:
         return math.nan, math.nan
-    low, high = np.quantile(defined, [ALPHA / 2, 1 - ALPHA / 2])
+    # At rank p · (draws + 1). NumPy's default lies further in, and so covers less than 95%.
+    low, high = np.quantile(defined, [ALPHA / 2, 1 - ALPHA / 2], method="weibull")
     return float(low), float(high)
 
 
@@ -109,14 +110,17 @@ def _resample_size(lengths: np.ndarray) -> int | None:
     """How many students a draw takes; None if there are too few to draw from.
 
     Drawing n of n understates the spread when students are few, or a few long histories dominate.
-    Drawing (n − 1)(z / t)² widens it as Student's t would, on Kish's effective number of students.
+    Drawing fewer widens it: as Student's t would, on Kish's effective number of students, and by
+    the variance that is lost because a long history pulls the pooled AUC towards its own.
     """
     if len(lengths) < FEWEST_STUDENTS:
         return None
-    effective = int(lengths.sum()) ** 2 / int(np.square(lengths).sum())
+    shares = lengths / lengths.sum()
+    effective = 1 / np.square(shares).sum()
     if effective < FEWEST_EFFECTIVE_STUDENTS:
         return None
-    return round((len(lengths) - 1) * (_Z / special.stdtrit(effective - 1, 1 - ALPHA / 2)) ** 2)
+    kept = 1 - 2 * effective * (shares**3).sum() + 1 / effective  # (n − 1) / n for equal lengths
+    return round(len(lengths) * kept * (_Z / special.stdtrit(effective - 1, 1 - ALPHA / 2)) ** 2)
 
 
 def _resample(

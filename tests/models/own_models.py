@@ -76,6 +76,20 @@ class KeepsATensor(Own):
         return self.hidden.square().mean()
 
 
+class ActsOtherwiseInTraining(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.norm = nn.BatchNorm1d(settings.dim)
+
+    def earlier(self, x):
+        if self.training:
+            self.size = x.abs().mean()
+        return self.norm(x.cumsum(1).tanh().transpose(1, 2)).transpose(1, 2)
+
+    def extra_loss(self):
+        return self.size
+
+
 class ReadsItsSettings(Own):
     def earlier(self, x):
         return torch.tanh(x.cumsum(1) / self.settings.dim)

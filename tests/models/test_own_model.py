@@ -66,7 +66,15 @@ def test_the_manuals_model_trains_and_exports_from_the_working_folder(
 
 
 @pytest.mark.parametrize(
-    "model", ["WithLSTM", "WithTransformer", "KeepsATensor", "ReadsItsSettings", "TiesWeights"]
+    "model",
+    [
+        "WithLSTM",
+        "WithTransformer",
+        "KeepsATensor",
+        "ActsOtherwiseInTraining",
+        "ReadsItsSettings",
+        "TiesWeights",
+    ],
 )
 def test_a_model_of_ordinary_layers_is_exported(run_of, prepared, model):
     folder, table = run_of(OWN + model)
@@ -77,7 +85,7 @@ def test_a_model_of_ordinary_layers_is_exported(run_of, prepared, model):
 def test_a_tensor_kept_for_the_loss_puts_no_students_into_the_export(run_of):
     folder, _ = run_of(OWN + "KeepsATensor")
     (member,) = torch.jit.load(folder.export("own").path).members.children()
-    assert member.model.hidden.shape == (1, 2, 8)
+    assert member.model.hidden.shape == (2, 2, 8)
 
 
 def test_the_extra_loss_is_trained_on(prepared):

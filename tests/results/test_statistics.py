@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import norm, t
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.statistics import error_rates, simulate
@@ -47,6 +47,17 @@ def test_intervals_cover_the_truth_and_equal_models_are_seldom_called_different(
     rates = error_rates(students, skew=0.7, models=2, repeats=repeats, draws=192, rng=rng())
     assert 0.93 <= rates.covered <= 0.97
     assert 0.02 <= rates.any_differs <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / repeats)
+
+
+def test_one_long_history_among_short_ones_widens_the_draws_beyond_students_t():
+    even, uneven = np.full(100, 10), np.array([300] + [10] * 99)
+    assert statistics._resample_size(even) == round(99 * (1.96 / t.ppf(0.975, 99)) ** 2)
+    # The variance that residuals keep when each student's error grows with their share.
+    shares = uneven / uneven.sum()
+    residuals = (np.eye(100) - shares[:, None]) * shares
+    kept, effective = np.square(residuals).sum() / (shares @ shares), 1 / (shares @ shares)
+    expected = 100 * kept * (1.96 / t.ppf(0.975, effective - 1)) ** 2
+    assert statistics._resample_size(uneven) == round(expected) < 60
 
 
 def test_a_clear_loser_among_eight_models_is_found_with_few_draws():
@@ -102,7 +113,7 @@ def test_wrong_answers_from_one_student_give_no_interval():
 
 
 def test_a_rare_undefined_draw_is_left_out():
-    assert interval(np.append(np.linspace(0, 1, 201), np.nan)) == pytest.approx((0.025, 0.975))
+    assert interval(np.append(np.arange(1, 200) / 200, np.nan)) == pytest.approx((0.025, 0.975))
 
 
 def test_a_diverged_model_leaves_the_other_comparisons_as_they_were():
