@@ -98,6 +98,7 @@ def main() -> None:
     parser.add_argument("--no-pandas", action="store_true", help="where it would not fit in memory")
     flags = parser.parse_args()
     readers = [with_ktray] if flags.no_pandas else [with_ktray, with_pandas]
+    print(f"pandas {pd.__version__}, pyarrow {pa.__version__}")
     for shape in flags.shapes:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "log.csv"

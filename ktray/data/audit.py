@@ -15,7 +15,7 @@ MIN_VALID_STUDENTS = 20
 MIN_VALID_RESPONSES = 2_000
 _MOST_DROPPED = 0.1
 _FEWEST_REPEATS = 0.001  # as a share; fewer leave AUC as it is to about three decimals
-_OTHER_SEPARATOR = re.compile(r"\s*[;,|]\s*|\s+")
+_OTHER_SEPARATOR = re.compile(r"\s*[;,|]\s*|(?<=\d) +(?=\d)")
 _PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "#n/a", "\\n"}
 
 
@@ -82,7 +82,7 @@ def _skill_lists(interactions: Interactions) -> Iterator[str]:
     skills = set(interactions.skills)
     for skill in interactions.skills:
         parts = _OTHER_SEPARATOR.split(skill)
-        if len(parts) > 1 and (skills.issuperset(parts) or all(map(str.isdigit, parts))):
+        if len(parts) > 1 and (skills.intersection(parts) or all(map(str.isdigit, parts))):
             yield f"{skill!r} is taken as one skill. If it is several, join them with ~~."
             return
 

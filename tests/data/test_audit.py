@@ -124,7 +124,7 @@ def test_a_column_that_is_no_answer_id_is_set_aside(coin_flips):
         ("student,skill,correct\nNULL,x,1\n", "'NULL' is taken as a student"),
         ("student,skill,correct\nO'Neil Bo,x,1\nO’Neil\xa0Bo.,x,1\n", "different students"),
         ("student,skill,correct\na,12.0,1\na,7.0,1\n", "'12' in another file"),
-        ("student,skill,correct\na,x;y,1\na,x,1\na,y,1\n", "'x;y' is taken as one skill"),
+        ("student,skill,correct\na,x;y,1\na,x,1\n", "'x;y' is taken as one skill"),
         ("student,skill,correct\na,51 131,1\n", "'51 131' is taken as one skill"),
         ("student,skill,correct,submitTime\na,x,1,5\n", "'submitTime'"),
         ("student,skill,correct,timestamp\na,x,1,1.7E+12\n", "'1.7E+12' looks rounded"),

@@ -135,6 +135,11 @@ def test_another_encoding_needs_its_flag(encoding, write, hashes):
     assert hashes(path, encoding=encoding) == hashes(write(LOG))
 
 
+def test_bytes_that_the_named_encoding_lacks_are_refused(read):
+    with pytest.raises(InputError, match="not cp1252 text"):
+        read(LOG.encode("cp1252") + b"\x81,q1,x,1,\n", encoding="cp1252")
+
+
 def test_a_row_leads_back_to_the_source(write):
     path = write(LOG.replace("Zoë,q2", "\n,,,,\nZoë,q2"))
     table = load_interactions(path).table

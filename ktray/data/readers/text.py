@@ -73,12 +73,9 @@ class TextFile:
             if self.encoding or not isinstance(file, pa.NativeFile):
                 folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
                 path = Path(folder) / "utf-8"
-                if self.encoding:
-                    with path.open("w", encoding="utf-8", newline="") as text:
-                        shutil.copyfileobj(io.TextIOWrapper(file, self.encoding, newline=""), text)
-                else:
-                    with path.open("wb") as copy:
-                        shutil.copyfileobj(file, copy)
+                source, encoding = pa.input_stream(file), self.encoding or "utf-8"
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(pa.transcoding_input_stream(source, encoding, "utf-8"), copy)
                 yield stack.enter_context(pa.OSFile(str(path)))
             else:
                 yield file
