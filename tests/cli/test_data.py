@@ -84,9 +84,9 @@ def test_the_commands_load_without_pandas():
 def test_a_fault_early_in_a_large_archive_ends_the_program(tmp_path):
     rows = b"student,skill,correct\na,x,1\na,x\n" + b"a,x,1\n" * 5_000_000
     (tmp_path / "log.csv.xz").write_bytes(lzma.compress(rows, preset=0))
-    code = "from ktray.cli.data import app; app(['inspect', 'log.csv.xz'])"
+    code = "from ktray.cli.app import main; main(['data', 'inspect', 'log.csv.xz'])"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
-    assert done.returncode == 1
+    assert done.returncode == 2
     assert "line 3" in done.stderr
