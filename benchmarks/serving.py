@@ -1,7 +1,6 @@
 """What predicting with an export costs on one core: `python -m benchmarks.serving`."""
 
 import argparse
-import statistics
 import tempfile
 import threading
 import time
@@ -10,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -38,7 +38,7 @@ from ktray.training.settings import Recipe
 PARTS = ["batch", "memory", "live"]
 
 
-def simulated(**sizes: int) -> Dataset:
+def simulated(**sizes: Any) -> Dataset:
     interactions = simulate(**sizes).interactions
     return Dataset("simulated", interactions, split_students(interactions))
 
@@ -48,7 +48,7 @@ def export(model: str, data: Prepared, place: Path) -> str:
     fit = Fit(FitPlan(recipe=Recipe.of(model, {}), max_epochs=1), data.training)
     entry = entry_of(model, [ValidatedFit(fit.run(), fit.best_predictions)])
     folder = RunFolder(Location.parse(place))
-    publish(folder, RunRecord.of(SearchSettings(), data.dataset), data, [entry])
+    publish(folder, RunRecord.of(SearchSettings.check({}), data.dataset), data, [entry])
     return str(folder.export(model))
 
 
@@ -68,7 +68,7 @@ def batch(options: argparse.Namespace, scratch: Path) -> None:
         dataset = simulated(**workloads.SIMULATED[name]) if options.simulated else examine(name)
         data, log = Prepared.of(dataset), dataset.interactions
         work = partial(predict_responses, load_export(export("dkvmn", data, scratch)), log)
-        ours = len(log.table) / statistics.median(seconds(work) for _ in range(3))
+        ours = len(log.table) / np.median([seconds(work) for _ in range(3)])
         cells = ["–", "–"]
         if peers.installed():
             run = Recipe.of("dkvmn", {}), data.training, contenders.Conditions()

@@ -41,8 +41,9 @@ def predict(
     check_table_name(target)
     export = load_export(run_or_export, model)
     sources = (data, reading.items or export.notes.reading.items)
-    if target in [Location.parse(source) for source in sources if source]:
-        raise InputError(f"{out} is being read, and would be overwritten. Choose another --out.")
+    for source in map(Location.parse, filter(None, sources)):
+        if target.bucket == source.bucket and f"{target.path}/".startswith(f"{source.path}/"):
+            raise InputError(f"{out} is among the data being read. Choose another --out.")
     log = read_for(export, data, reading)
     interactions = log.loaded
     typer.echo(describe_reading(interactions, log.reading))

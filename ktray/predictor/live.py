@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 from torch import Tensor
@@ -12,7 +12,7 @@ from ktray.predictor.ids import encode_answers, encode_exercises
 from ktray.predictor.loading import LoadedExport, load_export
 from ktray.predictor.state import inference, pack_state, state_after, unpack_state
 
-History = Iterable[Sequence[Any]] | pd.DataFrame
+History: TypeAlias = Iterable[Sequence[Any]] | pd.DataFrame
 
 
 class Predictor:

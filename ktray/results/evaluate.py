@@ -16,7 +16,7 @@ from ktray.data.sources import Data
 from ktray.errors import InputError
 from ktray.predictor.loading import LoadedExport, load_export
 from ktray.results.predict import predict_responses, unknown_ids
-from ktray.results.rereading import Reread, describe_reading, read_for
+from ktray.results.rereading import SKILLS_FROM_TRAINING, Reread, describe_reading, read_for
 from ktray.results.scores import score_models
 from ktray.runs.moments import moments
 
@@ -94,8 +94,9 @@ def _own_reading(
 ) -> Interactions:
     """Models may differ in what they take for a skill, so each reads the log in its own way."""
     same = export is reference or (
-        (export.notes.reading, export.notes.columns, export.vocabulary.item_skills)
-        == (reference.notes.reading, reference.notes.columns, reference.vocabulary.item_skills)
+        export.notes.reading == reference.notes.reading
+        and export.notes.columns == reference.notes.columns
+        and log.loaded.columns.get("skill") != SKILLS_FROM_TRAINING
     )
     return log.loaded if same else read_for(export, data, reading).loaded
 

@@ -19,6 +19,7 @@ from ktray.runs.settings import flag
 Loaded = TypeVar("Loaded")
 
 NO_SKILL = "(unknown)"
+SKILLS_FROM_TRAINING = "those that the items had in training"
 _SKILLS_ARE_ITEMS = "the items"  # what `Interactions.columns` says of a log without skills
 _MISSING_COLUMN = re.compile(r"which --(\w+)-column names")
 # Without any of these, the reader either gets a log right or refuses it.
@@ -65,7 +66,7 @@ def read_for(export: LoadedExport, data: Data, given: ReadOptions) -> Reread[Int
     table, known = log.loaded.table, export.vocabulary.item_skills
     items = table["item"].array
     sets = [SKILL_SEPARATOR.join(known.get(item, [NO_SKILL])) for item in items.categories]
-    columns = {**log.loaded.columns, "skill": "those that the items had in training"}
+    columns = {**log.loaded.columns, "skill": SKILLS_FROM_TRAINING}
     filled = table.assign(skill=pd.Categorical(sets)[items.codes])
     return Reread(replace(log.loaded, table=filled, columns=columns), log.reading)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from ktray.data.split import UNASSIGNED, VALID
 from ktray.data.windows import whole_histories
+from ktray.models.base import Model
 from ktray.models.registry import ENSEMBLE, find_model
 from ktray.results.ensemble import mean_logit
 from ktray.results.entries import Entry, entry_of
@@ -96,6 +96,7 @@ class Retraining:
             for seed in seeds:
                 fit = self._fit(replace(plan, fold=UNASSIGNED, seed=seed, max_epochs=epochs), data)
                 fits.append(fit.fitted())
+                assert isinstance(fit.average.model, Model)
                 predictions = predict(fit.average.model, fit.source, some, fit.ops, fit.team)
                 evidence.append(Evidence(data.fold(VALID), predictions))
         return SavedModel(fits, self.winner.spread(len(seeds)), data.vocabulary), evidence
@@ -109,7 +110,7 @@ class Retraining:
     def _fit(self, plan: FitPlan, data: Prepared) -> Fit:
         fit = Fit(plan, data.training, "cuda" if torch.cuda.is_available() else "cpu")
         fit.run()
-        seconds = np.sum([epoch.seconds for epoch in fit.curve])
+        seconds = sum(epoch.seconds for epoch in fit.curve)
         outcome = (
             f"all students, seed {plan.seed}: {fit.best_epoch} epochs"
             if plan.fold == UNASSIGNED

@@ -89,7 +89,9 @@ def test_a_formula_stays_text_in_csv_and_is_exact_in_parquet(predict, log, flags
     assert set(predict(formula, *flags)["student"]) == {"=SUM(A1)"}
 
 
-def test_the_log_is_never_overwritten(predict, log, tmp_path):
-    with pytest.raises(InputError, match="would be overwritten"):
-        predict(log, out="log.csv")
+def test_the_log_is_never_overwritten(finished_run, log, tmp_path):
+    file = write_log(log, tmp_path / "log.csv")
+    for data in (file, tmp_path):
+        with pytest.raises(InputError, match="among the data"):
+            ktray("predict", finished_run.root, "--data", data, "--out", file)
     assert len(pd.read_csv(tmp_path / "log.csv").columns) == len(log.columns)

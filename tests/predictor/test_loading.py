@@ -51,7 +51,8 @@ def test_a_place_without_a_finished_run_is_explained(run):
 
 def changed_weight(content):
     archive = zipfile.ZipFile(io.BytesIO(content))
-    weights = max((archive.read(name) for name in archive.namelist() if "/data/" in name), key=len)
+    tensors = [name for name in archive.namelist() if name.startswith("archive/data/")]
+    weights = max(map(archive.read, tensors), key=len)
     return content.replace(weights, bytes([weights[0] ^ 1]) + weights[1:])
 
 
