@@ -63,7 +63,7 @@ def error_rates(
             covered = np.mean([low <= TRUE_AUC <= high for low, high in map(interval, drawn)])
             differs = np.mean([pair.p_value < ALPHA for pair in pairs])
             outcomes.append((covered, differs, any(pair.p_holm < ALPHA for pair in pairs)))
-    return Rates(1 - len(outcomes) / repeats, *np.mean(outcomes, axis=0))
+    return Rates(1 - len(outcomes) / repeats, *np.array(outcomes).mean(0))
 
 
 def print_rates(repeats: int, draws: int, rng: np.random.Generator) -> None:

@@ -1,6 +1,7 @@
 """Context-Aware Attentive Knowledge Tracing (Ghosh, Heffernan and Lan, 2020)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +67,7 @@ class AKT(Model):
         self.answers = nn.Parameter(torch.randn(2, dim) * 0.3)  # g
         self.difficulty = ItemDifficulty(True, settings.item_penalty, shape, dim)  # μ, f
         self.variations.requires_grad_(self.difficulty.enabled)
-        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.blocks))
+        self.layers: Any = nn.ModuleList(Layer(settings) for _ in range(settings.blocks))
         self.hidden = nn.Linear(2 * dim, dim)
         self.output = nn.Linear(dim, 1)
 

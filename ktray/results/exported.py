@@ -1,6 +1,7 @@
 """The module that an export holds. All of it is compiled to TorchScript."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +65,7 @@ class Exported(nn.Module):
 
     def __init__(self, fits: Sequence[Fitted], shares: Sequence[float]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(Member(f, s) for f, s in zip(fits, shares, strict=True))
+        self.members: Any = nn.ModuleList(Member(f, s) for f, s in zip(fits, shares, strict=True))
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor | None = None) -> Tensor:
         """P(correct) [batch, time]; skills is [batch, time] or [batch, time, k]."""

@@ -32,7 +32,8 @@ class Fitted:
 
 def pack_fits(fits: Sequence[Fitted]) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
     """The tensors of several fits by name, and a description of each fit."""
-    tensors, descriptions = {}, []
+    tensors: dict[str, Tensor] = {}
+    descriptions = []
     for number, fit in enumerate(fits):
         tensors |= with_prefix(f"{number}.weights.", fit.weights)
         tensors[f"{number}.known_skills"] = fit.known_skills
