@@ -53,13 +53,12 @@ def load_export(place: str | os.PathLike[str], model: str | None = None) -> Load
 
 
 def choose_model(run: RunFolder, model: str | None) -> pd.Series:
-    """The leaderboard's row for `model`; without one, the best ranked that has an export."""
+    """The leaderboard's row for `model`; else the best with an export, if any has one."""
     table = _leaderboard(run)
     if model is None:
-        rows = table[table["export"].notna()]
-        if rows.empty:
-            raise _unfinished(run)
-    elif (rows := table[table["model"] == model.lower()]).empty:
+        return table.iloc[table["export"].notna().argmax()]
+    rows = table[table["model"] == model.lower()]
+    if rows.empty:
         raise InputError(
             f"The run {run.name} has no model {model!r}. It has {', '.join(table['model'])}."
         )
@@ -91,7 +90,7 @@ def _export_of(run: RunFolder, model: str | None) -> Location:
         if run.read_record().state != "complete":
             raise _unfinished(run)
         raise InputError(
-            f"{row['model']} has no export in the run {run.name}, so choose another model. "
+            f"{row['model']} has no export in the run {run.name}. "
             f"The leaderboard says: {row['warnings']}"
         )
     location = run.export(row["model"])

@@ -23,6 +23,9 @@ def test_a_run_stands_for_its_best_model_that_has_an_export(run):
     assert load_export(run.root.path).notes.model == second
     with pytest.raises(InputError, match=r"no export.*TorchScript failed"):
         load_export(run.root.path, first)
+    run.write_table("leaderboard", table[:1])
+    with pytest.raises(InputError, match=r"no export.*TorchScript failed"):
+        load_export(run.root.path)
 
 
 def test_a_model_that_is_not_there_is_explained(run):
