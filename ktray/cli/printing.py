@@ -20,7 +20,7 @@ def print_leaderboard(table: pd.DataFrame) -> None:
         "CV AUC": _pairs(table["cv_auc_mean"], " ± ", table["cv_auc_sd"]),
         "test AUC": _scores(table["test_auc"]),
         "95% interval": _pairs(table["test_auc_low"], "–", table["test_auc_high"]),
-        "verdict": table["verdict"].fillna(""),
+        "verdict": table["verdict"].astype("str").fillna(""),
         "trials": table["trials"].astype(str),
         "options": table["options"].fillna(""),
     }

@@ -4,6 +4,7 @@ import io
 import unicodedata
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from matplotlib import font_manager, style
@@ -40,8 +41,7 @@ class Picture(Protocol):
 @dataclass(frozen=True)
 class Rendered:
     svg: bytes
-    png: bytes | None
-    missing: str  # characters that no installed font has. A PNG would show boxes, so there is none.
+    png: bytes | None  # None where it would show boxes for letters that no installed font has
 
 
 def render(picture: Picture, *, png: bool = True) -> Rendered:
@@ -49,14 +49,14 @@ def render(picture: Picture, *, png: bool = True) -> Rendered:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = picture.draw()
         texts = figure.findobj(Text)
-        families, missing = _fonts_for({letter for text in texts for letter in text.get_text()})
+        families = _fonts_for({letter for text in texts for letter in text.get_text()})
         for text in texts:
-            text.set_fontfamily([*families, "sans-serif"])
+            text.set_fontfamily([*(families or [_FONT]), "sans-serif"])
         svg, raster = io.BytesIO(), io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
-        if png and not missing:
+        if png and families:
             figure.savefig(raster, format="png", dpi=180)
-    return Rendered(svg.getvalue(), raster.getvalue() or None, missing)
+    return Rendered(svg.getvalue(), raster.getvalue() or None)
 
 
 def colour(number: int) -> str:
@@ -106,19 +106,19 @@ def _ems(letter: str) -> float:
     return 0.4 if letter in "ijlftr .,:;'()" else 0.68 if letter.isascii() else 0.75
 
 
-def _fonts_for(letters: set[str]) -> tuple[list[str], str]:
-    """Installed families that together cover the letters, and the letters that none has."""
-    plain = (f for f in font_manager.fontManager.ttflist if f.style == "normal" and f.weight == 400)
+def _fonts_for(letters: set[str]) -> list[str] | None:
+    """Installed families that together have all the letters; None if there are no such."""
+    upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
+    upright.sort(key=lambda f: (f.name != _FONT, f.weight != 400, "Sans" not in f.name, f.name))
     families, missing = [], letters - {"\n"}
-    for font in sorted(plain, key=lambda f: (f.name != _FONT, "Sans" not in f.name, f.name)):
-        if not missing:
-            break
-        if font.name.replace(" ", "").startswith("LastResort"):  # It has a box for everything.
+    for font in upright:
+        # Last Resort has a box for every letter, and matplotlib's list outlives removed fonts.
+        if font.name.startswith("Last Resort") or not Path(font.fname).exists():
             continue
-        face = font_manager.get_font(
-            font_manager.findfont(font_manager.FontProperties([font.name]))
-        )
+        face = font_manager.get_font(font.fname)
         if covered := {letter for letter in missing if face.get_char_index(ord(letter))}:
             families.append(font.name)
             missing -= covered
-    return families, "".join(sorted(missing))
+        if not missing:
+            return families
+    return None

@@ -10,6 +10,11 @@ from ktray.data.tables import csv_bytes
 from ktray.explain.drawing import Picture, render
 from ktray.storage import Location
 
+_NO_FONT = (
+    "Some pictures have no PNG, as no font on this machine has all their letters. Their SVG files "
+    "and the report hold real text, which a browser draws with its own fonts."
+)
+
 
 @dataclass(frozen=True)
 class Exhibit:
@@ -49,9 +54,6 @@ def _pictures(exhibit: Exhibit, warnings: list[str]) -> dict[str, bytes | None]:
     except Exception as error:  # Whatever went wrong, the table is still worth having.
         warnings.append(f"The picture {exhibit.name} could not be drawn: {error!r}")
         return {"svg": None, "png": None}
-    if rendered.missing:
-        warnings.append(
-            f"{exhibit.name} has no PNG, as no installed font has {rendered.missing[:5]!r}. "
-            "Open the SVG in a browser, which brings its own fonts."
-        )
+    if rendered.png is None and _NO_FONT not in warnings:
+        warnings.append(_NO_FONT)
     return {"svg": rendered.svg, "png": rendered.png}

@@ -14,9 +14,10 @@ from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import short_label
 from ktray.explain.exhibits import Exhibit
 from ktray.explain.plots import MOST_ROWS, Heatmap, Timeline
+from ktray.explain.relevance import practice
 from ktray.explain.subject import Subject
 
-_DRAWN_SKILLS, _DRAWN_ANSWERS, _LISTED_QUERIES = 30, 1000, 400
+_DRAWN_SKILLS, _DRAWN_ANSWERS, _LISTED_QUERIES = 30, 300, 400
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class Student:
         subject, trace = members[0], traces.trace_skills(members, self.history)
         table = _long(trace, "skill", subject.ids[trace.rows], "probability")
         table["skill_name"] = np.tile(subject.names[trace.rows], len(trace.positions))
-        shown = trace.rows[:_DRAWN_SKILLS]
+        shown, total = trace.rows[:_DRAWN_SKILLS], len(subject.trained_skills)
+        note = f"All {total} skills."
+        if len(shown) < total:
+            shown = shown[: max(np.count_nonzero(practice(self.history)[shown]), 1)]
+            note = f"{len(shown)} of {total:,} skills: those that this student practised most."
         order = np.argsort(subject.labels(shown), kind="stable")
-        total = len(subject.trained_skills)
         picture = Timeline(
             title=self._title("predicted success"),
-            note=f"All {total} skills."
-            if len(shown) == total
-            else f"The {len(shown)} of {total:,} skills that this student practised most.",
+            note=note,
             rows=subject.labels(shown[order]),
             positions=trace.positions,
             values=trace.values[order],

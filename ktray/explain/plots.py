@@ -31,12 +31,13 @@ class _Rows:
     note: str
     rows: Sequence[str]
 
-    def frame(self, width: float, below: float, right: float = 0.15) -> tuple[Figure, Axes]:
+    def frame(self, width: float, below: float) -> tuple[Figure, Axes]:
         """A titled figure, and axes with a labelled unit of height for each row."""
         labels = [short_label(row) for row in self.rows]
         left = label_inches(labels) + 0.2
         height = len(labels) * float(np.clip(3 / len(labels), _ROW, 0.3))
-        width = max(width, 5 - left - right)
+        right = 0.15
+        width = max(width, max(5, 0.2 + 1.35 * label_inches([self.title])) - left - right)
         figure = Figure(figsize=(left + width + right, below + height + _TOP))
         entitle(figure, self.title, self.note)
         axes = place(figure, left, below, width, height)
@@ -60,9 +61,9 @@ class Heatmap(_Rows):
         seen = self.values[np.isfinite(self.values)]
         top = max(float(np.quantile(seen, 0.98)) if len(seen) else 0, 1e-3)
         image = _show(axes, self.values, "Blues", top)
-        for number, (first, size) in enumerate(self.blocks):
+        for first, size in self.blocks:
             outline = Rectangle((first - 0.5, first - 0.5), size, size, fill=False, clip_on=False)
-            axes.add_patch(outline).set(edgecolor=INK, linewidth=1, zorder=3 + number)
+            axes.add_patch(outline).set(edgecolor=INK, linewidth=1, zorder=3)
         axes.set_xticks(list(self.ticks), list(self.ticks.values()), fontsize=LABEL_POINTS)
         axes.set_xlabel(self.across)
         _add_scale(figure, axes, image, self.scale)

@@ -50,5 +50,5 @@ def check_unused(folder: RunFolder) -> None:
     if is_file or any(entry != folder.heartbeat for entry in folder.root.children()):
         raise InputError(
             f"The name {folder.name!r} is taken: {folder.root} already exists. "
-            "Choose another --name, or carry that run on with --resume."
+            "Choose another --name. A search there is carried on with `ktray search --resume`."
         )

@@ -94,8 +94,8 @@ def _earlier_record(folder: RunFolder | None, resume: bool) -> RunRecord | None:
             "out --resume to start it."
         )
     record = folder.read_record()
-    if not folder.study.exists() and folder.table("leaderboard").exists() and not record.spaces:
-        raise InputError(f"{folder.root} holds no search that could be resumed.")
+    if record.refit_of:
+        raise InputError(f"{folder.root} is a refit, and holds no search that could be resumed.")
     return record
 
 

@@ -28,7 +28,7 @@ def finish_run(folder: RunFolder) -> list[str]:
 
     attempt("The concepts", concepts)
     attempt("The report", partial(write_report, folder))
-    return warnings
+    return list(dict.fromkeys(warnings))
 
 
 def write_report(folder: RunFolder) -> list[str]:

@@ -1,0 +1,30 @@
+"""A run whose skills and students have names that invite trouble."""
+
+from dataclasses import replace
+from xml.etree import ElementTree
+
+from tests.runs_without_ray import dataset_of, make_run, small_simulation
+
+NAMES = ["<script>alert(1)</script>", "$x^$", "=SUM(A1)", "분수의 덧셈", 'a "b" & c\\d', "_x_"]
+STUDENT = "../$학생^$ <b>"
+
+
+def make_awkward_run(place):
+    """Half of the skills have these names, and the others have them as ids, with a suffix."""
+    interactions = small_simulation(students=60).interactions
+    table, named = interactions.table.copy(), interactions.skills[: len(NAMES)]
+    ids = dict(zip(interactions.skills[len(NAMES) :], (f"{n}2" for n in NAMES), strict=True))
+    table["skill"] = table["skill"].cat.rename_categories(
+        lambda cell: "~~".join(ids.get(skill, skill) for skill in cell.split("~~"))
+    )
+    table["student"] = table["student"].cat.rename_categories(lambda s: f"{STUDENT}{s}")
+    renamed = replace(interactions, table=table, skill_names=dict(zip(named, NAMES, strict=True)))
+    dataset = dataset_of(renamed, name="<img src=x> 자료")
+    return make_run(place, dataset, ("dkvmn", "sakt"), trials=1, max_epochs=1)
+
+
+def texts_of(svg):
+    """The real text of an SVG, which must be well-formed and hold no script."""
+    root = ElementTree.fromstring(svg)
+    assert not root.findall(".//{*}script")
+    return ["".join(text.itertext()) for text in root.findall(".//{*}text")]

@@ -1,0 +1,122 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pooch
+import pytest
+import torch
+from sklearn.metrics import adjusted_mutual_info_score
+
+from ktray.data.dataset import load_dataset
+from ktray.data.named import NAMED_SETS
+from ktray.data.vocabulary import Vocabulary
+from ktray.errors import InputError
+from ktray.explain import relevance
+from ktray.explain.clustering import cluster
+from ktray.explain.of_model import Structure
+from ktray.explain.subject import Subject
+from ktray.results.predictions import Prepared
+from ktray.training.fit import Fit, FitPlan
+from ktray.training.settings import Recipe
+from tests.runs_without_ray import SMALL
+from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrained
+
+# The concept of each exercise of synthetic5, from the first.
+SYNTHETIC5 = "33124113331023032101343012131442133423204412100222"
+
+
+def planted(sizes, background=0.1):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    noise = np.random.default_rng(0).random((len(labels), len(labels)))
+    weights = (noise + noise.T) * np.where(labels[:, None] == labels, 1, background)
+    return weights * (1 - np.eye(len(labels))), labels
+
+
+def agreement(structure, truth):
+    true = [truth[skill] for skill in structure.subject.ids[structure.concepts.skills]]
+    return adjusted_mutual_info_score(true, structure.concepts.numbers)
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [4, 9, 12, 15, 10], [5] * 12, [30]])
+def test_the_number_of_clusters_is_found_from_the_graph(sizes):
+    weights, labels = planted(sizes, background=0.05)
+    assert adjusted_mutual_info_score(labels, cluster(weights)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 20])
+def test_a_given_number_of_clusters_is_kept(count):
+    assert set(cluster(planted([5] * 4)[0], count)) == set(range(count))
+
+
+@pytest.mark.parametrize("model", ["dkvmn", "sakt"])
+def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
+    subject = Subject(untrained(model, SMALL[model]), Vocabulary(skills={}))
+    histories = random_histories([1, 9, 14, 2], sets=SINGLE_SKILLS)
+    total, attention, pairs = np.zeros((3, 7, 7))
+    for student in range(histories.students):
+        skills, correct, items = tensors_of(histories.take(np.array([student])))
+        for t, source in enumerate(skills.flatten()):
+            right, wrong = correct.clone(), correct.clone()
+            right[0, t], wrong[0, t] = 1, 0
+            effect = subject.model(skills, right, items).logit()
+            effect -= subject.model(skills, wrong, items).logit()
+            for u in range(t + 1, correct.size(1)):
+                total[source, skills[0, u, 0]] += effect[0, u].item()
+                pairs[source, skills[0, u, 0]] += 1
+                if model == "sakt":
+                    weight = subject.model._attention(skills, correct, items)[0, u, t + 1]
+                    attention[source, skills[0, u, 0]] += weight.item()
+    found = relevance.measure_relevance(subject, histories, np.random.default_rng(0))
+    square = np.ix_(found.skills, found.skills)
+    np.testing.assert_array_equal(found.pairs, pairs[square])
+    counted = np.where(pairs > 0, pairs, np.nan)
+    np.testing.assert_allclose(found.influence, (total / counted)[square], atol=1e-4)
+    if model == "sakt":
+        np.testing.assert_allclose(found.attention, (attention / counted)[square], atol=1e-5)
+
+
+def test_attention_is_shared_out_among_the_start_and_earlier_responses():
+    model = untrained("sakt", SMALL["sakt"] | {"blocks": 2}).build()
+    weights = model._attention(*tensors_of(random_histories([9])))[0]
+    torch.testing.assert_close(weights.sum(1), torch.ones(9))
+    assert not weights.triu(1).any()
+
+
+@pytest.mark.parametrize("model", ["dkvmn", "sakt"])
+def test_the_simulated_concepts_are_found(model, trained, prepared, simulation):
+    found = Structure.of(trained[model], prepared.fold(0))
+    assert found.concepts.count == 3
+    assert agreement(found, simulation.concepts) == pytest.approx(1)
+
+
+def test_concepts_are_found_without_any_history(trained, simulation):
+    assert agreement(Structure.of(trained["dkvmn"], None), simulation.concepts) == pytest.approx(1)
+
+
+def test_skills_beyond_the_sample_join_their_concepts(trained, prepared, simulation, monkeypatch):
+    monkeypatch.setattr(relevance, "MOST_SKILLS", 9)
+    found = Structure.of(trained["dkvmn"], prepared.fold(0))
+    assert (len(found.relevance.skills), len(found.concepts.skills)) == (9, 12)
+    assert agreement(found, simulation.concepts) == pytest.approx(1)
+
+
+def test_histories_of_one_response_give_one_concept():
+    subject = Subject(untrained("sakt", SMALL["sakt"]), Vocabulary(skills={}))
+    assert Structure.of(subject, random_histories([1, 1, 1])).concepts.count == 1
+
+
+def test_more_concepts_than_skills_are_refused(trained, prepared):
+    with pytest.raises(InputError, match=r"--concepts 13 is too many.* 12 skills"):
+        Structure.of(trained["dkvmn"], prepared.fold(0), 13)
+
+
+@pytest.mark.parametrize(("model", "sizes"), [("dkvmn", {}), ("sakt", {"dim": 32})])
+def test_the_five_concepts_of_synthetic5_are_found(model, sizes):
+    folder = Path(os.environ.get("KTRAY_CACHE") or pooch.os_cache("ktray")) / "synthetic5"
+    if not all((folder / file).exists() for file, _ in NAMED_SETS["synthetic5"].files.values()):
+        pytest.skip("synthetic5 is not in the cache; `ktray data inspect synthetic5` fetches it")
+    data = Prepared.of(load_dataset("synthetic5"))
+    recipe = Recipe.of(model, {"learning_rate": 0.01, "batch_size": 32, "dropout": 0.2} | sizes)
+    fitted = Fit(FitPlan(recipe=recipe, max_epochs=12), data.training).run()
+    found = Structure.of(Subject(fitted, data.vocabulary), data.fold(0))
+    assert agreement(found, {str(n): c for n, c in enumerate(SYNTHETIC5, 1)}) >= 0.95

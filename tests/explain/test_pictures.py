@@ -1,0 +1,92 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib import font_manager, rc_context
+from matplotlib.image import imread
+
+from ktray.data.vocabulary import Vocabulary
+from ktray.explain.concepts import Concepts
+from ktray.explain.drawing import render, short_label
+from ktray.explain.of_model import Structure
+from ktray.explain.of_student import Student
+from ktray.explain.plots import MOST_ROWS, Graph
+from ktray.explain.relevance import Relevance
+from ktray.explain.subject import Subject
+from tests.explain.awkward import NAMES, texts_of
+from tests.runs_without_ray import SMALL
+from tests.untrained import SINGLE_SKILLS, random_histories, untrained
+
+SIX_SKILLS = Vocabulary(skills={f"k{index}": index for index in range(1, 7)})
+
+
+def graph_of(*rows):
+    return Graph(title="t", note="", rows=rows, concepts=np.ones(len(rows), int), edges=[])
+
+
+def test_with_1200_skills_a_picture_shows_a_few_of_every_concept_and_the_table_all():
+    skills, numbers = np.arange(1, 1201), np.repeat([1, 2, 3], [1000, 197, 3])
+    vocabulary = Vocabulary(skills={f"k{index}": index for index in skills.tolist()})
+    weights = np.random.default_rng(0).random((1200, 1200))
+    relevance = Relevance(skills=skills, pairs=weights, influence=weights, attention=weights)
+    subject = Subject(untrained("sakt", SMALL["sakt"]), vocabulary)
+    concepts, graph, attention = Structure(subject, relevance, Concepts(skills, numbers)).exhibits()
+    assert len(concepts.table) == 1200
+    assert len(graph.table) == 10 * 1200
+    assert concepts.picture.blocks == [(0, 24), (24, 23), (47, 3)]
+    for picture in (concepts.picture, graph.picture, attention.picture):
+        assert len(picture.rows) == MOST_ROWS
+        assert picture.note.startswith("50 typical skills of 1,200")
+    assert attention.picture.values[0, 1] == weights[1, 0]  # A row attends to a column.
+
+
+def test_a_timeline_marks_each_answer_on_its_skill_where_it_takes_effect():
+    history = random_histories([8], sets=SINGLE_SKILLS)
+    subject = Subject(untrained("dkvmn", SMALL["dkvmn"]), SIX_SKILLS)
+    exhibit = Student("s", history, "dkvmn").skills([subject])
+    picture, table = exhibit.picture, exhibit.table
+    marks = [(picture.rows[row], position, right) for row, position, right in picture.answers]
+    assert marks == [(f"k{s}", t + 1, history.correct[t]) for t, s in enumerate(history.skill_set)]
+    listed = table.pivot(index="skill", columns="position", values="probability")
+    np.testing.assert_allclose(picture.values, listed.loc[picture.rows], atol=1e-5)
+
+
+def test_a_students_attention_is_on_earlier_responses_of_the_last_window():
+    subject = Subject(untrained("sakt", SMALL["sakt"]), SIX_SKILLS)
+    exhibit = Student("s", random_histories([40]), "sakt").attention(subject)
+    table = exhibit.table.dropna()
+    assert exhibit.table["position"].unique().tolist() == list(range(24, 40))
+    assert (table["attended_position"] < table["position"]).all()
+    drawn = exhibit.picture.values[table["position"] - 24, table["attended_position"] - 24]
+    np.testing.assert_allclose(drawn, table["attention"], atol=1e-5)
+    assert np.isfinite(exhibit.picture.values).sum() == len(table)
+
+
+def test_names_stay_text_whatever_the_users_matplotlib_settings():
+    with rc_context({"text.usetex": True, "svg.fonttype": "path"}):
+        texts = texts_of(render(graph_of(*NAMES, "two\nlines\x00")).svg)
+    assert {*NAMES, "two lines"} <= {text.strip() for text in texts}
+
+
+def test_a_long_name_keeps_both_ends():
+    assert short_label("Addition and subtraction of decimals, level 2") == (
+        "Addition and subtrac…, level 2"
+    )
+    assert short_label("가" * 30 + "끝") == "가" * 10 + "…가가가끝"
+
+
+def test_a_png_has_korean_letters_where_a_font_has_them():
+    first, second = (render(graph_of(name)).png for name in ("분수", "소수"))
+    if first is None:
+        pytest.skip("no installed font has Korean letters")
+    assert (imread(io.BytesIO(first)) != imread(io.BytesIO(second))).any()  # Boxes would be alike.
+
+
+def test_without_such_a_font_there_is_no_png_of_boxes(monkeypatch):
+    fonts = font_manager.fontManager
+    own = [font for font in fonts.ttflist if "mpl-data" in font.fname]
+    monkeypatch.setattr(fonts, "ttflist", own)
+    rendered = render(graph_of("분수"))
+    assert rendered.png is None
+    assert "분수" in texts_of(rendered.svg)
+    assert render(graph_of("fractions")).png.startswith(b"\x89PNG")
