@@ -76,9 +76,7 @@ def main() -> None:
         rows = run.read_table("trials")[["model", "trial"]].values.tolist()
         assert rows == [[model, n] for model in MODELS for n in range(trials)]
         assert kept.items() <= finished(run).items()
-        print(
-            f"After {options.kills} kills the run has each of its {len(rows)} trials once."
-        )
+        print(f"After {options.kills} kills the run has each of its {len(rows)} trials once.")
 
 
 if __name__ == "__main__":

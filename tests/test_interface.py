@@ -1,0 +1,97 @@
+"""What users' programs rely on. These lists may grow, but nothing may leave them."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+import ktray
+from ktray.cli.app import app
+from ktray.predictor import Session
+
+READING = """--student-column --skill-column --item-column --correct-column --time-column
+    --time-format --pass-mark --items --encoding --format --merge-repeats"""
+FLAGS = {
+    "search": f"""--model --data --valid --test --space --set --trials --max-epochs --time-budget
+        --folds --seeds --results --name --resume --seed --split-seed --workers-per-trial
+        --gpus-per-worker --cpus-per-worker --max-concurrent --max-wait --launcher --kernel
+        {READING}""",
+    "leaderboard": "results --table",
+    "report": "run",
+    "explain": f"run --model --student --concepts --data {READING}",
+    "predict": f"run_or_export --data --out --model --next {READING}",
+    "evaluate": f"runs_or_exports --data --after --json {READING}",
+    "refit": f"run --data --model --all-students --results --name {READING}",
+    "data inspect": f"file --valid --test --split-seed --json {READING}",
+    "data convert": f"file out {READING}",
+    "data simulate": """out --students --responses --skills --concepts --items --seed --shift-at
+        --truth""",
+}
+COLUMNS = {
+    "leaderboard": """rank model valid_auc test_auc test_auc_low test_auc_high verdict
+        test_accuracy test_log_loss test_rmse test_calibration_error test_auc_after_first
+        test_responses default_valid_auc cv_auc_mean cv_auc_sd fits trials search_seconds
+        parameters predict_microseconds options config export scored warnings""",
+    "comparisons": "model_a model_b difference low high p_value p_holm",
+    "trials": "model trial state valid_auc epochs seconds finished_at error",
+    "curves": "model trial epoch train_loss train_auc valid_loss valid_auc seconds",
+}
+ARGUMENTS = {
+    "Model": "settings shape",
+    "DataShape": "skills items responses",
+    "run_search": "data settings",
+    "Model.forward": "self skills correct items",
+    "Model.extra_loss": "self",
+    "Predictor.load": "run_or_export model",
+    "Predictor.predict": "self history skills items",
+    "Predictor.session": "self history",
+    "Predictor.restore": "self saved",
+    "Session.predict": "self skills items",
+    "Session.update": "self skill correct item",
+    "Session.save": "self",
+}
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def test_the_commands_and_their_flags_are_frozen():
+    found = commands(typer.main.get_command(app))
+    assert {name: [p.opts[0] for p in command.params] for name, command in found} == {
+        name: flags.split() for name, flags in FLAGS.items()
+    }
+
+
+def test_the_public_names_and_their_arguments_are_frozen():
+    assert ktray.__all__ == ["DataShape", "KtrayError", "Model", "Predictor", "run_search"]
+    public = {name: getattr(ktray, name) for name in ktray.__all__} | {"Session": Session}
+    for path, arguments in ARGUMENTS.items():
+        name, _, method = path.partition(".")
+        function = getattr(public[name], method) if method else public[name]
+        assert list(inspect.signature(function).parameters) == arguments.split(), path
+
+
+def test_the_columns_of_a_run_are_frozen(finished_run):
+    for table, columns in COLUMNS.items():
+        assert list(finished_run.read_table(table))[: len(columns.split())] == columns.split()
+    assert " ".join(finished_run.read_predictions("dkvmn", "test")) == (
+        "split fold seed student position skill item correct probability"
+    )
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["search", "--help"]])
+def test_help_loads_neither_torch_nor_ray(arguments):
+    code = "import sys; sys.modules.update(torch=None, ray=None); import ktray.__main__"
+    shown = subprocess.run(
+        [sys.executable, "-c", code, *arguments],
+        capture_output=True,
+        text=True,
+    )
+    assert (shown.returncode, "Usage: ktray" in shown.stdout) == (0, True), shown.stderr
