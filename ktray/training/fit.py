@@ -137,7 +137,7 @@ class Fit:
                 hidden = batch.hide(_HIDDEN_SHARE)
                 logits.append(backpropagate(self.model, hidden, self.ops, responses))
             self.team.sum_gradients(self.optimizer.parameters)
-            self.optimizer.step()
+            self.optimizer.step(len(groups))
             self.average.update(step, len(groups), len(self.curve))
         own = np.concatenate([s.rows() for s in shares]), torch.cat(logits).sigmoid().cpu().numpy()
         rows, predictions = zip(*self.team.gather(own), strict=True)

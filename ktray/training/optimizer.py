@@ -10,6 +10,7 @@ from ktray.kernels import Kernels
 from ktray.training.settings import TrainingSettings
 
 _BETAS, _EPS = (0.9, 0.999), 1e-8
+_USUAL_STEPS, _FEWEST_STEPS = 100, 20  # in an epoch
 
 
 class AdamW:
@@ -23,13 +24,18 @@ class AdamW:
         self.squares = [torch.zeros_like(p) for p in self.parameters]
 
     @torch.no_grad()
-    def step(self) -> None:
-        """Apply the gradients and clear them."""
+    def step(self, steps_an_epoch: int = _USUAL_STEPS) -> None:
+        """Apply the gradients and clear them.
+
+        An epoch decays the weights by the same amount however many steps it has, so that one
+        `weight_decay` suits a small log and a large one.
+        """
         self.steps += 1
+        scaled = self.settings.weight_decay * _USUAL_STEPS / max(steps_an_epoch, _FEWEST_STEPS)
         dense: dict[tuple[float, torch.dtype], list[tuple[Tensor, ...]]] = defaultdict(list)
         for p, mean, square in zip(self.parameters, self.means, self.squares, strict=True):
             # Biases, norms and single numbers are not decayed.
-            decay = self.settings.weight_decay if p.dim() > 1 else 0.0
+            decay = scaled if p.dim() > 1 else 0.0
             gradient, p.grad = p.grad, None
             if gradient is not None and gradient.is_sparse:
                 self._step_rows(p, gradient, mean, square, decay)

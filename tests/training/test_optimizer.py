@@ -36,6 +36,18 @@ def test_steps_are_those_of_torchs_adamw_with_decay_on_matrices_alone(path, spar
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize(("steps", "share"), [(20, 1), (100, 1), (1000, 1), (2, 0.1)])
+def test_an_epoch_decays_weights_alike_unless_it_has_very_few_steps(steps, share):
+    layer = nn.Linear(2, 2, bias=False)
+    settings = TrainingSettings(learning_rate=0.01, weight_decay=0.05)
+    before, optimizer = layer.weight.detach().clone(), AdamW(layer, settings, Kernels("cpu"))
+    for _ in range(steps):
+        layer.weight.grad = torch.zeros(2, 2)
+        optimizer.step(steps)
+    expected = before * np.exp(-0.01 * 0.05 * 100 * share)
+    torch.testing.assert_close(layer.weight.detach(), expected, rtol=1e-4, atol=0)
+
+
 def test_rows_of_a_sparse_table_that_a_batch_did_not_use_stay_as_they_are():
     table = nn.Embedding(4, 3, sparse=True)
     before, optimizer = table.weight.detach().clone(), AdamW(table, SETTINGS, Kernels("cpu"))

@@ -26,9 +26,11 @@ def _load_step(
     weights, erase, add, exercise_rows, interaction_rows = inputs
     slot_at = tl.load(exercise_rows + at, live, 0) * slots + slot
     column_at = tl.load(interaction_rows + at, live, 0) * dim + column
-    w = tl.load(weights + slot_at, live & (slot < slots), 0.0)
-    e = tl.load(erase + column_at, live & (column < dim), 0.0)
-    a = tl.load(add + column_at, live & (column < dim), 0.0)
+    # Not `live & …`: Triton 3.9's interpreter turns a broadcast comparison into integers.
+    is_slot, is_column = slot < tl.where(live, slots, 0), column < tl.where(live, dim, 0)
+    w = tl.load(weights + slot_at, is_slot, 0.0)
+    e = tl.load(erase + column_at, is_column, 0.0)
+    a = tl.load(add + column_at, is_column, 0.0)
     return w, e, a, slot_at, column_at
 
 
