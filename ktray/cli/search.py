@@ -114,7 +114,7 @@ def _conclude(result: "SearchResult") -> None:
         "Run folder": folder.root,
         "Leaderboard": folder.table("leaderboard"),
         "Best model": folder.export(best["model"]),
-        "Report": folder.root / "report.html",
+        "Report": folder.report,
         "TensorBoard": shlex.join(["tensorboard", "--logdir", str(folder.tensorboard)]),
     }
     typer.echo("\n".join(["", *(f"{label:<13}{place}" for label, place in places.items())]))

@@ -21,6 +21,7 @@ class Watch:
         self._busy = time.monotonic()
         self._shown = -math.inf
         self._waiting_since: float | None = None
+        self._has_room = True
         self._survey()
 
     def tick(self) -> None:
@@ -41,7 +42,7 @@ class Watch:
         self.limit = self.plan.concurrency(capacity, agenda.settings, len(agenda.contests))
         self._surveyed = time.monotonic()
         has_room = self.plan.slots(capacity.present) > 0
-        if has_room and not getattr(self, "_has_room", True):
+        if has_room and not self._has_room:
             self._busy = self._surveyed  # The new nodes get their time to start workers.
         self._has_room = has_room
 

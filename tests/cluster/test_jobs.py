@@ -71,7 +71,9 @@ def cluster(tmp_path_factory):
         )
         run([*on_head, "ray", "get-auth-token", "--generate"], env)
         start = ["ray", "start", "--block", "--num-cpus=1", "--node-ip-address"]
-        hide = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
+        # Nodes that shared Ray's folder would unpack a working dir over each other's.
+        mounts = 'for own in "$0" "$RAY_TMPDIR"; do mount -t tmpfs none "$own"; done; exec "$@"'
+        hide = ["sh", "-ec", mounts, private]
         for name, command in {
             "head": [*on_head, *start, HEAD, "--head", "--dashboard-host=127.0.0.1"],
             "worker": [*on_worker, *hide, *start, WORKER, f"--address={HEAD}:6379"],

@@ -33,13 +33,11 @@ def _launch(kernel: Any, longest: int, *tensors: Tensor) -> None:
     width = queries.size(1) // heads
     padded = max(min(BLOCKS), triton.next_power_of_2(width))
     block, warps = BLOCKS[padded]
-    if kernel is key_gradients and padded == 128:
-        warps = 4  # with more, ptxas allots too few registers and spills
+    # Left to itself, ptxas allots too few registers to the widest heads, and spills.
+    options = {"num_warps": warps, "maxnreg": 255 if padded == max(BLOCKS) else None}
     grid = ((len(offsets) - 1) * heads, triton.cdiv(longest, block))
     with torch.cuda.device_of(queries):
-        kernel[grid](
-            *tensors, heads, width, width**-0.5, BLOCK=block, WIDTH=padded, num_warps=warps
-        )
+        kernel[grid](*tensors, heads, width, width**-0.5, BLOCK=block, WIDTH=padded, **options)
 
 
 class _Attention(torch.autograd.Function):

@@ -51,11 +51,11 @@ def test_the_report_opens_offline_without_errors_and_fits_the_screen(browser, re
         page.on(event, lambda happened: events.append(happened))
     page.on("request", lambda request: requests.append(request.url))
     page.goto(file.as_uri())
+    assert 0 < page.locator("#conclusion").bounding_box()["y"] < 150
     page.click("summary")
     assert events == []
     assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
     assert page.evaluate(OVERFLOWING) == []
-    assert page.locator("#conclusion").bounding_box()["y"] < 150
     scales = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")
     assert len(scales) >= 11
     assert all(0.6 < scale < 1.3 for scale in scales)
