@@ -1,10 +1,15 @@
 """The workers that share one fit. A team of one needs no process group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import distributed, nn
+
+
+class TeammateLost(Exception):
+    """An exchange broke off. The fit is not at fault, and a new team can go on with it."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Team:
         """Every worker's value, by rank."""
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value)
+            _exchange(distributed.all_gather_object, values, value)
         return values
 
     def sum_gradients(self, parameters: list[nn.Parameter]) -> None:
@@ -37,7 +42,14 @@ class Team:
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         sparse = parameters[0].new_tensor([g.is_sparse for g in gradients])
         flat = torch.cat([*(g.to_dense().flatten() for g in gradients), sparse])
-        distributed.all_reduce(flat)
+        _exchange(distributed.all_reduce, flat)
         *sums, sparse = flat.split([*(p.numel() for p in parameters), len(parameters)])
         for p, total, by_rows in zip(parameters, sums, sparse.tolist(), strict=True):
             p.grad = total.view_as(p).to_sparse(1) if by_rows else total.view_as(p)
+
+
+def _exchange(collective: Callable[..., object], *arguments: object) -> None:
+    try:
+        collective(*arguments)
+    except RuntimeError as error:  # Gloo has no narrower kind for a closed connection.
+        raise TeammateLost(str(error)) from error

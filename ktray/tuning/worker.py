@@ -13,6 +13,7 @@ from ktray.training.checkpoint import restore_checkpoint, save_checkpoint
 from ktray.training.curves import best_auc
 from ktray.training.fit import Fit, FitPlan, TrainingData
 from ktray.training.settings import Recipe
+from ktray.training.team import TeammateLost
 from ktray.tuning.jobs import Job, Report
 
 _SECONDS_AT_RISK = 25  # the most work that goes without a checkpoint, unless an epoch is longer
@@ -43,6 +44,8 @@ class Attempt:
                 self._set_up()
                 return self._report(state="running")
             return self._report(state="complete" if self._run_epoch(self.fit) else "running")
+        except TeammateLost:
+            raise  # The group ends, and the job is tried again from its checkpoint.
         except StorageError as error:
             return self._report(state="no storage", error=f"On node {self.worker.node}: {error}")
         except Exception as error:  # Running out of memory, and any mistake in a user's model.
