@@ -107,7 +107,9 @@ class Peer:
     def step(self, batch: Padded) -> None:
         predictions, penalty = self.predict(batch)
         real = batch.real[:, 1:]
-        scored = (x.masked_select(real).double() for x in (predictions, batch.correct[:, 1:]))
+        guessed, true = (
+            x.masked_select(real).double() for x in (predictions, batch.correct[:, 1:])
+        )
         self.optimizer.zero_grad()
-        (functional.binary_cross_entropy(*scored) + penalty).backward()
+        (functional.binary_cross_entropy(guessed, true) + penalty).backward()
         self.optimizer.step()

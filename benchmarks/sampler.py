@@ -51,7 +51,7 @@ class Task:
 def ktray_search(task: Task) -> Iterator[Played]:
     with tempfile.TemporaryDirectory() as scratch:
         study = Study(Journal(Location.parse(Path(scratch, "study"))), task.space, task.seed)
-        contest = Contest(study, SearchSettings(trials=1000, seed=task.seed), set())
+        contest = Contest(study, SearchSettings.check({"trials": 1000, "seed": task.seed}), set())
         while True:
             job, started = contest.next_job(), time.process_time()
             fit, ended = task.fit(job.config), None

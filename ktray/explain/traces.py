@@ -53,7 +53,8 @@ def trace_skills(members: Sequence[Subject], history: Histories) -> Trace:
 def trace_concepts(subject: Subject, history: Histories, concepts: Concepts) -> Trace:
     """Mastery, read from the memory with the mean correlation weights of a concept's skills."""
     numbers = np.arange(1, concepts.count + 1)
-    reads = torch.stack([slot_weights(subject, concepts.members(n)).mean(0) for n in numbers])
+    members = map(concepts.members, numbers.tolist())
+    reads = torch.stack([slot_weights(subject, skills).mean(0) for skills in members])
     return _mastery(subject, history, numbers, reads)
 
 

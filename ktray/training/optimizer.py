@@ -1,6 +1,7 @@
 """AdamW that leaves the unused rows of large tables alone, and a running average of weights."""
 
 import copy
+import math
 from collections import defaultdict
 
 import torch
@@ -11,6 +12,7 @@ from ktray.training.settings import TrainingSettings
 
 _BETAS, _EPS = (0.9, 0.999), 1e-8
 _USUAL_STEPS, _FEWEST_STEPS = 100, 20  # in an epoch
+_STEADY_STEPS = 200  # at the full learning rate
 
 
 class AdamW:
@@ -23,12 +25,17 @@ class AdamW:
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.squares = [torch.zeros_like(p) for p in self.parameters]
 
+    @property
+    def learning_rate(self) -> float:
+        """It falls as 1 / √step. A small log needs long steps, and a large one is hurt by them."""
+        return self.settings.learning_rate * math.sqrt(min(1, _STEADY_STEPS / max(self.steps, 1)))
+
     @torch.no_grad()
     def step(self, steps_an_epoch: int = _USUAL_STEPS) -> None:
         """Apply the gradients and clear them.
 
-        An epoch decays the weights by the same amount however many steps it has, so that one
-        `weight_decay` suits a small log and a large one.
+        The decay is shared among an epoch's steps, so that one `weight_decay` suits a small log
+        and a large one.
         """
         self.steps += 1
         scaled = self.settings.weight_decay * _USUAL_STEPS / max(steps_an_epoch, _FEWEST_STEPS)
@@ -56,7 +63,7 @@ class AdamW:
         torch._fused_adamw_(
             weights, gradients, means, squares, [], [count] * len(group),
             amsgrad=False, maximize=False, beta1=_BETAS[0], beta2=_BETAS[1],
-            lr=self.settings.learning_rate, weight_decay=decay, eps=_EPS,
+            lr=self.learning_rate, weight_decay=decay, eps=_EPS,
         )  # fmt: skip
 
     def _step_rows(
@@ -64,7 +71,7 @@ class AdamW:
     ) -> None:
         self.ops.adamw_rows(
             table.detach(), mean, square, gradient._indices()[0], gradient._values(),
-            step=self.steps, learning_rate=self.settings.learning_rate, weight_decay=decay,
+            step=self.steps, learning_rate=self.learning_rate, weight_decay=decay,
             betas=_BETAS, eps=_EPS,
         )  # fmt: skip
 

@@ -14,7 +14,7 @@ import joblib
 import ray
 import torch
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from ktray.errors import KtrayError
 from ktray.tuning.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE, environment, quiet_home

@@ -148,10 +148,11 @@ def setting_fields(reference: str) -> dict[str, tuple[Any, dataclasses.Field[Any
 def setting_value(reference: str, name: str, value: Any) -> Any:
     """`value` in the setting's own type, or a ValueError that says why it cannot be."""
     kind, field = setting_fields(reference)[name]
-    finite = {"allow_inf_nan": False} if kind is float else {}
+    finite: dict[str, Any] = {"allow_inf_nan": False} if kind is float else {}
     bounds = {key: field.metadata[key] for key in ("ge", "gt", "le", "lt") if key in field.metadata}
+    bounded: Any = Annotated[kind, Field(**bounds, **finite)]
     try:
-        return TypeAdapter(Annotated[kind, Field(**bounds, **finite)]).validate_python(value)
+        return TypeAdapter(bounded).validate_python(value)
     except ValidationError as error:
         raise ValueError(f"{value!r} will not do. {_reason(error)}") from None
 

@@ -57,7 +57,7 @@ class _Group:
     """A `TorchTrainer` that runs in a thread, and whose workers do as the mailbox says."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self.mailbox = (
+        self.mailbox: Any = (
             ray.remote(num_cpus=0)(Mailbox)
             .options(label_selector=_this_node())
             .remote(assignment.plan.workers)

@@ -36,7 +36,7 @@ def test_steps_are_those_of_torchs_adamw_with_decay_on_matrices_alone(path, spar
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-@pytest.mark.parametrize(("steps", "share"), [(20, 1), (100, 1), (1000, 1), (2, 0.1)])
+@pytest.mark.parametrize(("steps", "share"), [(20, 1), (100, 1), (200, 1), (2, 0.1)])
 def test_an_epoch_decays_weights_alike_unless_it_has_very_few_steps(steps, share):
     layer = nn.Linear(2, 2, bias=False)
     settings = TrainingSettings(learning_rate=0.01, weight_decay=0.05)
@@ -46,6 +46,18 @@ def test_an_epoch_decays_weights_alike_unless_it_has_very_few_steps(steps, share
         optimizer.step(steps)
     expected = before * np.exp(-0.01 * 0.05 * 100 * share)
     torch.testing.assert_close(layer.weight.detach(), expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_learning_rate_holds_for_200_steps_and_then_falls_as_their_root(sparse):
+    table, moves = nn.Embedding(1, 2, sparse=sparse), []
+    optimizer = AdamW(table, TrainingSettings(learning_rate=0.01, weight_decay=0), Kernels("cpu"))
+    for _ in range(800):
+        nn.init.zeros_(table.weight)
+        table(torch.tensor([0])).sum().backward()
+        optimizer.step()
+        moves.append(-table.weight[0, 0].item())
+    assert [moves[0], moves[199], moves[799]] == pytest.approx([0.01, 0.01, 0.005], rel=1e-3)
 
 
 def test_rows_of_a_sparse_table_that_a_batch_did_not_use_stay_as_they_are():

@@ -32,7 +32,8 @@ _COMPILING = threading.Lock()
 
 def subroutine(function: Callable) -> Any:
     """A function that only kernels call."""
-    return numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {"no_cfunc_wrapper": True, "forceinline": True, **_OPTIONS}
+    return numba.njit(**options)(function)
 
 
 class Kernel:
@@ -47,6 +48,7 @@ class Kernel:
         described = [_PARAMETERS[parameter.annotation] for parameter in parameters]
         self._numba_types, self._c_types, self._dtypes = zip(*described, strict=True)
         self._entry: Callable | None = None
+        self._code: Any = None  # must outlive the entry that points into it
 
     def __call__(self, *arguments: Any) -> None:
         pairs = zip(arguments, self._dtypes, strict=True)

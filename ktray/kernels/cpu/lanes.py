@@ -6,7 +6,7 @@ many as leave registers to work with. Arithmetic broadcasts numbers to vectors t
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import config, types
@@ -16,14 +16,16 @@ from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
 # What Numba compiles for: this processor, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES differ.
-PROCESSOR = config.CPU_NAME or binding.get_host_cpu_name()
-FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_NAME, _FEATURES = config.CPU_NAME, config.CPU_FEATURES  # type: ignore[attr-defined]
+PROCESSOR = _NAME or binding.get_host_cpu_name()
+FEATURES = get_host_cpu_features() if _FEATURES is None else _FEATURES
 ROWS = 8 if "+avx512f" in FEATURES else 4
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
 
-Vector = Tile = Any
+Vector: TypeAlias = Any
+Tile: TypeAlias = Any
 
 
 class Block(types.Type):

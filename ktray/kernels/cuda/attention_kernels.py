@@ -6,10 +6,13 @@ and so is every address computed from them. Queries are loaded anew for each blo
 across the loop, a float32 dot's operand takes a whole row of registers in every thread.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Pointer = Value = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor
 
 
 @triton.jit

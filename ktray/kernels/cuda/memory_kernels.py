@@ -5,6 +5,8 @@ and so is every address computed from them. Loops are `while`, since Triton's in
 take a `range` of a loaded bound with recent NumPy.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -13,7 +15,8 @@ CHECKPOINT_STEPS = tl.constexpr(32)
 HELD_STEPS = tl.constexpr(8)
 COLUMNS = tl.constexpr(8)
 
-Pointer = Value = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor
 # Triton would otherwise compile again for each alignment of these slices, and for some sizes.
 _VARYING = ["exercise_rows", "interaction_rows", "offsets", "slots", "dim"]
 
@@ -113,7 +116,8 @@ def scan_backward(
         for i in tl.static_range(HELD_STEPS - 1):
             step = _load_step(inputs, first + i, first + i < end, slot, column, slots, dim)
             memory += step[0] * (step[2] - memory * step[1])
-            held = held + (memory,)  # noqa: RUF005 (Triton has no starred tuples)
+            # Triton has no starred tuples.
+            held = held + (memory,)  # type: ignore[assignment]  # noqa: RUF005
 
         for i in tl.static_range(HELD_STEPS - 1, -1, -1):
             at, memory = first + i, held[i]

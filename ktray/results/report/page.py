@@ -149,9 +149,13 @@ def _environment() -> jinja2.Environment:
     )
     environment.tests["known"] = pd.notna
     environment.filters |= {
-        "number": lambda value, form=".4f": format(value, form) if pd.notna(value) else "–",
+        "number": _number,
         "setting": wording.setting_text,
         # As an image, an SVG can run no script and fetch nothing, whoever made the run folder.
         "image": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }
     return environment
+
+
+def _number(value: float, form: str = ".4f") -> str:
+    return format(value, form) if pd.notna(value) else "–"
