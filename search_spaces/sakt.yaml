@@ -4,10 +4,10 @@ settings:
   heads: {default: 4, choices: [2, 4, 8]}
   blocks: {default: 1, choices: [1, 2, 3]}
   seq_len: {default: 200, choices: [50, 100, 200, 400]}
-  dropout: {default: 0.2, low: 0.0, high: 0.5}
+  dropout: {default: 0.25, low: 0.0, high: 0.5}
   distance_bias: {default: true, choices: [false, true]}
   item_difficulty: {default: true, choices: [false, true], needs: items}
   item_penalty: {default: 2.0, low: 0.3, high: 20.0, log: true, needs: items}
-  learning_rate: {default: 0.005, low: 0.001, high: 0.02, log: true}
-  weight_decay: {default: 0.1, low: 0.01, high: 0.6, log: true}
+  learning_rate: {default: 0.009, low: 0.003, high: 0.03, log: true}
+  weight_decay: {default: 0.1, low: 0.02, high: 0.5, log: true}
   batch_size: {default: 32, choices: [16, 32, 64, 128]}
