@@ -25,15 +25,25 @@ PATIENCE = 10  # pyKT's
 
 
 def time_ktray(data: str, model: str, target: float) -> float:
-    """From the command's start to the first finished trial that has reached the target."""
+    """From the command's start to the end of the first epoch that reaches the target.
+
+    The log has a line only when a trial ends, so that trial's later epochs are taken off.
+    """
 
     def reached(text: str) -> bool:
         found = re.search(r" complete: AUC ([\d.]+)", text)
         return found is not None and float(found[1]) >= target
 
     with tempfile.TemporaryDirectory() as scratch:
-        _, lines = search(Path(scratch, "run"), "--data", data, "--model", model, until=reached)
-    return next((line.seconds for line in lines if reached(line.text)), float("nan"))
+        run, lines = search(Path(scratch, "run"), "--data", data, "--model", model, until=reached)
+        curves = run.read_table("curves")
+    line = next((line for line in lines if reached(line.text)), None)
+    if line is None:
+        raise SystemExit(f"ktray's search ended below {target}.")
+    curve = curves[curves["trial"] == int(line.text.split()[2])]
+    first = curve["epoch"][curve["valid_auc"] >= target].min()
+    print(f"ktray's trial reached {target} in epoch {first}, and ended after {line.seconds:.1f} s.")
+    return line.seconds - curve["seconds"][curve["epoch"] > first].sum()
 
 
 def peer_loop(data: str, model: str, seed: int, scores: "Queue[float]") -> None:
@@ -106,9 +116,7 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=20, help="times ktray's, for the peer")
     options = parser.parse_args()
     ours = time_ktray(options.data, options.model, options.auc)
-    if np.isnan(ours):
-        raise SystemExit(f"ktray's search ended below {options.auc}.")
-    print(f"ktray reached {options.auc} after {ours:.1f} s.", flush=True)
+    print(f"ktray reached it after {ours:.1f} s.", flush=True)
     theirs, best = time_peer(options.data, options.model, options.auc, options.limit * ours)
     outcome = "reached it" if best >= options.auc else f"was stopped at {best:.4f}"
     bound = "" if best >= options.auc else "more than "

@@ -1,6 +1,6 @@
 model: dkt
 settings:
-  dim: {default: 64, choices: [32, 64, 96, 128, 192]}
+  dim: {default: 64, choices: [32, 64, 96, 128]}
   seq_len: {default: 200, choices: [100, 200, 400]}
   dropout: {default: 0.35, low: 0.1, high: 0.6}
   item_difficulty: {default: true, choices: [false, true], needs: items}

@@ -2,7 +2,7 @@ model: sakt
 settings:
   dim: {default: 64, choices: [32, 64, 96, 128]}
   heads: {default: 4, choices: [2, 4, 8]}
-  blocks: {default: 1, choices: [1, 2, 3]}
+  blocks: {default: 1, choices: [1, 2]}
   seq_len: {default: 200, choices: [50, 100, 200, 400]}
   dropout: {default: 0.25, low: 0.0, high: 0.5}
   distance_bias: {default: true, choices: [false, true]}
