@@ -3,6 +3,7 @@
 import multiprocessing
 import re
 import resource
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -40,7 +41,7 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Measurement:
-    rate: float  # real responses a second
+    rate: float  # real responses a second, in the median pass
     warm_up: float  # seconds for the first pass, beyond what its responses take later
     peak_mb: float  # the process's resident memory, or what it allocated on the GPU
 
@@ -130,10 +131,10 @@ def _run(
         warm_up = conditions.clock() - started
     finally:
         _ready.wait()  # Even after an error, or the other copies would wait for ever.
-    responses, passes, started = 0.0, 0, conditions.clock()
-    while (elapsed := conditions.clock() - started) < conditions.seconds or passes < 2:
-        responses, passes = responses + train(), passes + 1
-    rate = responses / elapsed
+    rates, started = list[float](), conditions.clock()
+    while (now := conditions.clock()) - started < conditions.seconds or len(rates) < 3:
+        rates.append(train() / (conditions.clock() - now))
+    rate = statistics.median(rates)
     return Measurement(rate, max(warm_up - first / rate, 0), _peak_bytes(conditions.device) / 1e6)
 
 
