@@ -15,4 +15,5 @@ def trained(prepared):
         fitted = Fit(FitPlan(recipe=recipe, max_epochs=30), prepared.training).run()
         return Subject(fitted, prepared.vocabulary)
 
-    return {"dkvmn": train("dkvmn"), "sakt": train("sakt")}
+    # With so few students, the usual decay keeps SAKT from telling the skills apart.
+    return {"dkvmn": train("dkvmn"), "sakt": train("sakt", weight_decay=0.01)}
