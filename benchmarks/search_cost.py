@@ -8,12 +8,13 @@ from pathlib import Path
 
 from benchmarks.searches import search, trial_lines
 from ktray.data.simulator import simulate
+from ktray.tuning.spaces import standard_space
 
-PARTS = ["cores", "train", "tiny", "reports"]
+PARTS = ["actor", "train", "cores", "tiny", "reports"]
 
 
-def busy_share(place: Path, cores: list[int], *flags: object) -> tuple[float, float]:
-    """Print one search's figures. Returns its whole time, and its trials' seconds of training."""
+def busy_share(place: Path, cores: list[int], *flags: object) -> float:
+    """Print one search's figures, and return its whole time."""
     run, lines = search(place, *flags, cores=cores)
     began = next(line.seconds for line in lines if line.text.startswith("Searching"))
     span, whole = trial_lines(lines)[-1].seconds - began, lines[-1].seconds
@@ -25,16 +26,15 @@ def busy_share(place: Path, cores: list[int], *flags: object) -> tuple[float, fl
         f"{len(epochs)} epochs took {epochs.sum():.0f} s, which is "
         f"{epochs.sum() / span / len(cores):.1%} of the workers' time"
     )
-    return whole, epochs.sum()
+    return whole
 
 
 def compare_cores(folder: Path, cores: list[int], *flags: object) -> None:
-    two, work_of_two = busy_share(folder / "two", cores, *flags)
-    one, work_of_one = busy_share(folder / "one", cores[:1], *flags)
-    print(
-        f"Two cores are {one / two:.2f} times as fast as one. The searches sampled different "
-        f"trials; for equal seconds of training it is {one / two * work_of_two / work_of_one:.2f}."
-    )
+    """Every trial has the default settings, or the two searches would sample unequal work."""
+    flags += tuple(f"--set={k}={v}" for k, v in standard_space("dkvmn").defaults.items())
+    two = busy_share(folder / "two", cores, *flags)
+    one = busy_share(folder / "one", cores[:1], *flags)
+    print(f"From start to end, two cores are {one / two:.2f} times as fast as one.")
 
 
 def tiny_trials(folder: Path, log: Path) -> None:
@@ -72,10 +72,11 @@ def main() -> None:
         folder, log = Path(scratch), Path(scratch, "tiny.csv")
         table = simulate(students=60, responses=10).interactions.table
         table[["student", "skill", "correct"]].to_csv(log, index=False)
+        for launcher in ("actor", "train"):
+            if launcher in options.parts:
+                busy_share(folder / f"busy-{launcher}", cores, *flags, "--launcher", launcher)
         if "cores" in options.parts:
             compare_cores(folder, cores, *flags)
-        if "train" in options.parts:
-            busy_share(folder / "ray-train", cores, *flags, "--launcher", "train")
         if "tiny" in options.parts:
             tiny_trials(folder, log)
         if "reports" in options.parts:
