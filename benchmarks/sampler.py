@@ -1,10 +1,9 @@
 """The search against random search, for equal training time: `python -m benchmarks.sampler`.
 
-Both run real fits, one at a time and without Ray, and only validation is scored.
+Both run real fits, one at a time and without Ray. Only validation is scored.
 """
 
 import argparse
-import itertools
 import math
 import tempfile
 import time
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 from scipy import stats
@@ -21,19 +21,18 @@ from ktray.data.dataset import load_dataset
 from ktray.results.predictions import Prepared
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
-from ktray.training.curves import Epoch, best_auc
+from ktray.training.curves import best_auc
 from ktray.training.fit import Fit, FitPlan, TrainingData
 from ktray.tuning.contest import Contest
 from ktray.tuning.jobs import Report
 from ktray.tuning.journal import Journal
-from ktray.tuning.pruning import is_hopeless
+from ktray.tuning.pruning import Runner, is_hopeless
 from ktray.tuning.spaces import Range, Space, standard_space
 from ktray.tuning.study import Study
 
 
 @dataclass(frozen=True)
-class Played:
-    curve: Sequence[Epoch]
+class Played(Runner):
     seconds: float  # of CPU time
 
 
@@ -59,7 +58,7 @@ def ktray_search(task: Task) -> Iterator[Played]:
                 fit.run_epoch()
                 report = Report(state="complete" if fit.finished else "running", curve=fit.curve)
                 ended = contest.hear(job, report)
-            yield Played(fit.curve, time.process_time() - started)
+            yield Played(fit.plan.recipe.config, fit.curve, time.process_time() - started)
 
 
 def random_search(task: Task) -> Iterator[Played]:
@@ -68,7 +67,7 @@ def random_search(task: Task) -> Iterator[Played]:
         started = time.process_time()
         fit = task.fit({name: _draw(r, rng) for name, r in task.space.ranges.items()})
         fit.run()
-        yield Played(fit.curve, time.process_time() - started)
+        yield Played(fit.plan.recipe.config, fit.curve, time.process_time() - started)
 
 
 def _draw(searched: Range, rng: np.random.Generator) -> Any:
@@ -88,7 +87,7 @@ def within(trials: Iterator[Played], seconds: float) -> list[Played]:
     while seconds > 0:
         trial = next(trials)
         epochs = int(len(trial.curve) * min(seconds / trial.seconds, 1))
-        kept.append(Played(trial.curve[:epochs], trial.seconds))
+        kept.append(Played(trial.config, trial.curve[:epochs], trial.seconds))
         seconds -= trial.seconds
     return kept
 
@@ -97,16 +96,15 @@ def best(trials: Sequence[Played]) -> float:
     return max(best_auc(trial.curve) for trial in trials)
 
 
-def pruning_replayed(curves: Sequence[Sequence[Epoch]]) -> tuple[int, int, float]:
-    """Over ordered pairs of whole curves: those whose second ends higher, how many of these the
-    pruner would have stopped, and the most that this would have cost."""
-    better = [(a, b) for a, b in itertools.permutations(curves, 2) if best_auc(b) > best_auc(a)]
-    lost = [
-        best_auc(b) - best_auc(a)
-        for a, b in better
-        if any(is_hopeless(b[:epochs], [a], best_auc(a)) for epochs in range(1, len(b)))
-    ]
-    return len(better), len(lost), max(lost, default=0.0)
+def lost_to_pruning(trials: Sequence[Played]) -> float:
+    """Replay whole curves in their order through the pruner. Returns what the best score loses."""
+    complete = list[Played]()
+    for trial in trials:
+        bar = best(complete) if complete else -math.inf
+        parts = (Runner(trial.config, trial.curve[:end]) for end in range(1, len(trial.curve)))
+        if not any(is_hopeless(part, complete, bar) for part in parts):
+            complete.append(trial)
+    return best(trials) - best(complete)
 
 
 def paired(differences: Sequence[float]) -> str:
@@ -115,34 +113,38 @@ def paired(differences: Sequence[float]) -> str:
     return f"{mean:+.4f} (95%: {mean - half:+.4f} to {mean + half:+.4f})"
 
 
+def play(options: argparse.Namespace, seed: int) -> tuple[float, float, float]:
+    """The search's gains over the two random searches, and what pruning would cost the first."""
+    torch.set_num_threads(1)
+    data = Prepared.of(load_dataset(options.data))
+    space = standard_space(options.model).for_data(bool(data.vocabulary.items))
+    task = Task(space, data.training, options.seconds, seed)
+    task.fit(space.defaults).run_epoch()  # compiles the kernels
+    ours, theirs = (within(s(task), task.seconds) for s in (ktray_search, random_search))
+    from_defaults = within(iter([ours[0], *theirs]), task.seconds)
+    print(
+        f"Seed {seed}: {best(ours):.4f} in {len(ours)} trials; "
+        f"random {best(theirs):.4f} in {len(theirs)}",
+        flush=True,
+    )
+    return best(ours) - best(theirs), best(ours) - best(from_defaults), lost_to_pruning(theirs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="statics2011")
     parser.add_argument("--model", default="dkvmn")
-    parser.add_argument("--seconds", type=float, default=45, help="of CPU time for each search")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 110))
+    parser.add_argument("--seconds", type=float, default=130, help="of CPU time for each search")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 210))
     options = parser.parse_args()
-    torch.set_num_threads(1)
-    data = Prepared.of(load_dataset(options.data))
-    space = standard_space(options.model).for_data(bool(data.vocabulary.items))
-    Task(space, data.training, 0, 0).fit(space.defaults).run_epoch()  # compiles the kernels
-    plain, informed, curves = [], [], []
-    for seed in options.seeds:
-        task = Task(space, data.training, options.seconds, seed)
-        ours, theirs = (within(s(task), task.seconds) for s in (ktray_search, random_search))
-        from_defaults = within(iter([ours[0], *theirs]), task.seconds)
-        plain.append(best(ours) - best(theirs))
-        informed.append(best(ours) - best(from_defaults))
-        curves += [trial.curve for trial in theirs[:-1]]
-        print(
-            f"Seed {seed}: {best(ours):.4f} in {len(ours)} trials; "
-            f"random {best(theirs):.4f} in {len(theirs)}",
-            flush=True,
-        )
+    games = joblib.Parallel(-1)(joblib.delayed(play)(options, seed) for seed in options.seeds)
+    plain, informed, lost = zip(*games, strict=True)
     print(f"Against random search: {paired(plain)}")
     print(f"Against random search that also starts from the defaults: {paired(informed)}")
-    pairs, lost, cost = pruning_replayed(curves)
-    print(f"Pruning would stop the better trial in {lost} of {pairs} pairs (by {cost:.4f}).")
+    print(
+        f"Replayed on the random searches, the pruner stops the best trial of "
+        f"{np.count_nonzero(lost)} in {len(lost)}, at a cost of up to {max(lost):.4f}."
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from ktray.runs.settings import SearchSettings
 from ktray.runs.trials import State, Trial
 from ktray.training.curves import best_auc
 from ktray.tuning.jobs import Job, Report, fit_key
-from ktray.tuning.pruning import is_hopeless
+from ktray.tuning.pruning import Runner, is_hopeless
 from ktray.tuning.study import FitId, Study
 
 FINALISTS = 3
@@ -91,7 +91,7 @@ class Contest:
 
     def _rank(self) -> None:
         complete = [trial for trial in self.study.trials if trial.state == "complete"]
-        self._curves = [trial.curve for trial in complete]
+        self._peers = [Runner(trial.config, trial.curve) for trial in complete]
         self.finalists = sorted(complete, key=lambda trial: -trial.valid_auc)[: self._places]
         full = len(self.finalists) == self._places
         self._bar = self.finalists[-1].valid_auc if full else -math.inf
@@ -100,7 +100,9 @@ class Contest:
         if report.state == "complete" or report.state == "failed":
             return report.state
         protected = job.is_repeat or job.trial == 0  # The defaults always get their full score.
-        pruned = not protected and is_hopeless(report.curve, self._curves, self._bar)
+        pruned = not protected and is_hopeless(
+            Runner(job.config, report.curve), self._peers, self._bar
+        )
         return "pruned" if pruned else None
 
     def _trials_running(self) -> int:
