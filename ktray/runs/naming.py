@@ -24,6 +24,11 @@ def results_folder(given: str | None) -> Location:
 
 
 def named_run(results: Location, name: str) -> RunFolder:
+    if RunFolder(results).exists():  # The overview of its runs would replace its leaderboard.
+        raise InputError(
+            f"--results {results} is itself a run. Give the folder that holds runs, such as "
+            f"{results.parent}; --name says which run."
+        )
     unfit = re.search(r"[/\\?\x00-\x1f]|^[.\s]|^$", name) or len(name.encode()) > 200
     if unfit or name.lower() in _TAKEN_BY_RESULTS:
         raise InputError(

@@ -102,3 +102,16 @@ def test_results_never_go_into_a_jobs_temporary_copy(ktray, small_log, monkeypat
     _, out, _ = ktray("search", "--data", small_log, "--model", "mean", "--name", "job")
     assert f"Results go to {tmp_path}/ktray/results/job" in out
     assert not list(copy.iterdir())
+
+
+def test_a_run_folder_is_refused_as_results_and_keeps_its_leaderboard(ktray, small_log, tmp_path):
+    search = ("search", "--data", small_log, "--model", "mean")
+    ktray(*search, "--name", "one")
+    run = tmp_path / "results" / "one"
+    before = sorted(run.iterdir()), (run / "leaderboard.csv").read_bytes()
+    for command in (search, ("refit", run, "--data", small_log)):
+        for name in ((), ("--name", "inner")):
+            code, _, message = ktray(*command, "--results", run, *name)
+            assert (code, "is itself a run" in message) == (2, True)
+    assert ktray("leaderboard", run)[0] == 0
+    assert (sorted(run.iterdir()), (run / "leaderboard.csv").read_bytes()) == before
