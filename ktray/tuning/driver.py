@@ -145,15 +145,16 @@ class _Driver:
         """Record why the run has ended, and return the error to show."""
         if self.displaced.is_set():
             return error
+        refused = isinstance(error, InputError) and not self.agenda.trials
         with suppress(KtrayError):  # The storage may be what has failed.
-            if isinstance(error, InputError) and not self.settings.resume:
+            if refused and not self.settings.resume:
                 self.folder.root.delete()  # Nothing has run, so the name stays free.
             elif isinstance(error, Interrupted):
                 self._publish("interrupted")
             else:
                 self._update(state="failed", error=str(error))
                 self.agenda.logbook.write_trials(self.agenda.trials)
-        if isinstance(error, InputError | _AllFailed):
+        if refused or isinstance(error, _AllFailed):
             return error
         return type(error)(
             f"{error}\n{len(self.agenda.trials)} finished trials are kept in {self.folder.root}. "

@@ -1,7 +1,10 @@
 """From the finished part of a search to the entries of its leaderboard."""
 
 from ktray.results.entries import Entry, entry_of
+from ktray.runs.trials import Trial
 from ktray.runs.weights import ValidatedFit
+from ktray.training.curves import has_stalled
+from ktray.training.fitted import Fitted
 from ktray.tuning.agenda import Agenda
 from ktray.tuning.contest import Contest
 from ktray.tuning.edges import edge_warnings
@@ -17,6 +20,12 @@ def winning_entries(agenda: Agenda) -> list[Entry]:
         if keys and keys[0] == fit_key(model, *winner[1][0]):
             fits = [ValidatedFit.read(agenda.folder.fit(key)) for key in keys]
             warnings = _warnings(contest, len(fits))
+            if _was_cut_short(winner[0], fits[0].fitted):
+                limits = "--max-epochs" + " or --time-budget" * bool(contest.settings.time_budget)
+                warnings.append(
+                    f"Its best trial ended before it had stopped improving. Raise {limits}; "
+                    "with --resume raise --trials too, as finished trials train no further."
+                )
             if len(contest.study.trials) > 1:
                 warnings += edge_warnings(contest.study.space, winner[0].config)
             entries.append(entry_of(model, fits, contest.study.trials, warnings))
@@ -41,8 +50,14 @@ def _warnings(contest: Contest, fits: int) -> list[str]:
             f"Its confirmation is incomplete, so the export holds {fits} of "
             f"{len(contest.repeats)} fits."
         )
-    best = contest.finalists[0]
-    cut_short = len(best.curve) == contest.settings.max_epochs
-    if cut_short and best.curve[-1].valid_auc == best.valid_auc:
-        warnings.append("Its best trial was still improving at the end. Raise --max-epochs.")
     return warnings
+
+
+def _was_cut_short(trial: Trial, fitted: Fitted) -> bool:
+    """The curve tells, where the budget cannot: a resume may have raised that since."""
+    if has_stalled(trial.curve, fitted.recipe.training.patience):
+        return False
+    if len(trial.curve) > 1:
+        return True
+    # A model with nothing to train is done after one epoch.
+    return any(weights.requires_grad for weights in fitted.recipe.build(fitted.shape).parameters())

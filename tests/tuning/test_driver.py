@@ -261,3 +261,37 @@ def test_a_full_disk_stops_the_search_and_what_was_written_resumes(search, heard
         with pytest.raises(StorageError, match=r"(?s)No space left on device.*--resume"):
             search(trials=4, max_concurrent=1)
     assert search(resume=True).read_table("trials")["state"].isin(["complete", "pruned"]).sum() == 4
+
+
+def test_a_mistake_met_while_publishing_keeps_the_finished_trials(search, monkeypatch, tmp_path):
+    def damaged(*_):
+        raise InputError("A fit is damaged.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "publish", damaged)
+        with pytest.raises(InputError, match=r"damaged.\n3 finished trials are kept.*--resume"):
+            search()
+    assert RunFolder.open(tmp_path / "results" / "run").read_record().state == "failed"
+    assert len(search(resume=True).read_table("trials")) == 3
+
+
+def test_a_mistake_met_before_any_trial_leaves_the_name_free(search, monkeypatch, tmp_path):
+    def unshared(_):
+        raise InputError("Not shared.")
+
+    monkeypatch.setattr(driver, "check_shared", unshared)
+    with pytest.raises(InputError, match=r"^Not shared.$"):
+        search()
+    assert not (tmp_path / "results" / "run").exists()
+
+
+def warnings_of(run):
+    return run.read_table("leaderboard").set_index("model")["warnings"].fillna("")["logistic"]
+
+
+def test_a_winner_that_was_cut_short_is_pointed_out_until_one_has_stalled(search):
+    assert "Raise --max-epochs;" in warnings_of(search(trials=1, max_epochs=2))
+    assert "raise --trials too" in warnings_of(search(resume=True, max_epochs=99))
+    assert "--max-epochs" not in warnings_of(search("long", trials=1, max_epochs=99))
+    timed = search("timed", trials=1, max_epochs=99, time_budget=1e-6)
+    assert "or --time-budget" in warnings_of(timed)
