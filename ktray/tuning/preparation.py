@@ -55,11 +55,12 @@ def prepare(given: Mapping[str, Any]) -> Search:
     data = Prepared.of(
         load_dataset(source, **sources, reading=settings.reading, split_seed=settings.split_seed)
     )
-    spaces = {model: space.for_data(bool(data.vocabulary.items)) for model, space in spaces.items()}
+    has_items = bool(data.vocabulary.items)
+    spaces = {model: space.for_data(has_items) for model, space in spaces.items()}
     _check_fit(settings, list(spaces.values()), data)
     if earlier:
         resuming.check_same_data(earlier, data.dataset)
-        resuming.check_same_spaces(earlier, spaces)
+        resuming.check_same_spaces(earlier, spaces, has_items)
     record = RunRecord.of(settings, data.dataset).changed(
         spaces={model: space.as_written() for model, space in spaces.items()},
         **(

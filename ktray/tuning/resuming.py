@@ -11,7 +11,7 @@ from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings, flag
-from ktray.tuning.spaces import Space
+from ktray.tuning.spaces import Space, parse_space
 
 _BUDGET = ("trials", "max_epochs", "time_budget", "folds", "seeds")
 _NEW_RUN = "Leave it as it was, or start a new run under another --name."
@@ -55,9 +55,10 @@ def check_same_data(record: RunRecord, dataset: Dataset) -> None:
         )
 
 
-def check_same_spaces(record: RunRecord, spaces: Mapping[str, Space]) -> None:
-    for model, was in record.spaces.items():
-        now = spaces[model].as_written()
+def check_same_spaces(record: RunRecord, spaces: Mapping[str, Space], has_items: bool) -> None:
+    for model, written in record.spaces.items():
+        stored = parse_space(spaces[model].reference, written, "run.json")
+        was, now = stored.for_data(has_items).as_written(), spaces[model].as_written()
         changes = [
             f"{name} was {_show(was.get(name))} and is now {_show(now.get(name))}"
             for name in {**was, **now}

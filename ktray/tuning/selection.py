@@ -17,6 +17,7 @@ from ktray.tuning.spaces import (
     read_space_file,
     setting_fields,
     setting_value,
+    standard_defaults,
     standard_space,
 )
 
@@ -75,7 +76,8 @@ def _from_files(files: Sequence[str], references: Mapping[str, str]) -> dict[str
             raise InputError(f"{file} is a space for {named!r}, which --model does not include.")
         if model in spaces:
             raise InputError(f"{file} is the second --space for {model}. Give one a model.")
-        spaces[model] = parse_space(references[model], written, file)
+        reference = references[model]
+        spaces[model] = parse_space(reference, written, file, standard_defaults(reference))
     return spaces
 
 

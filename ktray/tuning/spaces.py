@@ -74,9 +74,14 @@ class Space:
         return replace(self, fixed={**self.fixed, **values}, ranges=ranges)
 
     def for_data(self, has_items: bool) -> Self:
-        """Without items, a setting that needs them keeps the model's own default."""
-        kept = {name: r for name, r in self.ranges.items() if has_items or not r.needs}
-        return replace(self, ranges=kept)
+        """Without items, a setting that needs them is not searched, and such an option is off."""
+        if has_items:
+            return self
+        ranges = (*self.ranges.items(), *standard_space(self.reference).ranges.items())
+        idle = {name for name, searched in ranges if searched.needs}
+        off = {name: False for name in idle if self.fixed.get(name) is True}
+        kept = {name: searched for name, searched in self.ranges.items() if name not in idle}
+        return replace(self, fixed={**self.fixed, **off}, ranges=kept)
 
     def as_written(self) -> dict[str, Any]:
         """The `settings` of a file that gives this space."""
@@ -121,14 +126,25 @@ def standard_space(reference: str) -> Space:
     return parse_space(reference, read_space_file(str(file))[1], str(file))
 
 
-def parse_space(reference: str, written: Mapping[str, Any], source: str) -> Space:
-    fixed, ranges = {}, {}
-    for name, entry in written.items():
+def standard_defaults(reference: str) -> dict[str, Any]:
+    """Those in a built-in model's standard space. A user's model has only its dataclass's."""
+    if reference not in MODELS:
+        return {}
+    space = standard_space(reference)
+    return {**space.fixed, **space.defaults}
+
+
+def parse_space(
+    reference: str, written: Mapping[str, Any], source: str, usual: Mapping[str, Any] | None = None
+) -> Space:
+    """`usual` has values for what is not written, which go before the dataclasses' defaults."""
+    fixed, ranges, usual = {}, {}, usual or {}
+    for name, entry in {**usual, **written}.items():
         if name not in (known := setting_fields(reference)):
             raise InputError(f"{source}: the model has no setting {name!r}. {hint(name, known)}")
         try:
             if isinstance(entry, dict | list):
-                ranges[name] = _parse_range(reference, name, entry)
+                ranges[name] = _parse_range(reference, name, entry, usual)
             else:
                 fixed[name] = setting_value(reference, name, entry)
         except ValueError as error:
@@ -162,7 +178,9 @@ def hint(name: object, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
 
 
-def _parse_range(reference: str, name: str, entry: dict[str, Any] | list[Any]) -> Range:
+def _parse_range(
+    reference: str, name: str, entry: dict[str, Any] | list[Any], usual: Mapping[str, Any]
+) -> Range:
     written = Range.model_validate({"choices": entry} if isinstance(entry, list) else entry)
     values = [setting_value(reference, name, value) for value in written.extremes]
     if written.choices:
@@ -173,7 +191,7 @@ def _parse_range(reference: str, name: str, entry: dict[str, Any] | list[Any]) -
             raise ValueError("low must be a number below high, and above 0 on a log scale")
         searched = written.model_copy(update={"low": low, "high": high})
     if written.default is None:
-        own = setting_fields(reference)[name][1].default
+        own = usual.get(name, setting_fields(reference)[name][1].default)
         default = own if own is not dataclasses.MISSING and searched.holds(own) else values[0]
     elif not searched.holds(default := setting_value(reference, name, written.default)):
         raise ValueError(f"the default, {default}, is outside the range")

@@ -95,8 +95,27 @@ def test_a_space_file_is_read_in_the_settings_own_types(tmp_path):
     space = spaces(model="dkt", space=space_file(tmp_path, written, "DKT"))["dkt"]
     assert space.ranges["learning_rate"].extremes == [1e-4, 0.1]
     assert space.ranges["dim"].choices == [8, 16]
-    assert space.defaults == {"learning_rate": 0.005, "dim": 8}
-    assert space.fixed == {"dropout": 0.0}
+    assert space.defaults == {"learning_rate": 0.025, "dim": 8}
+    assert space.fixed["dropout"] == 0.0
+
+
+@pytest.mark.parametrize("has_items", [False, True])
+@pytest.mark.parametrize("model", SEARCHED)
+def test_what_a_space_file_leaves_out_has_the_standard_default(model, has_items, tmp_path):
+    file = space_file(tmp_path, "patience: [4, 8]", model)
+    own = spaces(model=model, space=file)[model].for_data(has_items)
+    standard = standard_space(model).for_data(has_items)
+    assert list(own.ranges) == ["patience"]
+    assert own.recipe(own.defaults) == standard.recipe(standard.defaults)
+
+
+def test_without_items_the_item_option_is_off_however_it_was_turned_on(tmp_path):
+    file = space_file(tmp_path, "item_difficulty: [true, false]")
+    for given in ({"set": "item_difficulty=true"}, {"space": file}):
+        space = spaces(model="dkt", **given)["dkt"]
+        for has_items in (False, True):
+            suited = space.for_data(has_items)
+            assert suited.recipe(suited.defaults).config["item_difficulty"] is has_items
 
 
 @pytest.mark.parametrize(
