@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import warnings
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
@@ -53,7 +54,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Export:
-    module: nn.Module  # as loaded back from `content`, or plain PyTorch when there is none
+    module: nn.Module  # as saved and loaded back, or plain PyTorch when there is no `content`
     content: bytes | None
     warnings: tuple[str, ...]
 
@@ -74,7 +75,7 @@ def build_export(
         gap = _largest_gap(loaded, samples)
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
         return Export(
-            plain, None, (*found, f"It has no export, as TorchScript failed: {_gist(error)}")
+            plain, None, (*found, f"It has no export, as TorchScript failed: {gist(error)}")
         )
     if not gap <= _TOLERANCE:
         problem = (
@@ -86,13 +87,25 @@ def build_export(
 
 
 def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any]:
-    """The file, and the module that loading it gives."""
+    """The file, and its module with the debug records, by which errors quote the model's code."""
     module, file = Exported(model.fits, model.shares).eval(), io.BytesIO()
     _create_attributes(module)
     _open_dataclasses(module)
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
         torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
-        return file.getvalue(), torch.jit.load(io.BytesIO(file.getvalue()))
+        content = _without_source_paths(file)
+        torch.jit.load(io.BytesIO(content))
+        return content, torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+def _without_source_paths(file: io.BytesIO) -> bytes:
+    """The debug records name files on this machine, and loading does without them."""
+    stripped = io.BytesIO()
+    with zipfile.ZipFile(file) as source, zipfile.ZipFile(stripped, "w") as target:
+        for record in source.infolist():
+            if not record.filename.endswith(".debug_pkl"):
+                target.writestr(record, source.read(record))
+    return stripped.getvalue()
 
 
 @torch.no_grad()
@@ -136,12 +149,12 @@ def _sees_answers(module: Exported, histories: Histories) -> bool:
     return bool(np.abs(after - before).max(initial=0) > 1e-5)
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
     """TorchScript's reason, and the line of code that it points at."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     marked = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
     if not marked:
-        return " ".join(lines)[:300]
+        return " ".join(lines)[:300] or type(error).__name__
     # The compiler starts with the cause; a traceback from running the code ends with it.
     cause = -1 if lines[0].startswith("The following operation failed") else 0
     return f"{lines[cause].rstrip(':.')[:200]}, at `{marked[cause][:100]}`."

@@ -1,6 +1,8 @@
 import io
 import json
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
 
+import ktray
 from ktray.data.split import TEST
 from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
@@ -70,6 +73,13 @@ def test_a_sound_export_holds_its_vocabulary_and_notes_and_no_gradients(export):
     assert Vocabulary.from_json(extra["vocabulary.json"]) == VOCABULARY
     assert json.loads(extra["ktray.json"]) == {"format_version": 1, "model": "m"}
     assert not loaded(*tensors_of(random_histories([3]))).requires_grad
+
+
+def test_an_export_names_no_source_file(export):
+    with zipfile.ZipFile(io.BytesIO(export.content)) as archive:
+        records = b"".join(map(archive.read, archive.namelist()))
+    for package in (ktray, torch):
+        assert bytes(Path(package.__file__).parent) not in records
 
 
 def test_members_are_averaged_as_logits_by_their_shares_in_a_batch_and_live(sakt):
