@@ -9,7 +9,7 @@ import pandas as pd
 from ktray.data.tables import csv_bytes
 from ktray.errors import KtrayError
 from ktray.models.registry import BASELINE, ENSEMBLE
-from ktray.results.leaderboard import COLUMNS, best_single, ranked
+from ktray.results.leaderboard import COLUMNS, best_single, is_void, ranked
 from ktray.results.scores import score_models
 from ktray.results.statistics import COMPARISON_COLUMNS
 from ktray.runs.folder import RunFolder
@@ -49,6 +49,16 @@ def gather(results: Location, *, paired_tests: bool) -> Gathered:
     )
 
 
+def gather_one(run: RunFolder) -> Gathered:
+    """One run, with the ranks and verdicts that it stores."""
+    notes: list[str] = []
+    table = _read(run, notes)
+    if table is None and not notes:
+        notes.append(f"Its state is {run.read_record().state}.")
+    tables = [] if table is None else [table]
+    return Gathered(_joined(tables, GATHERED_COLUMNS), _joined([], COMPARISON_COLUMNS), notes)
+
+
 def refresh_overview(results: Location) -> None:
     """Rewrite RESULTS/leaderboard.csv, and again if another run has ended in the meantime."""
     written = None
@@ -86,14 +96,14 @@ def _pinned(pins: Sequence[str], model: str, config: str) -> str:
 def _test_pairs(results: Location, group: pd.DataFrame, notes: list[str]) -> pd.DataFrame | None:
     """Fill in the group's verdicts, and return its comparisons."""
     labels, probabilities = group["run"] + "/" + group["model"], {}
-    for row in group[group["test_auc"].notna()].itertuples():
+    for row in group[group["test_auc"].notna() & ~is_void(group)].itertuples():
         try:
             responses = RunFolder(results / row.run).read_predictions(row.model, "test")
             probabilities[labels[row.Index]] = responses["probability"].to_numpy()
         except (KtrayError, ValueError) as error:
             notes.append(f"{labels[row.Index]} is left out of the paired tests. {error}")
     tested = group[labels.isin(list(probabilities))]
-    if (tested["model"] == ENSEMBLE).all():
+    if tested.empty:
         return None
     scores = score_models(responses, probabilities, labels[best_single(tested).name])
     group["verdict"] = labels.map(scores.table["verdict"])

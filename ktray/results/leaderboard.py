@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from ktray.models.registry import ENSEMBLE
+from ktray.models.registry import BASELINE, ENSEMBLE
 
 COLUMNS = (
     "rank", "model", "valid_auc", "test_auc", "test_auc_low", "test_auc_high", "verdict",
@@ -29,8 +29,13 @@ def is_void(rows: pd.DataFrame) -> np.ndarray:
 
 
 def best_single(table: pd.DataFrame) -> pd.Series:
-    """The row of a ranked table that verdicts refer to."""
-    return table[table["model"] != ENSEMBLE].iloc[0]
+    """The row of a ranked table that verdicts refer to.
+
+    An ensemble with only the baseline beside it, as in a refit, stands in for a single model.
+    """
+    ensembles = table["model"] == ENSEMBLE
+    stands_in = ensembles.any() and (table["model"][~ensembles] == BASELINE).all()
+    return table[ensembles if stands_in else ~ensembles].iloc[0]
 
 
 def join_warnings(warnings: Iterable[str]) -> str:
@@ -54,7 +59,8 @@ def how_to_read(folds: int, seeds: int) -> str:
         if seeds == 1
         else ""
     )
+    basis = "validation" if folds == 1 else "validation on the first fold alone"
     return (
-        f"{exported} Ranks come from validation; test AUC is the export's, with a 95% interval "
+        f"{exported} Ranks come from {basis}; test AUC is the export's, with a 95% interval "
         f"over students. Verdicts are against the best single model on validation.{reach}"
     )

@@ -14,7 +14,13 @@ from ktray.models.registry import MODELS
 from ktray.results.ensemble import mean_logit
 from ktray.results.entries import baseline_entry
 from ktray.results.exported import Exported
-from ktray.results.leaderboard import how_to_read, join_warnings, ranked, split_warnings
+from ktray.results.leaderboard import (
+    best_single,
+    how_to_read,
+    join_warnings,
+    ranked,
+    split_warnings,
+)
 from ktray.results.predictions import Prepared
 from ktray.results.publish import publish_standings
 from ktray.runs.folder import RunFolder
@@ -209,6 +215,14 @@ def test_a_tie_goes_to_the_single_model_and_no_score_ranks_below_any():
     assert table["model"].tolist() == ["dkt", "ensemble", "bkt", "lost"]
 
 
+@pytest.mark.parametrize(
+    ("models", "reference"),
+    [("ensemble mean", "ensemble"), ("ensemble mean dkt", "mean"), ("mean", "mean")],
+)
+def test_an_ensemble_is_the_reference_only_beside_the_baseline_alone(models, reference):
+    assert best_single(pd.DataFrame({"model": models.split()}))["model"] == reference
+
+
 def test_a_warning_that_holds_the_separator_stays_one_warning():
     assert len(split_warnings(join_warnings(["It takes Tensor | None.", "Another."]))) == 2
 
@@ -216,5 +230,6 @@ def test_a_warning_that_holds_the_separator_stays_one_warning():
 def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
     assert "best trial's own fit" in how_to_read(1, 1)
     assert "these fits, not the architectures" in how_to_read(5, 1)
+    assert "first fold alone" in how_to_read(5, 1)
     assert "6 fits (3 folds × 2 seeds)" in how_to_read(3, 2)
     assert "not the architectures" not in how_to_read(3, 2)

@@ -19,6 +19,7 @@ _ALWAYS_SHOWN = (
     "trials",
     "max_epochs",
 )  # Their defaults depend on the data or may change.
+_NAMES = {BASELINE: "the baseline", ENSEMBLE: "the ensemble"}
 _QUOTED = r"""(?<!\w)(column )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""  # as `repr` writes text
 
 
@@ -31,9 +32,11 @@ def conclusion(record: RunRecord, table: pd.DataFrame) -> str:
             f"{table['model'].iloc[0]} was trained on all students of {record.data_name}, "
             "so it is unscored: none was left to test it on."
         )
-    # A refitted ensemble has only the baseline beside it, and is the subject all the same.
-    refitted = table[table["model"] != BASELINE] if record.refit_of else table[:0]
-    best = refitted.iloc[0] if len(refitted) else best_single(table)
+    # A model that failed on the test, or whose scores are void, has no verdict.
+    judged = table.dropna(subset="verdict") if table["verdict"].notna().any() else table
+    # A refitted model is the subject even if the baseline beats it.
+    refitted = judged[judged["model"] != BASELINE] if record.refit_of else judged[:0]
+    best = refitted.iloc[0] if len(refitted) else best_single(judged)
     if pd.isna(best["test_auc"]):
         return (
             f"The search has not finished; so far {best['model']} leads on validation, with an "
@@ -43,10 +46,12 @@ def conclusion(record: RunRecord, table: pd.DataFrame) -> str:
     if pd.notna(best["test_auc_low"]):
         score += f" (95% interval {best['test_auc_low']:.3f} to {best['test_auc_high']:.3f})"
     if len(refitted):
-        return f"Trained again on {record.data_name}, {best['model']} reaches {score}."
+        name = _NAMES.get(best["model"], best["model"])
+        return f"Trained again on {record.data_name}, {name} reaches {score}."
     name = "The baseline, mean," if best["model"] == BASELINE else best["model"]
     so_far = " so far" * (record.state in ("interrupted", "failed"))
-    opening = f"{name} is the best single model on validation{so_far}, and reaches {score}"
+    among = " among those with a sound test score" * (len(judged) < len(table))
+    opening = f"{name} is the best single model on validation{so_far}{among}, and reaches {score}"
     return "; ".join([opening, *_against(table, best)]) + "."
 
 
@@ -119,7 +124,7 @@ def _against(table: pd.DataFrame, best: pd.Series) -> Iterator[str]:
         "unresolved": "cannot be told apart from {}",
         "better": "is behind {}",
     }
-    names = table["model"].replace({BASELINE: "the baseline", ENSEMBLE: "the ensemble"})
+    names = table["model"].replace(_NAMES)
     found = [
         phrase.format(_listed(others))
         for verdict, phrase in phrases.items()

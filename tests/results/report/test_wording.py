@@ -48,6 +48,20 @@ def test_the_conclusion_claims_no_more_than_was_measured(emptied, said):
     assert "ahead" not in sentence
 
 
+def test_the_conclusion_passes_over_a_leader_that_failed_on_the_test():
+    table = board()[1:].assign(verdict=[None, "best", "worse", "worse"])
+    table.loc[1, "test_auc"] = np.nan
+    assert wording.conclusion(record_of(), table).startswith(
+        "dkvmn is the best single model on validation among those with a sound test score, and "
+    )
+
+
+def test_a_refitted_ensemble_is_the_subject():
+    table = board().iloc[[0, 4]].assign(verdict=["best", "worse"])
+    sentence = wording.conclusion(record_of().changed(refit_of="first"), table)
+    assert sentence.startswith("Trained again on log, the ensemble reaches a test AUC of 0.830")
+
+
 def test_a_warning_about_some_models_names_them_and_one_about_all_comes_once():
     table = pd.DataFrame({"model": ["a", "b", "c"], "warnings": ["Few. | Edge."] * 2 + ["Few."]})
     record = record_of().changed(warnings=("Few.",))
