@@ -3,11 +3,14 @@
 import shutil
 import textwrap
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 import typer
 
 from ktray.results.leaderboard import split_warnings
+
+_DISPENSABLE = ("options", "trials", "rank")  # left out in turn while a terminal is too narrow
 
 
 def print_leaderboard(table: pd.DataFrame) -> None:
@@ -24,9 +27,13 @@ def print_leaderboard(table: pd.DataFrame) -> None:
         "trials": table["trials"].astype(str),
         "options": table["options"].fillna(""),
     }
-    cells = [[title, *column] for title, column in columns.items() if any(column)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in cells]
-    typer.echo("\n".join(["", *("  ".join(row).rstrip() for row in zip(*padded, strict=True)), ""]))
+    for title in _DISPENSABLE:
+        if max(map(len, _lines(columns))) > _width():
+            del columns[title]
+    typer.echo("\n".join(["", *_lines(columns), ""]))
+    for name, options in zip(names, table["options"].fillna(""), strict=True):
+        if options and "options" not in columns:
+            print_paragraph(f"Options ({name}): {options}")
     owners = defaultdict(list)
     for name, cell in zip(names, table["warnings"], strict=True):
         for warning in split_warnings(cell):
@@ -37,8 +44,17 @@ def print_leaderboard(table: pd.DataFrame) -> None:
 
 
 def print_paragraph(text: str) -> None:
-    width = shutil.get_terminal_size((10_000, 0)).columns  # A log keeps it on one line.
-    typer.echo(textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False))
+    typer.echo(textwrap.fill(text, _width(), break_on_hyphens=False, break_long_words=False))
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((10_000, 0)).columns  # A log keeps everything on one line.
+
+
+def _lines(columns: Mapping[str, Iterable[str]]) -> list[str]:
+    cells = [[title, *column] for title, column in columns.items() if any(column)]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in cells]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
 def _scores(column: pd.Series) -> list[str]:

@@ -54,6 +54,8 @@ def latex_table(gathered: pd.DataFrame) -> str:
 def _cells(gathered: pd.DataFrame) -> list[list[tuple[str, bool]]]:
     """Each cell's text, and whether it is its column's best on validation. The header is first."""
     rows = gathered[gathered["test_auc"].notna() & ~is_void(gathered)]
+    # Runs with and without items have different baselines. The better one is the column's floor.
+    rows = rows[~(rows.duplicated(["scored", "model"]) & (rows["model"] == BASELINE))]
     if rows.empty:
         return [[("model", False)]]
     labels, best = _labels(rows), rows.groupby("scored")["rank"].min()

@@ -100,6 +100,13 @@ def test_runs_that_no_pinned_setting_tells_apart_go_by_their_names():
     ]
 
 
+def test_runs_whose_baselines_differ_share_the_row_of_the_better_one():
+    table = gathered(
+        ("a", "items", "mean", 0.7), ("a", "plain", "mean", 0.6), ("b", "c", "mean", 0.5)
+    )
+    assert markdown_table(table).splitlines()[2:] == ["| mean | **0.7000** | **0.5000** |"]
+
+
 def test_two_splits_of_one_data_set_get_a_column_each():
     table = gathered(("one", "a", "dkt", 0.8), ("two", "b", "dkt", 0.7)).assign(data="log")
     assert markdown_table(table).splitlines()[0] == "| model | log one | log two |"

@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+
+from ktray.cli.printing import print_leaderboard
+from ktray.errors import InputError
+from tests.runs_without_ray import make_run
+from tests.serving import ktray
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, prepared):
+    place = tmp_path_factory.mktemp("run")
+    return make_run(place, prepared.dataset, ["logistic"], trials=1, max_epochs=1, folds=2)
+
+
+def test_one_run_is_printed_as_a_ranking_or_a_table_and_left_as_it_is(run, capsys):
+    before = run.table("leaderboard").read_bytes()
+    ktray("leaderboard", run.root)
+    assert " best " in capsys.readouterr().out
+    ktray("leaderboard", run.root, "--table", "latex")
+    assert capsys.readouterr().out.startswith(r"\begin{tabular}")
+    assert run.table("leaderboard").read_bytes() == before
+
+
+def test_a_run_without_a_leaderboard_says_what_to_do(run, tmp_path):
+    shutil.copy(f"{run.root}/run.json", tmp_path)
+    with pytest.raises(InputError, match=r"has no leaderboard.*--resume"):
+        ktray("leaderboard", tmp_path)
+
+
+@pytest.mark.parametrize("width", [80, 200])
+def test_a_ranking_with_folds_fits_the_terminal_and_keeps_its_options(
+    run, width, monkeypatch, capsys
+):
+    monkeypatch.setenv("COLUMNS", str(width))
+    options = "item_difficulty, distance_bias"
+    print_leaderboard(run.read_table("leaderboard").assign(options=options, verdict="unresolved"))
+    printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= width
+    assert options in printed
+    assert ("Options (" in printed) == (width == 80)
