@@ -5,7 +5,7 @@ from scipy.cluster import hierarchy
 from scipy.linalg import eigh
 
 MOST_CLUSTERS = 24  # when the number is not given
-_LEAST_MODULARITY = 0.05  # Below this a split is no better than one of a graph without parts.
+_LEAST_MODULARITY = 0.05  # A dense graph without parts stays below this; a sparse one does not.
 _ROUNDS = 10
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 
 from ktray.data.histories import Histories
 from ktray.data.interactions import Interactions
@@ -102,12 +101,7 @@ def _choose_models(folder: RunFolder, model: str | None) -> list[str]:
 
 
 def _load(folder: RunFolder, model: str) -> list[Subject]:
-    try:
-        return subjects_of(SavedModel.read(folder.weights(model)))
-    except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder.weights(model)} is damaged ({error}). Copy the run again."
-        ) from error
+    return subjects_of(SavedModel.read(folder.weights(model)))
 
 
 def _has_concepts(model: str, members: Sequence[Subject]) -> bool:
