@@ -4,6 +4,7 @@ import dataclasses
 import pkgutil
 import re
 import sys
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ MODELS = {
     "logistic": "ktray.models.logistic:Logistic",
     BASELINE: "ktray.models.mean:Mean",
 }
+_CALLERS = {"ktray", "torch", *sys.stdlib_module_names}  # what lies between us and a user's code
 
 
 def find_model(reference: str) -> "type[Model]":
@@ -37,12 +39,24 @@ def find_model(reference: str) -> "type[Model]":
         sys.path.append(here)
     try:
         found = pkgutil.resolve_name(reference)
-    except (ImportError, AttributeError, ValueError) as error:
+    except Exception as error:  # Importing runs the user's code.
+        absent = isinstance(error, ModuleNotFoundError)
+        advice = " The module must be installed, or be in the working folder." * absent
         raise InputError(
-            f"Cannot import the model {reference}: {error}. "
-            "Its module must be installed, or be in the working folder."
+            f"Cannot import the model {reference}: {describe_fault(error)}.{advice}"
         ) from error
     return _checked(found, reference)
+
+
+def describe_fault(error: Exception) -> str:
+    """On one line, after the last place in the user's own package that it passed through."""
+    own, place = None, ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        file = Path(frame.f_code.co_filename)
+        if package not in _CALLERS and own in (None, package) and file.suffix == ".py":
+            own, place = package, f"{file.name}, line {line}"
+    return ": ".join(filter(None, [place, type(error).__name__, " ".join(str(error).split())]))
 
 
 def _checked(found: object, reference: str) -> "type[Model]":

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -18,7 +18,10 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_names(value: Any) -> Any:
-    names = (name.strip() for part in _as_list(value) for name in str(part).split(","))
+    parts = list(_as_list(value)) if isinstance(value, Iterable) else [value]
+    if not all(isinstance(part, str) for part in parts):
+        raise ValueError("give a model's name as text, and your own as 'package.module:Class'")
+    names = (name.strip() for part in parts for name in part.split(","))
     return [name if ":" in name else name.lower() for name in names if name]
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 import ktray
 from ktray.errors import InputError, StorageError
-from ktray.models.registry import MODELS, find_model
+from ktray.models.registry import MODELS, describe_fault, find_model
 from ktray.storage import Location
 from ktray.training.settings import Recipe, TrainingSettings
 
@@ -89,13 +89,27 @@ class Space:
         return {**self.fixed, **ranges}
 
     def check_combinations(self) -> None:
+        for name, (_, field) in setting_fields(self.reference).items():
+            required = field.init and field.default is field.default_factory is dataclasses.MISSING
+            if required and name not in {**self.fixed, **self.ranges}:
+                raise InputError(
+                    f"The setting {name!r} of {self.model} has no default. Give it one in the "
+                    "dataclass, or a value with --set or --space."
+                )
         for sampled in self._pairs_of_extremes():
             try:
                 self.recipe(sampled)
-            except (ValueError, TypeError) as error:
+            except InputError:
+                raise
+            except (ValueError, AssertionError) as error:
+                reason = error if self.reference in MODELS else describe_fault(error)
                 raise InputError(
-                    f"The space of {self.model} holds settings that do not go together: {error}. "
+                    f"The space of {self.model} holds settings that do not go together: {reason}. "
                     "Pin both with --set, or give another --space."
+                ) from error
+            except Exception as error:  # A user's `__post_init__` may raise anything.
+                raise InputError(
+                    f"Cannot make the settings of {self.model}: {describe_fault(error)}."
                 ) from error
 
     def _pairs_of_extremes(self) -> Iterator[dict[str, Any]]:
@@ -154,11 +168,12 @@ def parse_space(
 
 def setting_fields(reference: str) -> dict[str, tuple[Any, dataclasses.Field[Any]]]:
     """The type and field of each setting, the optimiser's included."""
-    return {
-        field.name: (get_type_hints(owner)[field.name], field)
-        for owner in (find_model(reference).Settings, TrainingSettings)
-        for field in dataclasses.fields(owner)
-    }
+    owners = (find_model(reference).Settings, TrainingSettings)
+    try:
+        kinds = {name: kind for owner in owners for name, kind in get_type_hints(owner).items()}
+    except NameError as error:  # in an annotation that is text, and so passed the import
+        raise InputError(f"A setting of {reference} has an unknown type: {error}.") from error
+    return {f.name: (kinds[f.name], f) for owner in owners for f in dataclasses.fields(owner)}
 
 
 def setting_value(reference: str, name: str, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ktray.errors import KtrayError, StorageError
+from ktray.models.registry import describe_fault
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import ValidatedFit
 from ktray.training.checkpoint import restore_checkpoint, save_checkpoint
@@ -49,8 +50,8 @@ class Attempt:
         except StorageError as error:
             return self._report(state="no storage", error=f"On node {self.worker.node}: {error}")
         except Exception as error:  # Running out of memory, and any mistake in a user's model.
-            kind = "" if isinstance(error, KtrayError) else f"{type(error).__name__}: "
-            return self._report(state="failed", error=" ".join(f"{kind}{error}".split())[:500])
+            reason = str(error) if isinstance(error, KtrayError) else describe_fault(error)
+            return self._report(state="failed", error=" ".join(reason.split())[:500])
 
     def _set_up(self) -> None:
         job, worker = self.job, self.worker
