@@ -77,6 +77,7 @@ class _Driver:
         try:
             if self.agenda.has_work():
                 self._run_trials()
+            self._comment_on_time_budget()
             if self.agenda.contests and not winning_entries(self.agenda):
                 raise _AllFailed("\n".join(failures(self.agenda)))
             return self._publish("complete")
@@ -130,6 +131,15 @@ class _Driver:
                 f"{training:.0f} s. For trials this small, try --launcher actor, or share each GPU "
                 "with --gpus-per-worker 0.25."
             )
+
+    def _comment_on_time_budget(self) -> None:
+        for model, contest in self.agenda.contests.items():
+            done, wanted = len(contest.study.trials), self.settings.trials
+            if done < wanted and contest.seconds_left() <= 0:
+                self.progress.say(
+                    f"{model} has spent its time budget of {self.settings.time_budget:g} s after "
+                    f"{done} of {wanted} trials. For more, resume with a larger --time-budget."
+                )
 
     def _save_standings(self) -> None:
         """What takes no time comes first: `ray job stop` kills the driver after three seconds."""

@@ -47,6 +47,7 @@ def prepare(given: Mapping[str, Any]) -> Search:
     earlier = _earlier_record(named, settings.resume)
     if earlier:
         settings = resuming.merge_settings(earlier.settings, settings)
+        resuming.check_stored_files(earlier.settings, given)
     settings = _with_data(settings, frames)
     spaces = choose_spaces(settings, earlier.spaces if earlier else {})
 
@@ -61,6 +62,8 @@ def prepare(given: Mapping[str, Any]) -> Search:
     if earlier:
         resuming.check_same_data(earlier, data.dataset)
         resuming.check_same_spaces(earlier, spaces, has_items)
+        files = resuming.all_space_files(earlier, settings.space)
+        settings = settings.model_copy(update={"space": files})
     record = RunRecord.of(settings, data.dataset).changed(
         spaces={model: space.as_written() for model, space in spaces.items()},
         **(

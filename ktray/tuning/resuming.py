@@ -3,15 +3,17 @@
 import dataclasses
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ktray.data.dataset import Dataset, summary
+from ktray.data.dataset import DEMO, Dataset, summary
+from ktray.data.named import NAMED_SETS
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings, flag
-from ktray.tuning.spaces import Space, parse_space
+from ktray.storage import Location
+from ktray.tuning.spaces import Space, parse_space, read_space_file
 
 _BUDGET = ("trials", "max_epochs", "time_budget", "folds", "seeds")
 _NEW_RUN = "Leave it as it was, or start a new run under another --name."
@@ -25,9 +27,10 @@ def merge_settings(stored: SearchSettings, given: SearchSettings) -> SearchSetti
             raise InputError(f"{flag(name)} was {was}, and is now {changes[name]}. {_NEW_RUN}")
     for name in _BUDGET:
         was = getattr(stored, name)
-        if (changes.get(name) or math.inf) < (was or 0):
+        if (changes.get(name) or math.inf) < (was or math.inf):
+            limit = f"{was:g}" if was else "unlimited time"
             raise InputError(
-                f"{flag(name)} {changes[name]:g} is less than the run's {was:g}. "
+                f"{flag(name)} {changes[name]:g} is less than the run's {limit}. "
                 "A resumed run keeps its budget or raises it."
             )
     flags = dataclasses.asdict(given.reading).items()
@@ -40,6 +43,31 @@ def merge_settings(stored: SearchSettings, given: SearchSettings) -> SearchSetti
         ),
     }
     return stored.model_copy(update=changes)
+
+
+def all_space_files(record: RunRecord, given: Sequence[str]) -> tuple[str, ...]:
+    """The files that would repeat the run: its own, and those of the models that are added."""
+    searched = {name.lower() for name in (*record.spaces, *record.settings.model)}
+    added = (file for file in given if read_space_file(file)[0].lower() not in searched)
+    return (*record.settings.space, *added)
+
+
+def check_stored_files(stored: SearchSettings, given: Mapping[str, Any]) -> None:
+    """A run stores its paths as they were typed, so from another folder they may lead nowhere."""
+    places = {
+        "data": None if stored.data in (DEMO, *NAMED_SETS) else stored.data,
+        "valid": stored.valid,
+        "test": stored.test,
+        "items": stored.reading.items,
+    }
+    lost = [
+        f"The run's stored {flag(name)} is {place!r}, which is not found from this folder. "
+        f"Give {flag(name)} again, with the path that it has now."
+        for name, place in places.items()
+        if place and given.get(name) is None and not Location.parse(place).exists()
+    ]
+    if lost:
+        raise InputError("\n".join(lost))
 
 
 def check_same_data(record: RunRecord, dataset: Dataset) -> None:

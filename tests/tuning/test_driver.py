@@ -184,6 +184,7 @@ def test_a_resumed_run_takes_a_larger_budget_and_another_model(search, heard):
         ({"split_seed": 1}, "--split-seed was 0, and is now 1"),
         ({"seed": 1}, "--seed was 0"),
         ({"trials": 2}, "--trials 2 is less than the run's 3"),
+        ({"time_budget": "1s"}, "--time-budget 1 is less than the run's unlimited time"),
         ({"set": ["batch_size=5"]}, r"space of logistic has changed: batch_size was \[16.* now 5"),
         ({"data": "demo"}, "(?s)The data has changed.*120 students.*600 students"),
         ({"name": "other"}, "no run to resume"),
@@ -295,3 +296,29 @@ def test_a_winner_that_was_cut_short_is_pointed_out_until_one_has_stalled(search
     assert "--max-epochs" not in warnings_of(search("long", trials=1, max_epochs=99))
     timed = search("timed", trials=1, max_epochs=99, time_budget=1e-6)
     assert "or --time-budget" in warnings_of(timed)
+
+
+def test_a_resume_that_has_no_time_left_says_so(search, capsys):
+    search(trials=1, time_budget=1e-6)
+    assert "time budget" not in capsys.readouterr().out
+    search(resume=True, trials=80)
+    assert "after 1 of 80 trials. For more, resume with a larger" in capsys.readouterr().out
+
+
+def test_a_resume_from_another_folder_asks_for_the_data(search, small_log, monkeypatch, tmp_path):
+    monkeypatch.chdir(small_log.parent)
+    search(data=small_log.name, trials=1)
+    monkeypatch.chdir(tmp_path / "results")
+    with pytest.raises(InputError, match=f"stored --data is '{small_log.name}'.*Give --data again"):
+        search(data=None, resume=True)
+    search(resume=True)
+
+
+def test_a_resumed_run_remembers_one_space_file_a_model(search, tmp_path):
+    first, copy, added = (str(tmp_path / f"{name}.yaml") for name in ("first", "copy", "added"))
+    for file, model in {first: "logistic", copy: "logistic", added: "bkt"}.items():
+        Path(file).write_text(f"model: {model}\nsettings:\n  batch_size: [8, 16]\n")
+    search(space=first, trials=1)
+    assert search(resume=True).read_record().settings.space == (first,)
+    run = search(resume=True, model="bkt", space=[copy, added])
+    assert run.read_record().settings.space == (first, added)
