@@ -48,14 +48,12 @@ def convert(file: _File, out: _Out, *, reading: ReadOptions) -> None:
     from ktray.data.audit import audit_responses
     from ktray.data.dataset import load_interactions
     from ktray.data.overview import canonical_table
-    from ktray.data.tables import check_table_name, write_table
-    from ktray.errors import InputError
+    from ktray.data.tables import check_not_read, check_table_name, write_table
     from ktray.storage import Location
 
     target = Location.parse(out)
     check_table_name(target)
-    if target in [Location.parse(source) for source in (file, reading.items) if source]:
-        raise InputError(f"{out} is being read, and would be overwritten. Choose another name.")
+    check_not_read(target, file, reading.items)
     interactions = load_interactions(file, reading)
     write_table(canonical_table(interactions), target)
     typer.echo(f"Wrote {len(interactions.table):,} responses to {out}.")

@@ -30,8 +30,8 @@ def predict(
     reading: ReadOptions,
 ) -> None:
     """Predict each response of a log from the student's earlier ones."""
-    from ktray.data.tables import check_table_name, write_table
-    from ktray.errors import InputError
+    from ktray.data.audit import audit_responses
+    from ktray.data.tables import check_not_read, check_table_name, write_table
     from ktray.predictor.loading import load_export
     from ktray.results.predict import predict_next, predict_responses, unknown_ids
     from ktray.results.rereading import describe_reading, read_for
@@ -40,10 +40,7 @@ def predict(
     target = Location.parse(out)
     check_table_name(target)
     export = load_export(run_or_export, model)
-    sources = (data, reading.items or export.notes.reading.items)
-    for source in map(Location.parse, filter(None, sources)):
-        if target.bucket == source.bucket and f"{target.path}/".startswith(f"{source.path}/"):
-            raise InputError(f"{out} is among the data being read. Choose another --out.")
+    check_not_read(target, data, reading.items or export.notes.reading.items)
     log = read_for(export, data, reading)
     interactions = log.loaded
     typer.echo(describe_reading(interactions, log.reading))
@@ -53,7 +50,7 @@ def predict(
         f"Wrote {len(table):,} predictions for {len(interactions.students):,} students to {out}, "
         f"from {export.notes.model}{' (unscored)' * export.notes.unscored}."
     )
-    for warning in interactions.warnings:
+    for warning in audit_responses(interactions):
         typer.echo(f"Warning: {warning}", err=True)
     for unknown in unknown_ids(export.vocabulary, interactions):
         if unknown.is_most:

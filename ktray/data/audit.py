@@ -96,6 +96,6 @@ def _small_validation(interactions: Interactions, folds: np.ndarray) -> Iterator
     if len(lengths) < MIN_VALID_STUDENTS or lengths.sum() < MIN_VALID_RESPONSES:
         yield (
             f"The validation set is too small to tell trials apart: {len(lengths):,} students "
-            f"and {lengths.sum():,} responses. The winner is partly luck; --folds 5 checks it on "
-            "more students."
+            f"and {lengths.sum():,} responses. The winner is partly luck; --folds 5 chooses each "
+            "model's settings on more students."
         )

@@ -1,12 +1,13 @@
 """From rows as they were stored to responses: drop, score, merge and sort."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.interactions import NO_SKILL, SKILL_SEPARATOR, Interactions
 from ktray.data.log import Log, joined_column
 from ktray.data.options import ReadOptions
 from ktray.data.ordering import stable_order
@@ -58,6 +59,7 @@ def clean(log: Log, item_table: Records | None, options: ReadOptions) -> Interac
         merged=dict(log.merged),
         parts={part.label: part.split for part in log.parts} if is_split else {},
         warnings=tuple(log.warnings),
+        precedent=replace(log.sets, outcome_column=columns.get("correct")),
     )
     limits.check_skills(len(interactions.skills), log.source)
     most = table["skill"].cat.categories.str.count(SKILL_SEPARATOR).max() + 1
@@ -83,6 +85,7 @@ def _settle_skills(log: Log, item_table: Records | None, columns: dict[str, str]
                 f"No item of {log.source} has a skill in {item_table.source}. "
                 "Check --items and --item-column."
             )
+        _settle_items_without_skills(log)
     elif "item" in frame and ("skill" not in frame or frame["skill"].cat.categories.empty):
         frame["skill"] = frame["item"]
         columns["skill"] = "the items"
@@ -93,6 +96,18 @@ def _settle_skills(log: Log, item_table: Records | None, columns: dict[str, str]
         names = names_of_skills(named["skill"].array, named.pop("skill_name").array)
     frame["skill"] = sorted_sets(frame["skill"].array)
     return names
+
+
+def _settle_items_without_skills(log: Log) -> None:
+    """Training drops their rows. Scoring drops the same items' rows, and keeps those of others."""
+    lacking = (log.codes("skill") < 0) & (log.codes("item") >= 0)
+    items = log.frame["item"][lacking]
+    log.sets = replace(log.sets, items_without_skills=tuple(sorted(items.unique())))
+    if log.follows is not None:
+        lacking[lacking] = ~items.isin(log.follows.items_without_skills).to_numpy()
+        skills = log.frame["skill"]
+        skills = skills.cat.set_categories(skills.cat.categories.union([NO_SKILL]))
+        log.frame["skill"] = skills.mask(lacking, NO_SKILL)
 
 
 def _drop_incomplete(log: Log) -> None:

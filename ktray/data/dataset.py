@@ -11,7 +11,7 @@ import pandas as pd
 
 from ktray.data import limits
 from ktray.data.audit import audit
-from ktray.data.interactions import Interactions
+from ktray.data.interactions import Interactions, Precedent
 from ktray.data.named import NAMED_SETS, fetch, read_skill_names
 from ktray.data.options import ReadOptions
 from ktray.data.simulator import simulate
@@ -52,9 +52,11 @@ class Dataset:
         return hashlib.sha256(places.encode()).hexdigest()[:16]
 
 
-def load_interactions(data: Data, reading: ReadOptions = _DEFAULT_READING) -> Interactions:
+def load_interactions(
+    data: Data, reading: ReadOptions = _DEFAULT_READING, follows: Precedent | None = None
+) -> Interactions:
     """The responses in a file, folder, URI, DataFrame or named set, however few they are."""
-    return _read(data, None, None, reading)
+    return _read(data, None, None, reading, follows)
 
 
 def load_dataset(
@@ -134,10 +136,16 @@ def summary(dataset: Dataset) -> str:
     )
 
 
-def _read(data: Data, valid: Data | None, test: Data | None, reading: ReadOptions) -> Interactions:
+def _read(
+    data: Data,
+    valid: Data | None,
+    test: Data | None,
+    reading: ReadOptions,
+    follows: Precedent | None = None,
+) -> Interactions:
     held_out = {part: at for part, at in (("valid", valid), ("test", test)) if at is not None}
     if not isinstance(data, str) or data not in _CREDITS:
-        return read_sources({"train": data, **held_out}, reading)
+        return read_sources({"train": data, **held_out}, reading, follows)
     if held_out:
         raise InputError(f"{data} has its own split. Leave out --valid and --test.")
     if data == DEMO:

@@ -8,6 +8,16 @@ import numpy as np
 import pandas as pd
 
 SKILL_SEPARATOR = "~~"
+NO_SKILL = "(unknown)"  # of an item that is to be scored, though nothing gives its skills
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precedent:
+    """What reading a model's own data settled, and a small log to be scored may leave open."""
+
+    outcome_column: str | None = None  # the one that a pass mark is meant for
+    day_first: bool | None = None
+    items_without_skills: tuple[str, ...] = ()  # by --items, so that their rows were dropped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +49,7 @@ class Interactions:
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test
     warnings: tuple[str, ...] = ()  # what reading noticed; `audit` adds what the table shows
+    precedent: Precedent = field(default_factory=Precedent)
 
     @property
     def students(self) -> pd.Index:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ktray.data import limits
+from ktray.data.interactions import Precedent
 from ktray.data.readers.cells import as_codes
 from ktray.data.readers.records import Records
 from ktray.errors import InputError
@@ -33,12 +34,14 @@ class Log:
 
     parts: Sequence[Part]
     frame: pd.DataFrame  # a column a role, `row`, and `file` if there are several
+    follows: Precedent | None = None  # only for a log that a trained model will score
+    sets: Precedent = field(default_factory=Precedent)
     dropped: Counter[str] = field(default_factory=Counter)
     merged: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> Self:
+    def of(cls, parts: Sequence[Part], follows: Precedent | None = None) -> Self:
         files = [part.records for part in parts if part.records.rows]
         for part in parts:
             if not any(other.records.rows for other in parts if other.split == part.split):
@@ -54,7 +57,7 @@ class Log:
             labels = pd.Categorical([part.label for part in parts], [p.label for p in parts])
             columns["file"] = labels.repeat(sizes)
         warnings = dict.fromkeys(warning for file in files for warning in file.warnings)
-        return cls(parts, pd.DataFrame(columns, copy=False), warnings=list(warnings))
+        return cls(parts, pd.DataFrame(columns, copy=False), follows, warnings=list(warnings))
 
     @property
     def source(self) -> str:

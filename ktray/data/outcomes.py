@@ -45,11 +45,18 @@ def outcomes(log: Log, pass_mark: float | None) -> np.ndarray:
             "Write the scores without commas.",
         )
         if not pass_mark <= max(1, np.nanmax(scores)):
-            raise InputError(
-                f"--pass-mark is {pass_mark:g}, but the highest score in {log.source} is "
-                f"{np.nanmax(scores):g}. A score such as 80% counts as 0.8."
-            )
+            _doubt_pass_mark(log, pass_mark, np.nanmax(scores))
     return (scores >= (1 if pass_mark is None else pass_mark)).astype(np.int8)[codes]
+
+
+def _doubt_pass_mark(log: Log, pass_mark: float, highest: float) -> None:
+    """Nobody passes: a mistake in a whole log, but not in a few rows that are to be scored."""
+    doubt = f"--pass-mark is {pass_mark:g}, but the highest score in {log.source} is {highest:g}."
+    column = log.parts[0].records.columns.get("correct")
+    is_converted = column == "correct" and highest <= 1
+    if log.follows is None or log.follows.outcome_column != column or is_converted:
+        raise InputError(f"{doubt} A score such as 80% counts as 0.8.")
+    log.warnings.append(f"{doubt} Every answer counts as wrong.")
 
 
 def _score(text: str) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ktray.data.dataset import Dataset, obstacle_to_search
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions
-from ktray.data.split import UNASSIGNED, parts_of
+from ktray.data.split import UNASSIGNED, parts_of, split_students
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,9 @@ def canonical_table(interactions: Interactions) -> pd.DataFrame:
     """The table that reads back to the same responses, skill names and folds."""
     table = interactions.table
     frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
-    if "fold" in frame:
+    if interactions.parts:
+        frame["fold"] = np.repeat(split_students(interactions), np.diff(interactions.offsets))
+    elif "fold" in frame:
         frame["fold"] = frame["fold"].astype("Int8").mask(frame["fold"] == UNASSIGNED)
     if names := interactions.skill_names:
         named = {

@@ -57,6 +57,11 @@ def merge_suspected(log: Log) -> None:
         if skill[row] in seen and skill[row] != skill[row - 1]:
             is_copy[row] = False
         seen.add(skill[row])
+    if "item" not in log.frame and not is_copy.any():
+        log.warnings.append(
+            "--merge-repeats has merged nothing. Without items, it knows a copy only once its "
+            f"kind occurs {_MIN_PAIRS} times, so a small log may still have some."
+        )
     _merge(log, np.arange(len(is_copy)), is_copy, "suspected copy of an answer")
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from ktray.data.cleaning import clean
-from ktray.data.interactions import Interactions
+from ktray.data.interactions import Interactions, Precedent
 from ktray.data.log import Log, Part
 from ktray.data.named import NAMED_SETS
 from ktray.data.options import ReadOptions
@@ -25,7 +25,9 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *TYPED_FORMATS, *COMPRESSED)
 _NOT_DATA = re.compile(r"_|~\$|readme|licen[cs]e", re.IGNORECASE)
 
 
-def read_sources(sources: Mapping[str, Data], options: ReadOptions) -> Interactions:
+def read_sources(
+    sources: Mapping[str, Data], options: ReadOptions, follows: Precedent | None = None
+) -> Interactions:
     """`sources` has the key "train", and "valid" or "test" where the split is ready-made."""
     items = _existing(options.items) if options.items else None
     files = [(part, file) for part, data in sources.items() for file in _files(data, items)]
@@ -35,7 +37,7 @@ def read_sources(sources: Mapping[str, Data], options: ReadOptions) -> Interacti
         Part(label, part, read_responses(file, options, f"{label}:" if len(files) > 1 else ""))
         for label, (part, file) in zip(labels, files, strict=True)
     ]
-    return clean(Log.of(parts), item_table, options)
+    return clean(Log.of(parts, follows), item_table, options)
 
 
 def stem(name: str) -> str:

@@ -20,6 +20,13 @@ def write_table(frame: pd.DataFrame, location: Location) -> None:
     location.write_bytes(csv_bytes(frame) if is_csv else frame.to_parquet(index=False))
 
 
+def check_not_read(target: Location, *sources: str | None) -> None:
+    """A file written into a folder of data would be read with it from then on."""
+    for source in map(Location.parse, filter(None, sources)):
+        if target.bucket == source.bucket and f"{target.path}/".startswith(f"{source.path}/"):
+            raise InputError(f"{target} is among the data being read. Choose another name.")
+
+
 def check_table_name(location: Location) -> None:
     """For a command to call before the work whose result it will write."""
     if not location.name.lower().endswith((".csv", ".parquet")):

@@ -1,6 +1,8 @@
 """From times as people write them to times that sort."""
 
+import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,14 @@ from ktray.errors import InputError
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}"
 _PERHAPS_YEAR_FIRST = r"\d\d[/-]\d\d[/-]\d\d\b"
 _HAS_DATE = r"\d{4}|\d+[/.-]\w+[/.-]\d+"
+# pandas would take "pm" for mere text, and turn the sign of "GMT-8" round.
+_RESPELLINGS = {
+    r"(?i)(\d)\s*a\.?\s?m\b\.?": r"\1 AM",
+    r"(?i)(\d)\s*p\.?\s?m\b\.?": r"\1 PM",
+    r"(?i)(GMT|UTC) ?([+-])(\d(?::?\d\d)?)\b": r"\1\2 0\3",
+    r"(?i)(?:GMT|UTC) ?([+-]) ?(\d\d)(?::?(\d\d))?(?: \(.*\))?$": r"\1\2:\3",
+    r"([+-]\d\d):$": r"\1:00",
+}
 _WAYS_OUT = (
     "Give its spelling with --time-format, such as '%d/%m/%Y %H:%M', or choose another column "
     "with --time-column ('none' keeps the file's order)."
@@ -32,6 +42,12 @@ def parse_times(log: Log, time_format: str | None) -> None:
         log.warnings.append(
             f"The times range from {times.min():.0f} to {times.max():.0f}, as if some were in "
             "seconds and others in milliseconds. If so, the order of answers is wrong."
+        )
+    name = log.parts[0].records.columns.get("time", "")
+    if " + " in name and times.dtype.kind == "M" and not (times > times.dt.normalize()).any():
+        log.warnings.append(
+            f"No time of day, such as 14:30, was found in {name!r}, so the answers of one day "
+            "stay in file order. If that is right, name the date alone with --time-column."
         )
     if gaps := times.isna().sum():
         log.warnings.append(
@@ -68,6 +84,8 @@ def _parse_text(log: Log, time_format: str | None) -> np.ndarray:
 
 def _dates(log: Log, texts: pd.Series) -> pd.Series:
     """Whether the day or the month comes first is settled once, for the whole column."""
+    for spelling, usual in _RESPELLINGS.items():
+        texts = texts.str.replace(spelling, usual, regex=True)
     fields = texts.str.extract(_DAY_AND_MONTH).dropna()
     first, second = fields[0].astype(int), fields[2].astype(int)
     if (first > 12).any() and (second > 12).any():
@@ -80,6 +98,8 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
     def read(dayfirst: bool) -> pd.Series:
         return pd.concat([others, _guessed(texts[fields.index], dayfirst)]).sort_index()
 
+    if (first > 12).any() or (second > 12).any():
+        log.sets = replace(log.sets, day_first=bool((first > 12).any()))
     if (second > 12).any() or (first == second).all():
         return read(dayfirst=False)
     for text in texts[texts.str.match(_PERHAPS_YEAR_FIRST)].head(1):
@@ -89,6 +109,8 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
         )
     if (first > 12).any() or (fields[1] == ".").all():  # nobody writes month.day.year
         return read(dayfirst=True)
+    if log.follows is not None and log.follows.day_first is not None:
+        return read(log.follows.day_first)
     by_day, by_month = read(dayfirst=True), read(dayfirst=False)
     doubt = (
         f"The time {texts[(first != second).idxmax()]!r} in {log.source} may have the day or the "
@@ -117,6 +139,6 @@ def _guessed(texts: pd.Series, dayfirst: bool) -> pd.Series:
 def _with_format(texts: pd.Series, spelling: str, dayfirst: bool = False) -> pd.Series:
     try:
         times = pd.to_datetime(texts, format=spelling, dayfirst=dayfirst, errors="coerce", utc=True)
-    except ValueError as error:
+    except (ValueError, re.error) as error:
         raise InputError(f"Cannot read times as {spelling!r}: {error}. {_WAYS_OUT}") from error
     return times.dt.tz_localize(None).dt.as_unit("us")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -45,6 +46,11 @@ class Vocabulary:
             item_skills=item_skills,
         )
 
+    @cached_property
+    def items_are_skills(self) -> bool:
+        """If so, a skill that is given without an item stands for the item of the same id."""
+        return bool(self.items) and all(own == [item] for item, own in self.item_skills.items())
+
     def encode(self, interactions: Interactions) -> Histories:
         """Every student's history, in the order of the table's rows."""
         table = interactions.table
@@ -81,9 +87,9 @@ class Vocabulary:
         return sets, set_of_category
 
     def _items(self, table: pd.DataFrame) -> np.ndarray:
-        if "item" not in table:
+        if "item" not in table and not self.items_are_skills:
             return np.zeros(len(table), dtype=np.int32)
-        items = table["item"].array
+        items = table["item" if "item" in table else "skill"].array
         indices = [self.items.get(item, UNKNOWN) for item in items.categories.tolist()]
         return np.array([*indices, UNKNOWN], dtype=np.int32)[items.codes]  # a gap's code is −1
 

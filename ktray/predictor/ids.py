@@ -41,6 +41,10 @@ def encode_exercises(
     padded = np.full((len(sets), max(map(len, sets), default=1)), -1)
     for row, own in zip(padded, indices, strict=True):
         row[: len(own)] = own
+    if vocabulary.items_are_skills:
+        item_ids = [
+            item or SKILL_SEPARATOR.join(ids) for item, ids in zip(item_ids, sets, strict=True)
+        ]
     asked = np.array([vocabulary.items.get(item, UNKNOWN) for item in item_ids], np.int64)
     return torch.from_numpy(padded), torch.from_numpy(asked)
 

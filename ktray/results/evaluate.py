@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 
+from ktray.data.audit import audit_responses
 from ktray.data.interactions import Interactions
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
@@ -51,7 +52,7 @@ def evaluate_models(
     reference = places[0]
     log = read_for(exports[reference], data, reading)
     scored = _later(log.loaded, cut)
-    warnings, probabilities = list(log.loaded.warnings), {}
+    warnings, probabilities = list(audit_responses(log.loaded)), {}
     for name, export in exports.items():
         own = _own_reading(export, exports[reference], log, data, reading)
         if not own.table[["student", "correct", "row"]].equals(
@@ -96,6 +97,8 @@ def _own_reading(
     same = export is reference or (
         export.notes.reading == reference.notes.reading
         and export.notes.columns == reference.notes.columns
+        and not log.reading.items
+        and export.notes.precedent == reference.notes.precedent
         and log.loaded.columns.get("skill") != SKILLS_FROM_TRAINING
     )
     return log.loaded if same else read_for(export, data, reading).loaded

@@ -11,6 +11,7 @@ from ktray.data.histories import spans
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions
 from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
+from ktray.predictor.ids import encode_exercises
 from ktray.predictor.loading import LoadedExport
 from ktray.predictor.state import inference, state_after
 from ktray.runs.scoring import score_histories
@@ -30,7 +31,7 @@ def predict_responses(export: LoadedExport, interactions: Interactions) -> pd.Da
 
 
 def predict_next(export: LoadedExport, interactions: Interactions) -> pd.DataFrame:
-    """A row a student and known skill: P(correct) for a next exercise of an unknown item."""
+    """A row a student and known skill: P(correct) for a next exercise of that skill."""
     students, skills = interactions.students, export.vocabulary.skills
     if len(students) * len(skills) > MAX_NEXT_ROWS:
         raise InputError(
@@ -38,7 +39,7 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> pd.DataFra
             f"limit is {MAX_NEXT_ROWS:,} rows. Split the log by student."
         )
     histories = export.vocabulary.encode(interactions)
-    candidates = torch.tensor(list(skills.values()))
+    candidates = encode_exercises(export.vocabulary, skills, None)
     probability = np.empty((len(students), len(skills)), np.float32)
     for student, own in enumerate(probability):
         rows = slice(*histories.offsets[student : student + 2])
@@ -46,7 +47,7 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> pd.DataFra
         columns = (sets[:, (sets >= 0).any(0)], histories.correct[rows], histories.item[rows])
         state = state_after(export, *(torch.from_numpy(column).long() for column in columns))
         with inference():
-            own[:] = export.module.predict(state, candidates).numpy()
+            own[:] = export.module.predict(state, *candidates).numpy()
     student_codes, skill_codes = np.indices(probability.shape, np.int32).reshape(2, -1)
     return pd.DataFrame(
         {

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import load_interactions
-from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.interactions import NO_SKILL, SKILL_SEPARATOR, Interactions
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
 from ktray.errors import InputError
@@ -18,7 +19,6 @@ from ktray.runs.settings import flag
 
 Loaded = TypeVar("Loaded")
 
-NO_SKILL = "(unknown)"
 SKILLS_FROM_TRAINING = "those that the items had in training"
 _SKILLS_ARE_ITEMS = "the items"  # what `Interactions.columns` says of a log without skills
 _MISSING_COLUMN = re.compile(r"which --(\w+)-column names")
@@ -58,17 +58,23 @@ def reread(
 
 
 def read_for(export: LoadedExport, data: Data, given: ReadOptions) -> Reread[Interactions]:
-    """A log to be scored. If it has items alone, they get the skills that the model knows."""
-    memory = remembered(export.notes.reading, export.notes.columns)
-    log = reread(lambda reading: load_interactions(data, reading), memory, given)
-    if not (export.vocabulary.items and lacks_skills(log.loaded, export.notes.columns)):
+    """A log to be scored. Items without skills get those that the model knows for them."""
+    notes, known = export.notes, export.vocabulary.item_skills
+    memory = remembered(notes.reading, notes.columns)
+    log = reread(lambda reading: load_interactions(data, reading, notes.precedent), memory, given)
+    table, columns = log.loaded.table, dict(log.loaded.columns)
+    lacking = (table["skill"] == NO_SKILL).to_numpy() | lacks_skills(log.loaded, notes.columns)
+    if not (known and "item" in table and lacking.any()):
         return log
-    table, known = log.loaded.table, export.vocabulary.item_skills
     items = table["item"].array
     sets = [SKILL_SEPARATOR.join(known.get(item, [NO_SKILL])) for item in items.categories]
-    columns = {**log.loaded.columns, "skill": SKILLS_FROM_TRAINING}
-    filled = table.assign(skill=pd.Categorical(sets)[items.codes])
-    return Reread(replace(log.loaded, table=filled, columns=columns), log.reading)
+    own = table["skill"].array
+    cells = pd.Categorical([*own.categories, *sets])
+    filled = cells[np.where(lacking, items.codes + np.intp(len(own.categories)), own.codes)]
+    if lacking.all():
+        columns["skill"] = SKILLS_FROM_TRAINING
+    table = table.assign(skill=filled.remove_unused_categories())
+    return Reread(replace(log.loaded, table=table, columns=columns), log.reading)
 
 
 def lacks_skills(interactions: Interactions, trained_columns: dict[str, str]) -> bool:

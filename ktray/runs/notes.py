@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ktray.data.dataset import Dataset
-from ktray.data.interactions import Interactions
+from ktray.data.interactions import Interactions, Precedent
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, split_students
 from ktray.runs.moments import moments
@@ -73,6 +73,7 @@ class ExportNotes(BaseModel):
     model: str
     reading: ReadOptions  # the flags that its data was read with
     columns: dict[str, str]  # role → the column that played it, whether flagged or recognised
+    precedent: Precedent = Precedent()
     seen: Seen
     unscored: bool = False  # it trained on all students, so nobody was left to test it on
 
@@ -82,6 +83,7 @@ class ExportNotes(BaseModel):
             model=model,
             reading=record.settings.reading,
             columns=record.columns,
+            precedent=dataset.interactions.precedent,
             seen=Seen.of(dataset, record.settings.split_seed),
             unscored=record.unscored,
         )

@@ -66,8 +66,9 @@ def test_a_simulated_file_is_the_demo(suffix, tmp_path):
 def test_convert_does_not_overwrite_its_source(tmp_path):
     source = tmp_path / "log.csv"
     source.write_text("student,skill,correct,note\na,x,1,kept\n")
-    with pytest.raises(InputError, match="overwritten"):
-        run("convert", source, source)
+    for data, out in [(source, source), (tmp_path, tmp_path / "clean.csv")]:
+        with pytest.raises(InputError, match="among the data"):
+            run("convert", data, out)
     assert "kept" in source.read_text()
 
 

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 
 from ktray import Predictor
+from ktray.data.dataset import load_dataset
 from ktray.data.split import TEST
 from ktray.errors import InputError
 from ktray.models.registry import ENSEMBLE, MODELS
+from tests.runs_without_ray import make_run
 from tests.serving import ktray, log_of, write_log
 
 
@@ -95,3 +97,26 @@ def test_the_log_is_never_overwritten(finished_run, log, tmp_path):
         with pytest.raises(InputError, match="among the data"):
             ktray("predict", finished_run.root, "--data", data, "--out", file)
     assert len(pd.read_csv(tmp_path / "log.csv").columns) == len(log.columns)
+
+
+def test_repeated_answers_get_the_audits_warning(finished_run, predict, log, tmp_path, capsys):
+    predict(pd.concat([log, log.assign(skill="k01")]))
+    assert "repeated answers" in capsys.readouterr().err
+    ktray("evaluate", finished_run.root, "--data", tmp_path / "log.csv", "--json")
+    assert "repeated answers" in capsys.readouterr().out
+
+
+def test_an_item_that_serves_as_a_skill_keeps_its_difficulty(simulation, tmp_path):
+    log = log_of(simulation.interactions).drop(columns=["skill", "skill_name"])
+    run = make_run(tmp_path / "run", load_dataset(log), ["logistic"], trials=1, max_epochs=2)
+
+    def predict(rows, *flags):
+        data, out = write_log(rows, tmp_path / "log.csv"), tmp_path / "out.csv"
+        ktray("predict", run.root, "--model", "logistic", "--data", data, "--out", out, *flags)
+        return pd.read_csv(out)
+
+    item, expected = log["item"][9], pytest.approx(predict(log[:10])["probability"][9], abs=1e-5)
+    assert predict(log[:9], "--next").set_index("skill")["probability"][item] == expected
+    assert predict(log[:10].rename(columns={"item": "skill"}))["probability"][9] == expected
+    history = list(zip(log["item"][:9], log["correct"][:9], strict=True))
+    assert Predictor.load(run.root.path, "logistic").predict(history, [item])[0] == expected

@@ -144,3 +144,12 @@ def test_ids_that_the_vocabularys_students_never_met_are_unknown():
     assert histories.item.tolist() == [1, 1, 0, 0, 1]
     assert histories.offsets.tolist() == [0, 3, 5]
     assert Vocabulary.from_json(vocabulary.to_json()[:-1] + ', "later": 1}') == vocabulary
+
+
+def test_the_converted_table_keeps_a_ready_made_split():
+    log = canonical_table(load_dataset("demo").interactions)
+    number = log["student"].cat.codes
+    given = load_dataset(
+        log[number >= 200], valid=log[number < 50], test=log[number.between(50, 199)]
+    )
+    assert load_dataset(canonical_table(given.interactions)).split_hash == given.split_hash

@@ -9,6 +9,7 @@ import unicodedata
 import uuid
 import zipfile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -72,6 +73,21 @@ SAME = {
     "percent.csv": LOG.replace(",1,", ",100%,"),
     "day-first.csv": dated("%d/%m/%Y %H:%M"),
     "month-first.csv": dated("%m/%d/%y %I:%M %p"),
+    "lower-case-pm.csv": dated("%m/%d/%Y %I:%M %p").replace("AM", "am").replace("PM", "pm"),
+    "dotted-pm.csv": dated("%m/%d/%Y %I:%M%p").replace("AM", "a.m.").replace("PM", "p.m."),
+    "gmt-offset.csv": LOG.replace("2025-03-14 09:05:00", "2025/03/14 1:05:00 AM GMT-8"),
+    "utc-offset.csv": LOG.replace("2025-03-14 09:05:00", "2025/03/14 14:35 UTC+5:30"),
+    "javascript.csv": dated("%a %b %d %Y %H:%M:%S GMT+0000 (UTC)").replace(
+        "09:05:00 GMT+0000", "01:05:00 GMT-0800"
+    ),
+    "time-taken.csv": FRAME.rename(columns={"time": "date"}).assign(time="1:23").to_csv(),
+    "names-and-ids.csv": FRAME.assign(student_id=FRAME["student"], student="Ann Lee").to_csv(),
+    "quoted-after-spaces.csv": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
+    "joined-with-boms.csv": "".join(
+        "\ufeff" + part.to_csv(index=False, quoting=quoting)
+        for part, quoting in [(FRAME[:1], 0), (FRAME[1:2], 0), (FRAME[2:], 1)]
+    ),
+    "arrays.csv": FRAME.assign(skill=FRAME["skill"].str.split("~~").map(np.array)).to_csv(),
     "month-names.csv": dated("%d %b %Y %H:%M"),
     "two-spellings.csv": LOG.replace("2025-03-14 09:05:00", "14.03.2025 09:05"),
     "time-zone.csv": LOG.replace(" 09:05:00", "T11:05:00+02:00"),
@@ -198,6 +214,7 @@ def test_a_fault_is_named_with_its_place(name, read):
         ({"time_column": "when"}, "no column 'when'"),
         ({"time_format": "%d/%m/%Y"}, "line 2.*--time-format"),
         ({"time_format": "%Q"}, "--time-format"),
+        ({"time_format": "%d/%m/%Y %H:%m"}, "--time-format"),
         ({"pass_mark": 50}, "highest score"),
         ({"items": "missing.csv"}, "missing.csv"),
     ],
@@ -212,6 +229,18 @@ def test_time_format_settles_ambiguous_dates(read, responses):
     assert responses(read(log, time_format="%d/%m/%Y")) == ["a y 0", "a x 1"]
     assert responses(read(log, time_format="%m/%d/%Y")) == ["a x 1", "a y 0"]
     assert "--time-format" in read(log.replace("02/01", "01/03")).warnings[0]
+
+
+@pytest.mark.parametrize("clock", ["14.30", "1430", "2 PM", "14h30"])
+def test_a_time_of_day_that_is_not_read_gets_a_warning(read, clock):
+    log = f"student,skill,correct,date,time\na,x,1,2025-01-13,{clock}\n"
+    assert "file order" in read(log).warnings[0]
+    assert not read(log.replace(clock, "14:30")).warnings
+
+
+def test_merging_nothing_in_a_small_log_gets_a_warning(read):
+    log = "student,skill,correct\na,x,1\na,y,1\n"
+    assert "merged nothing" in read(log, merge_repeats=True).warnings[0]
 
 
 def test_a_score_that_may_have_thousands_is_refused_where_it_matters(read, responses):

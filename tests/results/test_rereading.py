@@ -2,11 +2,12 @@ import pandas as pd
 import pytest
 
 from ktray.data.dataset import load_dataset
+from ktray.data.interactions import NO_SKILL
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.predictor.loading import load_export
 from ktray.results.refit import refit_run
-from ktray.results.rereading import NO_SKILL, read_for
+from ktray.results.rereading import read_for
 from tests.runs_without_ray import make_run
 from tests.serving import log_of
 
@@ -109,3 +110,32 @@ def test_a_recognised_column_is_preferred_to_a_better_named_newcomer(plain, tmp_
     run = make_run(tmp_path / "run", load_dataset(by_topic), ["bkt"], trials=1, max_epochs=1)
     log = read_for(load_export(run.root.path), by_topic.assign(skill="other"), NO_FLAGS)
     assert log.loaded.table["skill"].tolist() == plain["skill"].tolist()
+
+
+@pytest.mark.parametrize("points", [[1, 0], [40, 0]])
+def test_the_pass_mark_holds_for_a_student_who_never_reaches_it(run, odd, points):
+    log = read_for(load_export(run.root.path), odd[:2].assign(points=points), NO_FLAGS).loaded
+    assert log.table["correct"].tolist() == [0, 0] and "counts as wrong" in log.warnings[0]
+
+
+def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, tmp_path):
+    skills = plain.groupby("item")["skill"].first()
+    dropped, known = skills.index[:2]
+    skills[1:].to_csv(tmp_path / "items.csv")
+    reading = ReadOptions(items=str(tmp_path / "items.csv"))
+    dataset = load_dataset(plain, reading=reading)
+    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    skills[2:].to_csv(tmp_path / "items.csv")
+    new = pd.DataFrame({"student": "a", "item": [dropped, known, "new", skills.index[2]]})
+    log = read_for(load_export(run.root.path), new.assign(correct=1), NO_FLAGS).loaded
+    assert log.table["skill"].tolist() == [skills[known], NO_SKILL, skills.iloc[2]]
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d/%m/%Y"])
+def test_dates_have_the_day_where_the_models_data_had_it(plain, tmp_path, spelling):
+    dataset = load_dataset(plain.assign(time=plain["time"].dt.strftime(spelling)))
+    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1)
+    days = pd.to_datetime(["2025-03-10", "2025-04-02"])
+    new = plain[:2].assign(time=days.strftime(spelling))
+    log = read_for(load_export(run.root.path), new, NO_FLAGS).loaded
+    assert log.table["time"].tolist() == days.tolist() and not log.warnings

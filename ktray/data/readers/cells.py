@@ -19,7 +19,8 @@ _ORDINALS = {
     r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z|[+-][\d:]+)": pa.timestamp("us", "UTC"),
 }
 _CLOCK = r"^\s*\d{1,2}:\d\d"
-_LIST = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*"|\d++)\s*(?:,|(?=\])))*\]""")
+_ENTRY = re.compile(r"""'[^']*'|"[^"]*"|\d++""")
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ENTRY.pattern})(?:\s*+,\s*+|\s++|(?=\])))*\]")
 ROUNDED_NUMBER = r"\d(?:[.,]\d+)?E\+[1-9]\d"  # how a spreadsheet saves a long number
 
 
@@ -72,11 +73,12 @@ def tidied(texts: pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(texts)
     if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         return texts
+    texts = pc.utf8_ltrim(texts, "\ufeff")  # begins each of several files that were joined
     return pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()], pa.string())
 
 
 def unlisted(texts: pa.Array) -> pa.Array:
-    """`['a', 'b']`, which is how pandas and JSON put a list into a cell, becomes `a~~b`."""
+    """`['a', 'b']` and `['a' 'b']`, as pandas and NumPy put a list into a cell, become `a~~b`."""
     if not pc.any(pc.starts_with(texts, "[")).as_py():
         return texts
     return pa.array([_unlisted(text) for text in texts.to_pylist()], pa.string())
@@ -85,7 +87,7 @@ def unlisted(texts: pa.Array) -> pa.Array:
 def _unlisted(text: str) -> str:
     if _LIST.fullmatch(text):
         with suppress(SyntaxError, ValueError):
-            return SKILL_SEPARATOR.join(map(str, ast.literal_eval(text)))
+            return SKILL_SEPARATOR.join(str(ast.literal_eval(one)) for one in _ENTRY.findall(text))
     return text
 
 
@@ -95,6 +97,8 @@ def joined(role: str, first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.Chu
     if role != "time":
         return pc.binary_join_element_wise(first, second, ": ", null_handling="replace")
     day = pc.replace_substring_regex(first, r" 00:00:00(\.0+)?$", "")
+    if pc.any(pc.match_substring(day, ":")).as_py():  # so the other column is the time taken
+        return first
     is_clock = pc.match_substring_regex(second, _CLOCK).fill_null(False)
     is_whole = pc.match_substring(second, ":").fill_null(False)
     timed = pc.binary_join_element_wise(day, second, " ")

@@ -62,11 +62,14 @@ class DelimitedSheet:
 
     def _text(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         text = cells.cast(pa.string())
-        if self._quoted or not _contains(cells, b'"'):
+        if not _contains(cells, b'"'):
             return text
-        # A layout without quoting gains it when a spreadsheet saves the file.
-        inner = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
-        return pc.if_else(pc.match_substring_regex(text, '^"([^"]|"")*"$'), inner, text)
+        # Arrow leaves quotation marks that follow a space. And a layout without quoting gains it
+        # when a spreadsheet saves the file.
+        before = "[ \ufeff]+" if self._quoted else ""
+        quoted = f'^{before}"((?:[^"]|"")*)" *$'
+        inner = pc.replace_substring(pc.replace_substring_regex(text, quoted, r"\1"), '""', '"')
+        return pc.if_else(pc.match_substring_regex(text, quoted), inner, text)
 
     def _row_width(self, first_row: Sequence[str]) -> int:
         """Some programs end each row with a separator but not the header, or the reverse."""

@@ -90,12 +90,12 @@ PYKT = Layout(
 TABLE = Layout(
     name="table",
     roles={
-        "student": "student, student_id, user_id, user, learner_id, learner, pupil_id, pupil, "
+        "student": "student_id, student, user_id, user, learner_id, learner, pupil_id, pupil, "
         "uid, anon_student_id, username, student_name",
         "skill": "skill, skill_id, skills, skill_ids, kc, kc_id, kcs, kc_default, "
         "knowledge_component, concept, concept_id, concepts, skill_name, topic, topic_id, tags",
         "correct": "correct, is_correct, answered_correctly, correctness, outcome, result, score",
-        "item": "item, item_id, problem_id, question_id, exercise_id, problem, question, "
+        "item": "item_id, item, problem_id, question_id, exercise_id, problem, question, "
         "exercise, content_id, qid",
         "time": "timestamp, datetime, answered_at, submitted_at, date_answered, start_time, "
         "date + time, date, created_at, time",
