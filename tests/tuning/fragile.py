@@ -55,9 +55,9 @@ class Fragile(ktray.Model):
 
 
 def read_notes(folder):
-    lines = [
-        line for file in Path(folder).glob("*.jsonl") for line in file.read_text().splitlines()
-    ]
+    """Without a last line that a worker is still writing."""
+    texts = [file.read_text() for file in Path(folder).glob("*.jsonl")]
+    lines = [line for text in texts for line in text.split("\n")[:-1]]
     return sorted(map(json.loads, lines), key=lambda note: note["time"])
 
 
