@@ -8,7 +8,7 @@ import pandas as pd
 
 from ktray.data import limits
 from ktray.data.interactions import NO_SKILL, SKILL_SEPARATOR, Interactions
-from ktray.data.log import Log, joined_column
+from ktray.data.log import Log, joined_column, without_unused
 from ktray.data.options import ReadOptions
 from ktray.data.ordering import stable_order
 from ktray.data.outcomes import EMPTY, outcomes
@@ -48,7 +48,7 @@ def clean(log: Log, item_table: Records | None, options: ReadOptions) -> Interac
     )
     for name in ("student", "skill", "item"):
         if name in table:
-            table[name] = _without_unused(table[name].array)
+            table[name] = without_unused(table[name].array)
     is_split = any(part.split != "train" for part in log.parts)
     interactions = Interactions(
         table=table,
@@ -137,7 +137,7 @@ def _settle_answer_ids(log: Log) -> None:
     if "repeat" in frame:
         frame["answer"] = np.cumsum(~log.where("repeat", frame["repeat"].cat.categories == "1"))
     elif "answer" in frame and frame["answer"].dtype == "category":
-        ids = _without_unused(frame["answer"].array)
+        ids = without_unused(frame["answer"].array)
         ids = ids.remove_categories(ids.categories[ids.categories.str.lower().isin(EMPTY)])
         frame["answer"] = ids
         if len(rounded := ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]):
@@ -198,10 +198,3 @@ def _note_bundles(log: Log) -> None:
             f"{later:,} responses ({later / len(student):.1%}) follow another in the same bundle. "
             "Models see the earlier outcome, which they would not have in service."
         )
-
-
-def _without_unused(cells: pd.Categorical) -> pd.Categorical:
-    """As `remove_unused_categories`, which sorts every row."""
-    used = np.zeros(len(cells.categories) + 1, dtype=bool)
-    used[cells.codes] = True
-    return cells if used[:-1].all() else cells.set_categories(cells.categories[used[:-1]])

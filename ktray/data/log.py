@@ -122,6 +122,13 @@ def joined_column(role: str, files: Sequence[Records]) -> pd.Categorical | np.nd
     return column
 
 
+def without_unused(cells: pd.Categorical) -> pd.Categorical:
+    """As `remove_unused_categories`, which sorts every row."""
+    used = np.zeros(len(cells.categories) + 1, dtype=bool)
+    used[cells.codes] = True
+    return cells if used[:-1].all() else cells.set_categories(cells.categories[used[:-1]])
+
+
 def _categorical(chunks: Sequence[pa.DictionaryArray]) -> pd.Categorical:
     entries = pa.chunked_array([chunk.dictionary for chunk in chunks])
     texts = entries.unique()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from ktray.data.log import Log
+from ktray.data.log import Log, without_unused
 from ktray.data.outcomes import EMPTY
 from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.errors import InputError
@@ -63,7 +63,7 @@ def parse_times(log: Log, time_format: str | None) -> None:
 def _parse_text(log: Log, time_format: str | None) -> np.ndarray:
     column = log.frame["time"].array
     column = column.remove_categories(column.categories[column.categories.str.lower().isin(EMPTY)])
-    column = column.remove_unused_categories()
+    column = without_unused(column)
     texts = column.categories.to_series().reset_index(drop=True)
     if time_format:
         parsed = _with_format(texts, time_format)
@@ -88,7 +88,8 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
         texts = texts.str.replace(spelling, usual, regex=True)
     fields = texts.str.extract(_DAY_AND_MONTH).dropna()
     first, second = fields[0].astype(int), fields[2].astype(int)
-    if (first > 12).any() and (second > 12).any():
+    shows_day_first, shows_month_first = bool((first > 12).any()), bool((second > 12).any())
+    if shows_day_first and shows_month_first:
         raise InputError(
             f"The times in {log.source} mix day-first ({texts[first.idxmax()]!r}) and "
             f"month-first ({texts[second.idxmax()]!r}). {_WAYS_OUT}"
@@ -98,16 +99,16 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
     def read(dayfirst: bool) -> pd.Series:
         return pd.concat([others, _guessed(texts[fields.index], dayfirst)]).sort_index()
 
-    if (first > 12).any() or (second > 12).any():
-        log.sets = replace(log.sets, day_first=bool((first > 12).any()))
-    if (second > 12).any() or (first == second).all():
+    if shows_day_first or shows_month_first:
+        log.sets = replace(log.sets, day_first=shows_day_first)
+    if shows_month_first or (first == second).all():
         return read(dayfirst=False)
     for text in texts[texts.str.match(_PERHAPS_YEAR_FIRST)].head(1):
         log.warnings.append(
             f"In the time {text!r} the year is taken to come last. If it is first, give "
             "--time-format."
         )
-    if (first > 12).any() or (fields[1] == ".").all():  # nobody writes month.day.year
+    if shows_day_first or (fields[1] == ".").all():  # nobody writes month.day.year
         return read(dayfirst=True)
     if log.follows is not None and log.follows.day_first is not None:
         return read(log.follows.day_first)

@@ -94,7 +94,7 @@ def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any]:
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
         torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
         content = _without_source_paths(file)
-        torch.jit.load(io.BytesIO(content))
+        torch.jit.load(io.BytesIO(content))  # What is shipped must load too.
         return content, torch.jit.load(io.BytesIO(file.getvalue()))
 
 

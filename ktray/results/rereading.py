@@ -11,6 +11,7 @@ import pandas as pd
 
 from ktray.data.dataset import load_interactions
 from ktray.data.interactions import NO_SKILL, SKILL_SEPARATOR, Interactions
+from ktray.data.log import without_unused
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
 from ktray.errors import InputError
@@ -73,7 +74,7 @@ def read_for(export: LoadedExport, data: Data, given: ReadOptions) -> Reread[Int
     filled = cells[np.where(lacking, items.codes + np.intp(len(own.categories)), own.codes)]
     if lacking.all():
         columns["skill"] = SKILLS_FROM_TRAINING
-    table = table.assign(skill=filled.remove_unused_categories())
+    table = table.assign(skill=without_unused(filled))
     return Reread(replace(log.loaded, table=table, columns=columns), log.reading)
 
 
