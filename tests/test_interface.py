@@ -14,7 +14,8 @@ from ktray.cli.app import app
 from ktray.predictor import Session
 
 READING = """--student-column --skill-column --item-column --correct-column --time-column
-    --time-format --pass-mark --items --encoding --format --merge-repeats --known-before
+    --time-format --pass-mark --items --encoding --format --merge-repeats --no-merge-repeats
+    --bundle-column --correct-values --known-before
     --known-after --time-is --skill-separator --data-name"""
 FLAGS = {
     "search": f"""--model --data --valid --test --space --set --trials --max-epochs --time-budget

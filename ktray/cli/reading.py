@@ -18,12 +18,14 @@ _FLAGS = {
     "item_column": ("NAME", "The column of items (questions), or 'none'."),
     "correct_column": ("NAME", "The column of outcomes or scores."),
     "time_column": ("NAME", "The column that orders the answers, or 'none'."),
+    "bundle_column": ("NAME", "The column that marks answers handed in together, or 'none'."),
     "time_format": ("FORMAT", "How times are written, such as '%d/%m/%Y %H:%M'."),
     "pass_mark": ("SCORE", "The lowest score that counts as correct. Without it: 1."),
+    "correct_values": ("A,B", "The outcomes that count as right. All others count as wrong."),
     "items": ("FILE", "A second table that gives the skills or attributes of each item."),
     "encoding": ("NAME", "The text encoding, such as cp1252 or utf-16. Without it: UTF-8."),
     "format": ("NAME", f"One of {', '.join(FORMATS)}. Without it: as the file shows."),
-    "merge_repeats": (None, "Merge rows that look like one answer stored once for each skill."),
+    "merge_repeats": (None, "Merge copied rows and twin students. Without it: merged."),
     "known_before": ("COL,…", "Columns, of the log or of --items, known when a question is asked."),
     "known_after": ("COL,…", "Columns known only with the answer, such as duration or hints."),
     "time_is": ("WHEN", "What the time stamps: 'asked' or, unless the layout knows, 'answered'."),
@@ -50,9 +52,10 @@ def with_reading_flags(command: Callable[..., _Result]) -> Callable[..., _Result
 
 def _flag(name: str) -> inspect.Parameter:
     metavar, text = _FLAGS[name]
-    option = typer.Option(
-        f"--{name.replace('_', '-')}", metavar=metavar, help=text, rich_help_panel="Reading"
-    )
+    word = name.replace("_", "-")
+    is_switch = metavar is None
+    spelling = f"--{word}/--no-{word}" if is_switch else f"--{word}"
+    option = typer.Option(spelling, metavar=metavar, help=text, rich_help_panel="Reading")
     default, kind = getattr(ReadOptions, name), get_type_hints(ReadOptions)[name]
     if default == ():  # a flag that may be repeated
         default, kind = None, list[str] | None

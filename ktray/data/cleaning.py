@@ -68,10 +68,16 @@ def clean(log: Log, item_table: Records | None) -> Interactions:
         dropped=dict(log.dropped),
         merged=dict(log.merged),
         parts={part.label: part.split for part in log.parts} if is_split else {},
+        notes=tuple(log.notes),
         warnings=tuple(log.warnings),
         skill_source=skill_source,
         options=log.reading.options,
-        precedent=replace(log.sets, outcome_column=log.columns.get("correct"), time_is=time_is),
+        precedent=replace(
+            log.sets,
+            outcome_column=log.columns.get("correct"),
+            time_is=time_is,
+            rules=log.reading.rules,
+        ),
         time_is=time_is,
         unused={name: suggested_flag(name) for name in log.parts[0].records.unused}
         | dict.fromkeys(item_table.unused if item_table else (), flag_of(BEFORE)),

@@ -151,7 +151,7 @@ def obstacle_to_search(dataset: Dataset) -> str | None:
 
 
 def summary(dataset: Dataset) -> str:
-    """Two lines for the start of a search. Warnings and credit are the caller's to print."""
+    """Describe the data for the start of a search. The caller prints warnings and credit."""
     interactions, table = dataset.interactions, dataset.interactions.table
     sizes = [
         f"{len(interactions.students):,} students",
@@ -168,10 +168,12 @@ def summary(dataset: Dataset) -> str:
         if counts
     ]
     order = "" if interactions.ordered_by else " Answers are taken in file order."
-    return (
-        f"{dataset.name} ({interactions.layout}): {', '.join(sizes)}.\n"
-        f"{split}{''.join(changes)}{order}"
-    )
+    lines = [
+        f"{dataset.name} ({interactions.layout}): {', '.join(sizes)}.",
+        f"{split}{''.join(changes)}{order}",
+        *interactions.notes,
+    ]
+    return "\n".join(lines)
 
 
 def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOptions) -> Interactions:
@@ -193,7 +195,9 @@ def _demo(reading: Reading) -> Interactions:
     plain = simulation.interactions
     log = plain.table.drop(columns="row").join(simulation.others)
     own = {name: getattr(reading, name) for name in ("known_before", "known_after", "time_is")}
-    read = read_sources({"train": log}, Reading(**own, follows=reading.follows))
+    read = read_sources(
+        {"train": log}, Reading(**own, follows=reading.follows, rules=reading.rules)
+    )
     return replace(read, skill_names=plain.skill_names, layout=plain.layout)
 
 

@@ -1,12 +1,13 @@
 """The time and the user's own columns, as the numbers that a model is given."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from ktray.data.breaks import Breaks, visible_breaks
 from ktray.data.interactions import Interactions
 from ktray.data.moments import unit_since_1970
 from ktray.data.options import ASKED
@@ -25,10 +26,19 @@ class FeatureColumn:
     known: Literal["before", "after"]
     categories: tuple[str, ...] = ()  # They count from 1, and 0 stands for any other.
     per_second: int = 0  # of a time in plain numbers; 0 for dates, and for counts since 1970
+    breaks: Breaks = Breaks.HALF_HOURS  # of a time; the default is that of formats 1 and 2
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return replace(cls(**stored), categories=tuple(stored["categories"]))
+        column = cls(**stored)
+        return replace(column, categories=tuple(column.categories), breaks=Breaks(column.breaks))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Saved sessions hold a hash of this, so a column of format 2 must gain no key."""
+        stored = asdict(self)
+        if self.breaks == Breaks.HALF_HOURS:
+            del stored["breaks"]
+        return stored
 
     @cached_property
     def indices(self) -> dict[str, int]:
@@ -59,14 +69,13 @@ def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[Featu
     table, columns = interactions.table, []
     if TIME in table:
         asked = interactions.time_is == ASKED
-        columns.append(
-            FeatureColumn(
-                name=TIME,
-                kind="time",
-                known="before" if asked else "after",
-                per_second=_per_second(interactions),
-            )
+        time = FeatureColumn(
+            name=TIME,
+            kind="time",
+            known="before" if asked else "after",
+            per_second=_per_second(interactions),
         )
+        columns.append(replace(time, breaks=visible_breaks(interactions, rows, time.read(table))))
     for column in interactions.own_columns:
         known: Any
         known, _, name = column.partition(":")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,13 @@ from ktray.data.options import AFTER, ANSWERED, BEFORE, ReadOptions
 
 SKILL_SEPARATOR = "~~"
 NO_SKILL = "(unknown)"  # of an item that is to be scored, though nothing gives its skills
+
+
+class Rules(IntEnum):
+    """The rules that a log is read by. A run keeps those that it was made with."""
+
+    FORMAT_2 = 2  # also those of format 1: copies, ties, bundles and ids stay as they are stored
+    CURRENT = 3
 
 
 class SkillSource(StrEnum):
@@ -33,6 +40,7 @@ class InferredOptions:
     categorical: tuple[str, ...] = ()  # of the user's own columns; the others are numbers
     time_is: str = ANSWERED
     skills_first: bool | None = None  # in the four-line format
+    rules: Rules = Rules.FORMAT_2  # The default is for stored runs that do not name theirs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +73,7 @@ class Interactions:
     dropped: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test
+    notes: tuple[str, ...] = ()  # what reading decided for the user, a sentence each
     warnings: tuple[str, ...] = ()  # what reading noticed; `audit` adds what the table shows
     ordered_by: tuple[str, ...] = ()  # roles; without any, the rows are in file order
     skill_source: SkillSource = SkillSource.COLUMN

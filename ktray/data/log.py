@@ -41,6 +41,7 @@ class Log:
     sets: InferredOptions = field(default_factory=InferredOptions)
     dropped: Counter[str] = field(default_factory=Counter)
     merged: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 from ktray.errors import InputError
 
 FORMATS = ("csv", "tsv", "parquet", "excel", "three-line", "four-line", "six-line")
-COLUMN_ROLES = ("student", "skill", "item", "correct", "time")  # each has a flag
+COLUMN_ROLES = ("student", "skill", "item", "correct", "time", "bundle")  # each has a flag
 ASKED, ANSWERED = "asked", "answered"
 BEFORE, AFTER = "before:", "after:"  # begin the name of a user's own column in `Interactions`
 
@@ -22,12 +22,14 @@ class ReadOptions:
     item_column: str | None = None
     correct_column: str | None = None
     time_column: str | None = None
+    bundle_column: str | None = None
     time_format: str | None = None
     pass_mark: float | None = None
+    correct_values: tuple[str, ...] = ()
     items: str | None = None
     encoding: str | None = None
     format: str | None = None
-    merge_repeats: bool = False
+    merge_repeats: bool | None = None
     known_before: tuple[str, ...] = ()
     known_after: tuple[str, ...] = ()
     time_is: str | None = None
@@ -37,8 +39,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if isinstance(self.items, os.PathLike):
             object.__setattr__(self, "items", os.fspath(self.items))
-        for field in ("known_before", "known_after"):
-            object.__setattr__(self, field, _column_names(getattr(self, field)))
+        for field in ("known_before", "known_after", "correct_values"):
+            object.__setattr__(self, field, _split_at_commas(getattr(self, field)))
         if self.time_is not in (None, ASKED, ANSWERED):
             raise InputError(f"--time-is is {self.time_is!r}. Choose {ASKED} or {ANSWERED}.")
         name = self.data_name
@@ -66,8 +68,10 @@ def flag_of(column: str) -> str:
     return "--known-before" if column.startswith(BEFORE) else "--known-after"
 
 
-def _column_names(given: object) -> tuple[str, ...]:
-    """From a list, from text with commas, or from a list of such texts."""
-    texts = given if isinstance(given, list | tuple) else [given or ""]
-    names = (name.strip() for text in texts for name in str(text).split(","))
-    return tuple(dict.fromkeys(filter(None, names)))
+def _split_at_commas(value: object) -> tuple[str, ...]:
+    """List the words of a list, of text with commas, or of a list of such texts."""
+    if value is None:
+        return ()
+    texts = value if isinstance(value, list | tuple) else [value]
+    words = (word.strip() for text in texts for word in str(text).split(","))
+    return tuple(dict.fromkeys(filter(None, words)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from ktray.data.interactions import InferredOptions
+from ktray.data.interactions import InferredOptions, Rules
 from ktray.data.options import ReadOptions
 
 
@@ -14,17 +14,25 @@ class Reading(ReadOptions):
     remembered: frozenset[str] = frozenset()
     follows: InferredOptions | None = None  # only for a log that a trained model will score
     skills_are_listed: bool = False  # in the table of --items, which may have attributes alone
+    rules: Rules = Rules.CURRENT
 
     @classmethod
     def over(
         cls, given: ReadOptions, memory: dict[str, Any], follows: InferredOptions | None = None
     ) -> Self:
         remembered = frozenset(memory.keys() - given.chosen.keys())
-        return cls(**memory | given.chosen, remembered=remembered, follows=follows)
+        rules = Rules.CURRENT if follows is None else follows.rules
+        return cls(**memory | given.chosen, remembered=remembered, follows=follows, rules=rules)
+
+    @property
+    def is_format_2(self) -> bool:
+        """Whether the log is read for a run of format 1 or 2, and so as that run read its own."""
+        return self.rules == Rules.FORMAT_2
 
     def forgetting(self, *names: str) -> Self:
         """Without those of these options that are only remembered."""
-        unset: dict[str, Any] = dict.fromkeys(self.remembered.intersection(names))
+        forgotten = self.remembered.intersection(names)
+        unset: dict[str, Any] = {name: getattr(ReadOptions, name) for name in forgotten}
         return replace(self, **unset, remembered=self.remembered.difference(names))
 
     @property

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -91,7 +91,9 @@ class Vocabulary:
     def to_json(self) -> str:
         """Saved sessions hold a hash of this, so a vocabulary without columns must not name any."""
         ids = {name: dict(getattr(self, name)) for name in _IDS}
-        return json.dumps(ids | ({"columns": [*map(asdict, self.columns)]} if self.columns else {}))
+        if not self.columns:
+            return json.dumps(ids)
+        return json.dumps(ids | {"columns": [column.to_dict() for column in self.columns]})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ktray.data.breaks import DAY, Breaks
 from ktray.data.histories import Histories
 from ktray.data.responses import Responses, bundled, parts
 from ktray.kernels import tallies
@@ -38,6 +39,8 @@ class Featurizer(nn.Module):
         self.width = len(shape.features)
         self.timed = bool(columns) and columns[0].kind == "time"
         self.time_is_asked = self.timed and columns[0].known == "before"
+        self.breaks = str(columns[0].breaks if self.timed else Breaks.DAYS)
+        self.day = DAY
         self.session_break = tallies.SESSION_BREAK
         self.log_10, self.most_seconds = tallies.LOG_10, tallies.MOST_SECONDS
         self.rates = Rates(shape)
@@ -73,7 +76,9 @@ class Featurizer(nn.Module):
         keys, (usual, ease) = tallies.keys_of(flat.skills, flat.items), self.rates(flat)
         columns = self.time_of(flat), self.values(flat, self.before), self.values(flat, self.after)
         given = history, keys, flat.correct, flat.correct - usual, ease, *columns
-        return describe_histories(*given, timed=self.timed, asked=self.time_is_asked)
+        time = self.time_of(flat)
+        visible_gap = self.visible_gap(time, time.roll(1))
+        return describe_histories(*given, visible_gap, timed=self.timed)
 
     def flat(self, flat: Responses, history: Tensor) -> Tensor:
         """[responses, features], for histories end to end that `history` tells apart."""
@@ -147,12 +152,26 @@ class Featurizer(nn.Module):
         others = torch.cat(found, 1).nan_to_num_(0.0)
         return torch.cat([fixed(tallied).float().flatten(1), fixed(others).float()], 1)
 
+    def visible_gap(self, time: Tensor, previous_time: Tensor) -> Tensor:
+        """[responses]: the seconds since the previous response, as far as they are known on asking.
+
+        See `ktray.data.breaks`. NaN stands for a gap about which nothing is known.
+        """
+        gap = (time - previous_time).clamp(min=0)
+        if self.time_is_asked:
+            return gap
+        if self.breaks == "half hours":
+            return (gap / self.session_break).floor() * self.session_break
+        if self.breaks == "days":
+            # That an answer has no time could tell its outcome too, so it counts as no break.
+            visible = (gap.nan_to_num(0.0) / self.day + 0.5).floor() * self.day
+        else:
+            visible = torch.zeros_like(gap)
+        return visible.masked_fill(previous_time.isnan(), math.nan)
+
     def describe_time(self, time: Tensor, last: Tensor) -> Tensor:
         previous = last[:, 0]
-        gap = (time - previous[:, 1]).clamp(min=0).unsqueeze(1)
-        if not self.time_is_asked:
-            # The gap holds the response's own duration, so it sees only the whole breaks in it.
-            gap = (gap / self.session_break).floor() * self.session_break
+        gap = self.visible_gap(time, previous[:, 1]).unsqueeze(1)
         goes_on, known = gap < self.session_break, ~gap.isnan()
         since = previous[:, 1:2] - last[:, :, 1] + gap
         session_time = (previous[:, 1:2] - previous[:, 4:5] + gap) * goes_on

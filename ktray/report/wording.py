@@ -77,6 +77,8 @@ def repeat_command(record: RunRecord, table: pd.DataFrame) -> str:
         values |= record.ran_with
     for name, value in (values | dataclasses.asdict(settings.reading)).items():
         words += _flag_words(flag(name), value)
+    if settings.reading.merge_repeats is False:
+        words.append("--no-merge-repeats")
     return shlex.join(words)
 
 

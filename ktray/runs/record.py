@@ -19,7 +19,7 @@ from ktray.models.source import source_digest
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
 
-FORMAT_VERSION = 2  # of run folders, and of the exports in them
+FORMAT_VERSION = 3  # of run folders, and of the exports in them
 
 
 def _versions() -> dict[str, str]:

@@ -23,6 +23,8 @@ from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.runs.weights import load_model, read_export_notes
 from ktray.storage import Location
 
+_STATE_FORMAT = 2  # the latest format that changed what a session holds
+
 
 @dataclass(frozen=True)
 class LoadedExport:
@@ -36,7 +38,7 @@ class LoadedExport:
         """Equal for equal weights and ids, wherever the file lies and whenever it was written."""
         digest = hashlib.sha256(self.vocabulary.to_json().encode())
         if self.format_version > 1:  # The same weights kept another kind of state in format 1.
-            digest.update(bytes([self.format_version]))
+            digest.update(bytes([_STATE_FORMAT]))
         for name, tensor in self.module.state_dict().items():
             digest.update(name.encode() + tensor.numpy().tobytes())
         return digest.hexdigest()[:16]

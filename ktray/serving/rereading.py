@@ -13,6 +13,7 @@ from ktray.data.interactions import (
     SKILL_SEPARATOR,
     InferredOptions,
     Interactions,
+    Rules,
     SkillSource,
 )
 from ktray.data.log import without_unused
@@ -55,6 +56,8 @@ def read_for_explain(record: RunRecord, data: str, given: ReadOptions) -> Intera
 
 def read_for_refit(record: RunRecord, data: str, given: ReadOptions) -> Dataset:
     memory = _memory(record.settings.reading, record.columns)
+    if record.precedent.rules == Rules.FORMAT_2:  # It stored False where no flag was given.
+        memory.pop("merge_repeats", None)
     if given.own_columns:  # They replace both lists, so that a column can move between them.
         memory = {name: value for name, value in memory.items() if name not in _OWN_COLUMNS}
     reading, seed = Reading.over(given, memory), record.settings.split_seed
@@ -69,20 +72,29 @@ def read_for_refit(record: RunRecord, data: str, given: ReadOptions) -> Dataset:
 
 
 def describe_reading(interactions: Interactions) -> str:
+    """Say how a log was read: its columns, the flags that held, and what became of its rows."""
     columns = [f"{role} = {name}" for role, name in interactions.columns.items()]
     flags = [
-        flag(name) if value is True else f"{flag(name)} {value}"
+        _spelled_flag(name, value)
         for name, value in interactions.options.chosen.items()
         if not (name.endswith("_column") or name in _OWN_COLUMNS) or value == "none"
     ]
-    dropped = ", ".join(f"{rows:,} ({why})" for why, rows in interactions.dropped.items())
-    merged = ", ".join(f"{rows:,} ({why})" for why, rows in interactions.merged.items())
-    return (
-        f"Read as {', '.join([interactions.layout, *columns, *flags])}."
-        + f" Rows dropped: {dropped}." * bool(dropped)
-        + f" Rows merged: {merged}." * bool(merged)
-        + " Answers are taken in file order." * (not interactions.ordered_by)
-    )
+    sentences = [f"Read as {', '.join([interactions.layout, *columns, *flags])}."]
+    for verb, counts in (("dropped", interactions.dropped), ("merged", interactions.merged)):
+        if counts:
+            reasons = ", ".join(f"{rows:,} ({reason})" for reason, rows in counts.items())
+            sentences.append(f"Rows {verb}: {reasons}.")
+    if not interactions.ordered_by:
+        sentences.append("Answers are taken in file order.")
+    return "\n".join([" ".join(sentences), *interactions.notes])
+
+
+def _spelled_flag(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    if isinstance(value, tuple):
+        return f"{flag(name)} {','.join(value)}"
+    return f"{flag(name)} {value}"
 
 
 def _memory(options: ReadOptions, columns: Mapping[str, str]) -> dict[str, Any]:

@@ -12,7 +12,9 @@ import pandas as pd
 
 from ktray.data.dataset import DEMO, load_dataset
 from ktray.data.encoded import EncodedDataset
+from ktray.data.interactions import Rules
 from ktray.data.options import ReadOptions
+from ktray.data.reading import Reading
 from ktray.errors import InputError
 from ktray.models.base import DataShape
 from ktray.models.registry import find_model, is_in_memory
@@ -67,8 +69,11 @@ def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     _check_split_by_time(settings, sources)
     split = settings.model_dump(include={"split_seed", "test_after", "by"})
 
+    rules = earlier.precedent.rules if earlier else Rules.CURRENT
+    reading = Reading(**settings.reading.chosen, rules=rules)
+
     def read() -> EncodedDataset:
-        return EncodedDataset.of(load_dataset(source, **sources, reading=settings.reading, **split))
+        return EncodedDataset.of(load_dataset(source, **sources, reading=reading, **split))
 
     # A private Ray's environment would cut off a download, and moves the home folder.
     places = settings.data, settings.valid, settings.test, settings.reading.items

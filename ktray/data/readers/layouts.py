@@ -214,6 +214,8 @@ TABLE = Layout(
         "answer": "order_id, log_id, problem_log_id, interaction_id, event_id",
         "skill_name": "skill_name",
         "fold": "fold",
+        "bundle": "bundle_id, bundle, task_container_id, solving_id, testlet_id, testlet, "
+        "submission_id",
     },
 )
 

@@ -72,9 +72,9 @@ def _copy_with_flags(values: Doubles, count: int, out: Doubles) -> None:
 @Kernel
 def _describe(
     history: Integers, keys: Integers, correct: Integers, surprise: Doubles, ease: Doubles,
-    time: Doubles, before: Doubles, after: Doubles, constants: Doubles,
+    time: Doubles, before: Doubles, after: Doubles, visible_gap: Doubles, constants: Doubles,
     rows: Doubles, met: Integers, latest: Integers, own: Doubles, out: Floats,
-    count: int, width: int, timed: int, asked: int, befores: int, afters: int, features: int,
+    count: int, width: int, timed: int, befores: int, afters: int, features: int,
 ) -> None:  # fmt: skip
     """`met` has each key's last response. A row from an earlier history is stale, not cleared."""
     start, session, pause = 0, 0, constants[_BREAK]
@@ -107,10 +107,10 @@ def _describe(
             others[2 + j] = ease[4 * i + j]
         others[6] = ease[4 * i - 3] * ease[4 * i + 3] if i > start else 0.0
         gap = time[i] - time[i - 1] if i > start else math.nan
-        if timed and not math.isnan(gap):
-            seen = max(gap, 0.0) if asked else math.floor(max(gap, 0.0) / pause) * pause
+        seen = visible_gap[i]
+        if timed and i > start and not math.isnan(seen):
             timing = own + _UNTIMED
-            _describe_time(time, latest, i, start, session, seen, gap < pause, constants, timing)
+            _describe_time(time, latest, i, start, session, seen, seen < pause, constants, timing)
         session = session if gap < pause else i
         columns = own + (_UNTIMED + _TIMED * timed)
         _copy_with_flags(before + i * befores, befores, columns)
@@ -133,9 +133,9 @@ def describe_histories(
     time: Tensor,
     before: Tensor,  # [responses, columns], standardised
     after: Tensor,
+    visible_gap: Tensor,  # [responses], from `Featurizer.visible_gap`
     *,
     timed: bool,
-    asked: bool,
 ) -> Tensor:
     """[responses, features]."""
     (count, width), befores, afters = keys.shape, before.size(1), after.size(1)
@@ -146,9 +146,9 @@ def describe_histories(
     _describe(
         shaped(history, count), keys.contiguous(), shaped(correct, count), shaped(surprise, count),
         shaped(ease, count, 4), shaped(time, count),
-        shaped(before, count, befores), shaped(after, count, afters),
+        shaped(before, count, befores), shaped(after, count, afters), shaped(visible_gap, count),
         torch.tensor(_CONSTANTS, dtype=torch.float64),
         time.new_empty(bound, _ROW), keys.new_full([bound], -1), keys.new_empty(3),
-        time.new_empty(features), out, count, width, timed, asked, befores, afters, features,
+        time.new_empty(features), out, count, width, timed, befores, afters, features,
     )  # fmt: skip
     return out
