@@ -57,6 +57,7 @@ class Interactions:
     | `time` | datetime or number | only where known |
     | `file` | categorical text | only when several files were read |
     | `fold` | int8 | only when the source has one; −1 is the test, 127 an empty cell |
+    | `scored` | bool | only when some responses are not; see the property `scored` |
     | `before:NAME` | float64 or categorical text | named by --known-before; may have gaps |
     | `after:NAME` | float64 or categorical text | named by --known-after; may have gaps |
 
@@ -86,6 +87,16 @@ class Interactions:
     def own_columns(self) -> list[str]:
         """Those of the table that --known-before and --known-after named."""
         return [name for name in self.table if name.startswith((BEFORE, AFTER))]
+
+    @property
+    def scored(self) -> np.ndarray:
+        """[responses]: which ones a model is trained and scored on.
+
+        The others follow a response of their own bundle. They count only as history.
+        """
+        if "scored" in self.table:
+            return self.table["scored"].to_numpy()
+        return np.ones(len(self.table), dtype=bool)
 
     @property
     def order(self) -> str:
