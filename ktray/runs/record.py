@@ -62,6 +62,7 @@ class RunRecord(BaseModel):
     refit_from: str | None = None  # its folder, as it was typed
     ran_with: dict[str, str | int] = {}  # the resource flags that can change a result
     unscored: bool = False  # refitted on all students, so it has no validation and no test
+    notes: tuple[str, ...] = ()  # what reading the data decided, one sentence each
     warnings: tuple[str, ...] = ()
     worker_warnings: tuple[str, ...] = ()  # such as a kernel that had to be replaced
     feature_worth: FeatureWorth | None = None  # to the best model that reads features
@@ -94,6 +95,7 @@ class RunRecord(BaseModel):
             data_credit=dataset.credit,
             data_hash=dataset.data_hash,
             split_hash=dataset.split_hash,
+            notes=dataset.interactions.notes,
             warnings=dataset.warnings,
         )
 
