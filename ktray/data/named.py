@@ -26,6 +26,7 @@ class NamedSet:
     url: str  # of the folder
     files: Mapping[str, tuple[str, str]]  # train, valid, test or names → file name and SHA-256
     credit: str
+    inflation: str | None = None  # why its scores are too high, and which set to use instead
 
 
 NAMED_SETS = {
@@ -50,6 +51,9 @@ NAMED_SETS = {
             ),
         },
         credit=f"ASSISTments 2009–10 skill builder data, {_DKVMN_SPLIT}. {_TERMS}",
+        inflation="Scores on assist2009 are inflated: as published, it stores an answer once for "
+        "each of its skills, and the first copy gives the others away. Use assist2009-clean for "
+        "scores that will hold in service.",
     ),
     "assist2015": NamedSet(
         url=f"{_DKVMN}/assist2015",
@@ -145,6 +149,13 @@ NAMED_SETS = {
         "(github.com/alyssa-sha/FORGET-SE), under CC BY 4.0.",
     ),
 }
+
+
+def inflation_mark(data: object) -> str | None:
+    """Return the sentence that must stand beside every score on this `--data`, if there is one."""
+    if isinstance(data, str) and data in NAMED_SETS:
+        return NAMED_SETS[data].inflation
+    return None
 
 
 def fetch(name: str) -> dict[str, Path]:
