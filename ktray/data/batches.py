@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ktray.data.histories import Histories
 from ktray.data.packing import Packing
@@ -47,6 +48,11 @@ class Batch:
     correct: Tensor  # [responses]
     features: Tensor  # [responses, features]; none for a model that reads none
     sets: Tensor  # [all sets, k]
+    weights: Tensor | None = None  # [responses], in the loss; None if all are scored
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Compute the mean cross-entropy of logits [responses]."""
+        return binary_cross_entropy_with_logits(logits, self.correct.float(), self.weights)
 
     def padded(self) -> Responses:
         """[histories, longest]."""
@@ -103,6 +109,11 @@ class BatchSource:
             *self._columns, sets = (torch.from_numpy(array).to(self.device) for array in arrays)
         self._sets = known_skills(sets, skills)
         self._items = known_items(torch.arange(histories.item_count, device=self.device), items)
+        self._weights = None
+        if histories.scored is not None and histories.scored.any():
+            # They average 1, so that the loss keeps its size beside a model's penalties.
+            weights = histories.scored / histories.scored.mean()
+            self._weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
 
     def batches(self, groups: Sequence[Windows]) -> Iterator[Batch | None]:
         """A batch for each group, or None for an empty one, from one copy to the device."""
@@ -132,6 +143,7 @@ class BatchSource:
                 correct=correct,
                 features=self._features.read(at) if self._features else none[: len(at)],
                 sets=self._sets,
+                weights=None if self._weights is None else self._weights.index_select(0, at),
             )
             yield batch if len(group) else None
 

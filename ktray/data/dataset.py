@@ -55,7 +55,8 @@ class Dataset:
         """Equal for equal responses, wherever they were stored and however they were spelled."""
         table = self.interactions.table
         digest = hashlib.sha256()
-        for name in ("student", "skill", "correct", "item", "time", *self.interactions.own_columns):
+        roles = ("student", "skill", "correct", "item", "time", "scored")
+        for name in (*roles, *self.interactions.own_columns):
             if name in table:
                 digest.update(name.encode() + _column_hash(table[name]))
         return digest.hexdigest()[:16]
@@ -187,7 +188,8 @@ def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOption
         return _demo(reading)
     files = fetch(data)
     names = read_skill_names(files.pop("names")) if "names" in files else {}
-    return replace(read_sources(files, reading), skill_names=names)
+    published = read_sources(files, replace(reading, is_published=True))
+    return replace(published, skill_names=names)
 
 
 def _demo(reading: Reading) -> Interactions:

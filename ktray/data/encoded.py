@@ -14,7 +14,7 @@ from ktray.data.dataset import Dataset
 from ktray.data.histories import Histories, spans
 from ktray.data.split import TEST
 from ktray.data.vocabulary import Vocabulary
-from ktray.data.windows import Split, Windows, whole_histories
+from ktray.data.windows import Split, Windows
 
 Repeat = tuple[int, int]  # a fit's fold and seed
 
@@ -30,14 +30,14 @@ class TrainingData:
     trained: np.ndarray | None = None  # [students]: in a split by time, how many responses train
 
     def split(self, fold: int) -> Split:
-        offsets, held_out = self.histories.offsets, self.folds == fold
+        histories = self.histories
         if self.trained is not None:
-            starts, none = offsets[:-1], np.zeros_like(self.trained)
             return Split(
-                _scoring(starts, self.trained, none),
-                _scoring(starts, self.histories.lengths, self.trained),
+                _scoring(histories, self.trained, np.zeros_like(self.trained)),
+                _scoring(histories, histories.lengths, self.trained),
             )
-        return Split(*(whole_histories(offsets, np.flatnonzero(s)) for s in (~held_out, held_out)))
+        held_out = self.folds == fold
+        return Split(_whole(histories, ~held_out), _whole(histories, held_out))
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,13 @@ class EncodedDataset:
 
     def scored(self, fold: int) -> Windows:
         """What a fold or the test scores, each stretch with the history before it."""
-        offsets, by_time = self.histories.offsets, self.dataset.by_time
+        histories = self.histories
+        by_time = self.dataset.by_time
         if by_time is None:
-            return whole_histories(offsets, np.flatnonzero(self.dataset.folds == fold))
+            return _whole(histories, self.dataset.folds == fold)
         if fold == TEST:
-            return _scoring(offsets[:-1], self.histories.lengths, by_time.known)
-        return _scoring(offsets[:-1], by_time.known, by_time.trained)
+            return _scoring(histories, histories.lengths, by_time.known)
+        return _scoring(histories, by_time.known, by_time.trained)
 
     def fold(self, fold: int) -> Histories:
         """All that is in view when the fold is scored."""
@@ -90,6 +91,8 @@ class EncodedDataset:
             who = [names[self.students(fold)].tolist(), histories.lengths.tolist()]
             who += [self.scored(fold).context.tolist()] * bool(self.dataset.by_time)
             digest.update(json.dumps(who).encode() + histories.correct.tobytes())
+            if histories.scored is not None:
+                digest.update(histories.scored.tobytes())
         return digest.hexdigest()[:16]
 
     def table(self, predictions: Mapping[Repeat, np.ndarray]) -> pd.DataFrame:
@@ -123,7 +126,7 @@ class EncodedDataset:
                 "fold": np.int8(fold),
                 "seed": np.int64(seed),
                 "student": source["student"].array,
-                "position": spans(scored.context, scored.lengths - scored.context),
+                "position": spans(np.zeros_like(scored.starts), scored.lengths)[scored.scored()],
                 "skill": source["skill"].array,
                 "item": source["item"].array if "item" in source else no_items,
                 "correct": source["correct"].to_numpy(),
@@ -131,6 +134,12 @@ class EncodedDataset:
         )
 
 
-def _scoring(starts: np.ndarray, lengths: np.ndarray, context: np.ndarray) -> Windows:
-    """Without the students who have nothing to score."""
-    return Windows(starts, lengths, context)[context < lengths]
+def _whole(histories: Histories, students: np.ndarray) -> Windows:
+    """Score the whole history of each student that the mask marks."""
+    return _scoring(histories, histories.lengths * students, np.zeros_like(histories.lengths))
+
+
+def _scoring(histories: Histories, lengths: np.ndarray, context: np.ndarray) -> Windows:
+    """Score each history from `context` up to `lengths`, without the students who have none."""
+    windows = Windows(histories.offsets[:-1], lengths, context, histories.scored)
+    return windows[context < lengths]

@@ -21,6 +21,7 @@ class Histories:
     item_count: int  # likewise; 1 when the data has no items
     schema: tuple[FeatureColumn, ...] = ()
     columns: np.ndarray | None = None  # [responses, schema] float64; NaN for a gap
+    scored: np.ndarray | None = None  # [responses] bool, as `Interactions.scored`; None if all are
 
     @property
     def students(self) -> int:
@@ -38,6 +39,10 @@ class Histories:
         """The indices of these students' responses, in the order of `students`."""
         return spans(self.offsets[students], self.offsets[students + 1] - self.offsets[students])
 
+    def scored_among(self, rows: np.ndarray) -> np.ndarray:
+        """Mark those of these responses that a model is trained and scored on."""
+        return np.ones(len(rows), dtype=bool) if self.scored is None else self.scored[rows]
+
     def take(self, students: np.ndarray) -> Self:
         return self.cut(self.offsets[students], self.lengths[students])
 
@@ -51,6 +56,7 @@ class Histories:
             item=self.item[rows],
             correct=self.correct[rows],
             columns=None if self.columns is None else self.columns[rows],
+            scored=None if self.scored is None else self.scored[rows],
         )
 
 

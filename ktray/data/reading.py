@@ -15,6 +15,7 @@ class Reading(ReadOptions):
     follows: InferredOptions | None = None  # only for a log that a trained model will score
     skills_are_listed: bool = False  # in the table of --items, which may have attributes alone
     rules: Rules = Rules.CURRENT
+    is_published: bool = False  # a named set, whose rows stay as its authors left them
 
     @classmethod
     def over(

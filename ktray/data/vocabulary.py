@@ -86,6 +86,7 @@ class Vocabulary:
             item_count=len(self.items) + 1,
             schema=self.columns,
             columns=np.stack([c.read(table) for c in self.columns], 1) if self.columns else None,
+            scored=interactions.scored if "scored" in table else None,
         )
 
     def to_json(self) -> str:

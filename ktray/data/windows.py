@@ -1,6 +1,6 @@
 """Stretches of histories: the unit that a batch is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,27 +13,40 @@ class Windows:
     starts: np.ndarray  # [windows]: the first response, as a row of the histories
     lengths: np.ndarray  # [windows]
     context: np.ndarray  # [windows]: how many leading responses are seen but not scored
+    scorable: np.ndarray | None = None  # `Histories.scored`, of the histories that `starts` indexes
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
-        return type(self)(self.starts[index], self.lengths[index], self.context[index])
+        return replace(
+            self,
+            starts=self.starts[index],
+            lengths=self.lengths[index],
+            context=self.context[index],
+        )
 
     def rows(self) -> np.ndarray:
         return spans(self.starts, self.lengths)
 
     def scored_rows(self) -> np.ndarray:
-        return spans(self.starts + self.context, self.lengths - self.context)
+        rows = spans(self.starts + self.context, self.lengths - self.context)
+        return rows if self.scorable is None else rows[self.scorable[rows]]
 
     def end_to_end(self) -> Self:
         """The same stretches, in the histories that `Histories.cut` makes of them."""
-        return type(self)(self.lengths.cumsum() - self.lengths, self.lengths, self.context)
+        scorable = None if self.scorable is None else self.scorable[self.rows()]
+        return replace(self, starts=self.lengths.cumsum() - self.lengths, scorable=scorable)
 
     def scored(self) -> np.ndarray:
         """Which of `rows()` are scored."""
         positions = spans(np.zeros_like(self.starts), self.lengths)
-        return positions >= np.repeat(self.context, self.lengths)
+        is_scored = positions >= np.repeat(self.context, self.lengths)
+        return is_scored if self.scorable is None else is_scored & self.scorable[self.rows()]
+
+    def window_of_scored(self) -> np.ndarray:
+        """Give the number of the window that each of `scored_rows()` lies in."""
+        return np.repeat(np.arange(len(self)), self.lengths)[self.scored()]
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,8 @@ def scoring_windows(histories: Windows, size: int) -> Windows:
     first = number * step
     lengths = np.minimum(size, histories.lengths[owner] - first)
     context = np.maximum(np.where(number > 0, size - step, 0), histories.context[owner] - first)
-    return Windows(histories.starts[owner] + first, lengths, context)[context < lengths]
+    windows = Windows(histories.starts[owner] + first, lengths, context, histories.scorable)
+    return windows[context < lengths]
 
 
 def stride(size: int) -> int:

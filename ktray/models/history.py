@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ktray.data.batches import Batch, Distinct
 from ktray.kernels import Kernels
@@ -138,7 +137,7 @@ class HistoryForm(nn.Module):
         if (head := self.head) is None:
             return logits
         if self.training:
-            self._own_loss = binary_cross_entropy_with_logits(logits, batch.correct.float())
+            self._own_loss = batch.loss(logits)
         hidden = Shifted(head.of_skills(asked.skills), asked.rows)
         hidden = hidden.plus(logits.unsqueeze(1), head.of_logit.unsqueeze(0))
         if self.vectors is not None and vectors is not None:

@@ -45,9 +45,12 @@ class Booster(EpochLearner):
         students = np.random.default_rng(plan.seed).permutation(self.training.students)
         lengths = self.training.lengths[students]
         students = np.sort(students[lengths.cumsum() - lengths < self.settings.max_responses])
-        self.rows = self.training.rows_of(students)
+        rows = self.training.rows_of(students)
+        scored = self.training.scored_among(rows)
+        inputs = self._inputs(self.training.take(students), observed=True)
+        self.rows = rows[scored]
         self.dataset = lightgbm.Dataset(
-            self._inputs(self.training.take(students), observed=True),
+            inputs if scored.all() else inputs[scored],
             self.training.correct[self.rows],
             categorical_feature=model.places.tolist(),
             params=_BINNING | {"seed": plan.seed, "num_threads": torch.get_num_threads()},
@@ -86,7 +89,8 @@ class Booster(EpochLearner):
     @cached_property
     def _valid_inputs(self) -> np.ndarray:
         inputs = self._inputs(self.cut(self.valid))
-        return inputs[self.valid.scored()] if self.valid.context.any() else inputs
+        scored = self.valid.scored()
+        return inputs if scored.all() else inputs[scored]
 
     def _train(self) -> tuple[np.ndarray, np.ndarray]:
         self.dataset.set_init_score(self.logits)

@@ -84,7 +84,8 @@ class EpochLearner(ABC):
     def run_epoch(self) -> Epoch:
         started = time.perf_counter()
         rows, trained = self._train()
-        train_loss, train_auc = self._measure(self.training.correct[rows], trained)
+        scored = self.training.scored_among(rows)
+        train_loss, train_auc = self._measure(self.training.correct[rows[scored]], trained[scored])
         predictions = self._validate() if len(self.valid) else np.zeros(0, np.float32)
         answers = self.histories.correct[self.valid.scored_rows()]
         valid_loss, valid_auc = self._measure(answers, predictions)

@@ -41,7 +41,8 @@ class Plateau:
 
     @cached_property
     def train_auc(self) -> float:
-        return self._auc(self.training, np.arange(self.training.responses))
+        rows = np.arange(self.training.responses)
+        return self._auc(self.training, rows[self.training.scored_among(rows)])
 
     def _auc(self, histories: Histories, rows: np.ndarray) -> float:
         model, predicted = Mean(MeanSettings(), self.shape), []

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ktray.data.batches import Batch
 from ktray.kernels import Kernels
@@ -19,7 +18,7 @@ def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> T
     loss over the joined batch.
     """
     logits = model._logits(batch, ops)
-    loss = binary_cross_entropy_with_logits(logits, batch.correct.float())
+    loss = batch.loss(logits)
     extra = model.extra_loss()
     if extra is not None:
         loss = loss + extra
