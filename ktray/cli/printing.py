@@ -13,7 +13,12 @@ from ktray.data.tables import json_records
 from ktray.results.gather import row_names
 from ktray.results.scores import AUC, METRICS, Metric
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import choose_model, read_leaderboard, split_warnings
+from ktray.runs.leaderboard import (
+    choose_model,
+    flattered_by_retries,
+    read_leaderboard,
+    split_warnings,
+)
 
 # These are left out in turn while a terminal is too narrow.
 _DISPENSABLE = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a fit")
@@ -22,6 +27,7 @@ _DISPENSABLE = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a
 def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
     """One ranking, and then its warnings. A column with nothing in it is left out."""
     names = row_names(table) if "run" in table else table["model"]
+    first_attempts = table["test_auc_first_attempts"] if len(flattered_by_retries(table)) else []
     columns = {
         "rank": table["rank"].astype(str),
         "model": names,
@@ -30,6 +36,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
         "CV AUC": _pairs(table["cv_auc_mean"], " ± ", table["cv_auc_sd"]),
         "test AUC": _scores(table["test_auc"]),
         "95% interval": _pairs(table["test_auc_low"], "–", table["test_auc_high"]),
+        "on first attempts": _scores(first_attempts),
         "test AUC of a fit": _pairs(table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]),
         f"test {metric.title}": _scores(table[metric.column]),
         "verdict": table["verdict"].astype("str").fillna(table["status"].replace("ok", "")),
@@ -81,7 +88,7 @@ def _lines(columns: Mapping[str, Iterable[str]]) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
-def _scores(column: pd.Series) -> list[str]:
+def _scores(column: Iterable[float]) -> list[str]:
     return ["" if pd.isna(value) else f"{value:.4f}" for value in column]
 
 

@@ -41,7 +41,8 @@ def refit(
     reading: ReadOptions,
 ) -> None:
     """Train a run's winning settings on new data, without a search, into a new run folder."""
-    from ktray.cli.printing import print_json, print_leaderboard
+    from ktray.cli.printing import print_json, print_leaderboard, print_paragraph
+    from ktray.report.decision import conclusion
     from ktray.runs.leaderboard import read_leaderboard
     from ktray.serving.refit import refit_run
 
@@ -59,5 +60,7 @@ def refit(
     if as_json:
         print_json(folder)
         return
-    print_leaderboard(read_leaderboard(folder))
+    table = read_leaderboard(folder)
+    print_leaderboard(table)
+    print_paragraph(conclusion(folder.read_record(), table))
     typer.echo(f"The new run is in {folder.root}.")

@@ -28,6 +28,8 @@ def status(
     for own in found.models:
         done, metric = tally(own.trials_done, own.trials), OBJECTIVES[found.metric].name
         typer.echo(f"{own.model}: {done} trials, best validation {metric} {score(own.best)}")
+    if found.inflated:
+        typer.echo(found.inflated)
     if found.error:
         typer.echo(f"It stopped with: {found.error}")
     if found.state in ("killed", "interrupted"):

@@ -50,7 +50,8 @@ NAMED_SETS = {
                 "fe9375c05ef1eced388179f968babcf3553dc19f1d19ddf89bf91fa809bbec29",
             ),
         },
-        credit=f"ASSISTments 2009–10 skill builder data, {_DKVMN_SPLIT}. {_TERMS}",
+        credit=f"ASSISTments 2009–10 skill builder data, {_DKVMN_SPLIT}. {_TERMS} "
+        "Its scores are inflated; those of assist2009-clean are not.",
         inflation="Scores on assist2009 are inflated: as published, it stores an answer once for "
         "each of its skills, and the first copy gives the others away. Use assist2009-clean for "
         "scores that will hold in service.",

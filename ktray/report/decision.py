@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.runs.leaderboard import flattered_by_retries, inflation_of, is_too_slow
 from ktray.runs.record import RunRecord
 
 _NAMES = {BASELINE: "the baseline", ENSEMBLE: "the ensemble"}
@@ -26,19 +27,20 @@ def conclusion(record: RunRecord, table: pd.DataFrame) -> str:
             f"{table['model'].iloc[0]} was trained on all students of {record.data_name}, "
             "so it is unscored: none was left to test it on."
         )
-    if (row := _shipped(table)) is None:
+    if (row := _tested_default(table)) is None:
         if table["test_auc"].notna().any():
             return "No model has an export, so there is nothing to ship. The warnings say why."
         return (
             f"The search has not finished; so far {table['model'].iloc[0]} leads on validation, "
             f"with an AUC of {table['valid_auc'].iloc[0]:.3f}, and nothing has been tested."
         )
-    score = f"a test AUC of {row['test_auc']:.3f}"
-    if pd.notna(row["test_auc_low"]):
-        score += f" (95% interval {row['test_auc_low']:.3f} to {row['test_auc_high']:.3f})"
+    score = _score(record, table, row)
     if row["model"] == BASELINE:
         return f"No model is worth shipping over the baseline, mean, which reaches {score}."
     name = _NAMES.get(row["model"], row["model"])
+    if not row["recommended"]:
+        cause = _obstacle(record, row)
+        return f"No model is worth shipping: {cause}. The default, {name}, reaches {score}."
     if record.refit_of:
         return f"Ship {name}. Trained again on {record.data_name}, it reaches {score}."
     so_far = ", the best so far" * (record.state in ("interrupted", "failed", "killed"))
@@ -52,11 +54,16 @@ def reasons(
     slices: pd.DataFrame,
     megabytes: float,
 ) -> list[tuple[str, str]]:
-    """Questions and their answers; none if no tested model can be shipped."""
-    if (row := _shipped(table)) is None:
+    """Questions and their answers; none if there is no tested default model."""
+    if (row := _tested_default(table)) is None:
         return []
+    is_unproven = not (
+        row["recommended"] or row["model"] == BASELINE or is_too_slow(row, record.settings)
+    )
+    is_chosen = not (record.refit_of or is_unproven)
     answers = {
-        "Why this one?": [] if record.refit_of else [_why(record, table, row)],
+        "Why this one?": [_why(record, table, row)] if is_chosen else [],
+        "Why none?": _why_none(record, table, row) if is_unproven else [],
         "How much better?": _leads(table, comparisons, row),
         "What does it cost?": _cost(row, megabytes),
         "Where is it weak?": _weaknesses(slices[slices["model"] == row["model"]], row),
@@ -64,9 +71,41 @@ def reasons(
     return [(question, text) for question, said in answers.items() if (text := " ".join(said))]
 
 
-def _shipped(table: pd.DataFrame) -> pd.Series | None:
+def _tested_default(table: pd.DataFrame) -> pd.Series | None:
     rows = table[table["default"] & table["test_auc"].notna()]
     return rows.iloc[0] if len(rows) else None
+
+
+def _obstacle(record: RunRecord, row: pd.Series) -> str:
+    """Say why the default row is not recommended."""
+    if is_too_slow(row, record.settings):
+        return f"none that learns meets --max-latency {record.settings.max_latency:g}"
+    models = "none" if record.settings.max_latency is None else "none that meets --max-latency"
+    return f"{models} beats the baseline, mean, beyond noise on validation"
+
+
+def _score(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> str:
+    """Give the row's test AUC, with all that a reader must know before quoting it."""
+    kind = "an inflated test AUC" if inflation_of(record) else "a test AUC"
+    score = f"{kind} of {row['test_auc']:.3f}"
+    if pd.notna(row["test_auc_low"]):
+        score += f" (95% interval {row['test_auc_low']:.3f} to {row['test_auc_high']:.3f})"
+    if len(flattered_by_retries(table)):
+        score += (
+            f". Retries flatter that: on first attempts it is {row['test_auc_first_attempts']:.3f}"
+        )
+    return score
+
+
+def _why_none(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> Iterator[str]:
+    baseline_auc = table.loc[table["model"] == BASELINE, "valid_auc"].item()
+    yield (
+        f"On validation the default has an AUC of {row['valid_auc']:.3f}, and the baseline "
+        f"{baseline_auc:.3f}. Luck could explain that, as training keeps the best of many tries."
+    )
+    can_have_folds = not (record.refit_of or record.settings.test_after)
+    if can_have_folds and record.settings.folds == 1:
+        yield "If the students are few, --folds 5 validates on more of them."
 
 
 def _why(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> str:

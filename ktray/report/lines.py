@@ -1,5 +1,6 @@
 """The report's one kind of chart, small enough to be read on a phone."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from ktray.explain.drawing import LABEL_POINTS, MUTED, label_inches, place, short_label
 
 _WIDTH, _LEGEND_ROW = 4.1, 0.19  # inches
+_NOTE_ROW = 0.13  # inches
+_NOTE_POINTS = 7
+_NOTE_LETTERS = 76  # in a row
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Lines:
     lines: Sequence[Line]
     kind: Literal["plain", "steps", "diagonal"] = "plain"
     categories: Sequence[str] = ()  # what x = 0, 1, … stand for
+    note: str = ""  # drawn below it
 
     def table(self) -> pd.DataFrame:
         """The points that are drawn."""
@@ -39,15 +44,20 @@ class Lines:
             for line in self.lines
             for x, y in zip(line.x, line.y, strict=True)
         ]
-        return pd.DataFrame(points, columns=["line", self.across, self.up])
+        table = pd.DataFrame(points, columns=["line", self.across, self.up])
+        return table.assign(note=self.note) if self.note else table
 
     def draw(self) -> Figure:
         height = 2.6 if self.kind == "diagonal" else 1.9
         labels = [short_label(line.label) for line in self.lines]
         columns = max(int((_WIDTH - 0.1) / (label_inches(labels) + 0.33)), 1)
         legend = _LEGEND_ROW * -(-len(labels) // columns)
-        figure = Figure(figsize=(_WIDTH, 0.52 + height + legend + 0.42))
-        axes = place(figure, 0.72, 0.52, _WIDTH - 0.88, height)
+        note_rows = textwrap.wrap(self.note, _NOTE_LETTERS, break_on_hyphens=False)
+        bottom = 0.52 + _NOTE_ROW * len(note_rows)
+        figure = Figure(figsize=(_WIDTH, bottom + height + legend + 0.42))
+        axes = place(figure, 0.72, bottom, _WIDTH - 0.88, height)
+        if self.note:
+            figure.text(0.02, 0.015, "\n".join(note_rows), fontsize=_NOTE_POINTS, color=MUTED)
         top = 1 - 0.2 / figure.get_figheight()
         figure.text(0.02, top, self.title, fontsize=10, fontweight="bold")
         if self.kind == "diagonal":

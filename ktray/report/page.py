@@ -3,10 +3,11 @@
 import base64
 import io
 import json
+import math
 import re
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import jinja2
@@ -21,9 +22,11 @@ from ktray.report.concepts import concept_views
 from ktray.report.lines import Lines
 from ktray.report.slices import slice_views
 from ktray.results.ranking import how_to_read, is_void
+from ktray.results.retries import stored_first_attempt_auc
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
-from ktray.runs.leaderboard import read_leaderboard
+from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
+from ktray.runs.record import RunRecord
 
 _Part = TypeVar("_Part")
 
@@ -39,6 +42,7 @@ class _Parts:
     """A part that cannot be made is left out, with a warning."""
 
     folder: RunFolder
+    chart_note: str  # A chart is also a file of its own, which is seen without the page.
     warnings: list[str] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)  # for charts/
 
@@ -53,6 +57,7 @@ class _Parts:
         return self.made(what, lambda: [self._image(chart) for chart in make()])
 
     def _image(self, chart: Lines) -> Image:
+        chart = replace(chart, note=self.chart_note)
         rendered, name = render(chart), re.sub(r"[^\w-]", "_", chart.name)
         contents = {"svg": rendered.svg, "png": rendered.png, "csv": csv_bytes(chart.table())}
         self.files |= {f"{name}.{kind}": content for kind, content in contents.items() if content}
@@ -73,14 +78,18 @@ class _Parts:
         content = (export := self.folder.export(model)).read_if_there() or b""
         if zipfile.is_zipfile(io.BytesIO(content)):
             return len(content) / 1e6
-        self.warnings.append(f"{export.name}, the model to ship, is lost or cut short.")
+        self.warnings.append(f"{export.name}, the default model, is lost or cut short.")
         return 0
 
 
 def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
     """The page, the files of its charts, and warnings about the parts that it lacks."""
-    record, parts, table = folder.read_record(), _Parts(folder), read_leaderboard(folder)
-    record = record.changed(state=state_of(folder))
+    record = folder.read_record().changed(state=state_of(folder))
+    table = read_leaderboard(folder)
+    inflation = wording.discreet(inflation_of(record) or "")
+    parts = _Parts(folder, chart_note=inflation)
+    if table["recommended"].isna().any():
+        table = _with_columns_of_format_3(table, parts, record)
     colours = _colours(table["model"].tolist())
     honest = table[~is_void(table)]
     charted = {model: colours[model] for model in honest["model"]}
@@ -133,6 +142,10 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
             repeats_exactly=wording.repeats_exactly(record),
             members=wording.members(table),
             conclusion=decision.conclusion(record, table),
+            summary=wording.summary_without_notes(record),
+            notes=[wording.discreet(note) for note in record.notes],
+            inflation=inflation,
+            shows_first_attempts=len(flattered_by_retries(table)) > 0,
             how_to_read=how_to_read(
                 record.settings.folds, record.settings.seeds, record.settings.objective
             ),
@@ -147,6 +160,29 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
         )
     )
     return html, parts.files, parts.warnings
+
+
+def _with_columns_of_format_3(
+    table: pd.DataFrame, parts: _Parts, record: RunRecord
+) -> pd.DataFrame:
+    """Work out from an older run's predictions what its leaderboard does not store."""
+    from ktray.results.recommendation import recommended_rows  # It loads Numba, which is slow.
+
+    def recommended() -> list[bool]:
+        curves = parts.table("curves", "trial", "valid_auc")
+        return recommended_rows(table, parts.folder, curves, record.settings).tolist()
+
+    def first_attempts() -> list[float]:
+        aucs = pd.Series(math.nan, table.index)
+        for row in table[table["test_auc"].notna()].itertuples():
+            test = parts.folder.read_predictions(row.model, "test")
+            aucs[row.Index] = stored_first_attempt_auc(test, test["probability"].to_numpy())
+        return aucs.tolist()
+
+    return table.assign(
+        recommended=parts.made("a recommendation", recommended) or False,
+        test_auc_first_attempts=parts.made("the first attempts", first_attempts) or math.nan,
+    )
 
 
 def _colours(models: list[str]) -> dict[str, str]:

@@ -51,6 +51,11 @@ def warnings_of(record: RunRecord, table: pd.DataFrame) -> list[str]:
     return [discreet(text) for text in (*ended.get(record.state, []), *record.warnings, *own)]
 
 
+def summary_without_notes(record: RunRecord) -> str:
+    """Return the sizes of the data and of its split. The page shows the notes by themselves."""
+    return " ".join(line for line in record.data_summary.splitlines() if line not in record.notes)
+
+
 def discreet(text: str) -> str:
     """Without the ids that a message about students quotes, and without a URI's secrets."""
     if "student" in text:

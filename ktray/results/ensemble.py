@@ -127,7 +127,7 @@ def choose_members(
 
 
 def groups_of(scored: Windows) -> np.ndarray:
-    return np.repeat(np.arange(len(scored)) % _GROUPS, scored.lengths - scored.context)
+    return scored.window_of_scored() % _GROUPS
 
 
 def _in_all(validations: Sequence[Mapping[Repeat, np.ndarray]]) -> list[Repeat]:

@@ -14,6 +14,7 @@ from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.labels import column_titles, row_labels
 from ktray.results.outside import OutsidePredictions
 from ktray.results.ranking import best_single, is_void, ranked
+from ktray.results.retries import stored_first_attempt_auc
 from ktray.results.scores import (
     AUC,
     Metric,
@@ -210,8 +211,9 @@ def _on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
             stored = gathered.folders[row.run].read_predictions(row.model, "valid")
         except KtrayError as error:
             gathered.notes.append(
-                f"{row.run}/{row.model} is ranked on more folds than others. {error}"
+                f"{row.run}/{row.model} ranks last, as it has no score on the shared folds. {error}"
             )
+            rows.loc[row.Index, ["valid_auc", "valid_loss"]] = np.nan
             continue
         own = {key: fit["probability"].to_numpy() for key, fit in stored.groupby(["fold", "seed"])}
         scores = _validation(_by_fold(stored, int(shared)), own)
@@ -256,6 +258,7 @@ def _outside_row(
         raise InputError(f"{titles[scored]} already has a {outside.name}. Give it another NAME.")
     row = score_models(responses[scored], {"": mean_logit(fits)}, "").table.iloc[0].to_dict()
     row |= spread_of_fits("fold_test_auc", [AUC.score(responses[scored], p) for p in fits])
+    row["test_auc_first_attempts"] = stored_first_attempt_auc(responses[scored], mean_logit(fits))
     if outside.has_validation:
         folds = _by_fold(gathered.responses(rows, "valid"), int(rows["valid_folds"].min()))
         row |= _validation(folds, outside.of_validation(folds))

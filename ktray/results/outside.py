@@ -89,12 +89,17 @@ def _table(location: Location) -> pd.DataFrame:
 
 
 def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit: list[str]) -> Aligned:
-    """Rows of other students, and those before a student's first scored one, are passed over."""
+    """Rows of other students, and of responses that the run does not score, are passed over."""
     wanted = responses[[*_KEY, "correct"]].astype({"student": "str"}).reset_index(drop=True)
     first = rows["student"].map(wanted.groupby("student")["position"].min()).astype(float)
     rows = rows[first.notna() & ~rows["position"].between(0, first - 1)]
     keys = (pd.MultiIndex.from_frame(t[_KEY].astype({"position": float})) for t in (wanted, rows))
     place = next(keys).get_indexer(next(keys))
+    has_bundles = (wanted.groupby("student")["position"].diff() > 1).any()
+    if has_bundles:
+        is_unscored = (place < 0) & (rows["position"] >= 0).to_numpy()
+        rows = rows[~is_unscored]
+        place = place[~is_unscored]
     inside = rows[place >= 0].assign(place=place[place >= 0])
     groups = [own for _, own in inside.groupby(fit)] or [inside]
     fits, missing = np.zeros((len(groups), len(wanted))), np.ones((len(groups), len(wanted)), bool)

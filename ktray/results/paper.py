@@ -1,7 +1,7 @@
 """Test scores as a table of models by data sets, in Markdown or LaTeX."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,6 +11,8 @@ from ktray.results.gather import Gathered, row_names
 from ktray.results.labels import column_titles, row_labels
 from ktray.results.scores import AUC, Metric, mean_and_sd, paired_tests
 from ktray.results.statistics import ALPHA, verdict
+from ktray.runs.leaderboard import flattered_by_retries, inflation_of
+from ktray.runs.record import RunRecord
 
 _MARKS = {"better": "*", "worse": "†"}
 _LATEX_MARKS = {"*": r"\rlap{$^{*}$}", "†": r"\rlap{$^{\dagger}$}", "": ""}
@@ -64,13 +66,16 @@ def paper_table(gathered: Gathered, metric: Metric = AUC, against: str | None = 
                 _MARKS.get(verdict(row.name, reference, pairs, metric.direction), ""),
             )
     order = zip(rows["model"] == ENSEMBLE, rows["model"] != BASELINE, rows["label"], strict=True)
+    rows = rows.assign(title=rows["scored"].map(titles))
+    inflated = _inflated_columns(rows, gathered.records)
+    caption = [*_caption(rows, metric, against), *inflated.values(), *_retry_notes(rows)]
     return PaperTable(
-        list(titles.values()),
+        [f"{title} (inflated)" if title in inflated else title for title in titles.values()],
         {
             label: [cells.get((label, s), Cell()) for s in titles]
             for *_, label in sorted(set(order))
         },
-        " ".join(_caption(rows.assign(title=rows["scored"].map(titles)), metric, against)),
+        " ".join(dict.fromkeys(caption)),
     )
 
 
@@ -132,6 +137,21 @@ def _caption(rows: pd.DataFrame, metric: Metric, against: str | None) -> Iterato
     used = [f"{option} in {_where(own, rows)}" for option, own in options.groupby("option")]
     if used:
         yield f"Options in force: {'; '.join(used)}."
+
+
+def _inflated_columns(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
+    """Map the title of each column with inflated scores to the reason."""
+    searched = rows[rows["run"].isin([*records])]
+    reasons = ((row.title, inflation_of(records[row.run])) for row in searched.itertuples())
+    return {title: reason for title, reason in reasons if reason}
+
+
+def _retry_notes(rows: pd.DataFrame) -> Iterator[str]:
+    for row in flattered_by_retries(rows).drop_duplicates("title").itertuples():
+        yield (
+            f"Retries flatter the scores on {row.title}: the export of {row.label} has a test AUC "
+            f"of {row.test_auc:.4f}, and of {row.test_auc_first_attempts:.4f} on first attempts."
+        )
 
 
 def _where(some: pd.DataFrame, rows: pd.DataFrame) -> str:

@@ -21,16 +21,18 @@ from ktray.export.torchscript import Export, ParitySample, build_export, gist
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
 from ktray.results.ensemble import Validation, ensemble_of, runners_up_help, validation_of
 from ktray.results.ranking import best_single, is_void, ranked
+from ktray.results.recommendation import recommended_rows
+from ktray.results.retries import first_attempt_auc
 from ktray.results.scores import mean_logit, score_models, spread_of_fits, validation_scores
 from ktray.results.sense import right_answer_lowers
 from ktray.results.shipping import choose_default
-from ktray.results.slices import hard_slices, score_slices
+from ktray.results.slices import hard_slices, retries_in_test, score_slices
 from ktray.results.worth import measure_worth
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import COLUMNS, Status, join_warnings, split_warnings
+from ktray.runs.leaderboard import COLUMNS, Status, join_warnings, marked, split_warnings
 from ktray.runs.publishing import commit, new_stage
 from ktray.runs.record import RunRecord
-from ktray.runs.trials import Trial
+from ktray.runs.trials import Trial, curves_table
 from ktray.runs.weights import SavedModel
 from ktray.training.learner import FitPlan
 from ktray.training.learners import train
@@ -87,6 +89,8 @@ class Publisher:
         table = self._ranked(models, done, [*sound])
         default, warning = choose_default(table, models, self.data, self.record.settings)
         table["default"] = table["model"] == default
+        curves = curves_table(self.trials)
+        table["recommended"] = recommended_rows(table, stage, curves, self.record.settings)
         if warning:
             own = table.loc[table["default"], "warnings"].item()
             table.loc[table["default"], "warnings"] = join_warnings([*split_warnings(own), warning])
@@ -100,6 +104,7 @@ class Publisher:
             stage.write_table("slices", self._slices(responses, honest))
             own = scores.table.astype({"test_responses": "Int64"})
             table = table.drop(columns=own.columns).join(own, on="model")
+            table["test_auc_first_attempts"] = table["model"].map(self._first_attempt_aucs(tests))
         stage.write_table("leaderboard", table[list(COLUMNS)])
         best_first = (models[name].fits[0] for name in table["model"] if name in sound)
         worth = next(filter(None, (measure_worth(fit, self.data) for fit in best_first)), None)
@@ -122,6 +127,11 @@ class Publisher:
             if theirs and all(outcome.status == "ok" for outcome in theirs.values()):
                 return ensemble, {**done, **theirs}
         return (ensemble_of(winners, data, settings, steps), done) if len(winners) > 1 else None
+
+    def _first_attempt_aucs(self, tests: Mapping[str, np.ndarray]) -> dict[str, float]:
+        correct = self.data.answers(TEST)
+        retries = retries_in_test(self.data)
+        return {name: first_attempt_auc(correct, test, retries) for name, test in tests.items()}
 
     def _slices(self, responses: pd.DataFrame, tests: Mapping[str, np.ndarray]) -> pd.DataFrame:
         groups = self.data.dataset.groups
@@ -234,7 +244,8 @@ class Publisher:
         rows = [
             validations[n] | self._row(n, m, outcomes[n], candidates) for n, m in models.items()
         ]
-        return ranked(pd.DataFrame(rows).reindex(columns=COLUMNS), self.record.settings.objective)
+        table = marked(pd.DataFrame(rows).reindex(columns=COLUMNS), self.record)
+        return ranked(table, self.record.settings.objective)
 
     def _row(
         self, name: str, model: SavedModel, outcome: _Outcome, candidates: Sequence[str]
@@ -269,6 +280,7 @@ class Publisher:
             "right_answer_lowers": outcome.lowers,
             "step_milliseconds": outcome.step,
             "default": False,
+            "recommended": False,
         }
 
     def _validations(self, models: Mapping[str, SavedModel]) -> dict[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ import pandas as pd
 from ktray.data.encoded import EncodedDataset
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.split import TEST
+from ktray.results.retries import is_retry
 from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, gaps, interval
 from ktray.training import metrics
 
@@ -39,10 +40,20 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
         slices |= {
             "rare items": (count > 0) & (count < _RARE),
             "unseen items": has_item & (count == 0),
-            "repeats of an item": has_item & seen.duplicated(["student", "item"]),
+            "repeats of an item": is_retry(seen),
         }
     scored = windows.scored()
     return {name: np.asarray(mask)[scored] for name, mask in slices.items()}
+
+
+def retries_in_test(data: EncodedDataset) -> np.ndarray:
+    """Mask the scored test responses that are retries.
+
+    An earlier attempt counts even if it is not scored, as one before the date of --test-after.
+    """
+    windows = data.scored(TEST)
+    in_view = data.dataset.interactions.table.iloc[windows.rows()]
+    return is_retry(in_view)[windows.scored()]
 
 
 def score_slices(

@@ -139,6 +139,22 @@ def gaps(aucs: np.ndarray, lengths: Sequence[np.ndarray], draws: np.ndarray) -> 
     return found
 
 
+def lead_p_values(leads: np.ndarray, draws: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Give each lead a two-sided p-value from the same paired `draws`; 1 where it is no lead.
+
+    `lengths` has the students' numbers of responses. All are NaN if the students are too few.
+    """
+    freedom = _effective(lengths) - 1
+    p_values = [_test(max(lead, 0), draws)[-1] for lead in leads]
+    return np.array([_with_tails_of_t(p_value, freedom) for p_value in p_values])
+
+
+def simes(p_values: np.ndarray) -> float:
+    """Combine the p-values of tests that tend to agree into one, for "none of them is real"."""
+    ranks = np.arange(1, len(p_values) + 1)
+    return float(np.min(np.sort(p_values) * len(p_values) / ranks))
+
+
 def verdict(
     model: str, reference: str, comparisons: Sequence[Comparison], direction: int = 1
 ) -> Verdict:

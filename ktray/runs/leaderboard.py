@@ -7,9 +7,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ktray.data.named import inflation_mark
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
+from ktray.runs.record import RunRecord
+from ktray.runs.settings import SearchSettings
 
 COLUMNS = (
     "rank", "model", "valid_auc", "test_auc", "test_auc_low", "test_auc_high", "verdict",
@@ -18,9 +21,11 @@ COLUMNS = (
     "fits", "trials", "search_seconds", "parameters", "predict_microseconds",
     "options", "config", "export", "scored", "warnings", "status",
     "fold_test_auc_mean", "fold_test_auc_sd", "valid_folds", "right_answer_lowers",
-    "valid_loss", "step_milliseconds", "default",
+    "valid_loss", "step_milliseconds", "default", "recommended", "test_auc_first_attempts",
 )  # fmt: skip
 Status = Literal["ok", "leaks", "failed", "no export", "untested", "unscored", "outside"]
+_SINCE_FORMAT_3 = ("recommended", "test_auc_first_attempts")
+_NOTABLE_FLATTERY = 0.01  # in AUC
 _LEAK_IN_FORMAT_1 = (
     "Its predictions change with the answer being predicted, so its scores are void."
 )
@@ -39,13 +44,45 @@ def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
             table = _from_format_1(table)
             if folder.read_record().state != "complete":  # It may have died while it wrote them.
                 saved = []
+        table = table.assign(**{name: np.nan for name in _SINCE_FORMAT_3 if name not in table})
         table = table[list(COLUMNS)].sort_values("rank", ignore_index=True)
         table["config"].map(json.loads)
         if lost := sorted({*saved} - {*table["model"]}) or table.empty * ["any model"]:
             raise ValueError(f"it has no row for {', '.join(lost)}")
-        return table.astype({"valid_auc": float, "test_auc": float, "trials": int, "fits": int})
+        table = table.astype({"valid_auc": float, "test_auc": float, "trials": int, "fits": int})
     except (ValueError, KeyError, TypeError) as error:
         raise folder.damaged(location, error) from error
+    return marked(table, folder.read_record())
+
+
+def inflation_of(record: RunRecord) -> str | None:
+    """Return the sentence that says why the run's scores are inflated, if they are.
+
+    The cause is a named set, or copies that were kept, of which the run has a warning.
+    """
+    warnings = (warning for warning in record.warnings if "inflate" in warning)
+    return inflation_mark(record.settings.data) or next(warnings, None)
+
+
+def marked(table: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
+    """Put the mark of an inflated named set first among the warnings of every row."""
+    mark = inflation_mark(record.settings.data)
+    if mark is None:
+        return table
+    rows = (dict.fromkeys([mark, *split_warnings(cell)]) for cell in table["warnings"])
+    return table.assign(warnings=[join_warnings(warnings) for warnings in rows])
+
+
+def flattered_by_retries(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the default rows whose test AUC is notably lower on first attempts."""
+    flattery = table["test_auc"] - table["test_auc_first_attempts"]
+    return table[table["default"].eq(True) & (flattery >= _NOTABLE_FLATTERY)]
+
+
+def is_too_slow(row: pd.Series, settings: SearchSettings) -> bool:
+    """Tell whether the row's live step takes longer than --max-latency."""
+    limit = settings.max_latency
+    return limit is not None and bool(row["step_milliseconds"] > limit)
 
 
 def choose_model(folder: RunFolder, model: str | None) -> pd.Series:

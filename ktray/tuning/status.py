@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import live_driver, state_of
+from ktray.runs.leaderboard import inflation_of
 from ktray.tuning.journal import open_journal
 
 
@@ -27,6 +28,7 @@ class RunStatus:
     trials_done: int
     metric: str
     models: list[ModelStatus]
+    inflated: str | None  # why the scores are, if they are
 
 
 def run_status(folder: RunFolder) -> RunStatus:
@@ -54,4 +56,5 @@ def run_status(folder: RunFolder) -> RunStatus:
         trials_done=len(trials),
         metric=record.settings.metric,
         models=models,
+        inflated=inflation_of(record),
     )

@@ -32,6 +32,7 @@ def board(default="sakt"):
     columns = "model valid_auc test_auc test_auc_low test_auc_high verdict parameters"
     table = pd.DataFrame(rows, columns=[*columns.split(), "step_milliseconds"])
     table = table.assign(rank=table.index + 1, export="a.pt", default=table["model"] == default)
+    table = table.assign(recommended=table["default"], test_auc_first_attempts=np.nan)
     return table.assign(test_calibration_error=0.01, right_answer_lowers=0.3)
 
 

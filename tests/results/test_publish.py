@@ -57,7 +57,7 @@ def test_the_columns_are_frozen(finished_run):
         "default_valid_auc cv_auc_mean cv_auc_sd fits trials search_seconds parameters "
         "predict_microseconds options config export scored warnings status "
         "fold_test_auc_mean fold_test_auc_sd valid_folds right_answer_lowers "
-        "valid_loss step_milliseconds default"
+        "valid_loss step_milliseconds default recommended test_auc_first_attempts"
     )
     assert " ".join(finished_run.read_table("comparisons")) == (
         "model_a model_b difference low high p_value p_holm"
