@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.breaks import Breaks, visible_breaks
-from ktray.data.interactions import Interactions
-from ktray.data.moments import unit_since_1970
+from ktray.data.interactions import Interactions, Rules
+from ktray.data.moments import LATEST, epoch_units, unit_since_1970
 from ktray.data.options import ASKED
 
 TIME = "time"
 # A log of plain numbers whose usual gap is longer than this is taken to count in smaller units.
 _LONGEST_USUAL_GAP = 300
+_LARGEST_COUNT = 2.0**63  # No clock counts further.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class FeatureColumn:
     kind: Literal["time", "number", "category"]
     known: Literal["before", "after"]
     categories: tuple[str, ...] = ()  # They count from 1, and 0 stands for any other.
-    per_second: int = 0  # of a time in plain numbers; 0 for dates, and for counts since 1970
+    per_second: int = 0  # how many of the log's numbers make a second of time; 1 for dates
+    since_1970: bool = False  # whether the times are dates, or numbers that stand for dates
     breaks: Breaks = Breaks.HALF_HOURS  # of a time; the default is that of formats 1 and 2
 
     @classmethod
@@ -38,7 +40,14 @@ class FeatureColumn:
         stored = asdict(self)
         if self.breaks == Breaks.HALF_HOURS:
             del stored["breaks"]
+        if not self.since_1970:
+            del stored["since_1970"]
         return stored
+
+    @property
+    def holds_dates(self) -> bool:
+        """Format 2 marked such a time by storing no unit."""
+        return self.kind == "time" and (self.since_1970 or self.per_second == 0)
 
     @cached_property
     def indices(self) -> dict[str, int]:
@@ -55,26 +64,40 @@ class FeatureColumn:
             own = cells.astype("category").array
             indices = [self.indices.get(category, 0) for category in own.categories.tolist()]
             return np.append(indices, np.nan)[own.codes]  # a gap's code is −1
-        if cells.dtype.kind == "M":
-            return (cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        numbers = cells.to_numpy(np.float64)
-        return numbers if self.kind == "number" else self.seconds(numbers)
+        if self.kind == "number":
+            return cells.to_numpy(np.float64)
+        seconds = self.seconds(cells.to_numpy())
+        if self.since_1970:
+            seconds[self.is_impossible(seconds)] = np.nan
+        return seconds
 
-    def seconds(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers / (self.per_second or unit_since_1970(numbers) or 1)
+    def seconds(self, times: np.ndarray) -> np.ndarray:
+        """Convert datetimes or numbers, each by itself, so that no time changes another's unit."""
+        if times.dtype.kind == "M":
+            seconds = _seconds_since_1970(times)
+        elif self.holds_dates:
+            units = epoch_units(times)
+            units[units == 0] = self.per_second or 1
+            seconds = times / units
+        else:
+            seconds = times / self.per_second
+        if self.since_1970:
+            seconds[seconds == 0] = np.nan  # Programs write 0 where they have no date.
+        return seconds
+
+    def is_impossible(self, seconds: np.ndarray) -> np.ndarray:
+        """Mark the times at which no response can have been given. A missing one is possible."""
+        if self.holds_dates:
+            return (seconds < 0) | (seconds >= LATEST)
+        return np.abs(seconds) >= _LARGEST_COUNT / self.per_second
 
 
 def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[FeatureColumn, ...]:
     """The time, if there is one, and then the user's columns with the categories of these rows."""
-    table, columns = interactions.table, []
+    table = interactions.table
+    columns = []
     if TIME in table:
-        asked = interactions.time_is == ASKED
-        time = FeatureColumn(
-            name=TIME,
-            kind="time",
-            known="before" if asked else "after",
-            per_second=_per_second(interactions),
-        )
+        time = _time_column(interactions)
         columns.append(replace(time, breaks=visible_breaks(interactions, rows, time.read(table))))
     for column in interactions.own_columns:
         known: Any
@@ -90,13 +113,39 @@ def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[Featu
     return tuple(columns)
 
 
-def _per_second(interactions: Interactions) -> int:
-    """Milliseconds taken for seconds would end a session at each answer, and show its duration."""
+def _time_column(interactions: Interactions) -> FeatureColumn:
+    """Settle the unit of the log's times, which the model then keeps for every later log."""
+    column = FeatureColumn(
+        name=TIME, kind="time", known="before" if interactions.time_is == ASKED else "after"
+    )
     times = interactions.table[TIME].to_numpy()
-    if times.dtype.kind == "M" or unit_since_1970(times):
-        return 0
-    gaps = np.delete(np.diff(times), interactions.offsets[1:-1] - 1)
-    usual, unit = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 0, 1
-    while usual > _LONGEST_USUAL_GAP * unit and unit < 10**9:
+    are_datetimes = times.dtype.kind == "M"
+    if interactions.precedent.rules == Rules.FORMAT_2:
+        if are_datetimes or _share_one_epoch_unit(times):
+            return column
+    elif are_datetimes:
+        are_real_dates = unit_since_1970(_seconds_since_1970(times)) == 1
+        return replace(column, per_second=1, since_1970=are_real_dates)
+    elif unit := unit_since_1970(times):
+        return replace(column, per_second=unit, since_1970=True)
+    return replace(column, per_second=_unit_by_gaps(times, interactions.offsets))
+
+
+def _share_one_epoch_unit(times: np.ndarray) -> bool:
+    units = epoch_units(times)
+    return bool(units[0] > 0 and (units == units[0]).all())
+
+
+def _unit_by_gaps(times: np.ndarray, offsets: np.ndarray) -> int:
+    """Milliseconds taken for seconds would end a session at each answer, and show its duration."""
+    gaps = np.delete(np.diff(times), offsets[1:-1] - 1)
+    gaps = gaps[gaps > 0]
+    usual_gap = np.median(gaps) if len(gaps) else 0
+    unit = 1
+    while usual_gap > _LONGEST_USUAL_GAP * unit and unit < 10**9:
         unit *= 1000
     return unit
+
+
+def _seconds_since_1970(datetimes: np.ndarray) -> np.ndarray:
+    return (datetimes - np.datetime64(0, "s")) / np.timedelta64(1, "s")

@@ -1,28 +1,68 @@
 """The times of a log as dates, where they are dates."""
 
 import numpy as np
+import pandas as pd
 
 from ktray.data.interactions import Interactions
 
-_EARLIEST, _LATEST = 6e8, 4e9  # 1989 and 2096, in seconds since 1970
+EARLIEST = 6e8  # 1989, in seconds since 1970
+LATEST = 4e9  # 2096
+# How many make a second. Between these two years, the counts of no two units overlap.
+UNITS = (1, 10**3, 10**6, 10**9)
+
+_SAMPLE = 100_000  # times that a log's unit is judged by
+_STRAY_VALUES = 2  # distinct placeholders, such as 1 or 9999999999, that any log may have
+_STRAY_SHARE = 0.02  # of the distinct values of a large log
 
 
 def moments(interactions: Interactions) -> np.ndarray | None:
-    """[responses]: UTC datetimes, or numbers if they do not count from 1970; None without times."""
+    """Give each response's time as a UTC datetime, or as a number if it does not count from 1970.
+
+    A missing time is NaT or NaN. The result is None for a log without times.
+    """
     if "time" not in interactions.table:
         return None
     times = interactions.table["time"].to_numpy()
-    if times.dtype.kind == "M":
+    if times.dtype.kind == "M" or not unit_since_1970(times):
         return times
-    if a_second := unit_since_1970(times):
-        return np.rint(times * (1e6 / a_second)).astype(np.int64).view("datetime64[us]")
-    return times
+    units = epoch_units(times)
+    is_date = units > 0
+    microseconds = np.rint(times[is_date] * (1e6 / units[is_date])).astype(np.int64)
+    dates = np.full(len(times), np.datetime64("NaT", "us"))
+    dates[is_date] = microseconds.view("datetime64[us]")
+    return dates
+
+
+def without_gaps(times: np.ndarray, interactions: Interactions) -> np.ndarray:
+    """Fill each missing time with the student's previous one, or else with their first.
+
+    This places a response before or after a date. A student without any time keeps the gaps.
+    """
+    if not pd.isna(times).any():
+        return times
+    student = interactions.table["student"].array.codes
+    return pd.Series(times).groupby(student).ffill().groupby(student).bfill().to_numpy()
+
+
+def epoch_units(numbers: np.ndarray) -> np.ndarray:
+    """Say for each number how many make a second if it counts from 1970, and 0 if it cannot."""
+    units = np.zeros(len(numbers), dtype=np.int32)
+    for unit in UNITS:
+        units[(numbers > EARLIEST * unit) & (numbers < LATEST * unit)] = unit
+    return units
 
 
 def unit_since_1970(times: np.ndarray) -> int:
-    """How many make a second, if these numbers count from 1970; else 0. Gaps are passed over."""
-    times = times[times == times]
-    for a_second in (1, 10**3, 10**6, 10**9) if len(times) else ():
-        if _EARLIEST * a_second < times.min() and times.max() < _LATEST * a_second:
-            return a_second
-    return 0
+    """Say how many of a log's numbers make a second if they count from 1970, and else give 0.
+
+    The typical time decides, so a few placeholders change nothing. It is not enough by itself:
+    milliseconds since a student's first answer look like a date from the second week on.
+    """
+    times = times[times > 0]
+    sample = times[:: len(times) // _SAMPLE + 1]
+    distinct = np.unique(sample)
+    strays = np.count_nonzero(epoch_units(distinct) == 0)
+    if not len(sample) or strays > max(_STRAY_VALUES, _STRAY_SHARE * len(distinct)):
+        return 0
+    typical = np.quantile(sample, [0.5], method="higher")
+    return int(epoch_units(typical)[0])

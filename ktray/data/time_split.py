@@ -12,7 +12,7 @@ import pandas as pd
 from ktray.data.histories import spans
 from ktray.data.interactions import Interactions
 from ktray.data.log import without_unused
-from ktray.data.moments import moments
+from ktray.data.moments import moments, without_gaps
 from ktray.errors import InputError
 
 VALID_SHARE = 0.2  # of the responses up to the date
@@ -31,7 +31,7 @@ class TimeSplit:
     @classmethod
     def of(cls, interactions: Interactions, after: str) -> Self:
         times, later = later_than(interactions, after, "--test-after")
-        earlier = np.sort(times[~later])
+        earlier = np.sort(times[~later & pd.notna(times)])
         if not len(earlier) or earlier[0] == earlier[-1]:
             raise InputError(
                 f"{_span(times)}, so --test-after {after} leaves nothing to train and validate "
@@ -39,7 +39,7 @@ class TimeSplit:
             )
         # Responses of one moment stay together, and the last moment always validates.
         last = min(int(len(earlier) * (1 - VALID_SHARE)), earlier.searchsorted(earlier[-1])) - 1
-        masks = times <= earlier[last], ~later
+        masks = ~(times > earlier[last]), ~later  # A student without any time only trains.
         trained, known = (np.add.reduceat(m, interactions.offsets[:-1], dtype=int) for m in masks)
         return cls(after, _show(earlier[last]), trained, known)
 
@@ -68,12 +68,17 @@ class TimeSplit:
 
 
 def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.ndarray, np.ndarray]:
-    """[responses] each: the times, and which are later than a date or a number of the log's own."""
-    cut, times = parse_moment(after, flag), moments(interactions)
+    """Give each response's time, and whether it is later than a date or a number of the log's own.
+
+    A response without a time is placed with the student's previous one.
+    """
+    cut = parse_moment(after, flag)
+    times = moments(interactions)
     if times is None:
         raise InputError(f"{flag} needs times, and the log has none. Check --time-column.")
     if isinstance(cut, float) and interactions.table["time"].dtype.kind != "M":
         times = interactions.table["time"].to_numpy()
+    times = without_gaps(times, interactions)
     if (times.dtype.kind == "M") == isinstance(cut, float):
         wanted = "date such as 2025-04-01" if isinstance(cut, float) else "number in that range"
         raise InputError(f"{_span(times)}, so {flag} must be a {wanted}.")
@@ -93,6 +98,7 @@ def parse_moment(text: str, flag: str) -> np.datetime64 | float:
 
 
 def _span(times: np.ndarray) -> str:
+    times = times[pd.notna(times)]
     return f"The log's times run from {_show(times.min())} to {_show(times.max())}"
 
 
