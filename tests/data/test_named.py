@@ -10,7 +10,7 @@ import pooch
 import pytest
 
 from ktray.data.dataset import load_dataset, load_interactions
-from ktray.data.named import NAMED_SETS, NamedSet
+from ktray.data.named import NAMED_SETS, NamedSet, inflation_mark
 from ktray.data.split import parts_of
 from ktray.errors import InputError, StorageError
 
@@ -60,7 +60,7 @@ def test_a_failed_download_says_where_to_put_the_files(served):
 
 
 @pytest.mark.parametrize(
-    ("name", "counts", "has_repeats"),
+    ("name", "counts", "is_inflated"),
     [
         ("assist2009", [176_684, 47_534, 101_419], True),
         ("assist2015", [384_373, 99_667, 199_761], False),
@@ -71,13 +71,14 @@ def test_a_failed_download_says_where_to_put_the_files(served):
         ("forget-se", [6_898, 1_771, 2_204], False),
     ],
 )
-def test_a_real_set_has_its_counts_and_only_its_known_leak(name, counts, has_repeats):
+def test_a_real_set_is_read_as_published_and_only_the_known_leak_is_marked(
+    name, counts, is_inflated
+):
     folder = Path(os.environ.get("KTRAY_CACHE") or pooch.os_cache("ktray")) / name
     if not all((folder / file).exists() for file, _ in NAMED_SETS[name].files.values()):
         pytest.skip(f"{name} is not in {folder.parent}; `ktray data inspect {name}` fetches it")
     dataset = load_dataset(name)
     lengths = np.diff(dataset.interactions.offsets)
     assert [lengths[students].sum() for students in parts_of(dataset.folds).values()] == counts
-    leaks = ["repeated answers" in text for text in dataset.warnings if "inflate" in text]
-    assert leaks == [True] * has_repeats
-    assert len(dataset.warnings) == has_repeats + 2 * (name == "forget-se")  # small, partial credit
+    assert (inflation_mark(name) is not None) == is_inflated
+    assert is_inflated or not any("inflate" in warning for warning in dataset.warnings)
