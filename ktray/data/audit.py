@@ -1,4 +1,8 @@
-"""Warnings about data that would make a score mean less than it seems to."""
+"""Faults in a log that reading cannot mend.
+
+An obstacle would make a score wrong, so nothing is trained or scored until it is gone. A warning
+is for what leaves the score honest.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,64 +10,83 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ktray.data.giveaways import giveaways
-from ktray.data.interactions import Interactions, SkillSource
+from ktray.data import format_2_copies
+from ktray.data.interactions import SKILL_SEPARATOR, Interactions, Rules, SkillSource
+from ktray.data.leaky_columns import leaky_columns
 from ktray.data.readers.cells import ROUNDED_NUMBER
-from ktray.data.repeats import LONG_RUN, in_long_runs, suspected_repeats
+from ktray.data.rows import as_previous
 
 MIN_VALID_STUDENTS = 20
 MIN_VALID_RESPONSES = 2_000
 _MOST_DROPPED = 0.1
-_FEWEST_REPEATS = 0.001  # as a share; fewer leave AUC as it is to about three decimals
-_MOST_IN_RUNS, _FEWEST_IN_RUNS = 0.05, 200  # clean logs have under 2%, and the known bad one 19%
+_FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
+_LONG_RUN = 20
+_MOST_IN_RUNS = 0.05  # Clean logs have under 2%, and the known bad one 19%.
+_FEWEST_IN_RUNS = 200
 _OTHER_SEPARATOR = re.compile(r"[;,|_]|(?<=\d) (?= *\d)")
-_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "#n/a", "\\n"}
+_FEWEST_LISTS = 0.01  # as a share of the responses
 
 
 def audit(
     interactions: Interactions, validated: np.ndarray, by_time: bool = False
 ) -> tuple[str, ...]:
-    """All that is doubtful. `validated` counts each student's responses in the validation set."""
+    """List all warnings. `validated` counts each student's responses in the validation set."""
     return (*audit_responses(interactions), *_small_validation(validated[validated > 0], by_time))
 
 
 def audit_responses(interactions: Interactions) -> tuple[str, ...]:
-    checks = (
-        giveaways,
-        _repeats,
-        _runs,
-        _many_dropped,
-        _rounded_ids,
-        _placeholders,
-        _respelled_ids,
-        _skill_lists,
-    )
-    return (*interactions.warnings, *(text for check in checks for text in check(interactions)))
+    """List the warnings about a log, whatever its split."""
+    warnings = [*interactions.warnings, *_many_dropped(interactions), *_alike_ids(interactions)]
+    if interactions.precedent.rules == Rules.FORMAT_2:  # Such a run must go on as it began.
+        warnings += [*_format_2_copies(interactions), *_faults(interactions), *_runs(interactions)]
+    elif interactions.options.merge_repeats is False:
+        warnings += _runs(interactions)
+    return tuple(warnings)
 
 
-def _repeats(interactions: Interactions) -> Iterator[str]:
-    if "suspected copy of an answer" in interactions.merged:
+def obstacles(interactions: Interactions) -> list[str]:
+    """List the reasons why no honest score can be had from a log."""
+    if interactions.precedent.rules == Rules.FORMAT_2:
+        return []
+    faults = _faults(interactions)
+    if interactions.options.merge_repeats is not False:
+        way_out = "To reproduce a figure that was published with them, give --no-merge-repeats."
+        faults += [f"{fault} {way_out}" for fault in _runs(interactions)]
+    return faults
+
+
+def _faults(interactions: Interactions) -> list[str]:
+    return [*leaky_columns(interactions), *_rounded_ids(interactions), *_skill_lists(interactions)]
+
+
+def _format_2_copies(interactions: Interactions) -> Iterator[str]:
+    if format_2_copies.MERGED in interactions.merged:
         return  # what still looks alike after --merge-repeats was kept as a retry
-    is_copy = suspected_repeats(interactions.table)
-    if (copies := np.count_nonzero(is_copy)) >= _FEWEST_REPEATS * len(is_copy):
+    is_copy = format_2_copies.suspected_copies(interactions.table)
+    if is_copy.mean() >= _FEWEST_COPIES:
         yield (
-            f"{copies:,} responses ({copies / len(is_copy):.1%}) look like repeated answers: one "
-            "answer stored again, as for each of its skills. Such copies leak the outcome and "
-            "inflate AUC. --merge-repeats merges them."
+            f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
+            "repeated answers, which this run keeps. A new search or `ktray refit` merges them."
         )
 
 
 def _runs(interactions: Interactions) -> Iterator[str]:
     """Good students and easy skills give long runs too, but only of right answers."""
-    in_run = in_long_runs(interactions.table)
-    if (rows := np.count_nonzero(in_run)) < _FEWEST_IN_RUNS:
+    table = interactions.table
+    roles = [role for role in ("student", "skill", "correct", "item", "time") if role in table]
+    follows = as_previous(table, roles)
+    if np.count_nonzero(follows) < _FEWEST_IN_RUNS:
         return
-    is_wrong = interactions.table["correct"].to_numpy() == 0
-    if is_wrong.any() and min(in_run.mean(), in_run[is_wrong].mean()) > _MOST_IN_RUNS:
+    lengths = np.diff(np.flatnonzero(~follows), append=len(follows))
+    in_run = np.repeat(lengths >= _LONG_RUN, lengths) & interactions.scored
+    is_wrong = table["correct"].to_numpy() == 0
+    if in_run.sum() < _FEWEST_IN_RUNS or not is_wrong.any():
+        return
+    if min(in_run.mean(), in_run[is_wrong].mean()) > _MOST_IN_RUNS:
         yield (
-            f"{rows:,} responses ({rows / len(in_run):.0%}) lie in runs of {LONG_RUN} or more "
-            "with one skill and outcome, as duplicated rows do. Such runs leak the outcome and "
-            "inflate AUC. Use an export without duplicates, or one with an id for each answer."
+            f"{in_run.sum():,} responses ({in_run.mean():.0%}) lie in runs of {_LONG_RUN} or more "
+            "with one skill and outcome, as duplicated rows do, and scores on them are inflated. "
+            "Use an export without duplicates, or one with an id or a time for each answer."
         )
 
 
@@ -77,53 +100,57 @@ def _many_dropped(interactions: Interactions) -> Iterator[str]:
 def _rounded_ids(interactions: Interactions) -> Iterator[str]:
     for role in interactions.table.columns.intersection(["student", "skill", "item"]):
         ids = interactions.table[role].cat.categories
-        for example in ids[ids.str.fullmatch(ROUNDED_NUMBER)][:1]:
+        rounded = ids[ids.str.fullmatch(ROUNDED_NUMBER)]
+        if len(rounded):
             yield (
-                f"The {role} id {example!r} looks rounded by a spreadsheet, which makes different "
+                f"The {role} id {rounded[0]!r} was rounded by a spreadsheet, which makes different "
                 f"{role}s one. Export the ids as text."
             )
 
 
-def _placeholders(interactions: Interactions) -> Iterator[str]:
-    for role, ids in _ids(interactions).items():
-        for name in ids[ids.str.lower().isin(_PLACEHOLDERS)]:
-            yield f"{name!r} is taken as a {role}. If it means that there is none, empty its cells."
-
-
-def _respelled_ids(interactions: Interactions) -> Iterator[str]:
+def _alike_ids(interactions: Interactions) -> Iterator[str]:
+    """Systems that tell ids apart by case are common, so such ids count as they are written."""
     for role, ids in _ids(interactions).items():
         plain = ids.str.normalize("NFKC").str.lower().str.replace("’", "'").str.rstrip(".")
-        plain = plain.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
         if plain.has_duplicates:
             first, second = ids[plain == plain[plain.duplicated()][0]][:2]
             yield f"{first!r} and {second!r} are taken as different {role}s: ids count as written."
-        elif ids.str.fullmatch(r"\d+\.0").all():
-            yield (
-                f"The {role} ids are written like {ids[0]!r}, and count as written: "
-                f"{plain[0]!r} in another file would be a different {role}."
-            )
 
 
 def _skill_lists(interactions: Interactions) -> Iterator[str]:
     if interactions.options.skill_separator or interactions.skill_source == SkillSource.ITEMS:
         return
     skills = {skill.strip("{}") for skill in interactions.skills}
-    for skill in interactions.skills:
-        if not (separator := _OTHER_SEPARATOR.search(skill)):
-            continue
-        parts = [part.strip() for part in skill.strip("{}").split(separator[0])]
-        are_numbers, are_known = all(map(str.isdigit, parts)), [part in skills for part in parts]
-        if separator[0] == "_":  # also in names such as add_fractions, and in ids such as 3_1
-            is_numbering = len(skills) > 2 and len({one.count("_") for one in skills}) == 1
-            is_list = all(are_known) or (are_numbers and not is_numbering)
-        else:
-            is_list = are_numbers or any(are_known) or skill.startswith("{")
-        if is_list:
-            yield (
-                f"{skill!r} is taken as one skill. If it is several, give "
-                f"--skill-separator '{separator[0]}'."
-            )
-            return
+    underscores = {skill.count("_") for skill in skills}
+    is_numbering = len(skills) > 2 and len(underscores) == 1  # as in 3_1, 3_2 and 4_1
+    separators = {skill: _separator(skill, skills, is_numbering) for skill in interactions.skills}
+    lists = [skill for skill, separator in separators.items() if separator]
+    if not lists:
+        return
+    cells = interactions.table["skill"].array
+    has_list = [any(map(separators.get, cell.split(SKILL_SEPARATOR))) for cell in cells.categories]
+    if np.array(has_list)[cells.codes].mean() >= _FEWEST_LISTS:
+        yield (
+            f"The skill {lists[0]!r} may be several. If so, give --skill-separator "
+            f"'{separators[lists[0]]}'. If it is one, give --skill-separator '{SKILL_SEPARATOR}'."
+        )
+
+
+def _separator(skill: str, skills: set[str], is_numbering: bool) -> str | None:
+    """Give the character that seems to join several skills in this one, if there is one."""
+    match = _OTHER_SEPARATOR.search(skill)
+    if match is None:
+        return None
+    parts = [part.strip() for part in skill.strip("{}").split(match[0])]
+    are_numbers = all(part.isdigit() for part in parts)
+    are_skills = all(part in skills for part in parts)
+    if match[0] == "_":  # also in names such as add_fractions
+        is_list = are_skills or (are_numbers and not is_numbering)
+    elif match[0] == ",":  # also in names such as "Area, irregular"
+        is_list = are_skills or are_numbers or skill.startswith("{")
+    else:
+        is_list = are_numbers or any(part in skills for part in parts)
+    return match[0] if is_list else None
 
 
 def _ids(interactions: Interactions) -> dict[str, pd.Index]:

@@ -1,30 +1,29 @@
 """From rows as they were stored to responses: drop, score, merge and sort."""
 
 from dataclasses import replace
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
 from ktray.data import limits
+from ktray.data.answer_ids import merge_identified, settle_answer_ids
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions, SkillSource
 from ktray.data.joins import join_items
+from ktray.data.leaks import close_leaks
 from ktray.data.log import Log, without_unused
 from ktray.data.options import ANSWERED, ASKED, BEFORE, flag_of
 from ktray.data.outcomes import EMPTY, mark_choices, outcomes
 from ktray.data.own_columns import parse_own_columns
-from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.data.readers.columns import NONE
 from ktray.data.readers.names import suggested_flag
 from ktray.data.readers.records import Records
 from ktray.data.ready_made import keep_held_out_apart, parse_folds
-from ktray.data.repeats import merge_identified, merge_suspected
 from ktray.data.skill_sets import names_of_skills, sorted_sets
 from ktray.data.sorting import sort_rows
 from ktray.data.times import parse_times
 from ktray.errors import InputError
 
-_COLUMNS = ["student", "skill", "correct", "row", "item", "time", "file", "fold"]
+_COLUMNS = ["student", "skill", "correct", "row", "item", "time", "file", "fold", "scored"]
 
 
 def clean(log: Log, item_table: Records | None) -> Interactions:
@@ -42,14 +41,11 @@ def clean(log: Log, item_table: Records | None) -> Interactions:
         parse_times(log)
     if "fold" in log.frame:
         parse_folds(log)
-    _settle_answer_ids(log)
+    settle_answer_ids(log)
     if "answer" in log.frame:
         merge_identified(log)
     ordered_by = sort_rows(log)
-    if log.reading.merge_repeats:
-        merge_suspected(log)
-    if "bundle" in log.frame:
-        _note_bundles(log)
+    close_leaks(log)
     parse_own_columns(log)
 
     kept = [name for name in (*_COLUMNS, *log.reading.own_columns) if name in log.frame]
@@ -160,46 +156,8 @@ def _not_first_attempts(log: Log, no_outcome: np.ndarray) -> dict[str, np.ndarra
     numbers = pd.to_numeric(log.frame["attempt"].cat.categories, errors="coerce")
     is_later, is_first = (log.where("attempt", marked) for marked in (numbers > 1, numbers == 1))
     if unnumbered := np.count_nonzero(~(is_later | is_first | no_outcome)):
-        log.warnings.append(
+        log.notes.append(
             f"{unnumbered:,} rows have an outcome but no {log.columns['attempt']!r}. Each is taken "
             "as a first attempt."
         )
     return {"later attempt": is_later, "not an attempt": no_outcome & ~is_first}
-
-
-def _settle_answer_ids(log: Log) -> None:
-    """Leave `answer` as numbers if it can order the rows, and as text if it only tells copies."""
-    frame = log.frame
-    if "repeat" in frame:
-        frame["answer"] = np.cumsum(~log.where("repeat", frame["repeat"].cat.categories == "1"))
-    elif "answer" in frame and frame["answer"].dtype == "category":
-        ids = without_unused(frame["answer"].array)
-        ids = ids.remove_categories(ids.categories[ids.categories.str.lower().isin(EMPTY)])
-        frame["answer"] = ids
-        if len(rounded := ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]):
-            log.warnings.append(
-                f"The answer id {rounded[0]!r} looks rounded by a spreadsheet, so the ids neither "
-                "order nor merge rows. Export them as text."
-            )
-            del frame["answer"]
-        elif ids.categories.str.fullmatch(r"-?\d+(\.\d*)?").all():
-            ranks = _numeric_ranks(ids.categories)
-            frame["answer"] = pd.api.extensions.take(ranks, ids.codes, allow_fill=True)
-
-
-def _numeric_ranks(texts: pd.Index) -> np.ndarray:
-    """Exact however many digits the numbers have."""
-    numbers = texts.astype(float).to_numpy()
-    if np.any(np.abs(numbers) >= 2**53):
-        numbers = np.array([Decimal(text) for text in texts])
-    return np.unique(numbers, return_inverse=True)[1]
-
-
-def _note_bundles(log: Log) -> None:
-    student, bundle = log.codes("student"), log.codes("bundle")
-    follows = (student[1:] == student[:-1]) & (bundle[1:] == bundle[:-1]) & (bundle[1:] >= 0)
-    if later := np.count_nonzero(follows):
-        log.warnings.append(
-            f"{later:,} responses ({later / len(student):.1%}) follow another in the same bundle. "
-            "Models see the earlier outcome, which they would not have in service."
-        )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.audit import audit
+from ktray.data.audit import audit, obstacles
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions
 from ktray.data.named import NAMED_SETS, fetch, read_skill_names
@@ -124,6 +124,9 @@ def examine(
 def obstacle_to_search(dataset: Dataset) -> str | None:
     """Why no model can be trained and scored on this data, if that is so."""
     name, folds, interactions = dataset.name, dataset.folds, dataset.interactions
+    faults = obstacles(interactions)
+    if faults:
+        return "\n".join(faults)
     if len(folds) < limits.MIN_STUDENTS:
         return (
             f"{name} has too few students: {len(folds)}, where a search needs at least "
@@ -134,7 +137,7 @@ def obstacle_to_search(dataset: Dataset) -> str | None:
     if worst.min() == best.max():
         return (
             f"All answers in {name} are {'correct' if best.max() else 'wrong'}, so there is "
-            "nothing to predict. Check --correct-column and --pass-mark."
+            "nothing to predict. Check --correct-column, --correct-values and --pass-mark."
         )
     if dataset.by_time:
         parts = dataset.by_time.parts(interactions)

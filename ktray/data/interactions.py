@@ -40,6 +40,11 @@ class InferredOptions:
     categorical: tuple[str, ...] = ()  # of the user's own columns; the others are numbers
     time_is: str = ANSWERED
     skills_first: bool | None = None  # in the four-line format
+    has_dates: bool = False  # or counts since 1970, as its times
+    copy_patterns: tuple[str, ...] = ()  # the names of those that were merged
+    copied_skills: tuple[tuple[str, str], ...] = ()  # without items: a skill, and that of its copy
+    sorted_ties: str | None = None  # the column within which ties were sorted by outcome
+    ties_are_bundles: bool = False
     rules: Rules = Rules.FORMAT_2  # The default is for stored runs that do not name theirs.
 
 
@@ -54,7 +59,7 @@ class Interactions:
     | `correct` | int8 | 0 or 1 |
     | `row` | integer | where the response stands in its source, for joining back |
     | `item` | categorical text | only where known; may have gaps |
-    | `time` | datetime or number | only where known |
+    | `time` | datetime or number | only where known; may have gaps |
     | `file` | categorical text | only when several files were read |
     | `fold` | int8 | only when the source has one; −1 is the test, 127 an empty cell |
     | `scored` | bool | only when some responses are not; see the property `scored` |
@@ -92,7 +97,7 @@ class Interactions:
     def scored(self) -> np.ndarray:
         """[responses]: which ones a model is trained and scored on.
 
-        The others follow a response of their own bundle. They count only as history.
+        The others follow a response of their own bundle, or may be copies. They are history only.
         """
         if "scored" in self.table:
             return self.table["scored"].to_numpy()

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ktray.data import limits
+from ktray.data.ids import plain_ids
 from ktray.data.interactions import InferredOptions
 from ktray.data.options import AFTER, BEFORE
 from ktray.data.readers.cells import as_codes
@@ -20,6 +21,7 @@ from ktray.data.reading import Reading
 from ktray.errors import InputError
 
 _OPTIONAL_IN_A_FILE = ("skill_name", "fold", "repeat", "bundle")
+_IDS = ("student", "skill", "item", "bundle")
 _THREADS = 2  # each holds a column twice while it works
 
 
@@ -43,6 +45,7 @@ class Log:
     merged: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _noted_as_unscored: int = 0
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> Self:
@@ -93,6 +96,30 @@ class Log:
             tasks = {name: pool.submit(_taken, columns.pop(name), rows) for name in list(columns)}
         self.frame = pd.DataFrame({name: task.result() for name, task in tasks.items()}, copy=False)
 
+    @property
+    def unscored(self) -> int:
+        """How many rows are history only."""
+        return int(np.count_nonzero(~self.frame["scored"])) if "scored" in self.frame else 0
+
+    def leave_unscored(self, rows: np.ndarray) -> None:
+        """Keep these rows as history, but let no model train or be scored on them."""
+        if not len(rows):
+            return
+        scored = np.ones(len(self.frame), dtype=bool)
+        scored[rows] = False
+        self.frame["scored"] = scored & self.frame.get("scored", True)
+
+    def note_unscored(self, reason: str, advice: str) -> None:
+        """Say why rows were left unscored since the last such note, if any were."""
+        count = self.unscored - self._noted_as_unscored
+        self._noted_as_unscored = self.unscored
+        if count:
+            scored = len(self.frame) - self.unscored
+            self.notes.append(
+                f"{count:,} responses {reason}. They count as history, and {scored:,} of "
+                f"{len(self.frame):,} are scored. {advice}"
+            )
+
     def drop(self, reasons: dict[str, np.ndarray]) -> None:
         """Drop the marked rows, counting each under the first reason that applies."""
         gone = np.zeros(len(self.frame), dtype=bool)
@@ -127,6 +154,8 @@ def joined_column(role: str, files: Sequence[Records]) -> pd.Categorical | np.nd
                 for chunk in chunks
             ]
         )
+        if role in _IDS and not files[0].reading.is_format_2:
+            column = plain_ids(column)
     del chunks
     pa.default_memory_pool().release_unused()
     return column

@@ -30,6 +30,12 @@ class Reading(ReadOptions):
         """Whether the log is read for a run of format 1 or 2, and so as that run read its own."""
         return self.rules == Rules.FORMAT_2
 
+    @property
+    def merges_copies(self) -> bool:
+        if self.merge_repeats is None:
+            return not self.is_published and not self.is_format_2
+        return self.merge_repeats
+
     def forgetting(self, *names: str) -> Self:
         """Without those of these options that are only remembered."""
         forgotten = self.remembered.intersection(names)

@@ -5,32 +5,44 @@ import pandas as pd
 
 from ktray.data.log import Log
 from ktray.data.ordering import stable_order
+from ktray.errors import InputError
 
 _LONGEST_DURATION = 1_000_000  # in any unit; times since 1970 are larger
 _SAMPLE = 100_000  # rows that show which way a file runs
 _MOSTLY = 0.95
+_FEWEST_STEPS = 3
 
 
 def sort_rows(log: Log) -> list[str]:
-    """Returns the roles that gave the order. Ties stay in file order, and so do all without any."""
-    frame, students = log.frame, log.codes("student")
+    """Sort the log, and return the roles that gave the order. Ties stay in the file's order."""
+    frame = log.frame
     roles = [role for role in ("time", "tie_group", "tie") if role in frame]
     has_ids = "answer" in frame and "answer" in log.columns
     if not roles and has_ids and frame["answer"].dtype != "category":
         roles = ["answer"]
-    keys = [_key(frame[role], role, students) for role in roles]
-    order = stable_order(students, keys)
-    if not keys:
-        _note_file_order(log)
-    elif roles == ["time"]:
-        _note_durations(log, order)
-        _note_reversed_ties(log, order[:_SAMPLE])
-    del students, keys
-    for role in frame.columns.intersection(["answer", "tie_group", "tie"]):
-        del frame[role]
+
+    order = _order(log, roles)
+    if not roles:
+        _check_file_order(log)
+    elif roles == ["time"] and not log.reading.is_format_2:
+        share_backwards = _share_backwards(log, order[:_SAMPLE])
+        if share_backwards > _MOSTLY and _has_ties(log, order):
+            log.take(np.arange(len(order))[::-1])
+            order = _order(log, roles)
+            log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
+        elif 1 - _MOSTLY < share_backwards <= _MOSTLY:
+            _refuse_durations(log)
+
+    for role in log.frame.columns.intersection(["answer", "tie_group", "tie"]):
+        del log.frame[role]
     if np.any(order[1:] < order[:-1]):
         log.take(order)
     return roles
+
+
+def _order(log: Log, roles: list[str]) -> np.ndarray:
+    students = log.codes("student")
+    return stable_order(students, [_key(log.frame[role], role, students) for role in roles])
 
 
 def _key(column: pd.Series, role: str, students: np.ndarray) -> np.ndarray:
@@ -40,43 +52,61 @@ def _key(column: pd.Series, role: str, students: np.ndarray) -> np.ndarray:
         numbers = pd.to_numeric(column.cat.categories, errors="coerce").to_numpy(dtype=float)
         column = pd.Series(np.append(numbers, np.nan)[column.array.codes])
     if column.hasnans:  # such a row stays after its student's previous one
-        column = column.groupby(students).ffill().fillna(-np.inf)
+        earliest = column.min() - pd.Timedelta(days=1) if column.dtype.kind == "M" else -np.inf
+        column = column.groupby(students).ffill().fillna(earliest)
     return column.to_numpy()
 
 
-def _note_file_order(log: Log) -> None:
+def _check_file_order(log: Log) -> None:
+    """Stop if the log has no order of its own, and there is reason to doubt the file's."""
     records = log.parts[0].records
-    if log.reading.time_column:
+    if log.reading.time_column or log.reading.is_format_2:
         return
+    in_order = "If the file is in the order answered, give --time-column none."
     if records.layout.without_times:
-        log.warnings.append(f"Answers are taken in file order. {records.layout.without_times}")
-    elif names := records.may_give_order[:4]:
-        log.warnings.append(
-            f"Answers are taken in file order. If {' or '.join(map(repr, names))} says when they "
-            "were given, name it with --time-column. If the file is in order, give 'none'."
+        raise InputError(f"{log.source} has no times. {records.layout.without_times} {in_order}")
+    if records.may_give_order and log.reading.follows is None:
+        names = " or ".join(map(repr, records.may_give_order[:4]))
+        raise InputError(
+            f"{log.source} has no known column of times. If {names} says when the answers were "
+            f"given, name it with --time-column. {in_order}"
         )
 
 
-def _note_durations(log: Log, order: np.ndarray) -> None:
+def _share_backwards(log: Log, rows: np.ndarray) -> float:
+    """Measure how often a student's time steps back in the file. NaN if it hardly changes."""
+    rows = np.sort(rows)
+    rows = rows[stable_order(log.codes("student")[rows])]
+    students = log.codes("student")[rows]
+    times = log.frame["time"].to_numpy()[rows]
+    is_same_student = students[1:] == students[:-1]
+    back = np.count_nonzero(is_same_student & (times[1:] < times[:-1]))
+    forward = np.count_nonzero(is_same_student & (times[1:] > times[:-1]))
+    return back / (back + forward) if back + forward >= _FEWEST_STEPS else np.nan
+
+
+def _has_ties(log: Log, order: np.ndarray) -> bool:
+    students = log.codes("student")[order]
+    times = log.frame["time"].to_numpy()[order]
+    is_tie = (students[1:] == students[:-1]) & (times[1:] == times[:-1])
+    return bool(is_tie.any() or log.frame["time"].hasnans)
+
+
+def _refuse_durations(log: Log) -> None:
     """A column that is called just "time" is often the time taken, and must not order anything."""
-    times, name = log.frame["time"], log.parts[0].records.columns.get("time", "")
+    times = log.frame["time"]
+    name = log.parts[0].records.columns.get("time", "")
     is_guess = name.lower() == "time" and not log.reading.time_column
-    if is_guess and times.dtype.kind != "M" and times.max() < _LONGEST_DURATION:
-        students = log.codes("student")[order]
-        if np.any((order[1:] < order[:-1]) & (students[1:] == students[:-1])):
-            log.warnings.append(
-                f"Answers were reordered by the column {name!r}, whose numbers are small. If it "
-                "holds the time taken, give --time-column none."
-            )
-
-
-def _note_reversed_ties(log: Log, order: np.ndarray) -> None:
-    students, times = log.codes("student")[order], log.frame["time"].to_numpy()[order]
-    follows, is_tie = students[1:] == students[:-1], times[1:] == times[:-1]
-    came_earlier = (order[1:] < order[:-1])[follows & ~is_tie]
-    if (follows & is_tie).any() and len(came_earlier) > 2 and came_earlier.mean() > _MOSTLY:
-        log.warnings.append(
-            "The file runs from the newest answer to the oldest, and some of a student's answers "
-            "have the same time. Those stay in file order, which may be backwards. Export the "
-            "oldest first, or give a finer --time-column."
-        )
+    if not is_guess or times.dtype.kind == "M" or times.median() >= _LONGEST_DURATION:
+        return
+    # Steps that count 1, 2, 3 are an order, in a file that was shuffled.
+    steps = times.groupby(log.codes("student")).agg(["min", "max", "nunique", "count"])
+    are_distinct = steps["nunique"] == steps["count"]
+    leave_no_gap = steps["max"] - steps["min"] + 1 == steps["count"]
+    if (are_distinct & leave_no_gap).all():
+        return
+    raise InputError(
+        f"The column {name!r} of {log.source} has small numbers in no order, so it may hold the "
+        "time taken. If so, name the column of dates with --time-column, or keep the file's order "
+        f"with --time-column none. If it says when answers were given, give --time-column {name}."
+    )

@@ -9,13 +9,16 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ktray.data.log import Log, without_unused
+from ktray.data.moments import unit_since_1970
 from ktray.data.outcomes import EMPTY
 from ktray.data.readers.cells import ROUNDED_NUMBER
+from ktray.data.time_numbers import settle_numbers
 from ktray.errors import InputError
 
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}"
-_PERHAPS_YEAR_FIRST = r"\d\d[/-]\d\d[/-]\d\d\b"
-_HAS_DATE = r"\d{4}|\d+[/.-]\w+[/.-]\d+"
+_PERHAPS_YEAR_FIRST = r"^(\d\d)[/-]\d\d[/-](\d\d)\b"
+_HAS_DATE_PARTS = r"\d+[/.-]\w+[/.-]\d+"
+_HAS_DATE = rf"\d{{4}}|{_HAS_DATE_PARTS}"
 # pandas would take "pm" for mere text, and turn the sign of "GMT-8" round.
 _RESPELLINGS = {
     r"(?i)(\d)\s*a\.?\s?m\b\.?": r"\1 AM",
@@ -24,6 +27,9 @@ _RESPELLINGS = {
     r"(?i)(?:GMT|UTC) ?([+-]) ?(\d\d)(?::?(\d\d))?(?: \(.*\))?$": r"\1\2:\3",
     r"([+-]\d\d):$": r"\1:00",
 }
+_NO_DATE = pd.Timestamp("1970-01-02")  # A time of 0, in any zone, stands in for a missing one.
+_ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00", "0")  # MySQL's, and a filled gap
+_MOST_YEARS = 6
 _WAYS_OUT = (
     "Give its spelling with --time-format, such as '%d/%m/%Y %H:%M', or choose another column "
     "with --time-column ('none' keeps the file's order)."
@@ -31,60 +37,85 @@ _WAYS_OUT = (
 
 
 def parse_times(log: Log) -> None:
-    """Make `time` numbers or UTC datetimes without gaps, or remove it if it says nothing."""
+    """Make `time` numbers or UTC datetimes, or remove it if it says nothing."""
     if log.frame["time"].dtype == "category":
         log.frame["time"] = _parse_text(log)
     times = log.frame["time"]
     if not times.notna().any() or times.min() == times.max() == 0:
         del log.frame["time"]
         return
-    if times.dtype.kind != "M" and 1e9 < times.min() < 1e10 and times.max() > 1e12:
-        log.warnings.append(
-            f"The times range from {times.min():.0f} to {times.max():.0f}, as if some were in "
-            "seconds and others in milliseconds. If so, the order of answers is wrong."
-        )
-    name = log.parts[0].records.columns.get("time", "")
-    if " + " in name and times.dtype.kind == "M" and not (times > times.dt.normalize()).any():
-        log.warnings.append(
-            f"No time of day, such as 14:30, was found in {name!r}, so the answers of one day "
-            "stay in file order. If that is right, name the date alone with --time-column."
-        )
-    if gaps := times.isna().sum():
-        log.warnings.append(
-            f"{gaps:,} rows have no time. Each takes that of its student's previous row."
-        )
-        student = log.codes("student")
-        times = times.groupby(student).ffill().groupby(student).bfill().fillna(times.min())
+
+    if log.reading.is_format_2:
+        times = _filled(times, log.codes("student"))
+    elif times.dtype.kind != "M":
+        times = settle_numbers(log)
+    elif times.min() <= _NO_DATE < times.max():
+        times = times.where(times > _NO_DATE)
     if times.dtype.kind == "f" and (times % 1 == 0).all() and times.abs().max() < 2**63:
         times = times.astype(np.int64)
     log.frame["time"] = times
 
+    has_dates = times.dtype.kind == "M" or unit_since_1970(times.to_numpy()) > 0
+    log.sets = replace(log.sets, has_dates=has_dates and not log.reading.is_format_2)
+    if times.hasnans:
+        log.notes.append(
+            f"{times.isna().sum():,} rows have no time. Each follows its student's previous row."
+        )
+
+
+def _filled(times: pd.Series, students: np.ndarray) -> pd.Series:
+    """Give a row without a time that of its student's previous row, as formats 1 and 2 did."""
+    if not times.hasnans:
+        return times
+    return times.groupby(students).ffill().groupby(students).bfill().fillna(times.min())
+
 
 def _parse_text(log: Log) -> np.ndarray:
     column = log.frame["time"].array
-    column = column.remove_categories(column.categories[column.categories.str.lower().isin(EMPTY)])
+    is_empty = column.categories.str.lower().isin(EMPTY)
+    is_zero = column.categories.isin(_ZERO_DATES)
+    if is_zero.any() and column.categories[~is_zero].str.contains(_HAS_DATE_PARTS).any():
+        is_empty |= is_zero
+    column = column.remove_categories(column.categories[is_empty])
     column = without_unused(column)
     texts = column.categories.to_series().reset_index(drop=True)
+    _require_time_of_day(log, texts)
     if time_format := log.reading.time_format:
         parsed = _with_format(texts, time_format)
         if parsed.isna().all():
             log.reading = log.reading.forgetting("time_format")
     if not (time_format := log.reading.time_format):
         parsed = _without_format(log, texts)
-    for row in np.flatnonzero(np.append(parsed.isna(), False)[column.codes])[:1]:
+    bad_rows = np.flatnonzero(np.append(parsed.isna(), False)[column.codes])
+    if len(bad_rows):
+        row = bad_rows[0]
         wanted = f" of the form {time_format!r}" if time_format else ""
         raise InputError(f"{log.place(row)}: {column[row]!r} is not a time{wanted}. {_WAYS_OUT}")
     return pd.api.extensions.take(parsed.to_numpy(), column.codes, allow_fill=True)
+
+
+def _require_time_of_day(log: Log, texts: pd.Series) -> None:
+    """Refuse a date and a time from two columns, if the time is in a spelling that is not read."""
+    name = log.columns.get("time", "")
+    if " + " not in name or log.reading.time_format or log.reading.is_format_2 or texts.empty:
+        return
+    if not texts.str.contains(r"\d:\d\d").any():
+        raise InputError(
+            f"No time of day, such as 14:30, was found in {name!r} of {log.source}. Write the "
+            "times that way, or name the date alone with --time-column to keep each day's answers "
+            "in file order."
+        )
 
 
 def _without_format(log: Log, texts: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(texts, errors="coerce")
     if not numbers.notna().mean() > 0.5:
         return _dates(log, texts)
-    for text in texts[texts.str.fullmatch(ROUNDED_NUMBER)].head(1):
-        log.warnings.append(
-            f"The time {text!r} looks rounded by a spreadsheet. Answers that it no longer "
-            "tells apart stay in file order."
+    rounded = texts[texts.str.fullmatch(ROUNDED_NUMBER)]
+    if len(rounded) and not log.reading.is_format_2:
+        raise InputError(
+            f"The time {rounded.iloc[0]!r} in {log.source} was rounded by a spreadsheet. Export "
+            "the times as text, or keep the file's order with --time-column none."
         )
     return numbers.where(np.isfinite(numbers))
 
@@ -110,26 +141,36 @@ def _dates(log: Log, texts: pd.Series) -> pd.Series:
         log.sets = replace(log.sets, day_first=shows_day_first)
     if shows_month_first or (first == second).all():
         return read(dayfirst=False)
-    for text in texts[texts.str.match(_PERHAPS_YEAR_FIRST)].head(1):
-        log.warnings.append(
-            f"In the time {text!r} the year is taken to come last. If it is first, give "
-            "--time-format."
-        )
+    _refuse_if_year_may_be_first(log, texts)
     if shows_day_first or (fields[1] == ".").all():  # nobody writes month.day.year
         return read(dayfirst=True)
     if (follows := log.reading.follows) is not None and follows.day_first is not None:
         return read(follows.day_first)
-    by_day, by_month = read(dayfirst=True), read(dayfirst=False)
-    doubt = (
+    if log.reading.is_format_2:  # It took the day where the order was the same either way.
+        by_day = read(dayfirst=True)
+        if by_day.rank().equals(read(dayfirst=False).rank()):
+            return by_day
+    raise InputError(
         f"The time {texts[(first != second).idxmax()]!r} in {log.source} may have the day or the "
-        "month first"
+        f"month first. {_WAYS_OUT}"
     )
-    if not by_day.rank().equals(by_month.rank()):
-        raise InputError(f"{doubt}, and the order of answers depends on it. {_WAYS_OUT}")
-    log.warnings.append(
-        f"{doubt}. The order is the same, and the day was taken; --time-format settles it."
-    )
-    return by_day
+
+
+def _refuse_if_year_may_be_first(log: Log, texts: pd.Series) -> None:
+    """Take the last of three two-digit fields for the year only if it changes least."""
+    follows = log.reading.follows
+    if log.reading.is_format_2 or (follows is not None and follows.day_first is not None):
+        return
+    fields = texts.str.extract(_PERHAPS_YEAR_FIRST).dropna()
+    if fields.empty:
+        return
+    first_values = fields[0].nunique()
+    last_values = fields[1].nunique()
+    if last_values > _MOST_YEARS or last_values >= first_values:
+        raise InputError(
+            f"The time {texts[fields.index[0]]!r} in {log.source} may have the year first or "
+            f"last. {_WAYS_OUT}"
+        )
 
 
 def _guessed(texts: pd.Series, dayfirst: bool) -> pd.Series:

@@ -7,18 +7,19 @@ import pandas as pd
 
 from ktray.data.interactions import Interactions
 from ktray.data.options import BEFORE
+from ktray.data.rows import coded_rows, surprises
 
 _ROWS = 500_000  # enough to judge by
 _BINS = 10
 _MIN_ROWS = 50
-_PRIOR_ROWS = 5  # a rate from few answers is drawn towards the overall one
 _EXPLAINED = 0.05  # of the variance that the item and the student leave
 _OWN_TO_PREVIOUS = 3
 
 
-def giveaways(interactions: Interactions) -> Iterator[str]:
-    """What is known beforehand belongs to the item, the student or the history.
+def leaky_columns(interactions: Interactions) -> Iterator[str]:
+    """Describe each column of --known-before that tells its own row's answer.
 
+    What is known beforehand belongs to the item, the student or the history.
     The first two explain nothing once their rates of success are taken out. The history says at
     least as much about the previous answer as about this one. Hints and durations do neither.
     """
@@ -29,7 +30,7 @@ def giveaways(interactions: Interactions) -> Iterator[str]:
         table[role].array.codes.astype(np.intp) + 1
         for role in ("item" if "item" in table else "skill", "student")
     )
-    surprise = _less_rates(_less_rates(table["correct"].to_numpy(float), item), student)
+    surprise = surprises(coded_rows(table))
     for column in columns:
         bins = _binned(table[column])
         if _is_fixed_by(item, bins) or _is_fixed_by(student, bins):
@@ -38,15 +39,10 @@ def giveaways(interactions: Interactions) -> Iterator[str]:
         if own > max(_EXPLAINED, _OWN_TO_PREVIOUS * previous):
             name = column.removeprefix(BEFORE)
             yield (
-                f"LEAK? {name!r} gives away its own row's answer: it explains {own:.0%} of what "
-                "the item and the student do not. If it is known only with the answer, as hints "
-                "and durations are, every score is inflated: name it with --known-after."
+                f"{name!r} gives away its own row's answer: it explains {own:.0%} of what the "
+                "item and the student do not. So it is known only with the answer, as hints and "
+                "durations are. Name it with --known-after."
             )
-
-
-def _less_rates(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    values = values - values.mean()
-    return values - (np.bincount(groups, values) / (np.bincount(groups) + _PRIOR_ROWS))[groups]
 
 
 def _binned(column: pd.Series) -> np.ndarray:

@@ -1,0 +1,91 @@
+"""Responses that were handed in together.
+
+In service, no answer of a bundle is known when another of it is asked. So only a bundle's first
+response is trained and scored on. The others are history for what follows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ktray.data.agreement import Agreement
+from ktray.data.clock import is_fine_clock
+from ktray.data.log import Log
+from ktray.data.readers.columns import NONE
+from ktray.data.rows import as_previous, coded_rows, sample_of_students
+from ktray.errors import InputError
+
+_SAMPLE = 200_000  # rows
+_FEWEST_TIED = 0.01  # as a share of the rows
+_LEAST_CORRELATION = 0.05
+_LONGEST_USUAL_BUNDLE = 200
+
+
+def score_one_of_each_bundle(log: Log) -> None:
+    """Take the bundles of a sorted log from its column, or else from its times."""
+    if log.reading.bundle_column == NONE:
+        return
+    if "bundle" in log.frame:
+        followers = _followers_by_column(log)
+        source = f"by the column {log.columns.get('bundle', 'bundle')!r}"
+    elif log.reading.merges_copies:  # Otherwise a log's copies would be taken for bundles.
+        followers = _followers_by_time(log)
+        source = "by their equal times"
+    else:
+        return
+    log.leave_unscored(followers)
+    log.note_unscored(
+        f"were handed in together with an earlier one, {source}",
+        "If each was answered alone, give --bundle-column none.",
+    )
+
+
+def _followers_by_column(log: Log) -> np.ndarray:
+    rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
+    is_in_bundle = rows["bundle"].to_numpy() >= 0
+    is_asked_again = as_previous(rows, ["item"]) & ~as_previous(rows, ["moment"])
+    if "item" not in log.frame:
+        is_asked_again[:] = False
+    follows_member = as_previous(rows, ["student", "bundle"]) & ~is_asked_again
+    # Other rows may stand between the members, in a moment that was sorted by something else.
+    heads = rows[~follows_member & is_in_bundle]
+    is_follower = follows_member & is_in_bundle
+    is_follower[heads.index[heads.duplicated(["moment", "bundle"])]] = True
+
+    is_guessed = log.reading.bundle_column is None
+    if is_guessed and is_follower.sum() > _LONGEST_USUAL_BUNDLE * (~is_follower).sum():
+        raise InputError(
+            f"By the column {log.columns.get('bundle')!r} of {log.source}, hundreds of answers "
+            "were handed in at once, and only one of each such bundle could be scored. If so, name "
+            "it with --bundle-column. If not, give --bundle-column none."
+        )
+    return np.flatnonzero(is_follower)
+
+
+def _followers_by_time(log: Log) -> np.ndarray:
+    """On a fine clock, a student who answers two questions at one time handed both in at once."""
+    follows = log.reading.follows
+    were_bundles = follows is not None and follows.ties_are_bundles
+    if not is_fine_clock(log.frame):
+        return np.zeros(0, dtype=int)
+    rows = coded_rows(log.frame)
+    if not were_bundles and not _ties_agree(sample_of_students(rows, _SAMPLE)):
+        return np.zeros(0, dtype=int)
+    log.sets = replace(log.sets, ties_are_bundles=True)
+    return _previous_of_one_time(rows).index.to_numpy()
+
+
+def _ties_agree(rows: pd.DataFrame) -> bool:
+    """Tell whether ties are frequent and alike enough to raise a score."""
+    previous = _previous_of_one_time(rows)
+    if len(previous) < _FEWEST_TIED * len(rows):
+        return False
+    agreement = Agreement.of(rows, previous)
+    disagreement = replace(agreement, correlation=-agreement.correlation)
+    return bool(agreement.exceeds(_LEAST_CORRELATION) | disagreement.exceeds(0.25))
+
+
+def _previous_of_one_time(rows: pd.DataFrame) -> pd.Series:
+    followers = np.flatnonzero(as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy())
+    return pd.Series(rows.index[followers - 1], rows.index[followers])

@@ -1,0 +1,60 @@
+"""Which of a sorted log's rows share a moment, and how much that says."""
+
+import numpy as np
+import pandas as pd
+
+from ktray.data.moments import unit_since_1970
+
+_SAMPLE = 100_000  # rows that show how fine a clock is
+_MINUTE = 60
+_ROUNDED_TO = 5 * _MINUTE  # Times that are all this far apart were rounded.
+_TICKS_IN_A_GAP = 8
+_FEWEST_TICKS = 20_000  # Plain numbers that stay below this may count days, weeks or steps.
+
+
+def moment_ids(frame: pd.DataFrame) -> np.ndarray:
+    """[rows]: a rising number that is equal for a student's rows of one time.
+
+    A row without a time belongs to the moment before it. In a log without times, each student's
+    whole history is one moment.
+    """
+    students = frame["student"].array.codes
+    begins = np.ones(len(frame), dtype=bool)
+    begins[1:] = students[1:] != students[:-1]
+    if "time" in frame:
+        times = frame["time"].ffill().to_numpy()
+        begins[1:] |= (times[1:] != times[:-1]) & frame["time"].notna().to_numpy()[1:]
+    return np.cumsum(begins, dtype=np.int32) - 1
+
+
+def is_fine_clock(frame: pd.DataFrame) -> bool:
+    """Tell whether the clock ticks so often that answers given in turn seldom share a time."""
+    if "time" not in frame:
+        return False
+    sample = frame.iloc[:_SAMPLE]
+    sample = sample[sample["time"].notna()]
+    seconds = _seconds(sample["time"].to_numpy())
+    if seconds is None:
+        return False
+
+    students = sample["student"].array.codes
+    gaps = np.diff(seconds)[students[1:] == students[:-1]]
+    gaps = gaps[gaps > 0]
+    elapsed = seconds - seconds.min()
+    if not len(gaps) or not np.any(elapsed % _ROUNDED_TO):
+        return False
+    if np.any(elapsed % 1):
+        return True
+    tick = 1 if np.any(elapsed % _MINUTE) else _MINUTE
+    return bool(np.median(gaps) >= _TICKS_IN_A_GAP * tick)
+
+
+def _seconds(times: np.ndarray) -> np.ndarray | None:
+    """Convert to seconds. Plain numbers stay as they are, unless they may be no clock at all."""
+    if not len(times):
+        return None
+    if times.dtype.kind == "M":
+        return (times - times.min()) / np.timedelta64(1, "s")
+    if np.ptp(times) < _FEWEST_TICKS and not unit_since_1970(times):
+        return None
+    return (times - times.min()) / (unit_since_1970(times) or 1)

@@ -1,0 +1,48 @@
+"""The steps that keep the way a log was stored from giving its answers away."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ktray.data.bundles import score_one_of_each_bundle
+from ktray.data.duplicates import merge_copies
+from ktray.data.format_2_copies import merge_suspected
+from ktray.data.log import Log
+from ktray.data.ties import unsort_ties
+from ktray.data.twins import drop_twins
+
+_FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
+
+
+def close_leaks(log: Log) -> None:
+    """Deal with the twins, sorted ties, copies and bundles of a sorted log."""
+    reading = log.reading
+    if reading.is_format_2:
+        if reading.merge_repeats:
+            merge_suspected(log)
+        return
+
+    # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
+    if reading.merges_copies and reading.follows is None:  # Each student needs their predictions.
+        drop_twins(log)
+    if not reading.is_published:
+        unsort_ties(log)
+    if reading.merges_copies:
+        rows_before = len(log.frame)
+        merge_copies(log)
+        if len(log.frame) < rows_before and not reading.is_published:
+            unsort_ties(log)  # Two sorted exports, one after the other, did not look sorted.
+    elif not reading.is_published:
+        _warn_of_kept_copies(log)
+    score_one_of_each_bundle(log)
+
+
+def _warn_of_kept_copies(log: Log) -> None:
+    trial = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
+    drop_twins(trial)
+    merge_copies(trial)
+    copies = len(log.frame) - len(trial.frame) + trial.unscored
+    if copies >= _FEWEST_COPIES * len(log.frame):
+        log.warnings.append(
+            f"Scores are inflated: --no-merge-repeats keeps {copies:,} rows "
+            f"({copies / len(log.frame):.1%}) that look like copies of others."
+        )
