@@ -19,7 +19,7 @@ from ktray.errors import InputError
 _SAMPLE = 200_000  # rows
 _FEWEST_TIED = 0.01  # as a share of the rows
 _LEAST_CORRELATION = 0.05
-_LONGEST_USUAL_BUNDLE = 200
+_LONGEST_USUAL_BUNDLE = 50
 
 
 def score_one_of_each_bundle(log: Log) -> None:
@@ -56,7 +56,7 @@ def _followers_by_column(log: Log) -> np.ndarray:
     is_guessed = log.reading.bundle_column is None
     if is_guessed and is_follower.sum() > _LONGEST_USUAL_BUNDLE * (~is_follower).sum():
         raise InputError(
-            f"By the column {log.columns.get('bundle')!r} of {log.source}, hundreds of answers "
+            f"By the column {log.columns.get('bundle')!r} of {log.source}, dozens of answers "
             "were handed in at once, and only one of each such bundle could be scored. If so, name "
             "it with --bundle-column. If not, give --bundle-column none."
         )

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.log import Log
+from ktray.data.moments import epoch_units, unit_since_1970
 from ktray.errors import InputError
 
-_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
-_EARLIEST, _LATEST = 6e8, 4e9  # 1989 and 2096, in seconds since 1970
-_MOSTLY = 0.95
+_UNIT_NAMES = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 _SAMPLE = 100_000  # rows
 _SERIAL_ORIGIN = "1899-12-30"  # A spreadsheet counts days from here.
 _SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100
@@ -24,27 +23,15 @@ def settle_numbers(log: Log) -> pd.Series:
         log.notes.append("The times are read as a spreadsheet's dates, which count days.")
         return dates.dt.round("s").dt.as_unit("us")
 
-    extremes = _units(np.array([times.min(), times.max()]))
+    extremes = epoch_units(np.array([times.min(), times.max()]))
     if extremes[0] == extremes[1] != 0:
         return times
-    sample = times.iloc[:: len(times) // _SAMPLE + 1]
-    sample = sample[sample > 0]
-    if sample.empty or np.mean(_units(sample.to_numpy()) > 0) < _MOSTLY:
-        return times
-    return _in_one_unit(log, times.where(times > 0))
+    usual = unit_since_1970(times.to_numpy())
+    return _in_one_unit(log, times.where(times > 0), usual) if usual else times
 
 
-def _units(numbers: np.ndarray) -> np.ndarray:
-    """Give for each number how many make a second, if it counts from 1970, and else 0."""
-    units = np.zeros(len(numbers), dtype=np.int32)
-    for unit in _UNITS:
-        units[(numbers > _EARLIEST * unit) & (numbers < _LATEST * unit)] = unit
-    return units
-
-
-def _in_one_unit(log: Log, times: pd.Series) -> pd.Series:
-    units = _units(times.to_numpy())
-    usual = max(_UNITS, key=lambda unit: np.count_nonzero(units == unit))
+def _in_one_unit(log: Log, times: pd.Series, usual: int) -> pd.Series:
+    units = epoch_units(times.to_numpy())
     odd_rows = np.flatnonzero((units != usual) & times.notna())
     if not len(odd_rows):
         return times
@@ -53,11 +40,11 @@ def _in_one_unit(log: Log, times: pd.Series) -> pd.Series:
         return times * (usual / np.where(units > 0, units, usual))
 
     row = odd_rows[0]
-    odd_unit = f"in {_UNITS[units[row]]}" if units[row] else "no date"
+    odd_unit = f"in {_UNIT_NAMES[units[row]]}" if units[row] else "no date"
     raise InputError(
         f"{log.place(row)}: the time {times.iloc[row]:.0f} is {odd_unit}, but most of the times "
-        f"count {_UNITS[usual]} since 1970. Bring them to one unit, empty the cells that have no "
-        "time, or keep the file's order with --time-column none."
+        f"count {_UNIT_NAMES[usual]} since 1970. Bring them to one unit, empty the cells that "
+        "have no time, or keep the file's order with --time-column none."
     )
 
 

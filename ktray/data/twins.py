@@ -39,7 +39,7 @@ _HELD_OUT_RANK = {"train": 0, "valid": 1, "test": 2}
 class _Student:
     rows: np.ndarray  # of the log, in the order of comparison
     answers: np.ndarray  # a hash of each of `rows`
-    rank: tuple[int, int, int]  # of two twins, the higher one is kept
+    rank: tuple[int, ...]  # of two twins, the higher one is kept
     lookalikes: int  # students who open with the same questions, this one included
     has_rare_questions: bool
 
@@ -109,7 +109,7 @@ class _Comparison:
                     _Student(
                         rows=rows[stretch],
                         answers=hashes[stretch],
-                        rank=(self._held_out_rank(student), self.lengths[student], -student),
+                        rank=self._rank(student),
                         lookalikes=lookalikes.iat[student],
                         has_rare_questions=rivals_are_rare and not has_rivals.iat[student],
                     )
@@ -168,11 +168,12 @@ class _Comparison:
             return rows[coded.sort_values(["moment", "item", "skill", "correct"]).index]
         return rows
 
-    def _held_out_rank(self, student: int) -> int:
-        if "file" not in self.log.frame:
-            return 0
-        part = self.log.parts[self.log.codes("file")[self.starts[student]]]
-        return _HELD_OUT_RANK[part.split]
+    def _rank(self, student: int) -> tuple[int, ...]:
+        """Prefer the held-out twin, then the longer history, then the first in the files."""
+        start = self.starts[student]
+        file = self.log.codes("file")[start] if "file" in self.log.frame else 0
+        held_out = _HELD_OUT_RANK[self.log.parts[file].split]
+        return held_out, self.lengths[student], -file, -self.log.frame["row"].iat[start]
 
     def _are_twins(self, first: _Student, second: _Student) -> bool:
         shared = _shared_length(first, second)

@@ -32,13 +32,21 @@ def first_rows(
 
 
 def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
-    return first_rows(folder, model, _HISTORY, _MOST_VALIDATION_RESPONSES, split="valid")
+    rows = first_rows(folder, model, _HISTORY, _MOST_VALIDATION_RESPONSES, split="valid")
+    return _without_holes(rows)
 
 
 def responses_of(folder: RunFolder, model: str, student: str) -> pd.DataFrame:
     """What is stored of one student's history, which it is once for each seed."""
     rows = first_rows(folder, model, _HISTORY, MAX_ROWS, student=student)
-    return rows.drop_duplicates("position").sort_values("position")
+    return _without_holes(rows).drop_duplicates("position").sort_values("position")
+
+
+def _without_holes(rows: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the students with responses that were not scored, since those are not stored."""
+    positions = rows.groupby("student", observed=True)["position"]
+    span = positions.transform("max") - positions.transform("min") + 1
+    return rows[span == positions.transform("nunique")]
 
 
 def typical_student(responses: pd.DataFrame) -> str:

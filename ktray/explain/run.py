@@ -123,9 +123,10 @@ def _history(
     if len(responses := held_out.responses_of(folder, model, student)):
         return held_out.as_histories(responses, member.vocabulary)
     example = held_out.first_rows(folder, model, ["student"], 1, split="test")["student"]
-    held = f"only held-out students, such as {example[0]!r}" if len(example) else "no student"
+    held = f"held-out students, such as {example[0]!r}" if len(example) else "no student"
     raise InputError(
-        f"The run {folder.name} has no history of the student {student!r}: it stores {held}. "
+        f"The run {folder.name} has no whole history of the student {student!r}: it stores "
+        f"the scored responses of {held}. "
         "Check the id, or give the log that has this student with --data FILE."
     )
 

@@ -4,13 +4,8 @@ import pytest
 
 from ktray.data.audit import audit_responses
 from ktray.data.dataset import load_dataset, load_interactions
-from ktray.data.encoded import TrainingData
 from ktray.data.options import ReadOptions
-from ktray.data.split import TEST
-from ktray.data.vocabulary import Vocabulary
-from ktray.training.learner import FitPlan
-from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
+from ktray.errors import InputError
 
 
 @pytest.fixture
@@ -24,8 +19,8 @@ def coin_flips():
     return pd.concat(copies).sort_values("order_id", kind="stable")
 
 
-def warns_of_repeats(interactions):
-    return any("repeated answers" in warning for warning in audit_responses(interactions))
+def is_called_inflated(interactions):
+    return any("inflated" in warning for warning in audit_responses(interactions))
 
 
 def test_copies_under_one_answer_id_are_one_response(coin_flips):
@@ -34,31 +29,26 @@ def test_copies_under_one_answer_id_are_one_response(coin_flips):
     assert table["correct"].tolist() == coin_flips["correct"].tolist()[::2]
     assert list(table["skill"].cat.categories) == [f"a{item}~~b{item}" for item in range(6)]
     assert found.merged == {"copy of an answer for another skill": 1200}
-    assert not warns_of_repeats(found)
 
 
 @pytest.mark.parametrize("signs", [[], ["item"], ["timestamp"]])
-def test_copies_without_an_id_are_suspected_and_merged_on_request(signs, coin_flips):
+def test_copies_without_an_id_are_merged_unless_a_flag_keeps_them(signs, coin_flips):
     log = coin_flips[["student", "skill", "correct", *signs]]
-    kept, merged = load_interactions(log), load_interactions(log, ReadOptions(merge_repeats=True))
-    assert (len(kept.table), warns_of_repeats(kept)) == (2400, True)
-    assert (len(merged.table), warns_of_repeats(merged)) == (1200, False)
-
-
-def test_a_log_exported_twice_is_suspected(coin_flips):
-    log = coin_flips.drop(columns="order_id").assign(skill="x")
-    assert warns_of_repeats(load_interactions(log))
+    merged = load_interactions(log)
+    kept = load_interactions(log, ReadOptions(merge_repeats=False))
+    assert (len(merged.table), is_called_inflated(merged)) == (1200, False)
+    assert (kept.scored.sum(), is_called_inflated(kept)) == (2400, True)
 
 
 def test_retries_are_never_merged(read, responses):
     log = "student,item,skill,correct\n" + "a,q,x,0\na,q,y,0\n" * 2 + "a,r,x,1\n" * 2
-    assert responses(read(log, merge_repeats=True)) == ["a x~~y 0"] * 2 + ["a x 1"] * 2
+    assert responses(read(log)) == ["a x~~y 0"] * 2 + ["a x 1"] * 2
 
 
 def test_different_answers_under_one_id_stay_apart(read, responses):
     found = read("order_id,student,skill,correct\n1,a,x,1\n1,a,y,0\n1,a,z,1\n1,b,x,1\n")
     assert responses(found) == ["a x~~z 1", "a y 0", "b x 1"]
-    assert "order_id" in found.warnings[0]
+    assert "order_id" in found.notes[0]
 
 
 def test_rows_without_an_id_are_not_copies_of_each_other(read, responses):
@@ -78,18 +68,13 @@ def test_long_answer_ids_stay_distinct_and_in_order(digits, read, responses):
 def test_answer_ids_that_a_spreadsheet_rounded_merge_nothing(read, responses):
     found = read("log_id,student,skill,correct\n1.70001E+12,a,x,1\n1.70001E+12,a,y,1\n")
     assert responses(found) == ["a x 1", "a y 1"]
-    assert "rounded" in found.warnings[0]
+    assert "rounded" in found.notes[0]
 
 
 def test_a_stray_pair_among_thousands_is_no_leak(coin_flips):
     log = coin_flips.drop(columns=["order_id", "timestamp"])
-    assert not warns_of_repeats(load_interactions(pd.concat([log[:2], log[2::2]])))
-
-
-def test_minus_one_beside_zero_is_pointed_out_under_a_pass_mark(read):
-    log = "student,skill,correct\na,x,1\na,x,-1\n"
-    assert not read(log, pass_mark=1).warnings
-    assert "outcome -1" in read(log + "a,x,0\n", pass_mark=1).warnings[0]
+    kept = load_interactions(pd.concat([log[:2], log[2::2]]), ReadOptions(merge_repeats=False))
+    assert not is_called_inflated(kept)
 
 
 def test_ordinary_names_raise_no_doubt(read):
@@ -97,57 +82,58 @@ def test_ordinary_names_raise_no_doubt(read):
     assert audit_responses(read(log)) == ()
 
 
-@pytest.mark.parametrize(("answer_id", "low", "high"), [(True, 0.45, 0.55), (False, 0.7, 1)])
-def test_coin_flips_score_chance_only_once_their_copies_are_merged(answer_id, low, high, write):
-    answers = pd.DataFrame({"correct": np.random.default_rng(0).integers(2, size=15_000)})
-    answers = answers.assign(order_id=answers.index, student=answers.index // 30)
-    log = pd.concat([answers.assign(skill=skill) for skill in "ab"]).sort_index(kind="stable")
-    dataset = load_dataset(write((log if answer_id else log.drop(columns="order_id")).to_csv()))
-    students = np.flatnonzero(dataset.folds != TEST)
-    histories = Vocabulary.of(dataset.interactions, students).encode(dataset.interactions)
-    config = ModelConfig.of("dkt", {"batch_size": 16, "learning_rate": 0.02})
-    plan = FitPlan(config=config, max_epochs=3, kernel="reference")
-    fit = Trainer(plan, TrainingData(histories.take(students), dataset.folds[students]))
-    fit.run()
-    assert low < fit.curve[-1].valid_auc < high
-
-
 def test_a_column_that_is_no_answer_id_merges_nothing(coin_flips):
-    found = load_interactions(coin_flips.assign(order_id=coin_flips["order_id"] % 2))
+    log = coin_flips.assign(order_id=coin_flips["order_id"] % 2)
+    found = load_interactions(log, ReadOptions(merge_repeats=False))
     assert len(found.table) == 2400
-    assert "'order_id' merges no rows" in found.warnings[0]
+    assert "'order_id' merges no rows" in found.notes[0]
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (
-            "user_id,content_id,task_container_id,answered_correctly\n"
-            "1,5,0,1\n1,6,0,1\n1,7,1,0\n2,7,1,0\n",
-            "1 responses (25.0%) follow another in the same bundle",
-        ),
-        ("student,skill,correct\n1.23457E+11,x,1\n", "rounded"),
-        ("student,skill,correct\na,NULL,1\n", "'NULL' is taken as a skill"),
         ("student,skill,correct\na,Area,1\na,area,1\n", "'Area' and 'area'"),
-        ("student,skill,correct\nNULL,x,1\n", "'NULL' is taken as a student"),
         ("student,skill,correct\nO'Neil Bo,x,1\nO’Neil\xa0Bo.,x,1\n", "different students"),
-        ("student,skill,correct\na,12.0,1\na,7.0,1\n", "'12' in another file"),
-        ("student,skill,correct\na,x;y,1\na,x,1\n", "'x;y' is taken as one skill"),
-        ("student,skill,correct\na,51 131,1\n", "'51 131' is taken as one skill"),
-        ("student,skill,correct,submitTime\na,x,1,5\n", "'submitTime'"),
-        ("student,skill,correct,timestamp\na,x,1,1.7E+12\n", "'1.7E+12' looks rounded"),
-        ("student,skill,correct,time\na,x,1,1700000000\na,x,1,1700000000000\n", "milliseconds"),
-        ("student,skill,correct,date\na,x,1,25-03-14\n", "year is taken to come last"),
         ("student,skill,correct\na,x,1\na,,1\n", "50% of the answers were dropped"),
-        ("student,skill,correct\na,x,0.5\n", "--pass-mark"),
-        ("student,skill,correct,attempt_no\na,x,1,2\n", "'attempt_no' marks retries"),
-        ("student,skill,correct,Done on\na,x,1,2025-01-01\n", "--time-column"),
-        ("student,skill,correct,time\na,x,1,40\na,x,1,12\n", "--time-column none"),
     ],
 )
-def test_what_is_doubtful_is_said(content, words, read):
+def test_what_inflates_no_score_is_a_warning(content, words, read):
     (warning,) = audit_responses(read(content))
     assert words in warning
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("student,skill,correct\n1.23457E+11,x,1\n", "rounded"),
+        ("student,skill,correct\na,x;y,1\na,x,1\n", "--skill-separator ';'"),
+        ("student,skill,correct\na,51 131,1\n", "--skill-separator ' '"),
+    ],
+)
+def test_what_would_make_a_score_wrong_stops_a_search(content, words, write):
+    with pytest.raises(InputError, match=words):
+        load_dataset(write(content))
+
+
+@pytest.mark.parametrize("placeholder", ["NULL", "null", "\\N", "#N/A", "nan", "None"])
+def test_a_placeholder_is_an_empty_cell(placeholder, read, responses):
+    log = read(f"student,skill,correct\n{placeholder},x,1\na,{placeholder},0\nNull,x,1\n")
+    assert responses(log) == ["Null x 1"]
+    assert log.dropped == {"no student": 1, "no skill": 1}
+
+
+def test_na_is_empty_only_among_numbers(read):
+    rows = "student,skill,correct\n{},x,1\n{},x,1\n{},x,1\nNA,x,1\n"
+    assert "NA" not in read(rows.format(1, 2, 3)).students
+    assert "NA" in read(rows.format("AB", "CD", "EF")).students
+
+
+def test_a_whole_number_is_one_id_however_it_is_written(read, write, responses):
+    log = read("student,skill,correct\n12.0,1.0~~2.0~~3.0,1\n12,1.10,0\n012,1,1\n")
+    assert responses(log) == ["012 1 1", "12 1~~2~~3 1", "12 1.10 0"]
+    items = write("item,skill\n7,x\n8.0,y\n", "items.csv")
+    joined = read("student,item,correct\na,7.0,1\na,8,0\n", items=items)
+    assert responses(joined) == ["a x 1", "a y 0"]
 
 
 def test_a_small_validation_set_is_pointed_out_and_the_demo_is_clean(coin_flips):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from ktray.data.dataset import examine, load_dataset, load_interactions, summary
+from ktray.data.options import ReadOptions
 from ktray.data.overview import canonical_table
 from ktray.data.split import TEST
 from ktray.data.vocabulary import Vocabulary
@@ -127,7 +128,7 @@ def test_ids_that_the_vocabularys_students_never_met_are_unknown():
         ("b", "q", "x~~z"),
     ]
     frame = pd.DataFrame(rows, columns=["student", "item", "skill"]).assign(correct=1)
-    interactions = load_interactions(frame)
+    interactions = load_interactions(frame, ReadOptions(merge_repeats=False))
     vocabulary = Vocabulary.of(interactions, np.array([0]))
     assert vocabulary.skills == {"w": 1, "x": 2, "y": 3}
     assert vocabulary.item_skills == {"q": ["w", "x", "y"]}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ktray.data.audit import audit_responses
+from ktray.data.audit import audit_responses, obstacles
 from ktray.data.dataset import examine, load_interactions, summary
 from ktray.data.interactions import InferredOptions
 from ktray.data.options import ReadOptions
@@ -24,11 +24,11 @@ def test_retries_and_study_trials_are_counted_as_dropped():
     assert load_interactions(CASES / "tx-study.txt").dropped == {"study trial": 2}
 
 
-def test_transactions_without_their_attempts_get_a_warning():
+def test_transactions_without_their_attempts_are_pointed_out():
     log = pd.read_csv(CASES / "tx-retries.txt", sep="\t")
     for changed in (log.drop(columns="Attempt At Step"), log.assign(**{"Attempt At Step": ""})):
-        (warning,) = load_interactions(changed).warnings
-        assert "'Attempt At Step'" in warning
+        read = load_interactions(changed)
+        assert "'Attempt At Step'" in " ".join([*read.notes, *read.warnings])
 
 
 def test_a_named_skill_model_brings_all_its_columns(read):
@@ -38,7 +38,8 @@ def test_a_named_skill_model_brings_all_its_columns(read):
 
 
 def test_eedi_s_answers_and_metadata_each_name_the_other():
-    assert "'DateAnswered'" in load_interactions(EEDI / "train_task.csv").warnings[0]
+    with pytest.raises(InputError, match=r"'DateAnswered'.*--time-column none"):
+        load_interactions(EEDI / "train_task.csv")
     with pytest.raises(InputError, match="folder with the answers"):
         load_interactions(EEDI / "answer_metadata.csv")
 
@@ -50,7 +51,7 @@ def test_eedi_s_metadata_may_have_gaps_and_columns_to_name(tmp_path):
     found = load_interactions(tmp_path / "eedi", ReadOptions(known_after="Confidence"))
     assert found.table["item"].tolist()[3:] == ["41", "23", "17"]
     assert found.table["after:Confidence"].tolist()[4:] == [50, 75]
-    assert "1 rows have no time" in found.warnings[0]
+    assert "1 rows have no time" in found.notes[0]
 
 
 def test_ednet_needs_its_key_and_drops_what_it_cannot_mark(write, responses):
@@ -100,7 +101,7 @@ def test_gikt_s_items_can_be_left_out():
 def test_an_id_that_answers_share_still_orders_them():
     log = pd.read_csv(CASES / "tied-log-id.csv")
     plain = load_interactions(log.rename(columns={"sequence_id": "skill"}))
-    assert plain.order == "by log_id" and "merges no rows" in plain.warnings[0]
+    assert plain.order == "by log_id" and "merges no rows" in plain.notes[0]
     assert plain.table["row"].equals(load_interactions(log).table["row"])
 
 
@@ -114,8 +115,8 @@ def test_an_id_that_answers_share_still_orders_them():
 )
 def test_file_order_comes_with_the_columns_that_might_give_another(columns, cells, named, read):
     log = f"student,skill,correct,{columns}\na,x,1,{cells}\n"
-    (warning,) = read(log).warnings
-    assert f"file order. If {named} says" in warning
+    with pytest.raises(InputError, match=f"{named}.*--time-column none"):
+        read(log)
     assert not read(log, time_column="none").warnings
 
 
@@ -124,39 +125,37 @@ def test_file_order_is_told_even_without_such_a_column(write):
     assert "file order" not in summary(examine(write("student,skill,correct,time\na,x,1,5\n")))
 
 
-def test_ties_in_a_file_that_runs_backwards_get_a_warning(read):
-    rows = [f"a,x,1,2025-01-0{day}\n" for day in (1, 2, 2, 3, 4)]
-    assert not read("".join(["student,skill,correct,date\n", *rows])).warnings
-    assert "backwards" in read("".join(["student,skill,correct,date\n", *rows[::-1]])).warnings[0]
-
-
 def test_duplicated_runs_are_found_and_a_streak_of_right_answers_is_none():
     log = pd.DataFrame({"student": np.arange(2000) // 100, "skill": "x"})
     log["correct"] = np.random.default_rng(0).integers(2, size=2000)
     copied = log.loc[log.index.repeat(np.where(log.index % 100, 1, 40))]
-    (warning,) = audit_responses(load_interactions(copied))
-    assert "runs of 20 or more" in warning
+    (obstacle,) = obstacles(load_interactions(copied))
+    assert "runs of 20 or more" in obstacle and "--no-merge-repeats" in obstacle
+    as_published = load_interactions(copied, ReadOptions(merge_repeats=False))
+    assert not obstacles(as_published) and "inflated" in audit_responses(as_published)[-1]
     at_other_times = copied.assign(timestamp=range(len(copied)))
     streaks = log.assign(correct=log["correct"] | (log["student"] > 5))
-    assert not any(audit_responses(load_interactions(one)) for one in (at_other_times, streaks))
+    assert not any(obstacles(load_interactions(one)) for one in (at_other_times, streaks))
 
 
 @pytest.mark.parametrize(
     ("cells", "separator"),
     [(["{10,11}", "{10}"], ","), (['{"10","11"}', "10"], ","), (["10_11", "10"], "_")],
 )
-def test_a_list_of_skills_gets_a_warning_whose_flag_splits_it(cells, separator):
+def test_a_list_of_skills_stops_a_search_until_a_flag_settles_it(cells, separator):
     log = pd.DataFrame({"student": "a", "skill": cells, "correct": 1})
-    (warning,) = audit_responses(load_interactions(log))
-    assert f"--skill-separator '{separator}'" in warning
-    found = load_interactions(log, ReadOptions(skill_separator=separator))
-    assert found.table["skill"].tolist() == ["10~~11", "10"] and not audit_responses(found)
+    (obstacle,) = obstacles(load_interactions(log))
+    assert f"--skill-separator '{separator}'" in obstacle
+    split = load_interactions(log, ReadOptions(skill_separator=separator))
+    assert split.table["skill"].tolist() == ["10~~11", "10"] and not obstacles(split)
+    whole = load_interactions(log, ReadOptions(skill_separator="~~"))
+    assert len(whole.skills) == 2 and not obstacles(whole)
 
 
 @pytest.mark.parametrize("skills", [["add", "add_fractions"], ["1_1", "1_2", "2_1"]])
 def test_an_underscore_in_a_name_is_no_list(skills):
     log = pd.DataFrame({"student": "a", "skill": skills, "correct": 1})
-    assert not audit_responses(load_interactions(log))
+    assert not obstacles(load_interactions(log))
 
 
 @pytest.mark.parametrize(

@@ -103,11 +103,11 @@ def test_histories_come_back_from_each_layout(writer, most_skills, data, folder,
     log = data.draw(histories(numbers, most_skills))
     (folder / "log.txt").write_text("\n".join(writer(log)))
     try:
-        found = load_interactions(folder / "log.txt")
+        found = load_interactions(folder / "log.txt", ReadOptions(merge_repeats=False))
     except InputError as error:
         assert "reads both as" in str(error)
         form = writer.__name__.replace("_", "-")
-        found = load_interactions(folder / "log.txt", ReadOptions(format=form))
+        found = load_interactions(folder / "log.txt", ReadOptions(format=form, merge_repeats=False))
     assert responses(found) == expected(log)
 
 
