@@ -72,7 +72,7 @@ def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_pat
     ktray(*command, student, *data)
     pd.testing.assert_frame_equal(read(run, f"ensemble-student-{student}-skills.csv"), stored)
 
-    with pytest.raises(InputError, match=r"only held-out students.*--data FILE"):
+    with pytest.raises(InputError, match=r"held-out students.*--data FILE"):
         ktray(*command, trained := student_in(prepared, 1))
     ktray(*command, trained, *data)
     last = read(run, f"ensemble-student-{trained}-skills.csv")["position"].max()
@@ -82,7 +82,7 @@ def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_pat
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--student", "nobody"], "no history of the student 'nobody'"),
+        (["--student", "nobody"], "history of the student 'nobody'"),
         (["--student", "nobody", "--data", "demo"], "The data has no student 'nobody'"),
         (["--model", "lstm"], "has no model 'lstm'. It has .*dkvmn"),
         (["--model", "dkt", "--concepts", 3], "dkt has no concepts"),

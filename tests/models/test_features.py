@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from ktray.data.dataset import load_dataset
+from ktray.data.dataset import examine, load_dataset
 from ktray.data.encoded import EncodedDataset, TrainingData
 from ktray.data.options import ReadOptions
 from ktray.data.responses import responses_at
@@ -149,7 +149,7 @@ def telling_log(students=160, length=40):
 
 def scores_on(log, model, **reading):
     """The validation AUC of each epoch, and the standard error of that of noise."""
-    histories = EncodedDataset.of(load_dataset(log, reading=ReadOptions(**reading))).histories
+    histories = EncodedDataset.of(examine(log, reading=ReadOptions(**reading))).histories
     plain = NAMED_SPACES.get(model, model)
     options = {"history": True, "item_vectors": True} if model in NAMED_SPACES else {}
     plan = FitPlan(config=ModelConfig.of(plain, SMALL[plain] | options), max_epochs=4)
