@@ -74,6 +74,8 @@ def convert(
     typer.echo(f"Order of answers: {interactions.order}.")
     typer.echo(f"Rows dropped: {_counts(interactions.dropped)}.")
     typer.echo(f"Rows merged: {_counts(interactions.merged)}.")
+    for note in interactions.notes:
+        typer.echo(note)
     for warning in audit_responses(interactions):
         typer.echo(f"Warning: {warning}", err=True)
 
@@ -142,7 +144,8 @@ def _describe(overview: "Overview") -> str:
     }
     lines = [f"{label:<17}{fact}" for label, fact in facts.items() if fact]
     warnings = [f"Warning: {warning}" for warning in overview.warnings]
-    return "\n".join([*lines, "", *(warnings or ["The audit found nothing."])])
+    findings = [*overview.notes, *warnings] or ["The audit found nothing."]
+    return "\n".join([*lines, "", *findings])
 
 
 def _suggestions(unused: Mapping[str, str]) -> Iterator[str]:

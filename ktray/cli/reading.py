@@ -13,7 +13,10 @@ _Result = TypeVar("_Result")
 
 # A field of ReadOptions → the name of its value in --help, and its help.
 _FLAGS = {
-    "student_column": ("NAME", "The column that says who answered."),
+    "student_column": (
+        "NAME",
+        "The column of students, or 'file' if each file is one student.",
+    ),
     "skill_column": ("NAME", "The column of skills; several in a cell are joined by ~~."),
     "item_column": ("NAME", "The column of items (questions), or 'none'."),
     "correct_column": ("NAME", "The column of outcomes or scores."),

@@ -35,6 +35,8 @@ class InferredOptions:
     """What reading a model's own data settled, and a small log to be scored may leave open."""
 
     outcome_column: str | None = None  # the one that a pass mark is meant for
+    wrong_outcomes: tuple[str, ...] = ()  # by --pass-mark or --correct-values, the lowest few
+    item_key: str | None = None  # the column of --items that has the log's items
     day_first: bool | None = None
     items_without_skills: tuple[str, ...] = ()  # by --items, so that their rows were dropped
     categorical: tuple[str, ...] = ()  # of the user's own columns; the others are numbers

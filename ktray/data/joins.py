@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.interactions import NO_SKILL
+from ktray.data.item_key import settle_item_key
 from ktray.data.log import Log, joined_column
 from ktray.data.readers.records import Records
 from ktray.data.skill_sets import skills_of_items
@@ -38,12 +39,15 @@ def join_items(log: Log, table: Records) -> pd.DataFrame | None:
     items = None
     if table.rows and "item" in log.frame:
         items = pd.DataFrame({role: joined_column(role, [table]) for role in table.columns})
+        if "id" in items:
+            settle_item_key(log, items, table)
         items = items if items["item"].isin(log.frame["item"].cat.categories).any() else None
     if items is None:
         log.reading = log.reading.forgetting("items")
         if log.reading.items:
             raise InputError(
-                f"No item of {log.source} is in {table.source}. Check --items and --item-column."
+                f"No item of {log.source} is in the column {table.columns['item']!r} of "
+                f"{table.source}. Check --items and --item-column."
             )
         return None
     for column in ("key", *log.reading.own_columns):

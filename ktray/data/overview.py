@@ -35,6 +35,7 @@ class Overview:
     split: Mapping[str, int]  # part → students
     dropped: Mapping[str, int]  # reason → rows
     merged: Mapping[str, int]  # reason → rows
+    notes: list[str]  # what reading decided
     warnings: list[str]
     credit: str
     data_hash: str
@@ -67,6 +68,7 @@ class Overview:
             split={part: int(mask.sum()) for part, mask in parts_of(dataset.folds).items()},
             dropped=dict(interactions.dropped),
             merged=dict(interactions.merged),
+            notes=list(interactions.notes),
             warnings=[*dataset.warnings, *([obstacle] if obstacle else [])],
             credit=dataset.credit,
             data_hash=dataset.data_hash,
@@ -75,13 +77,15 @@ class Overview:
 
 
 def canonical_table(interactions: Interactions) -> pd.DataFrame:
-    """The table that reads back to the same responses, skill names and folds."""
+    """The table that reads back to the same responses, bundles, skill names and folds."""
     table = interactions.table
     frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
     if interactions.parts:
         frame["fold"] = np.repeat(split_students(interactions), np.diff(interactions.offsets))
     elif "fold" in frame:
         frame["fold"] = frame["fold"].astype("Int8").mask(frame["fold"] == UNASSIGNED)
+    if "scored" in table:  # Each scored response opens a bundle, and the others follow in it.
+        frame["bundle"] = table["scored"].cumsum()
     if names := interactions.skill_names:
         named = {
             ids: SKILL_SEPARATOR.join(names.get(skill, "") for skill in ids.split(SKILL_SEPARATOR))

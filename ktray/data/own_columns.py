@@ -24,9 +24,7 @@ def parse_own_columns(log: Log) -> None:
     categorical = []
     own = log.reading.own_columns
     if missing := [repr(name) for column, name in own.items() if column not in log.frame]:
-        log.warnings.append(
-            f"The model predicts without {', '.join(missing)}, which the log lacks."
-        )
+        log.notes.append(f"The model predicts without {', '.join(missing)}, which the log lacks.")
     for column, name in own.items():
         if column not in log.frame:
             continue

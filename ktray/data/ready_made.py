@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ktray.data.limits import MIN_STUDENTS
 from ktray.data.log import Log
 from ktray.data.split import FOLDS, TEST, UNASSIGNED
 from ktray.errors import InputError
@@ -17,12 +18,20 @@ def keep_held_out_apart(log: Log) -> None:
     ranks = np.array([_HELD_OUT_FIRST.index(part.split) for part in log.parts], dtype=np.int8)
     rank = ranks[log.codes("file")]
     elsewhere = rank != _lowest_of_student(log, rank)
-    if elsewhere.any():
-        log.warnings.append(
-            f"The ready-made splits overlap: {_students(log, elsewhere)} shared between them. "
-            "Each is kept in the test set, or else in validation, and left out of the other files."
+    if not elsewhere.any():
+        return
+    is_training = rank == _HELD_OUT_FIRST.index("train")
+    if _loses_most(log, elsewhere & is_training, is_training):
+        raise InputError(
+            f"The ready-made splits overlap: {_students(log, elsewhere)} shared between them, "
+            "which is most of the training data. If the files split the log by time, give them "
+            "as one folder with --test-after. If each numbers its students anew, rename them."
         )
-        log.drop({"student is held out": elsewhere})
+    log.notes.append(
+        f"The ready-made splits overlap: {_students(log, elsewhere)} shared between them, and "
+        "kept only in the test set, or else in validation."
+    )
+    log.drop({"student is held out": elsewhere})
 
 
 def parse_folds(log: Log) -> None:
@@ -39,12 +48,26 @@ def parse_folds(log: Log) -> None:
     folds = np.append(np.where(numbers == TEST, TEST, numbers % FOLDS), UNASSIGNED)
     fold = folds.astype(np.int8)[log.codes("fold")]
     lowest = _lowest_of_student(log, fold)
-    if (scattered := (fold != lowest) & (fold != UNASSIGNED)).any():
-        log.warnings.append(
+    is_assigned = fold != UNASSIGNED
+    scattered = is_assigned & (fold != lowest)
+    if scattered.any():
+        fault = (
             f"The column 'fold' does not split by student: {_students(log, scattered)} shared "
-            "between folds. Each goes whole to the lowest."
+            "between folds"
         )
+        if _loses_most(log, scattered, is_assigned):
+            raise InputError(f"{fault}. Rename the column, and ktray splits by student itself.")
+        log.notes.append(f"{fault}, and each goes whole to the lowest.")
     log.frame["fold"] = lowest
+
+
+def _loses_most(log: Log, moved: np.ndarray, among: np.ndarray) -> bool:
+    """Tell whether a split to train on is not by student at all, rather than has a few strays."""
+    if log.reading.follows is not None or log.reading.is_format_2:
+        return False
+    students = log.frame["student"]
+    moved_students = students[moved].nunique()
+    return bool(moved_students >= MIN_STUDENTS and 2 * moved_students > students[among].nunique())
 
 
 def _lowest_of_student(log: Log, values: np.ndarray) -> np.ndarray:

@@ -3,9 +3,9 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import PurePosixPath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,39 +13,49 @@ import pandas as pd
 import pyarrow as pa
 
 from ktray.data.cleaning import clean
+from ktray.data.folders import data_files, stem
 from ktray.data.interactions import Interactions
 from ktray.data.joins import join_companion
 from ktray.data.log import Log, Part
 from ktray.data.named import NAMED_SETS
 from ktray.data.options import ReadOptions, flag_of
-from ktray.data.readers.columns import listed
-from ktray.data.readers.formats import TYPED_FORMATS, read_item_table, read_responses
+from ktray.data.ordering import stable_order
+from ktray.data.readers.columns import FILE, listed
+from ktray.data.readers.formats import read_item_table, read_responses
+from ktray.data.readers.partitions import Partition, partition_of
 from ktray.data.readers.records import Records
-from ktray.data.readers.text import COMPRESSED
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 from ktray.storage import Location
 
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *TYPED_FORMATS, *COMPRESSED)
-_NOT_DATA = re.compile(r"_|~\$|readme|licen[cs]e", re.IGNORECASE)
+
+@dataclass(frozen=True)
+class _File:
+    split: str  # train, valid or test
+    data: Location | pd.DataFrame
+    partition: Partition
+
+    @property
+    def path(self) -> str:
+        return self.split if isinstance(self.data, pd.DataFrame) else self.data.path
 
 
 def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
     """`sources` has the key "train", and "valid" or "test" where the split is ready-made."""
-    warnings = []
+    notes = []
     if "items" in reading.remembered and not Location.parse(str(reading.items)).exists():
-        warnings.append(f"The model's --items, {reading.items}, is not found, and is not used.")
+        notes.append(f"The model's --items, {reading.items}, is not found, and is not used.")
         reading = reading.forgetting("items")
     items = _existing(reading.items) if reading.items else None
-    files = [(part, file) for part, data in sources.items() for file in _files(data, items)]
+    files = [
+        file for split, data in sources.items() for file in _files(split, data, items, reading)
+    ]
     item_table = read_item_table(items, reading) if items else None
     has_skills = item_table is not None and "skill" in item_table.columns
-    reading, parts = replace(reading, skills_are_listed=has_skills), []
-    for label, (part, file) in zip(_labels(files), files, strict=True):
-        prefix = f"{label}:" if len(files) > 1 else ""
-        parts.append(Part(label, part, _with_student(read_responses(file, reading, prefix), file)))
+    reading = replace(reading, skills_are_listed=has_skills)
+    parts = _read_files(files, reading)
     companions = [part for part in parts if part.records.layout.is_companion]
     parts = [part for part in parts if not part.records.layout.is_companion]
     if not parts:
@@ -54,33 +64,97 @@ def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
             f"{records.source} is {records.layout.name}, and holds no answers. Put it into a "
             "folder with the answers, and name the folder."
         )
+    parts.sort(key=lambda part: part.records.rows == 0)  # The first describes them all.
     others = [*(part.records for part in companions[:1]), *filter(None, [item_table])]
     for one in parts if reading.follows is None else ():
         _require_own_columns(reading, [one.records, *others])
+    parts[0] = _without_agreeing_orders(parts[0], files, reading)
     log = Log.of(parts)
-    log.warnings += warnings
+    log.notes += notes
+    log.notes += dict.fromkeys(note for part in parts for note in part.records.notes)
+    _note_folder_keys(log)
     if companions:
         join_companion(log, Log.of(companions))
     return clean(log, item_table)
 
 
-def stem(name: str) -> str:
-    """A file's name without the suffixes that say how it is stored."""
-    path = PurePosixPath(name)
-    while path.suffix.lower() in _DATA_SUFFIXES:
-        path = path.with_suffix("")
-    return path.name
+def _read_files(files: Sequence[_File], reading: Reading) -> list[Part]:
+    labels = _labels(files)
+    stems = Counter((file.split, stem(file.path)) for file in files)
+    stems_are_shared = reading.student_column == FILE and max(stems.values()) > 1
+    parts: list[Part] = []
+    for label, file in zip(labels, files, strict=True):
+        prefix = f"{label}:" if len(files) > 1 else ""
+        records = read_responses(file.data, reading, prefix, file.partition)
+        if records.layout.file_is_student and "student" not in records.columns:
+            records = _with_student(records, file, label if stems_are_shared else None)
+        parts.append(Part(label, file.split, records))
+        # The first file that shows its times settles their column for those that have it too.
+        time_column = records.columns.get("time")
+        if time_column and records.rows and not (reading.time_column or reading.is_format_2):
+            remembered = reading.remembered | {"time_column"}
+            reading = replace(reading, time_column=time_column, remembered=remembered)
+    return parts
 
 
-def _with_student(records: Records, file: Location | pd.DataFrame) -> Records:
-    """Where the layout has a file a student, its name is the student's."""
-    if "student" in records.columns or not records.layout.file_is_student:
-        return records
-    if isinstance(file, pd.DataFrame):
+def _with_student(records: Records, file: _File, path: str | None) -> Records:
+    """Call the student by the file's name, or by its `path` where several files share a name."""
+    if isinstance(file.data, pd.DataFrame):
         raise InputError(f"{records.source} has no column of students. Add one, called student.")
-    cells = pa.DictionaryArray.from_arrays(np.zeros(records.rows, np.int32), [stem(file.name)])
+    if path is None:
+        student = stem(file.path)
+    else:
+        student = posixpath.join(posixpath.dirname(path), stem(path))
+        note = "Files in different folders share a name. Each is taken as a student of its own."
+        records = replace(records, notes=(*records.notes, note))
+    cells = pa.DictionaryArray.from_arrays(np.zeros(records.rows, np.int32), [student])
     columns = {"student": "the file's name", **records.columns}
-    return replace(records, columns=columns, chunks={"student": [cells], **records.chunks})
+    return replace(records, columns=columns, chunks={**records.chunks, "student": [cells]})
+
+
+def _without_agreeing_orders(part: Part, files: Sequence[_File], reading: Reading) -> Part:
+    """Leave in `may_give_order` only the columns that would change the files' order."""
+    records = part.records
+    has_order = "time" in records.columns or "answer" in records.columns or reading.time_column
+    if has_order or reading.follows is not None or reading.is_format_2:
+        return part
+    names = [name for name in records.may_give_order if not _is_sorted_by(name, files, reading)]
+    return replace(part, records=replace(records, may_give_order=names))
+
+
+def _is_sorted_by(column: str, files: Sequence[_File], reading: Reading) -> bool:
+    """Read the files again, and tell whether the column never falls within a student."""
+    try:
+        log = Log.of(_read_files(files, replace(reading, time_column=column)))
+    except InputError:  # Some file lacks the column.
+        return False
+    if log.frame["time"].dtype == "category":
+        return False
+    order = stable_order(log.codes("student"), [])
+    students = log.codes("student")[order]
+    values = log.frame["time"].to_numpy()[order]
+    falls = (students[1:] == students[:-1]) & (values[1:] < values[:-1])
+    return not falls.any()
+
+
+def _note_folder_keys(log: Log) -> None:
+    records = log.parts[0].records
+    keys = records.folder_keys
+    if not keys:
+        return
+    has_order = "time" in log.frame or "answer" in log.frame
+    if records.columns["correct"] in keys and not has_order:
+        raise InputError(
+            f"The folders of {log.source} part the answers by their outcome, and no column says "
+            "in which order they were given. Export them with their times, or name those with "
+            "--time-column."
+        )
+    log.notes.append(f"The names of the folders are read as columns: {', '.join(keys)}.")
+    if "split" in keys and len({part.split for part in log.parts}) == 1:
+        log.notes.append(
+            "The folders split=… are read together. To keep that split, name one each with "
+            "--data, --valid and --test."
+        )
 
 
 def _require_own_columns(options: ReadOptions, tables: Sequence[Records]) -> None:
@@ -102,39 +176,21 @@ def _existing(path: str | os.PathLike[str]) -> Location:
     return location
 
 
-def _files(data: Data, items: Location | None) -> Sequence[Location | pd.DataFrame]:
+def _files(split: str, data: Data, items: Location | None, reading: Reading) -> list[_File]:
     if isinstance(data, pd.DataFrame):
-        return [data]
+        return [_File(split, data, {})]
     location = _existing(data)
     if not location.is_folder():
-        return [location]
-    if files := [file for file in _walk(location) if file != items]:
-        return files
-    has_json = any(".json" in file.name.lower() for file in location.children())
-    raise InputError(
-        f"The folder {location} has no file ending in {', '.join(_DATA_SUFFIXES)}."
-        + " JSON is not read: save it as CSV or Parquet." * has_json
-    )
+        return [_File(split, location, {})]
+    return [
+        _File(split, file, {} if reading.is_format_2 else partition_of(file, location))
+        for file in data_files(location, items, reading.is_format_2)
+    ]
 
 
-def _walk(folder: Location) -> Iterator[Location]:
-    """In the order in which people number files: part2 before part10."""
-    for child in sorted(folder.children(), key=_natural_order):
-        if _NOT_DATA.match(child.name):
-            continue
-        if child.is_folder():
-            yield from _walk(child)
-        elif child.name.lower().endswith(_DATA_SUFFIXES):
-            yield child
-
-
-def _natural_order(location: Location) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), location.name)
-
-
-def _labels(files: Sequence[tuple[str, Location | pd.DataFrame]]) -> list[str]:
+def _labels(files: Sequence[_File]) -> list[str]:
     """A short name for each file: its stem, or as much of its path as tells it apart."""
-    paths = [part if isinstance(file, pd.DataFrame) else file.path for part, file in files]
+    paths = [file.path for file in files]
     if len(set(paths)) < len(paths):
         twice = next(path for path in paths if paths.count(path) > 1)
         raise InputError(f"{twice} is given twice. --data, --valid and --test must not overlap.")

@@ -63,6 +63,14 @@ def test_a_simulated_file_is_the_demo(suffix, tmp_path):
     assert written.interactions.skill_names == demo.interactions.skill_names
 
 
+def test_inspect_and_convert_say_what_reading_decided(tmp_path):
+    log = CASES / "assistments2015.csv"
+    (note,) = json.loads(run("inspect", log, "--json"))["notes"]
+    assert "partial credit" in note
+    assert note in run("inspect", log)
+    assert note in run("convert", log, tmp_path / "out.csv")
+
+
 def test_convert_does_not_overwrite_its_source(tmp_path):
     source = tmp_path / "log.csv"
     source.write_text("student,skill,correct,note\na,x,1,kept\n")

@@ -1,5 +1,10 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
+from ktray.data.dataset import load_interactions
+from ktray.data.reading import Reading
 from ktray.errors import InputError
 
 DATASHOP = "Anon Student Id\tProblem Name\tStep Name\tCorrect First Attempt\t"
@@ -92,3 +97,89 @@ def test_lines_that_fit_two_formats_need_the_flag(read, responses):
 def test_a_fault_in_a_list_is_named_with_its_line(content, message, read):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("table", "skills"),
+    [
+        ("id,skill\n1,x\n2,y\n", "xy"),
+        ("id,question,skill\n1,2,x\n2,1,y\n3,1+1,z\n", "xy"),
+        ("ID,problem,skill\n1,2,x\n2,7,y\n", "xy"),
+        ("id,question,skill\n1,Why?,x\n2,How?,y\n", "xy"),
+        ("id,item,skill\n1,2,x\n2,1,y\n", "yx"),
+        ("id,question_id,skill\n1,2,x\n2,1,y\n", "yx"),
+    ],
+)
+def test_the_item_table_s_key_is_told_from_its_text(table, skills, read, write):
+    log = read("student,item,correct\na,1,1\na,2,0\n", items=write(table, "items.csv"))
+    assert log.table["skill"].tolist() == list(skills)
+
+
+def test_an_item_table_with_two_possible_keys_is_refused(read, write):
+    items = write("id,question,skill\n1,2,x\n2,1,y\n", "items.csv")
+    with pytest.raises(InputError, match=r"'id'.*'question'.*item_id"):
+        read("student,item,correct\na,1,1\na,2,0\n", items=items)
+
+
+def test_a_log_to_be_scored_keeps_the_key_of_training(read, write, responses):
+    items = write("id,question,skill\n1,2,x\n2,7,y\n", "items.csv")
+    follows = read("student,item,correct\na,1,1\na,2,0\n", items=items).precedent
+    log = write("student,item,correct\na,2,0\n")
+    assert responses(load_interactions(log, Reading(items=items, follows=follows))) == ["a y 0"]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("w1,ratio,True\nw2,area,False\n", ("w1", "ratio", "True")),
+        ("ann,ratio,correct\nann,area,wrong\nbo,area,correct\n", ("ann", "ratio", None)),
+        ("ann,ratio,1\nbo,area,0\n", ("ann", "ratio", "1")),
+        ("ann,ratio,1\nbo,area,0\n", ("1", "2", "3")),
+        ("2\ts1\tstep1\tcarry\n1\ts2\tstep2\tborrow\n", (None, None, None)),
+    ],
+)
+def test_no_flags_make_a_header_of_an_answer(content, flags, read):
+    student, skill, correct = flags
+    with pytest.raises(InputError, match="no header") as error:
+        read(content, student_column=student, skill_column=skill, correct_column=correct)
+    assert "-column" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"student" "skill" "correct"\n"1" "a" "x, y" TRUE\n"2" "a" "z" FALSE\n',
+        'student,skill,correct,note\nr7,a,"x, y",1,\nr3,a,z,0,late\n',
+        'who;skill;correct\n11;a;"x, y";1\n12;a;z;0\n',
+    ],
+)
+def test_r_s_row_names_are_passed_over(content, read, responses):
+    flags = {"student_column": "who"} if "who" in content else {}
+    assert responses(read(content, **flags)) == ["a x, y 1", "a z 0"]
+
+
+def test_the_unknown_names_above_row_names_are_shown(read):
+    with pytest.raises(InputError, match="'who', 'what', 'ok'"):
+        read("who\twhat\tok\n1\ta\tx\t1\n2\ta\ty\t0\n3\tb\ty\t0\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "flags"),
+    [
+        ("name,id,section,81: Why?,1.0,82: How?,1.0,n correct,score", {}),
+        ("name,id,section,81: Why?,1.0,n correct,score", {"skill_column": "section"}),
+        ("student,Q1 answer,Q1 score,Q2 answer,Q2 score", {}),
+        ("Username,Why?,Why? [Score],How?,How? [Score]", {}),
+    ],
+)
+def test_a_pair_of_columns_a_question_is_named_as_the_cause(header, flags, read):
+    with pytest.raises(InputError, match="a column a question"):
+        read(f"{header}\na{',1' * header.count(',')}\n", **flags)
+
+
+def test_a_database_is_named_as_the_cause(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "log.db")) as database:
+        database.execute("CREATE TABLE answers (student, skill, correct)")
+    for source in (tmp_path / "log.db", tmp_path):
+        with pytest.raises(InputError, match="SQLite"):
+            load_interactions(source)

@@ -33,6 +33,11 @@ def test_named_columns_follow_their_rows_as_numbers_or_categories(read):
     assert cells(found, "after:time_taken") == [None, 1.5, None]
 
 
+@pytest.mark.parametrize("name", ["first_action", "mastery_level", "error_type", "Schwierigkeit"])
+def test_a_name_that_is_not_known_is_suggested_as_known_after(name, read):
+    assert read(f"student,skill,correct,{name}\na,x,1,1\n").unused == {name: "--known-after"}
+
+
 def test_no_column_is_used_unless_named_and_each_gets_a_suggestion(read):
     found = read(LOG, known_before="school")
     assert found.own_columns == ["before:school"]

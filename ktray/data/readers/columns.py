@@ -6,15 +6,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ktray.data.options import BEFORE, COLUMN_ROLES, ReadOptions
-from ktray.data.readers.layouts import COMPANIONS, ITEM_LAYOUTS, LAYOUTS, PYKT, TABLE, Layout
-from ktray.data.readers.names import find, key, keys, questions
+from ktray.data.readers.layouts import (
+    COMPANIONS,
+    ITEM_LAYOUTS,
+    LAYOUTS,
+    MOODLE_SCORES,
+    PYKT,
+    TABLE,
+    Layout,
+)
+from ktray.data.readers.names import find, key, keys
+from ktray.data.readers.sample import Sample
+from ktray.data.readers.shapes import (
+    missing_header_error,
+    refuse_canvas_quiz,
+    refuse_gradebook,
+    refuse_missing_header,
+    value_in,
+)
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 
 NONE = "none"
+FILE = "file"  # as --student-column: each file is one student
 _MAY_SHARE = ("item", "key", "tie_group")  # their column with another role
 _OF_AN_ITEM = ("item", "skill", "skill_name", "key")
-_VALUE = re.compile(r"-?\d+([.,]\d+)?|\d+[/.-]\d+[/.-]\d+\b.*|true|false|yes|incorrect", re.I)
 _KC_MODEL = re.compile(r"KC\s*\(.*\)", re.IGNORECASE)
 
 
@@ -23,6 +39,7 @@ class Columns:
     layout: Layout
     header: Sequence[str]
     roles: Mapping[str, tuple[int, ...]]  # role → the positions of its columns, mostly one
+    notes: tuple[str, ...] = ()
 
     @property
     def names(self) -> dict[str, str]:
@@ -36,9 +53,13 @@ class Columns:
         return sorted({position for at in self.roles.values() for position in at})
 
     @property
-    def unused(self) -> list[str]:
+    def unused_positions(self) -> list[int]:
         used = set(self.positions)
-        names = (name for position, name in enumerate(self.header) if position not in used)
+        return [position for position in range(len(self.header)) if position not in used]
+
+    @property
+    def unused(self) -> list[str]:
+        names = (self.header[position] for position in self.unused_positions)
         return list(dict.fromkeys(filter(None, names)))
 
     @property
@@ -50,14 +71,24 @@ class Columns:
         return self.roles.get("time") == find(self.header, self.layout.asked)
 
 
-def response_columns(source: str, header: Sequence[str], options: Reading) -> Columns:
+def response_columns(
+    source: str, header: Sequence[str], sample: Sample, options: Reading
+) -> Columns:
     """A flag decides a role; else the layout does; else the usual names do."""
     layout, flags = _layout_of(header, (*LAYOUTS, PYKT)), _flags(options)
+    if not options.is_format_2:
+        refuse_canvas_quiz(source, header)
+        refuse_missing_header(source, header, sample, _KNOWN, flags.values())
+    if flags.get("student") == FILE and not find(header, FILE):
+        layout = replace(layout, file_is_student=True)
+        flags["student"] = NONE
     if options.skills_are_listed:  # then --skill-column names a column of the other table
         flags.pop("skill", None)
         if "items" not in options.remembered:  # or else the log's own skills may yet be needed
             flags |= {"skill": NONE, "skill_name": NONE}
     roles = _assign(source, header, layout, flags)
+    if "correct" not in roles:
+        roles |= _moodle_states(header, sample)
     if "skill" not in roles and "skill" not in flags and not options.skills_are_listed:
         roles |= _only_kc_model(source, header)
     if "skill" in flags and roles.get("skill") != _assign(source, header, layout, {}).get("skill"):
@@ -105,6 +136,10 @@ def item_columns(source: str, header: Sequence[str], options: Reading) -> Column
             del flags["skill"]
     found = _assign(source, header, layout, flags)
     roles = {role: at for role, at in found.items() if role in _OF_AN_ITEM}
+    # Which of the two is the key shows only beside the log's items.
+    table_id = find(header, "id") or find(header, "pk")
+    if table_id and table_id != roles.get("item") and not options.is_format_2:
+        roles["id" if "item" in roles else "item"] = table_id
     if flags.get("skill") or roles.get("skill_name") == roles.get("skill"):
         roles.pop("skill_name", None)
     _require(source, header, roles, ("item",) if may_lack_skills else ("item", "skill"))
@@ -116,15 +151,15 @@ def fitted_to_header(reading: Reading, header: Sequence[str]) -> Reading:
     flags = _flags(reading)
     if reading.skills_are_listed:
         flags.pop("skill", None)
+    has_students = any(find(header, name) for name in _names_of("student", header))
+    if flags.get("student") == FILE and not has_students:
+        del flags["student"]
     lacking = [role for role, name in flags.items() if name != NONE and not find(header, name)]
     if lacking and flags.get("time") == NONE:  # another layout may well have times worth reading
         lacking.append("time")
     if flags.get("skill") == NONE and "skill_column" in reading.remembered:
-        layout = _layout_of(header, (*LAYOUTS, PYKT))
-        named = ", ".join(
-            [flags.get("item", ""), layout.roles.get("item", ""), TABLE.roles["item"]]
-        )
-        if not any(find(header, name) for name in named.split(", ")):
+        names = [flags.get("item", ""), *_names_of("item", header)]
+        if not any(find(header, name) for name in names):
             lacking.append("skill")
     return reading.forgetting(*(f"{role}_column" for role in lacking))
 
@@ -137,13 +172,30 @@ def known_names(rows: Iterable[Sequence[str]], options: ReadOptions) -> list[set
 
 def listed(header: Sequence[str]) -> str:
     """For a message about a column that is not there."""
-    value = next(filter(_VALUE.fullmatch, header), None)
-    is_numbered = list(header) == list(map(str, range(len(header))))
-    if value and not is_numbered and _KNOWN.intersection(map(key, header)) <= {"correct"}:
-        return f"It seems to have no header: its first row holds {value[:60]!r}, which is no name."
     shown = ", ".join(repr(name[:60]) for name in header[:40])
     garbled = " If they look garbled, give --encoding." if "\ufffd" in shown else ""
     return f"Its columns are {shown}{', …' if len(header) > 40 else ''}.{garbled}"
+
+
+def _names_of(role: str, header: Sequence[str]) -> list[str]:
+    """List the names that a role may have in a table with this header."""
+    layout = _layout_of(header, (*LAYOUTS, PYKT))
+    return [*layout.roles.get(role, "").split(", "), *TABLE.roles[role].split(", ")]
+
+
+def _moodle_states(header: Sequence[str], sample: Sample) -> dict[str, tuple[int, ...]]:
+    """Find the outcomes by their words, since their column is called just `state`."""
+    for position in range(len(header)):
+        if not MOODLE_SCORES.keys().isdisjoint(sample.cells(position)):
+            return {"correct": (position,)}
+    return {}
+
+
+def _refuse_header_of_values(source: str, header: Sequence[str]) -> None:
+    """Give the cause of a missing column, if no flag could name it."""
+    value = value_in(header)
+    if value is not None and _KNOWN.intersection(map(key, header)) <= {"correct"}:
+        raise missing_header_error(source, value)
 
 
 def _flags(options: ReadOptions) -> dict[str, str]:
@@ -163,6 +215,7 @@ def _assign(
         if at := find(header, name):
             roles[role] = at
         elif name != NONE:
+            _refuse_header_of_values(source, header)
             raise InputError(
                 f"{source} has no column {name!r}, which --{role}-column names. {listed(header)}"
             )
@@ -214,18 +267,20 @@ def _only_kc_model(source: str, header: Sequence[str]) -> dict[str, tuple[int, .
 def _require(
     source: str, header: Sequence[str], roles: Mapping[str, object], needed: Sequence[str]
 ) -> None:
-    if missing := [role for role in needed if role not in roles]:
-        if {"skill", "correct"} & set(missing) and (wide := questions(header, "student" in roles)):
-            raise InputError(
-                f"{source} seems to have a column a question ({', '.join(map(repr, wide[:3]))}), "
-                "and ktray needs a row for each answer. Reshape it into the columns student, item "
-                "and correct, as pandas.melt or a spreadsheet's Unpivot does."
-            )
-        flags = ", ".join(f"--{role}-column" for role in missing)
-        raise InputError(
-            f"Cannot tell which column of {source} is: {', '.join(missing)}. {listed(header)} "
-            f"Say which with {flags}. A table needs a header, and a row for each answer."
-        )
+    missing = [role for role in needed if role not in roles]
+    if not missing:
+        return
+    if "skill" in missing or "correct" in missing:
+        refuse_gradebook(source, header, has_student="student" in roles)
+    _refuse_header_of_values(source, header)
+    flags = ", ".join(f"--{role}-column" for role in missing)
+    advice = f"Say which with {flags}."
+    if "student" in missing:
+        advice += f" If each file is one student, give --student-column {FILE}."
+    raise InputError(
+        f"Cannot tell which column of {source} is: {', '.join(missing)}. {listed(header)} "
+        f"{advice} A table needs a header, and a row for each answer."
+    )
 
 
 _KNOWN = {

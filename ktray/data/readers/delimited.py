@@ -15,7 +15,7 @@ import pyarrow.csv
 from ktray.data import limits
 from ktray.data.options import ReadOptions
 from ktray.data.readers.columns import Columns
-from ktray.data.readers.sheet import dated_columns, find_header, in_chunks
+from ktray.data.readers.sheet import find_header, in_chunks
 from ktray.data.readers.text import COMPRESSED, TextFile
 from ktray.errors import InputError
 
@@ -41,8 +41,11 @@ class DelimitedSheet:
         self._skipped = start + reader.line_num
         self._header_is_quoted = '"' in head[start]
         self._quoted = True
-        first_row = next((row for row in reader if any(row)), [])
-        self._width, self.dated = self._row_width(first_row), dated_columns(self.header, first_row)
+        self.first_rows = [row for row in reader if any(row)]
+        self.has_row_names = _has_row_names(self.header, self.first_rows)
+        if self.has_row_names:
+            self.header.insert(0, "")
+        self._width = self._row_width(next(iter(self.first_rows), []))
         self._longest = max(map(len, head[self._skipped :] or head))
         self._has_rows = any(map(_NOT_BLANK.search, head[self._skipped :]))
         if len(self.header) > limits.MAX_COLUMNS:
@@ -178,8 +181,23 @@ def rough_cells(line: str) -> list[str]:
     return _ANY_SEPARATOR.split(line)
 
 
+def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Tell whether each row starts with a name of its own, for which the header has no cell."""
+    longer = [row for row in rows if len(row) == len(header) + 1]
+    are_longer = 2 * len(longer) > len(rows) and len(rows[0]) == len(header) + 1
+    if not are_longer or not any(row[-1].strip() for row in longer):
+        return False
+    names = [row[0] for row in longer]
+    if len(names) == 1:
+        return names[0].isdigit()
+    return len(set(names)) == len(names)
+
+
 @lru_cache(1)  # for a folder of many files
 def _separator(header: str) -> str:
+    unquoted = _QUOTED.sub("name", header).strip()
+    if " " in unquoted and not _ANY_SEPARATOR.search(unquoted):
+        return " "  # as R's write.table has it
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     with suppress(csv.Error):  # a single column, which the message about columns will show

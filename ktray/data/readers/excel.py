@@ -13,7 +13,7 @@ import pyarrow as pa
 from ktray.data import limits
 from ktray.data.options import ReadOptions
 from ktray.data.readers.columns import Columns, known_names
-from ktray.data.readers.sheet import HEAD_LINES, dated_columns, find_header
+from ktray.data.readers.sheet import HEAD_LINES, find_header
 from ktray.data.readers.typed import to_arrow
 from ktray.errors import InputError
 from ktray.storage import Location
@@ -32,7 +32,7 @@ class ExcelSheet:
         head = [[*row, *[""] * (width - len(row))][:width] for row in head] or [[]]
         start = find_header(head, options)
         self.header = [name.strip() for name in head[start]]
-        self.dated = dated_columns(self.header, next(iter(head[start + 1 :]), []))
+        self.first_rows = head[start + 1 :]
         self._first_row = start + 2
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:

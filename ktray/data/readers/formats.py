@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ktray.data.options import FORMATS
 from ktray.data.readers.columns import (
+    FILE,
     NONE,
     Columns,
     companion_columns,
@@ -20,14 +21,18 @@ from ktray.data.readers.columns import (
 )
 from ktray.data.readers.delimited import DelimitedSheet, rough_cells
 from ktray.data.readers.excel import excel_sheet
-from ktray.data.readers.layouts import PYKT
+from ktray.data.readers.json_lines import JsonLinesSheet, is_json_lines
+from ktray.data.readers.layouts import PYKT, TABLE
 from ktray.data.readers.lines import LINE_FORMATS, LineFile, LineFormat, line_format
-from ktray.data.readers.names import may_count_attempts, may_give_order
+from ktray.data.readers.names import may_count_attempts
+from ktray.data.readers.partitions import Partition, PartitionedSheet
 from ktray.data.readers.pyedmine import FIRST_LINE, PyedmineSheet, q_table
 from ktray.data.readers.pykt import PyktLists
 from ktray.data.readers.records import Records, by_role, gather
+from ktray.data.readers.sample import Sample
 from ktray.data.readers.sheet import Sheet, is_cut_short
 from ktray.data.readers.text import COMPRESSED, TextFile
+from ktray.data.readers.time_column import may_give_order, with_best_time
 from ktray.data.readers.typed import FrameSheet, ParquetSheet
 from ktray.data.reading import Reading
 from ktray.errors import InputError
@@ -42,38 +47,47 @@ TYPED_FORMATS = {
 }
 _STARTS = {b"PAR1": "parquet", b"PK\3\4": "excel"}
 _FRAME = "the DataFrame"
+_SQLITE_START = "SQLite format 3\0"
 
 
-def read_responses(data: Location | pd.DataFrame, options: Reading, prefix: str) -> Records:
-    """Students without an id are called `prefix` and their number in the file."""
+def read_responses(
+    data: Location | pd.DataFrame, options: Reading, prefix: str, partition: Partition
+) -> Records:
+    """Read one file's answers. Students without an id are called `prefix` and their number."""
     if isinstance(data, pd.DataFrame):
-        return _from_sheet(
-            _FRAME, FrameSheet(data, _FRAME), options.forgetting("format", "encoding")
-        )
+        options = options.forgetting("format", "encoding")
+        return _from_sheet(_FRAME, FrameSheet(data, _FRAME), options, partition)
     if options.format not in (None, *FORMATS):
         raise InputError(f"--format is {options.format!r}. Choose from {', '.join(FORMATS)}.")
+    source = str(data)
     options = _fitted_to_file(options, data)
     if sheet := _typed_sheet(data, options):
-        return _from_sheet(str(data), sheet, options)
+        return _from_sheet(source, sheet, options, partition)
     file = TextFile(data, options.encoding)
     head = _head(file)
+    if is_json_lines(head):
+        return _from_sheet(source, JsonLinesSheet(file), options.forgetting("format"), partition)
     if FIRST_LINE.fullmatch(head[0][:2000]):
-        return _from_sheet(str(data), PyedmineSheet(file, head[0]), options.forgetting("format"))
-    if form := _line_format(str(data), head, options):
+        sheet = PyedmineSheet(file, head[0])
+        return _from_sheet(source, sheet, options.forgetting("format"), partition)
+    if form := _line_format(source, head, options):
         return _from_lines(file, form, options, prefix)
     if options.format != "tsv" or not any("\t" in line for line in head):
         options = options.forgetting("format")
-    return _from_sheet(str(data), DelimitedSheet(file, head, options), options)
+    return _from_sheet(source, DelimitedSheet(file, head, options), options, partition)
 
 
 def read_item_table(location: Location, options: Reading) -> Records:
-    """The table that --items names. Its kind goes by its own name, not by --format."""
-    own = replace(options, format=None, time_format=None, time_column=NONE)
-    own = _fitted_to_file(own, location)
-    file = TextFile(location, own.encoding)
-    sheet = q_table(location) if file.suffix == ".npy" else _typed_sheet(location, own)
-    sheet = sheet or DelimitedSheet(file, _head(file), own)
-    return _records(str(location), sheet, item_columns(str(location), sheet.header, own), own)
+    """Read the table that --items names. Its kind goes by its own name, not by --format."""
+    options = replace(options, format=None, time_format=None, time_column=NONE)
+    options = _fitted_to_file(options, location)
+    file = TextFile(location, options.encoding)
+    sheet = q_table(location) if file.suffix == ".npy" else _typed_sheet(location, options)
+    if sheet is None:
+        head = _head(file)
+        sheet = JsonLinesSheet(file) if is_json_lines(head) else DelimitedSheet(file, head, options)
+    columns = item_columns(str(location), sheet.header, options)
+    return _records(str(location), sheet, columns, options, isinstance(sheet, DelimitedSheet))
 
 
 def _fitted_to_file(options: Reading, location: Location) -> Reading:
@@ -94,6 +108,9 @@ def _fitted_to_file(options: Reading, location: Location) -> Reading:
 
 def _typed_sheet(location: Location, options: Reading) -> Sheet | None:
     kind = options.format or TYPED_FORMATS.get(TextFile(location).suffix)
+    if kind is None and not location.suffix:  # as Hive, Athena and BigQuery name their files
+        with location.open() as stored:
+            kind = "parquet" if stored.read(4) == b"PAR1" else None
     if kind == "parquet":
         return ParquetSheet(location)
     return excel_sheet(location, options) if kind == "excel" else None
@@ -107,7 +124,14 @@ def _head(file: TextFile) -> list[str]:
             head.append(line)
             if is_cut_short(head):
                 break
-    file.refuse_json(head)
+    if head and head[0].startswith(_SQLITE_START):
+        raise InputError(
+            f"{file.location} is an SQLite database, which ktray does not read. Export the table "
+            f'of answers: sqlite3 -header -csv {file.location.name} "SELECT * FROM answers" > '
+            "answers.csv"
+        )
+    if not is_json_lines(head):
+        file.refuse_json(head)
     if any("\0" in line for line in head):
         raise file.undecodable()
     if not re.search(r'[^\s,;"]', "".join(head)):
@@ -124,7 +148,16 @@ def _line_format(source: str, head: Sequence[str], options: Reading) -> LineForm
 
 
 def _from_lines(file: TextFile, form: LineFormat, options: Reading, prefix: str) -> Records:
-    source, lines = str(file.location), LineFile(file, form, prefix)
+    notes = []
+    # A model that was trained on a table remembers its outcome column, and --items for that table.
+    were_for_a_table = {"items", "correct_column"} <= options.remembered
+    if options.items and "item" not in form.roles and not (were_for_a_table or options.is_format_2):
+        form = replace(form, roles=("item", "correct"))
+        notes.append("The ids in a student's second line are taken as the items of --items.")
+    if options.student_column == FILE and "student_column" not in options.remembered:
+        form = replace(form, layout=replace(form.layout, file_is_student=True))
+    source = str(file.location)
+    lines = LineFile(file, form, prefix)
     options = fitted_to_header(options, [])
     if options.format != form.layout.name:
         options = options.forgetting("format")
@@ -141,25 +174,44 @@ def _from_lines(file: TextFile, form: LineFormat, options: Reading, prefix: str)
         chunks={role: cells for role, cells in chunks.items() if role not in form.others},
         rows=rows,
         place=lines.place,
+        notes=tuple(notes),
         unused=[name for name in form.others if name not in own.values()],
         may_be_swapped=form.layout.name == "four-line" and not lines.names_students,
     )
 
 
-def _from_sheet(source: str, sheet: Sheet, options: Reading) -> Records:
-    if companion := companion_columns(source, sheet.header, options):
-        return _records(source, sheet, companion, options)
+def _from_sheet(source: str, stored: Sheet, options: Reading, partition: Partition) -> Records:
+    is_csv = isinstance(stored, DelimitedSheet)
+    if companion := companion_columns(source, stored.header, options):
+        return _records(source, stored, companion, options, is_csv)
+    sheet = PartitionedSheet(stored, partition)
+    sample = Sample(sheet.header, sheet.first_rows)
     options = fitted_to_header(options, sheet.header)
-    return _records(source, sheet, response_columns(source, sheet.header, options), options)
+    try:
+        columns = response_columns(source, sheet.header, sample, options)
+    except InputError:
+        if isinstance(stored, JsonLinesSheet):  # The missing column may be inside an object.
+            stored.refuse_nested()
+        raise
+    is_time_open = columns.layout.name == TABLE.name and not options.time_column
+    if is_time_open and not options.is_format_2:
+        columns = with_best_time(source, columns, sample, sheet.keys)
+    return replace(
+        _records(source, sheet, columns, options, is_csv),
+        notes=tuple(_notes(stored, columns)),
+        may_give_order=may_give_order(columns, sample),
+        folder_keys=sheet.keys,
+    )
 
 
-def _records(source: str, sheet: Sheet, columns: Columns, options: Reading) -> Records:
+def _records(
+    source: str, sheet: Sheet, columns: Columns, options: Reading, is_csv: bool
+) -> Records:
     cells, place = (by_role(table, columns) for table in sheet.read(columns)), sheet.place
     if columns.layout.name == PYKT.name:
         lists = PyktLists(source, sheet, columns)
         cells, place = (chunk for chunk in lists.chunks()), lists.place
     try:
-        is_csv = isinstance(sheet, DelimitedSheet)
         chunks, rows = gather(source, cells, columns.layout, options, is_csv=is_csv)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"A column of {source} cannot be read as text: {error}") from error
@@ -173,19 +225,17 @@ def _records(source: str, sheet: Sheet, columns: Columns, options: Reading) -> R
         chunks=chunks,
         rows=rows,
         place=place,
-        warnings=tuple(_doubts(columns)),
         unused=columns.unused,
-        may_give_order=may_give_order(columns.unused, sheet.dated),
         stamps_asking=columns.stamps_asking,
         has_choices=columns.has_choices,
     )
 
 
-def _doubts(columns: Columns) -> Iterator[str]:
-    if columns.layout.caveat:
-        yield columns.layout.caveat
+def _notes(sheet: Sheet, columns: Columns) -> Iterator[str]:
+    if isinstance(sheet, DelimitedSheet) and sheet.has_row_names:
+        yield "The header is one cell short, so each row's first cell is taken as R's row name."
+    yield from columns.notes
+    if columns.layout.note:
+        yield columns.layout.note
     for name in may_count_attempts(columns.unused):
-        yield (
-            f"Every row is taken as a response. If {name!r} marks retries, which are easier to "
-            "predict than first attempts, leave their rows out or name it with --known-before."
-        )
+        yield f"Every row is taken as a response, also if {name!r} marks it as a retry."

@@ -20,7 +20,7 @@ class Layout:
     file_is_student: bool = False
     is_companion: bool = False  # it holds no answers, but more columns for each `event`
     without_times: str = ""  # where they are to be found
-    caveat: str = ""
+    note: str = ""
     encoding: str = ""
     unquoted: bool = False  # quotation marks are part of the text
 
@@ -102,8 +102,8 @@ LAYOUTS = (
         _DATASHOP,
         name="DataShop transactions, some columns",
         signature="Anon Student Id, Problem Name, Step Name, Outcome",
-        caveat="Without the column 'Attempt At Step', each retry and hint counts as a response. "
-        "Export that column too, or use the student-step export.",
+        note="Without the column 'Attempt At Step', each retry and hint counts as a response. "
+        "For first attempts alone, export that column too, or use the student-step export.",
     ),
     _DATASHOP,
     Layout(
@@ -217,6 +217,27 @@ TABLE = Layout(
         "bundle": "bundle_id, bundle, task_container_id, solving_id, testlet_id, testlet, "
         "submission_id",
     },
+)
+
+# How Moodle's database grades a question, and its states of one that has no grade.
+MOODLE_SCORES = {
+    "gradedright": float("inf"),
+    "mangrright": float("inf"),
+    "gradedpartial": 0.5,
+    "mangrpartial": 0.5,
+    "gradedwrong": float("-inf"),
+    "mangrwrong": float("-inf"),
+}
+MOODLE_UNGRADED = (
+    "notstarted",
+    "todo",
+    "invalid",
+    "complete",
+    "needsgrading",
+    "finished",
+    "gaveup",
+    "mangrfinished",
+    "mangrgaveup",
 )
 
 # The second table of --items.

@@ -1,22 +1,19 @@
 """Matching the names of columns, and what a name suggests."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ktray.data.limits import MAX_COLUMNS
 from ktray.data.options import AFTER, BEFORE, flag_of
 
-_TIME_WORDS = {"date", "datetime", "time", "timestamp", "ts", "when", "at", "on", "created"}
-_OTHER_TIME_WORDS = {"taken", "spent", "elapsed", "response", "total", "task", "limit", "birth"}
-_ORDER = re.compile(r".*(order|sequencen|timestep).*|(log|row)?id|seq|sequence|step|pos(ition)?|t")
 _ATTEMPT = re.compile(r"(attempt|try|retry)(n|no|nr|num|number|index|id)?|is(retry|firstattempt)")
-_WITH_THE_ANSWER = re.compile(
-    "hint|attempt|tries|duration|latenc|elapsed|taken|spent|time|^sec(ond)?s?$|^ms$|^rt$|respon|"
-    "answer|choice|correct|outcome|score|error|feedback|confidence|input|help|^end$"
+# Only a name that is made of these alone is taken to be known when the question is asked.
+_KNOWN_BEFORE = re.compile(
+    "(school|class(room)?|teacher|course|cohort|district|country|gender|age|language|device|subject"
+    "|unit|chapter|lesson|module|section|level|difficulty|kind|type|format|item|question|problem"
+    "|exercise|student|id|name)+"
 )
-_FEWEST_QUESTIONS = 3
 
 
 @lru_cache(MAX_COLUMNS)
@@ -47,25 +44,10 @@ def _find(header: tuple[str, ...], name: str) -> tuple[int, ...]:
     return tuple(map(known.index, wanted)) if found else ()
 
 
-def questions(header: Sequence[str], has_student: bool) -> list[str]:
-    """The columns of a gradebook: names that differ only in a number, such as Q1, Q2 and Q3."""
-    stems = {name: re.sub(r"\d+([.,]\d+)?", "#", name) for name in header}
-    counts = Counter(stem for stem in stems.values() if "#" in stem and (has_student or key(stem)))
-    stem, count = max(counts.items(), key=lambda pair: pair[1], default=("", 0))
-    return [name for name in stems if stems[name] == stem] if count >= _FEWEST_QUESTIONS else []
-
-
-def may_give_order(names: Sequence[str], dated: Sequence[str]) -> list[str]:
-    """The likeliest first. `dated` are the columns that were seen to hold dates."""
-    names = [name for name in names if not words(name) & _OTHER_TIME_WORDS]
-    timed = [name for name in names if name in dated or words(name) & _TIME_WORDS]
-    return list(dict.fromkeys([*timed, *(name for name in names if _ORDER.fullmatch(key(name)))]))
-
-
 def may_count_attempts(names: Sequence[str]) -> Iterator[str]:
     return (name for name in names if _ATTEMPT.fullmatch(key(name)))
 
 
 def suggested_flag(name: str) -> str:
-    """For a column of the log that is not used."""
-    return flag_of(AFTER if any(map(_WITH_THE_ANSWER.search, words(name))) else BEFORE)
+    """Suggest a flag for an unused column of the log. --known-after cannot leak."""
+    return flag_of(BEFORE if _KNOWN_BEFORE.fullmatch(key(name)) else AFTER)

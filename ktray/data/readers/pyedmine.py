@@ -23,7 +23,7 @@ FIRST_LINE = re.compile(r"(\w+,)*seq_len(,\w+)*;\w+_seq(,\w+)*\s*")
 
 
 class PyedmineSheet:
-    dated = ()
+    first_rows = ()
 
     def __init__(self, file: TextFile, first_line: str) -> None:
         single, lists = (names.split(",") for names in first_line.strip().split(";"))

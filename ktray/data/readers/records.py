@@ -32,9 +32,11 @@ class Records:
     chunks: dict[str, list[pa.Array]]  # role → its cells; emptied as they are joined
     rows: int
     place: Callable[[int], str]  # where the user finds a row
+    notes: tuple[str, ...] = ()  # what reading decided for the user, a sentence each
     warnings: tuple[str, ...] = ()
     unused: Sequence[str] = ()  # its other columns
     may_give_order: Sequence[str] = ()  # among those
+    folder_keys: Sequence[str] = ()  # the columns that key=value folders gave
     stamps_asking: bool = False
     has_choices: bool = False  # in `correct`, to be compared with `key`
     may_be_swapped: bool = False  # its skills and items

@@ -1,6 +1,5 @@
 """What every kind of table offers: a header, and some of its columns in chunks."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -12,7 +11,6 @@ from ktray.data.readers.columns import Columns, known_names
 CHUNK_ROWS = 1_000_000
 HEAD_LINES = 120  # how far down a header is looked for
 HEAD_CHARACTERS = 4 << 20
-_DATE = re.compile(r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{4}")
 
 
 class Sheet(Protocol):
@@ -20,8 +18,8 @@ class Sheet(Protocol):
     def header(self) -> Sequence[str]: ...
 
     @property
-    def dated(self) -> Sequence[str]:
-        """The columns that plainly hold dates."""
+    def first_rows(self) -> Sequence[Sequence[object]]:
+        """Up to `HEAD_LINES` rows from below the header."""
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
         """The chosen columns, each named by its position in the header."""
@@ -50,16 +48,16 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
         count >= usual or (2 * count > usual and len(row) >= width)
         for row, count in zip(rows, filled, strict=True)
     ]
-    return is_full.index(True)
+    first = is_full.index(True)
+    # R numbers the rows, and gives those numbers no name.
+    is_numbered = bool(rows[first]) and rows[first][0].strip('" ').isdigit()
+    if first > 0 and is_numbered and filled[first - 1] == len(rows[first]) - 1 > 1:
+        return first - 1
+    return first
 
 
 def _median(counts: Sequence[int]) -> int:
     return sorted(counts)[len(counts) // 2] if counts else 0
-
-
-def dated_columns(header: Sequence[str], first_row: Iterable[object]) -> list[str]:
-    cells = zip(header, first_row, strict=False)
-    return [name for name, cell in cells if _DATE.match(str(cell).strip())]
 
 
 def in_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -81,8 +81,9 @@ class TextFile:
     def refuse_json(self, head: Sequence[str]) -> None:
         if _JSON.match("".join(line[:200] for line in head)):
             raise InputError(
-                f"{self.location} is JSON, which ktray does not read. Save it as CSV or Parquet, "
-                "with a row for each answer and the columns student, skill and correct."
+                f"{self.location} is JSON, but not JSON Lines with a flat object on each line. "
+                "Save it so, or as CSV or Parquet, with a row for each answer and the columns "
+                'student, skill and correct. pandas writes it with orient="records", lines=True.'
             )
 
     @contextmanager

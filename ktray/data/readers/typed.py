@@ -1,28 +1,37 @@
 """Tables whose cells have types: Parquet and DataFrames."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ktray.data import limits
+from ktray.data.readers.cells import as_text
 from ktray.data.readers.columns import Columns
-from ktray.data.readers.sheet import CHUNK_ROWS, dated_columns, in_chunks
+from ktray.data.readers.sheet import CHUNK_ROWS, HEAD_LINES, in_chunks
 from ktray.errors import InputError
 from ktray.storage import Location
+
+_BUFFER_BYTES = 1 << 16
 
 
 class ParquetSheet:
     def __init__(self, location: Location) -> None:
         self._location = location
         with self._open() as file:
-            schema = file.schema_arrow
-            self._names = schema.names
+            self._names = file.schema_arrow.names
             limits.check_rows(file.metadata.num_rows, str(location))
         self.header = [name.strip() for name in self._names]
-        self.dated = [one.name.strip() for one in schema if pa.types.is_timestamp(one.type)]
+
+    @property
+    def first_rows(self) -> Sequence[Sequence[object]]:
+        with self._open(buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+            batch = next(file.iter_batches(HEAD_LINES, use_threads=False), None)
+        if batch is None:
+            return []
+        return list(zip(*map(_texts, batch.columns), strict=True))
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
         names = [self._names[position] for position in columns.positions]
@@ -34,10 +43,10 @@ class ParquetSheet:
         return f"{self._location}, row {row} (from 0)"
 
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
+    def _open(self, **options: object) -> Iterator[pq.ParquetFile]:
         try:
             with self._location.open() as file:
-                yield pq.ParquetFile(file)
+                yield pq.ParquetFile(file, **options)
         except (pa.ArrowInvalid, OSError) as error:
             raise InputError(f"Cannot read {self._location} as Parquet: {error}") from error
 
@@ -49,7 +58,8 @@ class FrameSheet:
         self._frame = frame.reset_index(levels) if levels else frame
         self._name = name
         self.header = [str(column).strip() for column in self._frame.columns]
-        self.dated = dated_columns(self.header, self._frame.iloc[0] if len(frame) else [])
+        head = self._frame.head(HEAD_LINES).astype(object)
+        self.first_rows = head.where(head.notna(), None).to_numpy().tolist()
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
         for start in range(0, len(self._frame), CHUNK_ROWS):
@@ -58,6 +68,13 @@ class FrameSheet:
 
     def place(self, row: int) -> str:
         return f"{self._name}, row {row}"
+
+
+def _texts(cells: pa.Array) -> list[str | None]:
+    """Write the cells as text, or leave them empty if their type has no text."""
+    with suppress(pa.ArrowException):
+        return list(as_text(pa.chunked_array([cells])).to_pylist())
+    return [None] * len(cells)
 
 
 def to_arrow(column: pd.Series) -> pa.Array:

@@ -1,0 +1,59 @@
+"""The first rows of a table, which show what its columns hold."""
+
+import re
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from statistics import median
+
+EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
+
+_DAY = (
+    r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d\b"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{4}|[a-z]{3,9} \d\d?,? \d{4}"
+)
+_DATE = re.compile(rf"([a-z]{{3,9}},? )?({_DAY})", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]?\d+)?", re.IGNORECASE)
+_SECONDS_OF_1995 = 0.8e9
+_SECONDS_OF_2096 = 4e9
+_UNITS_A_SECOND = (1, 1e3, 1e6, 1e9)
+
+
+class Content(Enum):
+    NOTHING = auto()
+    MOMENTS = auto()  # dates with a time of day
+    DAYS = auto()
+    EPOCH_NUMBERS = auto()  # as large as today's seconds since 1970, or milliseconds, and so on
+    OTHER_NUMBERS = auto()
+    TEXT = auto()
+
+
+class Sample:
+    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        texts = (["" if cell is None else str(cell).strip() for cell in row] for row in rows)
+        self._rows = [row for row in texts if len(row) >= len(header) and row != list(header)]
+
+    def cells(self, position: int) -> list[str]:
+        """List a column's cells, a row each."""
+        return [row[position] for row in self._rows]
+
+    def values(self, position: int) -> list[str]:
+        """List a column's cells that are not empty."""
+        return [cell for cell in self.cells(position) if cell and cell.lower() not in EMPTY]
+
+    def content(self, position: int) -> Content:
+        """Tell what most of a column's cells hold."""
+        values = self.values(position)
+        if not values:
+            return Content.NOTHING
+        numbers = [float(cell.replace(",", ".")) for cell in values if _NUMBER.fullmatch(cell)]
+        if 2 * len(numbers) > len(values):
+            return Content.EPOCH_NUMBERS if _is_epoch(median(numbers)) else Content.OTHER_NUMBERS
+        dates = [cell for cell in values if _DATE.match(cell)]
+        if 2 * len(dates) <= len(values):
+            return Content.TEXT
+        has_clock = any(":" in cell and not cell.endswith("00:00:00") for cell in dates)
+        return Content.MOMENTS if has_clock else Content.DAYS
+
+
+def _is_epoch(number: float) -> bool:
+    return any(_SECONDS_OF_1995 <= number / unit <= _SECONDS_OF_2096 for unit in _UNITS_A_SECOND)
