@@ -53,9 +53,13 @@ class PartitionedSheet:
         return [[*row[: self._width], *self._values] for row in whole_rows]
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
-        # At least one stored column is read, to count the rows.
-        stored = tuple(at for at in columns.positions if at < self._width) or (0,)
-        for table in self._sheet.read(replace(columns, roles={"stored": stored})):
+        stored = {
+            role: tuple(at for at in positions if at < self._width)
+            for role, positions in columns.roles.items()
+        }
+        if not any(stored.values()):
+            stored = {"rows": (0,)}  # One column is read, to count them.
+        for table in self._sheet.read(replace(columns, roles=stored)):
             for position, value in enumerate(self._values, start=self._width):
                 cells = pa.repeat(pa.scalar(value, pa.string()), len(table))
                 table = table.append_column(str(position), cells)
