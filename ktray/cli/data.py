@@ -58,7 +58,7 @@ def convert(
     reading: ReadOptions,
 ) -> None:
     """Write the data as one clean table, with a row a response."""
-    from ktray.data.audit import audit_responses
+    from ktray.data.audit import audit_responses, obstacles
     from ktray.data.dataset import load_interactions
     from ktray.data.overview import canonical_table, split_columns
     from ktray.data.tables import check_not_read, check_table_name, write_table
@@ -78,6 +78,8 @@ def convert(
         typer.echo(note)
     for warning in audit_responses(interactions):
         typer.echo(f"Warning: {warning}", err=True)
+    for obstacle in obstacles(interactions):
+        typer.echo(f"Warning: A search would be refused. {obstacle}", err=True)
 
 
 @app.command()

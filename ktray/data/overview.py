@@ -46,7 +46,9 @@ class Overview:
         interactions, table = dataset.interactions, dataset.interactions.table
         lengths = np.quantile(np.diff(interactions.offsets), [0, 0.5, 1], method="lower")
         has_several = table["skill"].cat.categories.str.contains(SKILL_SEPARATOR)
-        obstacle = obstacle_to_search(dataset)
+        warnings = list(dataset.warnings)
+        if obstacle := obstacle_to_search(dataset):
+            warnings.append(f"A search would be refused. {obstacle}")
         return cls(
             name=dataset.name,
             layout=interactions.layout,
@@ -69,7 +71,7 @@ class Overview:
             dropped=dict(interactions.dropped),
             merged=dict(interactions.merged),
             notes=list(interactions.notes),
-            warnings=[*dataset.warnings, *([obstacle] if obstacle else [])],
+            warnings=warnings,
             credit=dataset.credit,
             data_hash=dataset.data_hash,
             split_hash=dataset.split_hash,

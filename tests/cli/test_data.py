@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ktray.cli.data import app
-from ktray.data.dataset import load_dataset
+from ktray.data.dataset import load_dataset, load_interactions
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 
@@ -69,6 +69,19 @@ def test_inspect_and_convert_say_what_reading_decided(tmp_path):
     assert "partial credit" in note
     assert note in run("inspect", log)
     assert note in run("convert", log, tmp_path / "out.csv")
+
+
+def test_a_converted_file_keeps_every_answer_and_its_bundles(tmp_path):
+    source = tmp_path / "log.csv"
+    source.write_text("student,skill,correct,testlet\na,x,1,7\na,y,0,7\na,z,1,8\nb,x,0,8\n")
+    run("convert", source, tmp_path / "out.csv")
+    assert load_interactions(tmp_path / "out.csv").scored.tolist() == [True, False, True, True]
+
+
+def test_inspect_describes_a_log_that_a_search_refuses():
+    overview = json.loads(run("inspect", "demo", "--known-before", "hints", "--json"))
+    assert overview["students"] == 600
+    assert "--known-after" in overview["warnings"][-1]
 
 
 def test_convert_does_not_overwrite_its_source(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ktray.data.audit import audit_responses
+from ktray.data.audit import obstacles
 from ktray.data.dataset import examine, load_interactions
 from ktray.data.options import ReadOptions
 from ktray.data.overview import canonical_table
@@ -112,10 +112,10 @@ def test_a_column_that_comes_with_the_answer_is_found_out(simulated):
         blank_if_wrong=simulated["level"].where(simulated["correct"] == 1),
     )
     names = "duration,hints,blank_if_wrong,level,kind,streak,noise"
-    warnings = audit_responses(load_interactions(log, ReadOptions(known_before=names)))
-    assert [text.split("'")[1] for text in warnings] == ["duration", "hints", "blank_if_wrong"]
-    assert all("--known-after" in text for text in warnings)
-    assert not audit_responses(load_interactions(log, ReadOptions(known_after=names)))
+    faults = obstacles(load_interactions(log, ReadOptions(known_before=names)))
+    assert [text.split("'")[1] for text in faults] == ["duration", "hints", "blank_if_wrong"]
+    assert all("--known-after" in text for text in faults)
+    assert not obstacles(load_interactions(log, ReadOptions(known_after=names)))
 
 
 def test_the_simulated_attributes_tell_how_hard_an_item_is(simulated):

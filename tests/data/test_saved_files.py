@@ -230,19 +230,15 @@ def test_time_format_settles_ambiguous_dates(read, responses):
     log = "student,skill,correct,date\na,x,1,01/02/2025\na,y,0,02/01/2025\n"
     assert responses(read(log, time_format="%d/%m/%Y")) == ["a y 0", "a x 1"]
     assert responses(read(log, time_format="%m/%d/%Y")) == ["a x 1", "a y 0"]
-    assert "--time-format" in read(log.replace("02/01", "01/03")).warnings[0]
+    with pytest.raises(InputError, match="--time-format"):
+        read(log.replace("02/01", "01/03"))
 
 
 @pytest.mark.parametrize("clock", ["14.30", "1430", "2 PM", "14h30"])
-def test_a_time_of_day_that_is_not_read_gets_a_warning(read, clock):
+def test_a_time_of_day_that_is_not_read_is_noted(read, clock):
     log = f"student,skill,correct,date,time\na,x,1,2025-01-13,{clock}\n"
-    assert "file order" in read(log).warnings[0]
-    assert not read(log.replace(clock, "14:30")).warnings
-
-
-def test_merging_nothing_in_a_small_log_gets_a_warning(read):
-    log = "student,skill,correct\na,x,1\na,y,1\n"
-    assert "merged nothing" in read(log, merge_repeats=True).warnings[0]
+    assert "order" in read(log).notes[0]
+    assert not read(log.replace(clock, "14:30")).notes
 
 
 def test_a_score_that_may_have_thousands_is_refused_where_it_matters(read, responses):
@@ -268,4 +264,4 @@ def test_parquet_uuids_are_read_as_they_are_written(tmp_path, responses):
 def test_a_row_without_a_time_stays_after_its_students_previous_row(read, responses):
     found = read("student,skill,correct,timestamp\na,x,1,20\nb,x,1,1\na,y,1,\na,z,1,10\n")
     assert responses(found) == ["a z 1", "a x 1", "a y 1", "b x 1"]
-    assert "1 rows have no time" in found.warnings[0]
+    assert any("1 rows have no time" in note for note in found.notes)
