@@ -4,6 +4,7 @@ New results are written whole into staging/. Writing run.json with `staged` set 
 then on readers take the results from there, while they are copied to their usual places.
 """
 
+from ktray.errors import KtrayError
 from ktray.runs.folder import RESULT_FOLDERS, RESULT_TABLES, SEARCH_TABLES, RunFolder
 from ktray.runs.record import RunRecord
 
@@ -17,6 +18,7 @@ def new_stage(folder: RunFolder) -> RunFolder:
 
 def commit(folder: RunFolder, record: RunRecord) -> None:
     """Put the staged results in service."""
+    _check_exports_are_replaced(folder)
     tables = {name: folder.table(name) for name in SEARCH_TABLES}
     tables |= {name: RunFolder(folder.staging).table(name) for name in RESULT_TABLES}
     lines = {name: (table.read_if_there() or b"").count(b"\n") for name, table in tables.items()}
@@ -40,3 +42,23 @@ def settle(folder: RunFolder) -> None:
         if (table := folder.staging / f"{name}.csv").exists():
             (folder.root / table.name).write_bytes(table.read_bytes())
     folder.write_record(record.changed(staged=False))
+
+
+def _check_exports_are_replaced(folder: RunFolder) -> None:
+    """Refuse results that lack an export which the run has. A service may be loading it."""
+    stage = RunFolder(folder.staging)
+    lost = [
+        model
+        for model in folder.saved_models()
+        if folder.export(model).exists() and not stage.export(model).exists()
+    ]
+    if not lost:
+        return
+    warnings = stage.read_table("leaderboard").set_index("model")["warnings"].dropna()
+    reasons = [f"{model}: {warnings[model]}" for model in lost if model in warnings]
+    folder.staging.delete()
+    refusal = (
+        f"The new results have no export of {', '.join(lost)}, so the earlier results stay in "
+        "service. If resuming ends here again, start a new run under another --name."
+    )
+    raise KtrayError("\n".join([refusal, *reasons]))

@@ -15,7 +15,7 @@ from ktray.data.dataset import Dataset, summary
 from ktray.data.interactions import InferredOptions, SkillSource
 from ktray.errors import InputError, without_secrets
 from ktray.models.registry import MODELS, NAMED_SPACES
-from ktray.models.source import source_digest
+from ktray.models.source import matches_digest, source_digest
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
 
@@ -123,14 +123,19 @@ class RunRecord(BaseModel):
     def check_sources(self, models: Iterable[str]) -> None:
         """Weights mean nothing under other code. A run of format 1 has no digest to go by."""
         for model in models:
-            if model in self.sources and source_digest(model) != self.sources[model]:
-                raise InputError(
-                    f"The code of {model} has changed since the run trained it. Put it back as it "
-                    "was, or start a new run under another --name. The run's exports still work."
-                )
+            if model in self.sources and not matches_digest(model, self.sources[model]):
+                raise changed_code(model)
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def changed_code(model: str) -> InputError:
+    return InputError(
+        f"The code of {model} has changed since the run trained it. Put it back as it was, or "
+        "start a new run under another --name. The run's exports still work, and so does "
+        "ktray refit."
+    )
 
 
 def check_format(version: int, source: str) -> None:

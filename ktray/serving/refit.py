@@ -22,7 +22,7 @@ from ktray.runs.leaderboard import choose_model
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
-from ktray.runs.weights import SavedModel, load_model
+from ktray.runs.weights import SavedModel
 from ktray.serving.rereading import describe_reading, read_for_refit
 from ktray.training.devices import own_device
 from ktray.training.fitted import Fitted
@@ -47,9 +47,8 @@ def refit_run(
     SearchSettings.check({"kernel": kernel})
     source, root = RunFolder.open(run), results_folder(results)
     model = choose_model(source, model)["model"]
-    members = [
-        (fits[0].config, share) for fits, share in load_model(source, model).members.values()
-    ]
+    saved = SavedModel.read(source.weights(model))  # Only its settings, so the code may be newer.
+    members = [(fits[0].config, share) for fits, share in saved.members.values()]
     if name is not None and named_run(root, name).exists():
         raise InputError(f"The name {name!r} is taken by a run in {root}. Choose another --name.")
     dataset = read_for_refit(source.read_record(), data, reading)

@@ -86,8 +86,9 @@ def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     workload = _workload([*spaces.values()], data)
     for name in spaces.keys() - (earlier.spaces if earlier else {}):
         refuse_look_ahead(spaces[name], data.training)
-    if earlier:
+    if earlier and named:
         resuming.check_same_data(earlier, data.dataset)
+        resuming.check_same_predictions(named, data.histories)
         resuming.check_same_spaces(earlier, spaces)
         files = resuming.all_space_files(earlier, settings.space)
         settings = settings.model_copy(update={"space": files})

@@ -8,17 +8,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from ktray.data.dataset import DEMO, Dataset, summary
+from ktray.data.histories import Histories
 from ktray.data.named import NAMED_SETS
 from ktray.errors import InputError, KtrayError
+from ktray.export.module import Exported
+from ktray.export.scoring import score_histories
+from ktray.models.registry import ENSEMBLE, MODELS, NAMED_SPACES
 from ktray.runs.folder import RunFolder
-from ktray.runs.record import RunRecord
+from ktray.runs.record import RunRecord, changed_code
 from ktray.runs.settings import SearchSettings, flag
+from ktray.runs.weights import SavedModel
+from ktray.serving.loading import load_export
 from ktray.storage import Location
 from ktray.tuning.spaces import Space, read_space_file
 
 _BUDGET = ("trials", "max_epochs", "time_budget", "folds", "seeds")
 _NEW_RUN = "Leave it as it was, or start a new run under another --name."
+_COMPARED_STUDENTS = 20
+_COMPARED_RESPONSES = 300  # of each
+_ROUNDING = 1e-4  # by which compiled code may differ from its source in a probability
 
 
 def merge_settings(record: RunRecord, given: SearchSettings) -> SearchSettings:
@@ -84,6 +95,34 @@ def check_same_data(record: RunRecord, dataset: Dataset) -> None:
             "The split has changed since the run began: the responses are the same, but some "
             f"students are in another part. Check --valid and --test. {_NEW_RUN}"
         )
+
+
+def check_same_predictions(folder: RunFolder, histories: Histories) -> None:
+    """Refuse a user's model whose weights no longer predict what its export does.
+
+    This finds what a digest cannot: a changed file of settings or environment variable, and the
+    edits that formats 1 and 2 left out of theirs.
+    """
+    starts = histories.offsets[:-1][:_COMPARED_STUDENTS]
+    lengths = np.minimum(histories.lengths[:_COMPARED_STUDENTS], _COMPARED_RESPONSES)
+    sample = histories.cut(starts, lengths)
+    for name in folder.saved_models():
+        if name in (*MODELS, *NAMED_SPACES, ENSEMBLE):
+            continue
+        try:
+            saved = SavedModel.read(folder.weights(name))
+            export = load_export(folder.export(name).uri)
+        except InputError:
+            continue  # It has no export, or a damaged file that resuming writes again.
+        reference = saved.fits[0].config.model
+        if reference in MODELS:
+            continue
+        try:
+            predicted = score_histories(Exported(saved.fits, saved.shares).eval(), sample)
+        except Exception as error:  # The user's code no longer takes these weights.
+            raise changed_code(reference) from error
+        if not np.allclose(predicted, score_histories(export.module, sample), 0, _ROUNDING):
+            raise changed_code(reference)
 
 
 def check_same_spaces(record: RunRecord, spaces: Mapping[str, Space]) -> None:

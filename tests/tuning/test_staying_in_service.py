@@ -100,10 +100,42 @@ def test_an_edited_model_is_refused_and_keeps_its_export(search, write_model, sm
         write_model(edited)
         with pytest.raises(InputError, match="code of mine:Mine has changed"):
             search(resume=True)
-    for command in (["explain"], ["refit", "--data", small_log]):
-        with pytest.raises(InputError, match="code of mine:Mine has changed"):
-            ktray(*command, run.root, "--model", "mine")
+    with pytest.raises(InputError, match="code of mine:Mine has changed"):
+        ktray("explain", run.root, "--model", "mine")
+    again = "--results", run.root.parent, "--name", "again"
+    ktray("refit", run.root, "--model", "mine", "--data", small_log, *again)
+    assert (run.root.parent / "again" / "models" / "mine.pt").exists()
     assert files_of(run) == before
+
+
+def test_a_change_outside_the_code_is_refused_before_any_trial(search, write_model, monkeypatch):
+    reads_a_variable = OWN.replace(
+        "        super()", "        self.sign = float(os.environ['SIGN'])\n        super()"
+    )
+    write_model(
+        "import os\n" + reads_a_variable.replace("sigmoid(self", "sigmoid(self.sign * self")
+    )
+    monkeypatch.setenv("SIGN", "1")
+    run = search(model="mine:Mine", trials=1)
+    before = files_of(run)
+    monkeypatch.setenv("SIGN", "-1")
+    with pytest.raises(InputError, match="code of mine:Mine has changed"):
+        search(resume=True, trials=2)
+    assert files_of(run) == before
+    assert len(run.read_table("trials")) == 1
+
+
+def test_results_that_lack_an_export_of_the_run_are_not_put_in_service(search, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("This compiler is broken.")
+
+    run = search(trials=1)
+    before = files_of(run)
+    monkeypatch.setattr("ktray.export.torchscript._compile", broken)
+    with pytest.raises(KtrayError, match=r"(?s)no export of.*compiler is broken"):
+        search(resume=True)
+    assert files_of(run) == before
+    assert run.read_record().state == "complete"
 
 
 def test_a_sample_that_the_settings_refuse_is_a_failed_trial(search, write_model, tmp_path):
