@@ -42,10 +42,11 @@ def evaluate(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Score trained models on a new log, and test whether they differ."""
+    """Score trained models on responses that they have not seen, and test whether they differ."""
     from ktray.serving.evaluate import evaluate_models
 
     evaluation = evaluate_models(runs_or_exports, data, reading, after, by, require)
+    typer.echo("\n".join([evaluation.reading, *evaluation.left_out]), err=as_json)
     typer.echo(evaluation.to_json() if as_json else _describe(evaluation, after))
     for warning in evaluation.warnings:
         typer.echo(f"Warning: {warning}", err=True)
@@ -58,22 +59,30 @@ def evaluate(
 
 
 def _describe(evaluation: "Evaluation", after: str | None) -> str:
+    from ktray.runs.leaderboard import flattered_by_retries
+
+    later = f", later than {after}" if after else ""
     lines = [
-        evaluation.reading,
-        f"Scored {evaluation.responses:,} responses of {evaluation.students:,} students"
-        + (f", later than {after}." if after else "."),
+        f"Scored {evaluation.responses:,} responses of {evaluation.students:,} students{later}."
     ]
+    mark = " (inflated)" if evaluation.is_inflated else ""
+    flattered = flattered_by_retries(evaluation.models.assign(default=True))
     reference = evaluation.models["name"].iloc[0]
     pairs = evaluation.comparisons
     against = {pair.model_b: pair for pair in pairs[pairs["model_a"] == reference].itertuples()}
     for row in evaluation.models.itertuples():
         lines += [
             "",
-            f"{row.name}: {row.model}",
+            f"{row.name}: {row.model}{mark}",
             f"  AUC {row.test_auc:.4f}{_interval(row.test_auc_low, row.test_auc_high, '.4f')}, "
             f"accuracy {row.test_accuracy:.4f}, log loss {row.test_log_loss:.4f}, "
             f"RMSE {row.test_rmse:.4f}, calibration error {row.test_calibration_error:.4f}",
         ]
+        if row.Index in flattered.index:
+            lines.append(
+                f"  Retries flatter that AUC. On first attempts it is "
+                f"{row.test_auc_first_attempts:.4f}."
+            )
         if row.name in against:
             lines.append(f"  Against {reference}: {row.verdict}. {_gain(against[row.name])}")
         if (slices := evaluation.slices) is not None:

@@ -2,23 +2,22 @@
 
 import hashlib
 import json
-from collections import Counter
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from ktray.data.dataset import Dataset
 from ktray.data.interactions import InferredOptions, Interactions
-from ktray.data.moments import moments
+from ktray.data.moments import moments, without_gaps
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, split_students
+from ktray.export.fingerprints import Fingerprints
 from ktray.runs.record import RunRecord
 
-# Students share shorter openings than these by chance.
-_OPENINGS = (32, 64, 128)
-_SAMPLED_STUDENTS = 1000
+_OPENINGS = (32, 64, 128)  # the lengths that formats 1 and 2 hashed
 
 
 class Seen(BaseModel):
@@ -27,44 +26,54 @@ class Seen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     last_time: str | float | None  # ISO 8601 in UTC, or the log's own number
-    split_seed: int | None  # set if the students that it hashes into the test were all left out
-    openings: tuple[str, ...]  # hashes of how the longest histories begin: skills and answers
+    fingerprints: Fingerprints | None = None
+    # Formats 1 and 2 stored these two in place of the fingerprints.
+    split_seed: int | None = None  # set if the students that it hashes into the test were left out
+    openings: tuple[str, ...] = ()  # hashes of how the longest histories begin
 
     @classmethod
-    def of(cls, dataset: Dataset, split_seed: int) -> Self:
-        interactions, seen = dataset.past, dataset.past_folds != TEST
-        lengths, times = np.diff(interactions.offsets), moments(interactions)
-        last_time: str | float | None = None
-        if times is not None:
-            last = times[np.repeat(seen, lengths)].max()
-            last_time = last.item().isoformat() if times.dtype.kind == "M" else float(last)
-        longest = np.argsort(-lengths * seen, kind="stable")[: min(_SAMPLED_STUDENTS, seen.sum())]
-        counts = Counter(own[-1] for own in _openings(interactions, longest) if own)
-        left_out = not (seen & _hashed_into_test(interactions, split_seed)).any()
+    def of(cls, dataset: Dataset) -> Self:
+        is_seen = dataset.past_folds != TEST
         return cls(
-            last_time=last_time,
-            split_seed=split_seed if left_out else None,
-            openings=tuple(sorted(opening for opening, count in counts.items() if count == 1)),
+            last_time=_last_time(dataset.past, is_seen),
+            fingerprints=Fingerprints.of(dataset.past, is_seen),
         )
 
-    def suspects(self, interactions: Interactions) -> np.ndarray:
-        """[responses] bool: those that may be among the seen ones.
+    def recognise(self, interactions: Interactions) -> np.ndarray:
+        """Mark the responses of a log that may be among the seen ones."""
+        times = moments(interactions)
+        is_later = np.zeros(len(interactions.table), bool)
+        both_dated = False
+        if times is not None and self.last_time is not None:
+            times = without_gaps(times, interactions)
+            if times.dtype.kind == "M" and isinstance(self.last_time, str):
+                both_dated = True
+                is_later = times > np.datetime64(self.last_time)
+            elif times.dtype.kind != "M" and isinstance(self.last_time, float):
+                is_later = times > self.last_time
 
-        Dates decide where both logs have them. Elsewhere a history must begin as a seen one did.
-        """
-        lengths, times = np.diff(interactions.offsets), moments(interactions)
-        students, early = np.ones(len(lengths), bool), np.ones(lengths.sum(), bool)
+        if self.fingerprints is not None:
+            return self.fingerprints.recognise(interactions, trust_ids=both_dated) & ~is_later
+        students = self._students_without_fingerprints(interactions, both_dated)
+        return np.repeat(students, np.diff(interactions.offsets)) & ~is_later
+
+    def _students_without_fingerprints(
+        self, interactions: Interactions, both_dated: bool
+    ) -> np.ndarray:
+        """Mark the students that an export of format 1 or 2 may have seen."""
+        outside_test = np.ones(len(interactions.students), bool)
         if self.split_seed is not None:
-            students = ~_hashed_into_test(interactions, self.split_seed)
-        dated = times is not None and times.dtype.kind == "M"
-        if times is not None and dated and isinstance(self.last_time, str):
-            return np.repeat(students, lengths) & (times <= np.datetime64(self.last_time))
-        if times is not None and not dated and isinstance(self.last_time, float):
-            early = times <= self.last_time
-        if known := set(self.openings):
-            own = _openings(interactions, np.flatnonzero(students))
-            students[students] = [not known.isdisjoint(hashes) for hashes in own]
-        return np.repeat(students, lengths) & early
+            outside_test = ~_hashed_into_test(interactions, self.split_seed)
+        if both_dated:
+            return outside_test
+
+        known = set(self.openings)
+        openings = _openings(interactions, np.flatnonzero(outside_test))
+        matches = np.zeros_like(outside_test)
+        matches[outside_test] = [not known.isdisjoint(hashes) for hashes in openings]
+        # Only long histories were hashed. If most of those are here, so are the short ones.
+        is_training_log = 2 * matches.sum() > min(len(known), sum(map(bool, openings)))
+        return outside_test if is_training_log else matches
 
 
 class ExportNotes(BaseModel):
@@ -84,9 +93,19 @@ class ExportNotes(BaseModel):
             reading=record.settings.reading,
             columns=record.columns,
             precedent=dataset.interactions.precedent,
-            seen=Seen.of(dataset, record.settings.split_seed),
+            seen=Seen.of(dataset),
             unscored=record.unscored,
         )
+
+
+def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float | None:
+    times = moments(interactions)
+    if times is None:
+        return None
+    last = pd.Series(times[np.repeat(is_seen, np.diff(interactions.offsets))]).max()
+    if pd.isna(last):
+        return None
+    return last.isoformat() if times.dtype.kind == "M" else float(last)
 
 
 def _hashed_into_test(interactions: Interactions, seed: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Scoring trained models on a new log."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +12,13 @@ from ktray.data.audit import audit_responses
 from ktray.data.dataset import load_interactions
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions, SkillSource
+from ktray.data.named import inflation_mark
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
 from ktray.data.tables import json_records
 from ktray.data.time_split import later_than
 from ktray.errors import InputError, without_secrets
+from ktray.results.retries import first_attempt_auc, is_retry
 from ktray.results.scores import score_models
 from ktray.results.slices import score_slices
 from ktray.serving.gate import REQUIREMENTS, apply_gate
@@ -30,6 +32,8 @@ _RESPONSE = ["student", "position", "correct", "row"]
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     reading: str
+    left_out: list[str]  # a sentence for each reason why responses count as history only
+    is_inflated: bool
     students: int
     responses: int
     models: pd.DataFrame  # a row a model, as named: name, model and the leaderboard's test columns
@@ -66,41 +70,43 @@ def evaluate_models(
     exports = dict(zip(names, map(load_export, places), strict=True))
     reference = names[0]
     log = read_for(exports[reference], data, reading)
-    scored = (
-        np.ones(len(log.table), bool) if after is None else later_than(log, after, "--after")[1]
-    )
-    groups = None if by is None else read_groups(by, log, partial(load_interactions, data))[scored]
-    warnings, probabilities, suspect = list(audit_responses(log)), {}, []
+    groups = None if by is None else read_groups(by, log, partial(load_interactions, data))
+    logs = {
+        name: _read_as_trained(export, exports[reference], log, data, reading)
+        for name, export in exports.items()
+    }
+    _check_same_responses(logs)
+    scored, left_out = _choose_responses(exports, logs, after)
+
+    inflation = inflation_mark(data)
+    warnings = [inflation] if inflation else []
+    warnings += audit_responses(log)
+    probabilities = {}
     for name, export in exports.items():
-        own = _own_reading(export, exports[reference], log, data, reading)
-        if not own.table[["student", "correct", "row"]].equals(
-            log.table[["student", "correct", "row"]]
-        ):
-            raise InputError(
-                f"{name} and {reference} were trained on data read in different ways, which here "
-                "give different responses. Settle it with reading flags such as --pass-mark, or "
-                "evaluate the output of ktray data convert."
-            )
-        predicted = pd.concat(predict_responses(export, own))[scored]
+        predicted = pd.concat(predict_responses(export, logs[name]))[scored]
         probabilities[name] = predicted["probability"].to_numpy()
-        doubts = list(map(str, unknown_ids(export.vocabulary, predicted)))
-        if overlap := _overlap(export, own, scored):
-            suspect.append(name)
-            doubts.append(overlap)
-        warnings += [f"{name}: {doubt}" for doubt in doubts]
+        warnings += [f"{name}: {ids}" for ids in unknown_ids(export.vocabulary, predicted)]
 
     scores = score_models(predicted[_RESPONSE], probabilities, reference)
     models = scores.table.rename_axis("name").reset_index()
     models.insert(1, "model", [export.notes.model for export in exports.values()])
     models.loc[0, "verdict"] = "reference"
+    retries = is_retry(log.table)[scored]
+    models["test_auc_first_attempts"] = [
+        first_attempt_auc(predicted["correct"].to_numpy(), probability, retries)
+        for probability in probabilities.values()
+    ]
+    slices = None if groups is None else score_slices(predicted, probabilities, {}, groups[scored])
     return Evaluation(
         reading=describe_reading(log),
+        left_out=left_out,
+        is_inflated=inflation is not None,
         students=predicted["student"].nunique(),
         responses=len(predicted),
         models=models,
         comparisons=scores.comparisons,
-        slices=None if groups is None else score_slices(predicted, probabilities, {}, groups),
-        gate=apply_gate(require, predicted, probabilities, suspect) if require else None,
+        slices=slices,
+        gate=apply_gate(require, predicted, probabilities) if require else None,
         warnings=warnings + _too_little(models),
     )
 
@@ -110,7 +116,7 @@ def _distinct(places: Sequence[str]) -> list[str]:
     return [f"{p} ({n + 1})" if n else p for p, n in zip(places, earlier, strict=True)]
 
 
-def _own_reading(
+def _read_as_trained(
     export: LoadedExport,
     reference: LoadedExport,
     log: Interactions,
@@ -128,18 +134,43 @@ def _own_reading(
     return log if same else read_for(export, data, reading)
 
 
-def _overlap(export: LoadedExport, interactions: Interactions, scored: np.ndarray) -> str | None:
-    seen = export.notes.seen
-    if not (suspects := np.count_nonzero(seen.suspects(interactions) & scored)):
-        return None
-    way_out = "Score it on other students."
-    if seen.last_time is not None and "time" in interactions.table:
-        last = str(seen.last_time).removesuffix(".0")
-        way_out = f"Its data ends at {last}, so give --after {last} or later."
-    return (
-        f"It may have been trained on {suspects:,} of the {scored.sum():,} scored responses, "
-        f"which would inflate its scores. {way_out}"
-    )
+def _check_same_responses(logs: Mapping[str, Interactions]) -> None:
+    reference, *others = logs
+    keys = ["student", "correct", "row"]
+    for name in others:
+        if not logs[name].table[keys].equals(logs[reference].table[keys]):
+            raise InputError(
+                f"{name} and {reference} were trained on data read in different ways, which here "
+                "give different responses. Settle it with reading flags such as --pass-mark, or "
+                "evaluate the output of ktray data convert."
+            )
+
+
+def _choose_responses(
+    exports: Mapping[str, LoadedExport], logs: Mapping[str, Interactions], after: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Mark the responses that are fair to score for all the models, and say why others are not."""
+    scored = np.logical_and.reduce([log.scored for log in logs.values()])
+    if after is not None:
+        _, is_later = later_than(next(iter(logs.values())), after, "--after")
+        scored &= is_later
+
+    is_seen = {
+        name: export.notes.seen.recognise(logs[name]) & scored for name, export in exports.items()
+    }
+    unseen = scored & ~np.logical_or.reduce(list(is_seen.values()))
+    left_out = [
+        f"{name} was trained or validated on {seen.sum():,} of the {scored.sum():,} responses"
+        for name, seen in is_seen.items()
+        if seen.any()
+    ]
+    if not unseen.any():
+        cause = "; ".join(left_out) or "each one follows another of its bundle"
+        raise InputError(
+            f"No responses are left to score: {cause}. Give a log with later responses, or with "
+            "other students."
+        )
+    return unseen, [f"{sentence}, so those count as history only." for sentence in left_out]
 
 
 def _too_little(models: pd.DataFrame) -> list[str]:

@@ -33,17 +33,13 @@ def evaluate(tmp_path, capsys):
     return evaluate
 
 
-def leaks(result):
-    return [warning for warning in result["warnings"] if "may have been trained" in warning]
-
-
 def test_the_test_students_get_the_leaderboards_scores(finished_run, evaluate, tested):
     result = evaluate(tested, finished_run.root)
     (found,), board = result["models"], finished_run.read_table("leaderboard")
     stored = board[board["default"]].iloc[0]
     scores = [name for name in stored.index if name.startswith("test_")]
     assert [found[name] for name in scores] == pytest.approx(stored[scores].tolist(), abs=1e-5)
-    assert found["model"] == stored["model"] and not leaks(result)
+    assert found["model"] == stored["model"] and result["responses"] == len(tested)
 
 
 def test_a_model_against_itself_is_unresolved(finished_run, evaluate, tested):
@@ -68,10 +64,10 @@ def test_after_items_change_the_refitted_model_is_better(evaluate, tmp_path):
     ktray("refit", old.root, "--data", since, *flags)
     pair = old.export("dkvmn"), tmp_path / "new/models/dkvmn.pt"
     result = evaluate(log, *pair, "--after", "2025-04-15")
-    assert result["models"][1]["verdict"] == "better" and not leaks(result)
-    (warning,) = leaks(evaluate(log, *pair, "--after", "2025-03-01"))
-    assert warning.startswith(str(pair[1]))
-    assert not leaks(evaluate(log, *pair, "--after", warning.split("--after ")[1].split()[0]))
+    assert result["models"][1]["verdict"] == "better"
+    assert result["responses"] == (log["time"] > "2025-04-15").sum()
+    earlier = evaluate(log, *pair, "--after", "2025-03-01")
+    assert result["responses"] < earlier["responses"] < (log["time"] > "2025-03-01").sum() / 1.5
 
 
 @pytest.mark.parametrize(
@@ -110,14 +106,40 @@ def test_an_after_that_cannot_be_used_is_explained(
         evaluate(change(tested), finished_run.export("mean"), "--after", after)
 
 
-def test_a_bare_export_recognises_its_training_data(finished_run, evaluate, log, tested, tmp_path):
+def test_the_training_log_gives_the_test_score_and_says_what_was_left_out(
+    finished_run, log, tested, tmp_path, capsys
+):
     export = tmp_path / "shipped.pt"
     export.write_bytes(finished_run.export("bkt").read_bytes())
-    assert f" {len(log) - len(tested):,} of the {len(log):,} " in leaks(evaluate(log, export))[0]
-    assert not leaks(evaluate(log.assign(time=log["time"] + pd.Timedelta(days=365)), export))
-    others = log_of(small_simulation(seed=1).interactions)
-    found = [leaks(evaluate(t.drop(columns="time"), export)) for t in (log, tested, others)]
-    assert list(map(len, found)) == [1, 0, 0]
+    ktray("evaluate", export, "--data", write_log(log, tmp_path / "log.csv"))
+    printed = capsys.readouterr().out
+    test_auc = finished_run.read_table("leaderboard").set_index("model")["test_auc"]["bkt"]
+    assert f" {len(log) - len(tested):,} of the {len(log):,} " in printed
+    assert f"Scored {len(tested):,} responses" in printed
+    assert f"AUC {test_auc:.4f}" in printed
+
+
+def test_a_log_of_training_students_alone_is_refused(finished_run, evaluate, log, tested):
+    with pytest.raises(InputError, match="No responses are left"):
+        evaluate(log.drop(tested.index), finished_run.export("bkt"))
+
+
+def test_retries_that_flatter_the_score_get_the_auc_on_first_attempts(
+    finished_run, tested, tmp_path, capsys
+):
+    run = finished_run.export("logistic")
+    retries = tested.assign(time=tested["time"] + pd.Timedelta(seconds=5))
+    easy = retries[retries.groupby("item")["correct"].transform("mean") > 0.8].assign(correct=1)
+    ktray("evaluate", run, "--data", write_log(pd.concat([tested, easy]), tmp_path / "log.csv"))
+    assert "first attempts" in capsys.readouterr().out
+
+
+def test_scores_on_an_inflated_named_set_are_marked(finished_run, tested, monkeypatch, capsys):
+    files = {"train": tested}
+    monkeypatch.setattr("ktray.data.dataset.fetch", lambda _: dict(files))
+    ktray("evaluate", finished_run.export("bkt"), "--data", "assist2009")
+    out, err = capsys.readouterr()
+    assert "inflated" in out and "assist2009-clean" in err
 
 
 def test_too_little_data_gives_nulls_and_says_why(finished_run, evaluate, tested):
@@ -129,7 +151,7 @@ def test_too_little_data_gives_nulls_and_says_why(finished_run, evaluate, tested
 
 
 def test_models_that_disagree_on_what_is_correct_are_not_compared(
-    finished_run, evaluate, log, tmp_path
+    finished_run, evaluate, log, tested, tmp_path
 ):
     partial, reading = (
         log.assign(correct=log["correct"] * (1 - log.index % 2 / 2)),
@@ -140,7 +162,7 @@ def test_models_that_disagree_on_what_is_correct_are_not_compared(
     pair = finished_run.export("bkt"), lenient.export("bkt")
     with pytest.raises(InputError, match="different responses"):
         evaluate(partial, *pair)
-    assert evaluate(partial, *pair, "--pass-mark", 0.5)["responses"] == len(log)
+    assert evaluate(partial, *pair, "--pass-mark", 0.5)["responses"] == len(tested)
 
 
 def test_unknown_items_are_counted_among_the_scored_responses(finished_run, evaluate, tested):

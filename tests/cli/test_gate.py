@@ -55,8 +55,8 @@ def test_each_months_candidate_ships_and_after_a_drift_it_is_better(
         assert gate("results/mar", *test[1:], "--require", "better")["passed"]
         stale = gate(live, "results/feb", *test[2:], "--require", "not-worse")
         assert not stale["passed"] and "AUC is worse" in stale["reason"]
-    unfair = gate(*test[:-1], MONTHS[-2].date(), "--require", "not-worse")
-    assert not unfair["passed"] and f"{live} may have trained" in unfair["reason"]
+    too_early = gate(*test[:-1], MONTHS[-2].date(), "--require", "not-worse")
+    assert too_early == gate(*test, "--require", "not-worse")
 
 
 def outcome(requirement, students, change):
@@ -65,7 +65,7 @@ def outcome(requirement, students, change):
     responses = pd.DataFrame({"student": np.arange(len(truth)) // 20, "position": 0})
     responses["correct"] = (rng.random(len(truth)) < truth).astype(np.int8)
     predicted = {"live": truth, "candidate": change(truth, rng).clip(0.01, 0.99)}
-    return apply_gate(requirement, responses, predicted, ()).iloc[0]
+    return apply_gate(requirement, responses, predicted).iloc[0]
 
 
 def test_a_candidate_with_the_same_auc_and_worse_probabilities_fails():

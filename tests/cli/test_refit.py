@@ -1,4 +1,3 @@
-import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,9 +78,8 @@ def test_all_students_trains_on_everyone_and_is_marked(repeated, refit, data, tm
     ktray("leaderboard", tmp_path)
     out = capsys.readouterr().out
     assert "ensemble (unscored)" in out and "new/ensemble" in out
-    ktray("evaluate", new.root, "--data", data, "--json")
-    result = json.loads(capsys.readouterr().out)
-    assert f"{result['responses']:,} of the {result['responses']:,}" in result["warnings"][0]
+    with pytest.raises(InputError, match="No responses are left"):
+        ktray("evaluate", new.root, "--data", data)
     again = refit(new, name="again").read_predictions("ensemble", "test")["probability"]
     stored = repeated.read_predictions("ensemble", "test")["probability"]
     np.testing.assert_allclose(again, stored, atol=1e-5, rtol=0)

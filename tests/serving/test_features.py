@@ -163,11 +163,12 @@ def test_a_run_with_features_is_refitted_evaluated_and_explained(run, log, tmp_p
     rows = scored_rows(run, log, "trees")
     capsys.readouterr()
     held_out = write_log(rows, tmp_path / "test.csv")
-    ktray("evaluate", run.export("trees"), tmp_path / "again", "--data", held_out, "--json")
-    first, second = json.loads(capsys.readouterr().out)["models"]
+    with pytest.raises(InputError, match="No responses are left"):  # It trained on everyone.
+        ktray("evaluate", run.export("trees"), tmp_path / "again", "--data", held_out)
+    ktray("evaluate", run.export("trees"), "--data", data, "--json")
+    (first,) = json.loads(capsys.readouterr().out)["models"]
     expected = auc(rows["correct"].to_numpy(), rows["probability"].to_numpy())
     assert first["test_auc"] == pytest.approx(expected, abs=1e-5)
-    assert second["test_auc"] > first["test_auc"]  # It has trained on these very students.
 
     traces = []
     for given in ([], ["--data", data]):
