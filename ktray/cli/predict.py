@@ -48,10 +48,8 @@ def predict(
     )
     students = len(interactions.students)
     rows = students * len(export.vocabulary.skills) if next_exercise else len(interactions.table)
-    typer.echo(
-        f"Wrote {rows:,} predictions for {students:,} students to {target}, "
-        f"from {export.notes.model}{' (unscored)' * export.notes.unscored}."
-    )
+    source = f"{export.notes.model} (unscored)" if export.notes.unscored else export.notes.model
+    typer.echo(f"Wrote {rows:,} predictions for {students:,} students to {target}, from {source}.")
     for warning in audit_responses(interactions):
         typer.echo(f"Warning: {warning}", err=True)
     for unknown in unknown_ids(export.vocabulary, interactions.table):

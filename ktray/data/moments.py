@@ -9,6 +9,8 @@ EARLIEST = 6e8  # 1989, in seconds since 1970
 LATEST = 4e9  # 2096
 # How many make a second. Between these two years, the counts of no two units overlap.
 UNITS = (1, 10**3, 10**6, 10**9)
+SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100 as a spreadsheet's dates, which count days
+SERIAL_1970 = 25_569
 
 _SAMPLE = 100_000  # times that a log's unit is judged by
 _STRAY_VALUES = 2  # distinct placeholders, such as 1 or 9999999999, that any log may have

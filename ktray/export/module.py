@@ -14,11 +14,14 @@ from ktray.training.fitted import Fitted
 class Exported(nn.Module):
     """The weighted mean of its members' logits."""
 
+    __jit_ignored_attributes__ = ("schema",)
+
     def __init__(self, fits: Sequence[Fitted], shares: Sequence[float]) -> None:
         super().__init__()
         self.members: Any = nn.ModuleList(
             Member(fit, share=share) for fit, share in zip(fits, shares, strict=True)
         )
+        self.schema = fits[0].shape.columns
         self.columns: int = max(cast(Member, member).columns for member in self.members)
 
     def bundle(

@@ -1,6 +1,7 @@
 """The live step as two ONNX graphs: `predict` and `update`."""
 
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr
@@ -10,6 +11,8 @@ from io import StringIO
 import torch
 from torch import Tensor, nn
 
+from ktray.data.feature_columns import FeatureColumn
+from ktray.data.moments import EARLIEST, LATEST, UNITS
 from ktray.data.responses import Responses, bundled, parts, stretch
 from ktray.export.module import Exported
 
@@ -40,13 +43,30 @@ class _Step(nn.Module):
 
     def __init__(self, export: Exported, names: Sequence[str]) -> None:
         super().__init__()
-        self.export, self.names = export, names
+        self.export = export
+        self.names = names
+        self.dates = next((column for column in export.schema if column.holds_dates), None)
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        own, state = dict(zip(self.names, tensors, strict=False)), tensors[len(self.names) :]
-        if "correct" in own:
-            return self.export.update(state, **own) or [state[0] + 1]
-        return [self.export.predict(state, **own)]
+        inputs = dict(zip(self.names, tensors, strict=False))
+        state = tensors[len(self.names) :]
+        if self.dates is not None:
+            seconds = _in_seconds(inputs["columns"][:, :1], self.dates)  # The time comes first.
+            inputs["columns"] = torch.cat([seconds, inputs["columns"][:, 1:]], 1)
+        if "correct" in inputs:
+            return self.export.update(state, **inputs) or [state[0] + 1]
+        return [self.export.predict(state, **inputs)]
+
+
+def _in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
+    """Do in the graph what `FeatureColumn.encode` does for a log, so that no client need do it."""
+    seconds = times
+    for unit in UNITS[1:]:
+        converted = times / unit
+        seconds = torch.where((converted > EARLIEST) & (converted < LATEST), converted, seconds)
+    if column.since_1970:
+        return seconds.masked_fill((seconds <= 0) | (seconds >= LATEST), math.nan)
+    return seconds
 
 
 @torch.no_grad()

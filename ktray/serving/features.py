@@ -1,9 +1,8 @@
-"""From the times and other values that a program passes to an export's columns."""
+"""From the values that a program passes for a model's columns to an export's inputs."""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -18,30 +17,44 @@ from ktray.errors import InputError
 from ktray.serving.ids import id_text
 
 
-def encode_features(vocabulary: Vocabulary, given: Mapping[str, Any], count: int) -> Tensor:
-    """[count, columns]. A name has one value for all exercises, or a list with one for each."""
+def encode_features(
+    vocabulary: Vocabulary, features: Mapping[str, Any], seconds: np.ndarray
+) -> Tensor:
+    """Build [exercises, columns] from the user's own columns and each exercise's time."""
     names = [column.name for column in vocabulary.columns]
-    for name in given.keys() - {TIME, *names}:
+    unknown_names = [name for name in features if name not in (TIME, *names)]
+    if unknown_names:
         raise InputError(
-            f"The model's data had no column {name!r}. It takes {', '.join(names or [TIME])}."
+            f"The model's data had no column {unknown_names[0]!r}. "
+            f"It takes {', '.join(names or [TIME])}."
         )
-    cells = np.full((count, len(names)), np.nan)
+    cells = np.full((len(seconds), len(names)), np.nan)
     for place, column in enumerate(vocabulary.columns):
-        values = given.get(column.name)
-        if not pd.api.types.is_list_like(values):
-            cells[:, place] = _encode(column, values)
-        elif len(listed := list(values)) == count:  # type: ignore[arg-type]
-            cells[:, place] = [_encode(column, value) for value in listed]
+        if column.kind == "time":
+            cells[:, place] = seconds
         else:
-            raise InputError(
-                f"There are {count} exercises but {len(listed)} values of {column.name!r}. Give "
-                "one for each, or a single value for all."
-            )
+            values = values_of(features, column.name, len(seconds))
+            cells[:, place] = [_encode(column, value) for value in values]
     return torch.from_numpy(cells)
 
 
+def values_of(features: Mapping[str, Any], name: str, count: int) -> list[Any]:
+    """List a feature's value for each of `count` exercises, or the one value that they share."""
+    values: Any = features.get(name)
+    if not pd.api.types.is_list_like(values):
+        return [values]
+    values = list(values)
+    if len(values) != count:
+        raise InputError(
+            f"There are {count} exercises but {len(values)} values of {name!r}. Give "
+            "one for each, or a single value for all."
+        )
+    return values
+
+
 def _encode(column: FeatureColumn, value: Any) -> float:
-    if value is None or not (text := id_text(value)):
+    text = id_text(value)
+    if not text:
         return math.nan
     if column.kind == "category":
         return column.indices.get(text, UNKNOWN)
@@ -50,12 +63,5 @@ def _encode(column: FeatureColumn, value: Any) -> float:
     with suppress(ValueError):
         number = float({"true": "1", "false": "0"}.get(text.lower(), text))
         if math.isfinite(number):
-            return number if column.kind == "number" else column.seconds(np.array([number]))[0]
-    if column.kind == "number":
-        raise InputError(f"{column.name} must be a number or None, not {value!r}.")
-    with suppress(ValueError):
-        moment = value if isinstance(value, date | np.datetime64) else datetime.fromisoformat(text)
-        return pd.Timestamp(moment).timestamp()  # Without a zone, it is in UTC.
-    raise InputError(
-        f"time must be a datetime, text such as 2025-04-01T12:00:00Z or a number, not {value!r}."
-    )
+            return number
+    raise InputError(f"{column.name} must be a number or None, not {value!r}.")

@@ -3,22 +3,23 @@
 import base64
 import json
 import warnings
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, create_model
-from torch import Tensor
 
 from ktray import __version__
 from ktray.data.limits import MAX_SKILLS_A_RESPONSE
 from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
+from ktray.serving.ids import list_unknown
 from ktray.serving.loading import LoadedExport
-from ktray.serving.rows import encode_rows
-from ktray.serving.state import pack_state, predict_from, state_after, unpack_state
+from ktray.serving.rows import Exercises
+from ktray.serving.state import Student, pack_state, unpack_state
+from ktray.serving.student import predict_candidates, take_in
 
 MAX_BODY = 16 << 20  # bytes
 MAX_HISTORY, MAX_CANDIDATES = 2000, 1000
@@ -29,6 +30,10 @@ _Message = MutableMapping[str, Any]
 class Prediction(BaseModel):
     probabilities: list[float] = Field(description="P(correct) for each candidate, were it next.")
     state: str = Field(description="After `history`. Send it with this student's next request.")
+    unknown: list[str] = Field(
+        description="The skills and items of this request that the model does not know. "
+        "Each counts as an average one."
+    )
 
 
 class Health(BaseModel):
@@ -57,7 +62,8 @@ def create_app(export: LoadedExport) -> FastAPI:
     @app.post("/predict", responses=refusals)
     def predict(body: query) -> Prediction:  # type: ignore[valid-type]
         """Take in what has happened since `state`, and predict the candidates."""
-        return _answer(export, **body.model_dump(by_alias=True))  # type: ignore[attr-defined]
+        sent = body.model_dump(by_alias=True, exclude_unset=True)  # type: ignore[attr-defined]
+        return _answer(export, **sent)
 
     example = [{"skill": skill, "correct": 1} for skill in [*export.vocabulary.skills][:1]]
     with warnings.catch_warnings(action="ignore"):
@@ -88,28 +94,33 @@ def _query_type(vocabulary: Vocabulary) -> type[BaseModel]:
 
 
 def _answer(
-    export: LoadedExport, state: str | None, history: list[Any], candidates: list[Any]
+    export: LoadedExport,
+    state: str | None = None,
+    history: Sequence[Any] = (),
+    candidates: Sequence[Any] = (),
 ) -> Prediction:
-    responses = encode_rows(export.vocabulary, history, answered=True)
-    asked = encode_rows(export.vocabulary, candidates, answered=False)
-    if max(responses.skills.size(1), asked.skills.size(1)) > MAX_SKILLS_A_RESPONSE:
-        raise InputError(f"An exercise may have {MAX_SKILLS_A_RESPONSE} skills at most.")
+    vocabulary = export.vocabulary
     try:
-        after = state_after(export, responses, _opened(export, state))
-        probabilities = predict_from(export, after, asked)
+        student = take_in(export, _opened(export, state), Exercises.from_rows(vocabulary, history))
+        asked = Exercises.from_rows(vocabulary, candidates)
+        probabilities = predict_candidates(export, student, asked)
     except (RuntimeError, IndexError, torch.jit.Error) as error:
         if state is None:
             raise
         raise InputError("state has tensors that this model cannot have made.") from error
     if not probabilities.isfinite().all():
         raise InputError("The model gives no probability for this state and these values.")
-    packed = base64.b64encode(pack_state(export, after)).decode()
-    return Prediction(probabilities=probabilities.tolist(), state=packed)
+    everything = Exercises.from_rows(vocabulary, [*history, *candidates])
+    return Prediction(
+        probabilities=probabilities.tolist(),
+        state=base64.b64encode(pack_state(export, student.state, student.last_time)).decode(),
+        unknown=list_unknown(export, everything.skills, everything.items),
+    )
 
 
-def _opened(export: LoadedExport, state: str | None) -> list[Tensor]:
+def _opened(export: LoadedExport, state: str | None) -> Student:
     if state is None:
-        return export.module.start()
+        return Student(export.module.start())
     try:
         saved = base64.b64decode(state, validate=True)
     except ValueError as error:

@@ -2,12 +2,14 @@
 
 import json
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.onnx_check import largest_gap, made_up_history
@@ -28,8 +30,8 @@ _INPUTS = {
     "correct": ("int64", ["n"], "0 or 1. Only update.onnx takes it, and there n is 1."),
 }
 _COLUMNS = (
-    "The `columns`, in their order: a time in seconds, a number as in the log, a category as its "
-    "place in `categories` from 1, or 0 for any other. NaN is an empty cell."
+    "The `columns`, in their order: a time divided by its `per_second`, a number as in the log, a "
+    "category as its place in `categories` from 1, or 0 for any other. NaN is an empty cell."
 )
 
 
@@ -58,11 +60,21 @@ def export_onnx(run: str, out: str, model: str | None) -> tuple[str, float]:
             f"{name} in ONNX is off from the trained model by {gap:.2g}, so nothing was written. "
             "Look for a loop over time, or a branch on a tensor's length."
         )
-    texts = saved.vocabulary.to_json(), json.dumps(_description(trained, graphs), allow_nan=False)
+    description = json.dumps(_description(trained, graphs), allow_nan=False)
+    texts = _with_time_unit(saved.vocabulary).to_json(), description
     contents = graphs.predict, graphs.update, *map(str.encode, texts)
     for file, content in zip(FILES, contents, strict=True):
         (target / file).write_bytes(content)
     return name, gap
+
+
+def _with_time_unit(vocabulary: Vocabulary) -> Vocabulary:
+    """Give clients a `per_second` to divide by. Format 2 stored 0 for times since 1970."""
+    columns = tuple(
+        replace(column, per_second=column.per_second or 1) if column.kind == "time" else column
+        for column in vocabulary.columns
+    )
+    return replace(vocabulary, columns=columns)
 
 
 def _description(trained: LoadedExport, graphs: Graphs) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[p
             f"limit is {MAX_NEXT_ROWS:,} rows. Split the log by student."
         )
     histories = export.vocabulary.encode(interactions)
-    candidates = encode_exercises(export.vocabulary, skills, None)
+    candidates = encode_exercises(export, skills, None)
     for students in _parts(np.full(count, len(skills))):
         probability = np.empty((len(students), len(skills)), np.float32)
         for student, own in zip(students, probability, strict=True):

@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from torch import Tensor
-
 from ktray.errors import needing_extra
-from ktray.serving.ids import encode_answers
 from ktray.serving.loading import LoadedExport, load_export
-from ktray.serving.rows import History, encode_columns, encode_rows, rows_of
-from ktray.serving.state import pack_state, predict_from, state_after, unpack_state
+from ktray.serving.rows import Exercises, History, rows_of
+from ktray.serving.state import Student, pack_state, unpack_state
+from ktray.serving.student import predict_candidates, take_in
 
 
 class Predictor:
@@ -20,6 +18,7 @@ class Predictor:
     with an item alone gets the skills that the item had in training.
 
     `features` has the `time` and the other columns of the model's data. Any may be left out.
+    Times that run backwards, or at which no answer can have been given, raise an error.
     """
 
     def __init__(self, export: LoadedExport) -> None:
@@ -56,9 +55,8 @@ class Predictor:
         Each is `(skill, correct)`, `(skill, correct, item)`, or a mapping or a DataFrame's row with
         those names and any of the features. A DataFrame may have the names of the run's own log.
         """
-        rows = rows_of(self._export, history)
-        responses = encode_rows(self._export.vocabulary, rows, answered=True)
-        return Session(self._export, state_after(self._export, responses))
+        responses = Exercises.from_rows(self._export.vocabulary, rows_of(self._export, history))
+        return Session(self._export, take_in(self._export, None, responses))
 
     def restore(self, saved: bytes) -> "Session":
         """The session that `Session.save` made these bytes of, with this same model."""
@@ -74,8 +72,9 @@ class Predictor:
 class Session:
     """One student, followed an answer at a time."""
 
-    def __init__(self, export: LoadedExport, state: list[Tensor]) -> None:
-        self._export, self._state = export, state
+    def __init__(self, export: LoadedExport, student: Student) -> None:
+        self._export = export
+        self._student = student
 
     def predict(
         self,
@@ -89,8 +88,8 @@ class Session:
         """
         if skills is None and items is None:
             skills = self._export.vocabulary.skills
-        candidates = encode_columns(self._export.vocabulary, skills, items, features)
-        return predict_from(self._export, self._state, candidates).tolist()
+        candidates = Exercises(skills, items, {} if features is None else features)
+        return predict_candidates(self._export, self._student, candidates).tolist()
 
     def update(
         self,
@@ -100,10 +99,9 @@ class Session:
         features: Mapping[str, Any] | None = None,
     ) -> None:
         """Take in one response."""
-        asked = encode_columns(self._export.vocabulary, [skill], [item], features)
-        response = asked._replace(correct=encode_answers([correct]))
-        self._state = state_after(self._export, response, self._state)
+        response = Exercises([skill], [item], {} if features is None else features, [correct])
+        self._student = take_in(self._export, self._student, response)
 
     def save(self) -> bytes:
         """The state, for `Predictor.restore` in any process."""
-        return pack_state(self._export, self._state)
+        return pack_state(self._export, self._student.state, self._student.last_time)

@@ -1,53 +1,57 @@
 """Responses and candidates as a program passes them: tuples, mappings or a DataFrame."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 
+from ktray.data.feature_columns import TIME
 from ktray.data.interactions import SKILL_SEPARATOR
-from ktray.data.responses import Responses
 from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
-from ktray.serving.features import encode_features
-from ktray.serving.ids import encode_answers, encode_exercises, id_text
+from ktray.serving.ids import id_text
 from ktray.serving.loading import LoadedExport
 
 History: TypeAlias = Iterable[Sequence[Any] | Mapping[str, Any]] | pd.DataFrame
 _PARTS = ("skill", "correct", "item")
 
 
-def encode_columns(
-    vocabulary: Vocabulary,
-    skills: Iterable[Any] | None,
-    items: Iterable[Any] | None,
-    features: Mapping[str, Any] | None,
-) -> Responses:
-    """Candidates, from a list for each of their parts."""
-    if not isinstance(features, Mapping | None):
-        raise InputError(f"features must map the names of columns to values, not be {features!r}.")
-    asked = encode_exercises(vocabulary, skills, items)
-    return asked._replace(columns=encode_features(vocabulary, features or {}, len(asked.items)))
+@dataclass(frozen=True)
+class Exercises:
+    """Responses or candidates in the user's own ids, with a list for each of their parts."""
 
+    skills: Iterable[Any] | None
+    items: Iterable[Any] | None
+    features: Mapping[str, Any]  # A name has one value for all exercises, or one for each.
+    answers: Sequence[Any] = ()  # only of responses
 
-def encode_rows(
-    vocabulary: Vocabulary, rows: Sequence[Mapping[str, Any]], answered: bool
-) -> Responses:
-    skills, answers, items = ([row.get(name) for row in rows] for name in _PARTS)
-    features = {c.name: [row.get(c.name) for row in rows] for c in vocabulary.columns}
-    asked = encode_columns(vocabulary, skills, items, features)
-    return asked._replace(correct=encode_answers(answers)) if answered else asked
+    def __post_init__(self) -> None:
+        if not isinstance(self.features, Mapping):
+            raise InputError(
+                f"features must map the names of columns to values, not be {self.features!r}."
+            )
+
+    @classmethod
+    def from_rows(cls, vocabulary: Vocabulary, rows: Sequence[Mapping[str, Any]]) -> Self:
+        def cells(name: str) -> list[Any]:
+            return [row.get(name) for row in rows]
+
+        names = [TIME, *(column.name for column in vocabulary.columns)]
+        features = {name: cells(name) for name in names if any(name in row for row in rows)}
+        return cls(cells("skill"), cells("item"), features, cells("correct"))
 
 
 def rows_of(export: LoadedExport, history: History) -> list[Mapping[str, Any]]:
     if isinstance(history, pd.DataFrame):
         frame = _with_usual_names(export, history)
         if len(frame) and not ("correct" in frame and {"skill", "item"} & set(frame)):
-            own = [export.notes.columns.get(role, role) for role in _PARTS]
+            names = tuple(export.notes.columns.get(role, role) for role in _PARTS)
+            wanted = "the column correct, and skill or item"
+            if names != _PARTS:
+                wanted += f", or the run's own names for them ({', '.join(names)})"
             raise InputError(
-                "A history needs the column correct, and skill or item"
-                + f", or the run's own names for them ({', '.join(own)})" * (own != [*_PARTS])
-                + f". This one has {', '.join(map(str, history))}."
+                f"A history needs {wanted}. This one has {', '.join(map(str, history))}."
             )
         return frame.to_dict("records")
     rows = list(history)
@@ -63,10 +67,12 @@ def rows_of(export: LoadedExport, history: History) -> list[Mapping[str, Any]]:
 def _with_usual_names(export: LoadedExport, frame: pd.DataFrame) -> pd.DataFrame:
     """The columns that the run's own log had count too. A column of the usual name goes first,
     unless the run's has more ids that the model knows, as `skill_id` may beside `skill`.
+    The run's column of times always goes first, since a `time` beside it is often a duration.
     """
-    reading, found = export.notes.reading, {}
+    reading = export.notes.reading
+    renamed = {}
     known = {"skill": export.vocabulary.skills, "item": export.vocabulary.items}
-    for role in (*_PARTS, "time"):
+    for role in (*_PARTS, TIME):
         if (name := export.notes.columns.get(role)) not in frame:
             continue
         cells = frame[name]
@@ -75,9 +81,10 @@ def _with_usual_names(export: LoadedExport, frame: pd.DataFrame) -> pd.DataFrame
         if role == "correct" and name != role and reading.pass_mark is not None:
             scores = pd.to_numeric(cells, errors="coerce")
             cells = (scores >= reading.pass_mark).astype(object).where(scores.notna(), cells)
-        if role not in frame or _met(cells, known.get(role)) > _met(frame[role], known.get(role)):
-            found[role] = cells
-    return frame.assign(**found)
+        ids = known.get(role)
+        if role == TIME or role not in frame or _met(cells, ids) > _met(frame[role], ids):
+            renamed[role] = cells
+    return frame.assign(**renamed)
 
 
 def _met(cells: pd.Series, known: Mapping[str, int] | None) -> int:

@@ -1,6 +1,8 @@
 """One student's state: reached from a history, and kept as bytes."""
 
 import hashlib
+import math
+from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
@@ -16,6 +18,12 @@ from ktray.training.fitted import from_safetensors, to_safetensors
 
 _CHECKSUM = hashlib.sha256().digest_size
 _CANDIDATES_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Student:
+    state: list[Tensor]  # the export's own
+    last_time: float = math.nan  # of the latest response that had a time, in seconds
 
 
 def state_after(
@@ -38,7 +46,7 @@ def predict_from(export: LoadedExport, state: list[Tensor], candidates: Response
         return torch.cat([export.module.predict(state, *some) for some in shares])
 
 
-def pack_state(export: LoadedExport, state: list[Tensor]) -> bytes:
+def pack_state(export: LoadedExport, state: list[Tensor], last_time: float = math.nan) -> bytes:
     """A checksum, then a safetensors file. Equal parts, which ensembles have, are stored once."""
     firsts: dict[object, int] = {}
     parts = [
@@ -46,11 +54,13 @@ def pack_state(export: LoadedExport, state: list[Tensor]) -> bytes:
         for number, part in enumerate(state)
     ]
     notes = {"format_version": FORMAT_VERSION, "model": export.identity, "parts": parts}
+    if not math.isnan(last_time):
+        notes["last_time"] = last_time
     body = to_safetensors({str(number): state[number] for number in firsts.values()}, notes)
     return hashlib.sha256(body).digest() + body
 
 
-def unpack_state(export: LoadedExport, saved: bytes) -> list[Tensor]:
+def unpack_state(export: LoadedExport, saved: bytes) -> Student:
     checksum, body = bytes(saved[:_CHECKSUM]), bytes(saved[_CHECKSUM:])
     way_out = "Start a new session from the student's history."
     damaged = InputError(f"These bytes are damaged, or are not a saved session. {way_out}")
@@ -60,8 +70,10 @@ def unpack_state(export: LoadedExport, saved: bytes) -> list[Tensor]:
         tensors, notes = from_safetensors(body)
         check_format(notes["format_version"], "This saved session")
         parts = notes.get("parts", range(len(tensors)))
-        state, model = [tensors[str(number)] for number in parts], notes["model"]
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        state = [tensors[str(number)] for number in parts]
+        model = notes["model"]
+        last_time = float(notes.get("last_time", math.nan))
+    except (SafetensorError, KeyError, TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise damaged from error
     if model != export.identity:
         raise InputError(
@@ -70,7 +82,7 @@ def unpack_state(export: LoadedExport, saved: bytes) -> list[Tensor]:
         )
     if not _could_be_reached(export, state):
         raise damaged
-    return state
+    return Student(state, last_time)
 
 
 def _could_be_reached(export: LoadedExport, state: list[Tensor]) -> bool:

@@ -1,5 +1,6 @@
 import base64
 import json
+import math
 
 import pytest
 import torch
@@ -13,11 +14,15 @@ from ktray.serving.loading import load_export
 from ktray.serving.state import pack_state
 
 HISTORY = [
-    {"skill": "k01", "correct": 1, "item": "q01", "time": "2025-03-01T10:00Z"},
-    {"skill": ["k02", "k05"], "correct": False, "time": 1740823260},
-    {"item": "q03", "correct": 1},
-    {"skill": "new", "correct": 0, "item": 7},
-] * 10
+    response
+    for day in range(10)
+    for response in (
+        {"skill": "k01", "correct": 1, "item": "q01", "time": f"2025-03-{1 + day:02}T10:00Z"},
+        {"skill": ["k02", "k05"], "correct": False, "time": 1740823260 + 86_400 * day},
+        {"item": "q03", "correct": 1},
+        {"skill": "new", "correct": 0, "item": 7},
+    )
+]
 ASKED = [{"skill": "k02", "item": "q02"}, {"skill": ["k01", "k04"], "item": None}]
 
 
@@ -72,6 +77,43 @@ def test_a_bad_request_is_refused_with_its_cause(client, body, cause):
     answer = post(client, **body)
     assert answer.status_code == 422
     assert cause in answer.json()["detail"]
+
+
+@pytest.mark.parametrize("model", ["trees", "bkt"])
+def test_time_may_not_run_backwards_within_a_request_or_between_two(finished_run, model):
+    client = client_of(finished_run, model)
+    state = post(client, history=HISTORY).json()["state"]
+    earlier = {"skill": "k01", "time": HISTORY[0]["time"]}
+    for body, cause in [
+        ({"history": HISTORY[::-1]}, "backwards"),
+        ({"history": HISTORY[1:4] + HISTORY[:1]}, "response 4 of 4 is 60 seconds before"),
+        ({"state": state, "history": HISTORY[:1]}, "backwards"),
+        ({"state": state, "candidates": [earlier]}, "before the student's last"),
+    ]:
+        answer = post(client, **body)
+        assert answer.status_code == 422
+        assert cause in answer.json()["detail"]
+    assert post(client, state=state, history=HISTORY[-3:]).is_success  # a tie
+
+
+@pytest.mark.parametrize("part", ["history", "candidates"])
+@pytest.mark.parametrize(
+    "time",
+    [True, False, "true", 1e308, "inf", math.nan, -1740823260, 5e10, "9999-01-01", "0001-01-01"],
+)
+def test_a_time_that_makes_no_sense_is_refused(client, part, time):
+    row = {"skill": "k01", "time": time} | ({"correct": 1} if part == "history" else {})
+    content = json.dumps({part: [row]})
+    answer = client.post("/predict", content=content, headers={"content-type": "application/json"})
+    assert answer.status_code == 422
+    assert "time" in answer.json()["detail"]
+
+
+def test_the_answer_names_each_unknown_id_once(client):
+    candidates = [{"skill": "k01~~algebra"}, {"item": "fresh"}, *ASKED]
+    answer = post(client, history=HISTORY, candidates=candidates).json()
+    assert answer["unknown"] == ["new", "7", "algebra", "fresh"]
+    assert post(client, candidates=ASKED).json()["unknown"] == []
 
 
 def test_a_body_past_the_limit_is_refused_though_it_declares_no_length(client):

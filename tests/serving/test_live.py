@@ -101,8 +101,10 @@ def test_numbers_are_the_ids_that_they_spell(tmp_path, simulation):
     log = log_of(simulation.interactions)
     log["skill"] = log["skill"].str[1:3].astype(int)
     run = make_run(tmp_path / "run", load_dataset(log), models=["bkt"], trials=1, max_epochs=1)
-    found = Predictor.load(run.root.path, "bkt").predict([(7, 1)], ["7", 7, 7.0, np.int8(7), 8])
-    assert len(set(found[:4])) == 1 and found[4] != found[0]
+    found = Predictor.load(run.root.path, "bkt").predict(
+        [(7, 1)], ["7", 7, 7.0, np.int8(7), "7.0", "NULL~~7", 8]
+    )
+    assert len(set(found[:6])) == 1 and found[6] != found[0]
 
 
 def test_unknown_skills_are_predicted_with_a_warning(dkvmn):
