@@ -71,7 +71,7 @@ def test_a_sound_export_holds_its_vocabulary_and_notes_and_no_gradients(export):
     loaded = torch.jit.load(io.BytesIO(export.content), _extra_files=extra)
     assert export.warnings == ()
     assert Vocabulary.from_json(extra["vocabulary.json"]) == VOCABULARY
-    assert json.loads(extra["ktray.json"]) == {"format_version": 2, "model": "m"}
+    assert json.loads(extra["ktray.json"]) == {"format_version": 3, "model": "m"}
     assert not loaded(*tensors_of(random_histories([3]))).requires_grad
 
 
