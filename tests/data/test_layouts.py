@@ -150,6 +150,7 @@ def test_no_flags_make_a_header_of_an_answer(content, flags, read):
     [
         '"student" "skill" "correct"\n"1" "a" "x, y" TRUE\n"2" "a" "z" FALSE\n',
         'student,skill,correct,note\nr7,a,"x, y",1,\nr3,a,z,0,late\n',
+        'student,skill,correct,\n1,a,"x, y",1,\n2,a,z,0,\n',
         'who;skill;correct\n11;a;"x, y";1\n12;a;z;0\n',
     ],
 )

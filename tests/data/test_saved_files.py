@@ -235,10 +235,11 @@ def test_time_format_settles_ambiguous_dates(read, responses):
 
 
 @pytest.mark.parametrize("clock", ["14.30", "1430", "2 PM", "14h30"])
-def test_a_time_of_day_that_is_not_read_is_noted(read, clock):
+def test_a_time_of_day_that_is_not_read_is_refused(read, clock):
     log = f"student,skill,correct,date,time\na,x,1,2025-01-13,{clock}\n"
-    assert "order" in read(log).notes[0]
-    assert not read(log.replace(clock, "14:30")).notes
+    with pytest.raises(InputError, match="--time-column"):
+        read(log)
+    assert read(log.replace(clock, "14:30")).order == "by date + time"
 
 
 def test_a_score_that_may_have_thousands_is_refused_where_it_matters(read, responses):

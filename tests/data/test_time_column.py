@@ -25,6 +25,7 @@ def log_with(**columns):
         ({"time": DURATIONS, "end": MOMENTS, "start": MOMENTS}, "start"),
         ({"time": DURATIONS, "date": MOMENTS.date}, "date"),
         ({"time": DURATIONS, "timecreated": range(1_700_000_000, 1_700_000_012)}, "timecreated"),
+        ({"time": DURATIONS, "start": [45_700.5 + day for day in range(12)]}, "start"),
         ({"time": "0:45", "started": MOMENTS, "due_date": MOMENTS}, "started"),
         ({"time": range(12), "updated": MOMENTS}, "time"),
         ({"time": "14:30", "date": MOMENTS.date, "updated": MOMENTS}, "date + time"),

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ktray.data import limits
-from ktray.data.options import ReadOptions
 from ktray.data.readers.columns import Columns
 from ktray.data.readers.sheet import find_header, in_chunks
 from ktray.data.readers.text import COMPRESSED, TextFile
+from ktray.data.reading import Reading
 from ktray.errors import InputError
 
 _SEPARATORS = "\t;,|"  # in a header that has several, the first of these separates
@@ -30,7 +30,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))
 
 
 class DelimitedSheet:
-    def __init__(self, file: TextFile, head: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, file: TextFile, head: Sequence[str], options: Reading) -> None:
         start = find_header(list(map(rough_cells, head)), options)
         self._file = file
         self._separator = (
@@ -42,7 +42,9 @@ class DelimitedSheet:
         self._header_is_quoted = '"' in head[start]
         self._quoted = True
         self.first_rows = [row for row in reader if any(row)]
-        self.has_row_names = _has_row_names(self.header, self.first_rows)
+        self.has_row_names = not options.is_format_2 and _has_row_names(
+            self.header, self.first_rows
+        )
         if self.has_row_names:
             self.header.insert(0, "")
         self._width = self._row_width(next(iter(self.first_rows), []))
@@ -183,9 +185,12 @@ def rough_cells(line: str) -> list[str]:
 
 def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     """Tell whether each row starts with a name of its own, for which the header has no cell."""
+    if not header:
+        return False
     longer = [row for row in rows if len(row) == len(header) + 1]
     are_longer = 2 * len(longer) > len(rows) and len(rows[0]) == len(header) + 1
-    if not are_longer or not any(row[-1].strip() for row in longer):
+    last = -1 if header[-1] else -2  # Every line may end in a separator.
+    if not are_longer or not any(row[last].strip() for row in longer):
         return False
     names = [row[0] for row in longer]
     if len(names) == 1:

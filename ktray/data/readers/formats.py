@@ -185,7 +185,7 @@ def _from_sheet(source: str, stored: Sheet, options: Reading, partition: Partiti
     if companion := companion_columns(source, stored.header, options):
         return _records(source, stored, companion, options, is_csv)
     sheet = PartitionedSheet(stored, partition)
-    sample = Sample(sheet.header, sheet.first_rows)
+    sample = Sample(sheet.header, lambda: sheet.first_rows)
     options = fitted_to_header(options, sheet.header)
     try:
         columns = response_columns(source, sheet.header, sample, options)
@@ -199,7 +199,7 @@ def _from_sheet(source: str, stored: Sheet, options: Reading, partition: Partiti
     return replace(
         _records(source, sheet, columns, options, is_csv),
         notes=tuple(_notes(stored, columns)),
-        may_give_order=may_give_order(columns, sample),
+        may_give_order=() if options.time_column else may_give_order(columns, sample),
         folder_keys=sheet.keys,
     )
 

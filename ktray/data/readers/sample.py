@@ -1,8 +1,9 @@
 """The first rows of a table, which show what its columns hold."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from statistics import median
 
 EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
@@ -15,6 +16,8 @@ _DATE = re.compile(rf"([a-z]{{3,9}},? )?({_DAY})", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 _SECONDS_OF_1995 = 0.8e9
 _SECONDS_OF_2096 = 4e9
+_SPREADSHEET_DAY_OF_2000 = 36_526
+_SPREADSHEET_DAY_OF_2050 = 54_789
 _UNITS_A_SECOND = (1, 1e3, 1e6, 1e9)
 
 
@@ -22,15 +25,27 @@ class Content(Enum):
     NOTHING = auto()
     MOMENTS = auto()  # dates with a time of day
     DAYS = auto()
-    EPOCH_NUMBERS = auto()  # as large as today's seconds since 1970, or milliseconds, and so on
+    DATE_NUMBERS = auto()  # seconds or smaller units since 1970, or a spreadsheet's days
     OTHER_NUMBERS = auto()
     TEXT = auto()
 
 
 class Sample:
-    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        texts = (["" if cell is None else str(cell).strip() for cell in row] for row in rows)
-        self._rows = [row for row in texts if len(row) >= len(header) and row != list(header)]
+    """The rows are fetched only when asked for, since the names mostly settle everything."""
+
+    def __init__(
+        self, header: Sequence[str], fetch_rows: Callable[[], Iterable[Sequence[object]]]
+    ) -> None:
+        self._header = list(header)
+        self._fetch_rows = fetch_rows
+
+    @cached_property
+    def _rows(self) -> list[list[str]]:
+        rows = (
+            ["" if cell is None else str(cell).strip() for cell in row]
+            for row in self._fetch_rows()
+        )
+        return [row for row in rows if len(row) >= len(self._header) and row != self._header]
 
     def cells(self, position: int) -> list[str]:
         """List a column's cells, a row each."""
@@ -47,7 +62,7 @@ class Sample:
             return Content.NOTHING
         numbers = [float(cell.replace(",", ".")) for cell in values if _NUMBER.fullmatch(cell)]
         if 2 * len(numbers) > len(values):
-            return Content.EPOCH_NUMBERS if _is_epoch(median(numbers)) else Content.OTHER_NUMBERS
+            return Content.DATE_NUMBERS if _are_dates(numbers) else Content.OTHER_NUMBERS
         dates = [cell for cell in values if _DATE.match(cell)]
         if 2 * len(dates) <= len(values):
             return Content.TEXT
@@ -55,5 +70,8 @@ class Sample:
         return Content.MOMENTS if has_clock else Content.DAYS
 
 
-def _is_epoch(number: float) -> bool:
-    return any(_SECONDS_OF_1995 <= number / unit <= _SECONDS_OF_2096 for unit in _UNITS_A_SECOND)
+def _are_dates(numbers: Sequence[float]) -> bool:
+    if min(numbers) >= _SPREADSHEET_DAY_OF_2000 and max(numbers) <= _SPREADSHEET_DAY_OF_2050:
+        return True
+    typical = median(numbers)
+    return any(_SECONDS_OF_1995 <= typical / unit <= _SECONDS_OF_2096 for unit in _UNITS_A_SECOND)

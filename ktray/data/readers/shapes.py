@@ -58,7 +58,8 @@ def refuse_missing_header(
     flagged_names: Collection[str],
 ) -> None:
     """Refuse a table whose first row is an answer. Flags could name its cells, and lose it."""
-    if _is_numbered(header):
+    # An answer may hold two such words, as "question" and "correct", but hardly three.
+    if _is_numbered(header) or sum(key(name) in known_names for name in header) > 2:
         return
     values = [name for at, name in enumerate(header) if _is_like_its_cells(name, sample.cells(at))]
     if any(key(name) in known_names for name in header if name not in values):

@@ -11,7 +11,7 @@ from ktray.data.readers.sample import Content, Sample
 from ktray.errors import InputError
 
 _DATES = (Content.MOMENTS, Content.DAYS)
-_NUMBERS = (Content.EPOCH_NUMBERS, Content.OTHER_NUMBERS)
+_NUMBERS = (Content.DATE_NUMBERS, Content.OTHER_NUMBERS)
 
 _WHEN = "date|time|stamp|ts|dt|day|when|at|on|utc|gmt|local|server|client|unix|epoch|ms"
 _ANSWERING = "answer(ed)?|respon(se|ded)|submit(ted)?|submission|review(ed)?|attempt(ed)?"
@@ -99,7 +99,7 @@ def _dated(columns: Columns, sample: Sample, positions: Sequence[int]) -> list[i
             continue
         content = sample.content(position)
         has_time_name = _has_time_name(name) or bool(words(name) & _WORDS_OF_TIMES)
-        if content in _DATES or (content == Content.EPOCH_NUMBERS and has_time_name):
+        if content in _DATES or (content == Content.DATE_NUMBERS and has_time_name):
             dated.append(position)
     return dated
 
@@ -124,7 +124,7 @@ def _holds_durations(columns: Columns, sample: Sample, dated: Sequence[int]) -> 
     *date, position = columns.roles["time"]
     values = sample.values(position)
     content = sample.content(position)
-    if not values or content in (*_DATES, Content.EPOCH_NUMBERS):
+    if not values or content in (*_DATES, Content.DATE_NUMBERS):
         return False
     if not date and _rises(columns, sample, position):
         return False
