@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from statistics import median
+
+import numpy as np
 
 EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
 
@@ -73,5 +74,5 @@ class Sample:
 def _are_dates(numbers: Sequence[float]) -> bool:
     if min(numbers) >= _SPREADSHEET_DAY_OF_2000 and max(numbers) <= _SPREADSHEET_DAY_OF_2050:
         return True
-    typical = median(numbers)
+    typical = float(np.median(numbers))
     return any(_SECONDS_OF_1995 <= typical / unit <= _SECONDS_OF_2096 for unit in _UNITS_A_SECOND)
