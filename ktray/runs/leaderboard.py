@@ -74,9 +74,10 @@ def marked(table: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
 
 
 def flattered_by_retries(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the default rows whose test AUC is notably lower on first attempts."""
+    """Return the default rows whose test AUC is above chance, and lower on first attempts."""
     flattery = table["test_auc"] - table["test_auc_first_attempts"]
-    return table[table["default"].eq(True) & (flattery >= _NOTABLE_FLATTERY)]
+    could_be_chance = table["test_auc_low"] <= 0.5
+    return table[table["default"].eq(True) & (flattery >= _NOTABLE_FLATTERY) & ~could_be_chance]
 
 
 def is_too_slow(row: pd.Series, settings: SearchSettings) -> bool:

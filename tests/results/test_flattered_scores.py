@@ -84,6 +84,12 @@ def test_first_attempts_go_unmentioned_where_they_score_alike(retried):
     assert "first attempts" not in conclusion(retried.read_record(), table)
 
 
+def test_a_score_that_could_be_chance_is_not_said_to_be_flattered(retried):
+    table = read_leaderboard(retried).assign(test_auc=0.52, test_auc_low=0.49)
+    table["test_auc_first_attempts"] = 0.5
+    assert "first attempts" not in conclusion(retried.read_record(), table)
+
+
 def test_an_older_run_gets_the_same_headline_from_its_predictions(retried, page_of, tmp_path):
     headline = conclusion(retried.read_record(), read_leaderboard(retried))
     assert headline.startswith("Ship trees")
