@@ -12,6 +12,10 @@ UNITS = (1, 10**3, 10**6, 10**9)
 SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100 as a spreadsheet's dates, which count days
 SERIAL_1970 = 25_569
 
+_RANGE_ENDS = np.outer(UNITS, [EARLIEST, LATEST]).ravel()
+_UNIT_OF_RANGE = np.zeros(len(_RANGE_ENDS) + 1, np.int32)  # 0 between the units' ranges
+_UNIT_OF_RANGE[1::2] = UNITS
+
 _SAMPLE = 100_000  # times that a log's unit is judged by
 _STRAY_VALUES = 2  # distinct placeholders, such as 1 or 9999999999, that any log may have
 _STRAY_SHARE = 0.02  # of the distinct values of a large log
@@ -48,10 +52,7 @@ def without_gaps(times: np.ndarray, interactions: Interactions) -> np.ndarray:
 
 def epoch_units(numbers: np.ndarray) -> np.ndarray:
     """Say for each number how many make a second if it counts from 1970, and 0 if it cannot."""
-    units = np.zeros(len(numbers), dtype=np.int32)
-    for unit in UNITS:
-        units[(numbers > EARLIEST * unit) & (numbers < LATEST * unit)] = unit
-    return units
+    return _UNIT_OF_RANGE[np.searchsorted(_RANGE_ENDS, numbers)]
 
 
 def unit_since_1970(times: np.ndarray) -> int:

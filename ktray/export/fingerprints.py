@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from ktray.data.interactions import Interactions
 from ktray.data.moments import moments, without_gaps
 
 _STRETCH = 12  # responses in a row that one hash covers
-_SHORTEST_TWIN = 8  # responses; shorter histories are often alike by chance
+# Histories with fewer changes of skill or outcome are often alike by chance.
+_FEWEST_CHANGES = 10
 _NO_TIME = np.iinfo(np.int64).min
 
 
@@ -37,19 +39,14 @@ class Fingerprints(BaseModel):
         lengths = np.diff(interactions.offsets)[is_seen]
         last = first + lengths - 1
 
-        prefixes = log.prefixes()
-        half_lengths = np.maximum(lengths // 2, 1)
-        halves = prefixes[first + half_lengths - 1]
-        shared_halves = _repeated(prefixes[spans(first, lengths)], halves)
-        is_distinctive = (lengths >= _SHORTEST_TWIN) & ~np.isin(halves, shared_halves)
-
+        is_distinctive = _have_distinctive_histories(log, first, lengths)
         last_times = pd.Series(log.times[last])
         ends_alone = (~last_times.duplicated(keep=False) & (last_times != _NO_TIME)).to_numpy()
         return cls(
             students=_pack(log.students[is_seen]),
             openings=_pack(log.stretches_with_id(np.minimum(first + _STRETCH - 1, last))),
             endings=_pack(log.stretches_with_id(last)),
-            histories=_pack(prefixes[last[is_distinctive]]),
+            histories=_pack(log.prefixes[last[is_distinctive]]),
             timed_endings=_pack(log.stretches_with_times(last[ends_alone & (lengths > 1)])),
         )
 
@@ -66,7 +63,7 @@ class Fingerprints(BaseModel):
 
         stretches = log.stretches_with_id(rows)
         is_last_seen = _is_among(stretches, self.endings)
-        is_last_seen |= _is_among(log.prefixes(), self.histories)
+        is_last_seen |= _is_among(log.prefixes, self.histories)
         if self.timed_endings:
             is_last_seen |= _is_among(log.stretches_with_times(rows), self.timed_endings)
         last_seen = np.maximum.reduceat(np.where(is_last_seen, rows, -1), starts)
@@ -92,6 +89,7 @@ class _HashedLog:
         self.responses = _hash_texts(skills.categories)[skills.codes] + correct
         self.times = _whole_times(interactions)
 
+    @cached_property
     def prefixes(self) -> np.ndarray:
         """Hash for each response the student's history up to and including it."""
         starts = self.offsets[:-1]
@@ -117,6 +115,20 @@ class _HashedLog:
         return stretches
 
 
+def _have_distinctive_histories(
+    log: _HashedLog, first: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    """Mark the histories that are varied, and whose first half no other of them begins with."""
+    changes_so_far = np.cumsum(log.responses != np.roll(log.responses, 1))
+    changes = changes_so_far[first + lengths - 1] - changes_so_far[first]
+
+    halves = pd.Series(log.prefixes[first + (lengths - 1) // 2])
+    prefixes = pd.Series(log.prefixes[spans(first, lengths)])
+    matches = prefixes[prefixes.isin(halves)]
+    is_shared = halves.isin(matches[matches.duplicated()]).to_numpy()
+    return (changes >= _FEWEST_CHANGES) & ~is_shared
+
+
 def _whole_times(interactions: Interactions) -> np.ndarray:
     """Give each response's time in whole seconds, or in the log's own unit if it has no dates."""
     times = moments(interactions)
@@ -138,12 +150,6 @@ def _mix(numbers: np.ndarray) -> np.ndarray:
     numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)
     return numbers ^ (numbers >> 31)
-
-
-def _repeated(hashes: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """List the candidates that occur more than once among the hashes."""
-    matches = pd.Series(hashes[pd.Series(hashes).isin(candidates)])
-    return matches[matches.duplicated()].to_numpy()
 
 
 def _pack(hashes: np.ndarray) -> str:

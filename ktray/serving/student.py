@@ -1,7 +1,6 @@
 """Following one student. Sessions and the HTTP endpoint both take these two steps."""
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from ktray.data.feature_columns import TIME
@@ -23,7 +22,7 @@ def take_in(export: LoadedExport, student: Student | None, history: Exercises) -
     responses, seconds = _encode(export, history)
     check_history_order(seconds, last_time)
     if _fills_missing_times(export):
-        seconds = pd.Series(seconds).ffill().fillna(last_time).to_numpy()
+        seconds = np.fmax(np.fmax.accumulate(seconds), last_time)  # The latest is the previous.
     responses = responses._replace(
         correct=encode_answers(history.answers),
         columns=encode_features(export.vocabulary, history.features, seconds),
@@ -37,7 +36,7 @@ def predict_candidates(export: LoadedExport, student: Student, candidates: Exerc
     responses, seconds = _encode(export, candidates)
     check_candidate_times(seconds, student.last_time)
     if _fills_missing_times(export) and TIME in candidates.features:
-        seconds = np.nan_to_num(seconds, nan=student.last_time)
+        seconds = np.fmax(seconds, student.last_time)
     columns = encode_features(export.vocabulary, candidates.features, seconds)
     return predict_from(export, student.state, responses._replace(columns=columns))
 
@@ -49,7 +48,7 @@ def _encode(export: LoadedExport, exercises: Exercises) -> tuple[Responses, np.n
         raise InputError(f"An exercise may have {MAX_SKILLS_A_RESPONSE} skills at most.")
     count = len(responses.items)
     seconds = encode_times(export, values_of(exercises.features, TIME, count))
-    return responses, np.broadcast_to(seconds, count)
+    return responses, np.full(count, seconds)
 
 
 def _fills_missing_times(export: LoadedExport) -> bool:

@@ -26,20 +26,18 @@ _ROUNDING = 1e-5  # seconds by which two spellings of one moment may differ as f
 def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
     """Convert the values to seconds as a log's are converted. A missing time becomes NaN."""
     reading = export.notes.reading
-    numbers = np.full(len(values), np.nan)
-    dates = np.full(len(values), np.datetime64("NaT", "us"))
-    for index, value in enumerate(values):
-        time = _parse(value, reading.time_format)
-        if isinstance(time, float):
-            numbers[index] = time
-        else:
-            dates[index] = time
-
     column = _time_column(export) or _ANY_DATES
-    if export.notes.precedent.has_dates and column.per_second == 1:
-        is_serial = (numbers > SERIAL_RANGE[0]) & (numbers < SERIAL_RANGE[1])
-        numbers[is_serial] = np.rint((numbers[is_serial] - SERIAL_1970) * DAY)
-    seconds = np.where(np.isnat(dates), column.seconds(numbers), column.seconds(dates))
+    may_be_serial = export.notes.precedent.has_dates and column.per_second == 1
+
+    times = [_parse(value, reading.time_format) for value in values]
+    seconds = np.full(len(times), np.nan)
+    for kind in {type(time) for time in times}:  # numbers and dates
+        places = [place for place, time in enumerate(times) if type(time) is kind]
+        cells = np.array([times[place] for place in places])
+        if kind is float and may_be_serial:
+            cells = _with_serial_dates_as_seconds(cells)
+        seconds[places] = column.seconds(cells)
+
     impossible = np.flatnonzero(column.is_impossible(seconds))
     if impossible.size:
         raise InputError(
@@ -78,6 +76,13 @@ def _time_column(export: LoadedExport) -> FeatureColumn | None:
     return next((column for column in export.vocabulary.columns if column.kind == "time"), None)
 
 
+def _with_serial_dates_as_seconds(numbers: np.ndarray) -> np.ndarray:
+    """Convert a spreadsheet's dates to seconds since 1970, and leave other numbers as they are."""
+    is_serial = (numbers > SERIAL_RANGE[0]) & (numbers < SERIAL_RANGE[1])
+    numbers[is_serial] = np.rint((numbers[is_serial] - SERIAL_1970) * DAY)
+    return numbers
+
+
 def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
     """Read a number, or a date in UTC. `time_format` is how the model's own log spelled dates."""
     text = id_text(value)
@@ -100,4 +105,6 @@ def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
 
 
 def _in_utc(moment: date | np.datetime64) -> np.datetime64:
-    return pd.Timestamp(moment).to_datetime64()  # Without a zone, it is in UTC already.
+    return (
+        pd.Timestamp(moment).as_unit("us").to_datetime64()
+    )  # Without a zone, it is in UTC already.
