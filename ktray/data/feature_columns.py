@@ -61,9 +61,9 @@ class FeatureColumn:
     def encode(self, cells: pd.Series) -> np.ndarray:
         """Seconds, the numbers themselves, or each category's index."""
         if self.kind == "category":
-            own = cells.astype("category").array
-            indices = [self.indices.get(category, 0) for category in own.categories.tolist()]
-            return np.append(indices, np.nan)[own.codes]  # a gap's code is −1
+            labels = cells.astype("category").array
+            indices = [self.indices.get(category, 0) for category in labels.categories.tolist()]
+            return np.append(indices, np.nan)[labels.codes]  # a gap's code is −1
         if self.kind == "number":
             return cells.to_numpy(np.float64)
         seconds = self.seconds(cells.to_numpy())

@@ -59,11 +59,17 @@ class _Step(nn.Module):
 
 
 def _in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
-    """Do in the graph what `FeatureColumn.encode` does for a log, so that no client need do it."""
+    """Do in the graph what `FeatureColumn.encode` does for a log, so that no client need do it.
+
+    A client divides by the column's unit. If its times have another, they are off by a factor.
+    """
+    factors = UNITS[1:]
+    readings = [times / factor for factor in factors]
+    # Rounding to milliseconds takes out the error of the client's division.
+    readings += [(times * f * 1000).round() / 1000 for f in factors if f <= column.per_second]
     seconds = times
-    for unit in UNITS[1:]:
-        converted = times / unit
-        seconds = torch.where((converted > EARLIEST) & (converted < LATEST), converted, seconds)
+    for reading in readings:
+        seconds = torch.where((reading > EARLIEST) & (reading < LATEST), reading, seconds)
     if column.since_1970:
         return seconds.masked_fill((seconds <= 0) | (seconds >= LATEST), math.nan)
     return seconds
