@@ -75,7 +75,7 @@ def _runs(interactions: Interactions) -> Iterator[str]:
     table = interactions.table
     roles = [role for role in ("student", "skill", "correct", "item", "time") if role in table]
     follows = as_previous(table, roles)
-    if np.count_nonzero(follows) < _FEWEST_IN_RUNS:
+    if follows.mean() < _MOST_IN_RUNS / 2:  # which spares most large logs the rest
         return
     lengths = np.diff(np.flatnonzero(~follows), append=len(follows))
     in_run = np.repeat(lengths >= _LONG_RUN, lengths) & interactions.scored

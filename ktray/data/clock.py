@@ -18,13 +18,17 @@ def moment_ids(frame: pd.DataFrame) -> np.ndarray:
     A row without a time belongs to the moment before it. In a log without times, each student's
     whole history is one moment.
     """
+    if "moment" in frame:
+        return frame["moment"].to_numpy()
     students = frame["student"].array.codes
-    begins = np.ones(len(frame), dtype=bool)
+    begins = np.zeros(len(frame), dtype=bool)
     begins[1:] = students[1:] != students[:-1]
     if "time" in frame:
-        times = frame["time"].ffill().to_numpy()
-        begins[1:] |= (times[1:] != times[:-1]) & frame["time"].notna().to_numpy()[1:]
-    return np.cumsum(begins, dtype=np.int32) - 1
+        times = frame["time"]
+        is_known = times.notna().to_numpy()
+        filled = (times if is_known.all() else times.ffill()).to_numpy()
+        begins[1:] |= (filled[1:] != filled[:-1]) & is_known[1:]
+    return np.cumsum(begins, dtype=np.int32)
 
 
 def is_fine_clock(frame: pd.DataFrame) -> bool:

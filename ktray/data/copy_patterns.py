@@ -99,7 +99,7 @@ def _originals(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
 def _repeated_stretches(values: np.ndarray) -> list[tuple[int, int]]:
     """List the start and length of each stretch that equals the stretch just before it."""
     positions = pd.Series(np.arange(len(values)))
-    suspects = set()
+    suspects: set[tuple[int, int]] = set()
     for width in _SHORTEST_OVERLAPS:
         if len(values) < 2 * width:
             continue

@@ -26,6 +26,7 @@ from ktray.data.skill_pairs import merge_skill_pairs
 Finder = Callable[[pd.DataFrame, list[str]], pd.Series]
 
 _SAMPLE = 60_000  # rows; a pattern that these do not show is not looked for in the rest
+_LARGER_SAMPLE = 400_000
 # Correlations from which pairs are not scored. That of real retries stays below 0.5.
 _MOSTLY_COPIES = 0.75
 _PARTLY_COPIES = 0.25  # if the second rows are no better than the first
@@ -139,9 +140,8 @@ def _verdict(log: Log, pattern: Pattern, rows: _Rows) -> Verdict:
         return Verdict.REAL
 
     agreement = Agreement.of(sample, originals)
-    is_whole_log = len(rows.all if pattern.ignores_times else rows.in_ties) <= _SAMPLE
-    if agreement.is_total and not agreement.is_proven and not is_whole_log:
-        sample = rows.of(pattern)
+    if agreement.is_total and not agreement.is_proven:  # More pairs may settle it.
+        sample = rows.of(pattern, _LARGER_SAMPLE)
         agreement = Agreement.of(sample, pattern.find(sample, []))
     if agreement.is_proven or (pattern.is_convincing and agreement.is_total):
         return Verdict.COPIES

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ktray.data.bundles import score_one_of_each_bundle
+from ktray.data.clock import moment_ids
 from ktray.data.duplicates import merge_copies
 from ktray.data.format_2_copies import merge_suspected
 from ktray.data.log import Log
@@ -21,6 +22,7 @@ def close_leaks(log: Log) -> None:
             merge_suspected(log)
         return
 
+    log.frame["moment"] = moment_ids(log.frame)  # once, for all the steps
     # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
     if reading.merges_copies and reading.follows is None:  # Each student needs their predictions.
         drop_twins(log)

@@ -64,10 +64,9 @@ class Log:
         if len(parts) > 1:
             labels = pd.Categorical([part.label for part in parts], [p.label for p in parts])
             columns["file"] = labels.repeat(sizes)
-        warnings = dict.fromkeys(warning for file in files for warning in file.warnings)
         frame = pd.DataFrame(columns, copy=False)
         first = parts[0].records
-        return cls(parts, frame, first.reading, dict(first.columns), warnings=list(warnings))
+        return cls(parts, frame, first.reading, dict(first.columns))
 
     @property
     def source(self) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.clock import moment_ids
+from ktray.data.histories import spans
 
 _PRIOR_ROWS = 5  # A success rate from few answers is drawn towards the overall one.
 
@@ -47,9 +48,10 @@ def sample_of_students(rows: pd.DataFrame, most_rows: int) -> pd.DataFrame:
     if step <= 1:
         return rows
     students = rows["student"].to_numpy()
-    is_chosen = np.zeros(int(students[-1]) + 1, dtype=bool)
-    is_chosen[students[0] :: step] = True
-    return rows[is_chosen[students]]
+    chosen = np.arange(students[0], int(students[-1]) + 1, step, dtype=students.dtype)
+    starts = students.searchsorted(chosen)
+    ends = students.searchsorted(chosen, side="right")
+    return rows.iloc[spans(starts, ends - starts)]
 
 
 def row_hashes(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:

@@ -37,19 +37,25 @@ def unsort_ties(log: Log) -> None:
     if rows.empty:
         return
     sample = sample_of_students(rows, _SAMPLE)
-    follows = log.reading.follows
     # An export may have been sorted by another column first, and by outcome within that.
     for column in [name for name in _SORT_KEYS if name in rows]:
         if column != "moment" and not _is_grouped_by(sample, column):
             continue
-        ties = _count_steps(sample, column)
-        if _all_are_sorted(ties):
-            _shuffle(log, rows, column, only_sorted=False)
+        if _all_are_sorted(_count_steps(sample, column)):
+            ties = _count_steps(rows, column)
+            _shuffle(log, rows, column, ties["rows"], ties["rows"] > 1)
             return
-        was_sorted = follows is not None and follows.sorted_ties == column
-        if was_sorted or (column == "moment" and _many_are_sorted(ties)):
-            _shuffle(log, rows, column, only_sorted=True)
-            return
+
+    follows = log.reading.follows
+    if _many_are_sorted(_count_steps(sample, "moment")):
+        ties = _count_steps(rows, "moment")
+        _shuffle(log, rows, "moment", ties["rows"], ties["is_sorted"])
+    elif follows is not None and follows.sorted_ties is not None and follows.sorted_ties in rows:
+        # The training log was sorted. This one may be too small to prove it, so go by each student.
+        ties = _count_steps(rows, follows.sorted_ties)
+        most_steps = (ties["up"] + ties["down"]).groupby(ties["student"]).transform("max")
+        is_shuffled = (most_steps == 1) & (ties["rows"] > 1)
+        _shuffle(log, rows, follows.sorted_ties, ties["rows"], is_shuffled)
 
 
 def _is_grouped_by(rows: pd.DataFrame, column: str) -> bool:
@@ -73,6 +79,7 @@ def _count_steps(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     }
     starts = np.flatnonzero(~follows)
     ties = pd.DataFrame({name: np.add.reduceat(marks[name], starts, dtype=int) for name in marks})
+    ties["student"] = rows["student"].to_numpy()[starts]
     wrong = ties["rows"] - ties["right"]
     orders = gammaln(ties["rows"] + 1) - gammaln(ties["right"] + 1) - gammaln(wrong + 1)
     ties["bits"] = orders / np.log(2)  # how unlikely it is to be sorted by chance
@@ -96,10 +103,11 @@ def _many_are_sorted(ties: pd.DataFrame) -> bool:
     return bool(excess >= max(_FEWEST_LONG_TIES, _SORTED_SHARE * is_long.sum()))
 
 
-def _shuffle(log: Log, rows: pd.DataFrame, column: str, *, only_sorted: bool) -> None:
-    ties = _count_steps(rows, column)
-    tie_of_row = np.repeat(np.arange(len(ties)), ties["rows"])
-    is_shuffled = ties["is_sorted"] if only_sorted else ties["rows"] > 1
+def _shuffle(
+    log: Log, rows: pd.DataFrame, column: str, lengths: pd.Series, is_shuffled: pd.Series
+) -> None:
+    """Shuffle within the marked ones of the ties of these lengths, which `rows` is made of."""
+    tie_of_row = np.repeat(np.arange(len(lengths)), lengths)
     is_moved = is_shuffled.to_numpy()[tie_of_row]
     moved = rows.index.to_numpy()[is_moved]
     if not len(moved):

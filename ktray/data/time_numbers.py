@@ -19,7 +19,7 @@ def settle_numbers(log: Log) -> pd.Series:
     """Give the column `time` in one unit, with gaps for what stands in for a missing time."""
     times = log.frame["time"]
     if _are_serial_dates(log):
-        dates = pd.to_datetime(times, unit="D", origin=_SERIAL_ORIGIN)
+        dates = pd.to_datetime(times.where(times > 0), unit="D", origin=_SERIAL_ORIGIN)
         log.notes.append("The times are read as a spreadsheet's dates, which count days.")
         return dates.dt.round("s").dt.as_unit("us")
 
@@ -50,7 +50,8 @@ def _in_one_unit(log: Log, times: pd.Series, usual: int) -> pd.Series:
 
 def _are_serial_dates(log: Log) -> bool:
     times = log.frame["time"]
-    if not _SERIAL_RANGE[0] < times.min() <= times.max() < _SERIAL_RANGE[1]:
+    first_day, last_day = _SERIAL_RANGE
+    if not first_day < times.max() < last_day or times.between(0, first_day, "right").any():
         return False
     if log.reading.follows is not None:
         return log.reading.follows.has_dates

@@ -51,6 +51,8 @@ def parse_times(log: Log) -> None:
         times = settle_numbers(log)
     elif times.min() <= _NO_DATE < times.max():
         times = times.where(times > _NO_DATE)
+    if not log.reading.is_format_2:
+        _require_time_of_day(log, times)
     if times.dtype.kind == "f" and (times % 1 == 0).all() and times.abs().max() < 2**63:
         times = times.astype(np.int64)
     log.frame["time"] = times
@@ -79,7 +81,6 @@ def _parse_text(log: Log) -> np.ndarray:
     column = column.remove_categories(column.categories[is_empty])
     column = without_unused(column)
     texts = column.categories.to_series().reset_index(drop=True)
-    _require_time_of_day(log, texts)
     if time_format := log.reading.time_format:
         parsed = _with_format(texts, time_format)
         if parsed.isna().all():
@@ -94,12 +95,12 @@ def _parse_text(log: Log) -> np.ndarray:
     return pd.api.extensions.take(parsed.to_numpy(), column.codes, allow_fill=True)
 
 
-def _require_time_of_day(log: Log, texts: pd.Series) -> None:
+def _require_time_of_day(log: Log, times: pd.Series) -> None:
     """Refuse a date and a time from two columns, if the time is in a spelling that is not read."""
     name = log.columns.get("time", "")
-    if " + " not in name or log.reading.time_format or log.reading.is_format_2 or texts.empty:
+    if " + " not in name or times.dtype.kind != "M":
         return
-    if not texts.str.contains(r"\d:\d\d").any():
+    if not (times > times.dt.normalize()).any():
         raise InputError(
             f"No time of day, such as 14:30, was found in {name!r} of {log.source}. Write the "
             "times that way, or name the date alone with --time-column to keep each day's answers "

@@ -50,7 +50,7 @@ def test_a_student_in_two_files_is_reported_and_only_held_out():
     dataset = load_dataset(log_of(range(100)), test=log_of([7, 500]))
     assert places(dataset)["7"] == TEST
     assert dataset.interactions.dropped == {"student is held out": 2}
-    assert "student '7' is shared" in dataset.warnings[0]
+    assert "student '7' is shared" in dataset.interactions.notes[0]
 
 
 def test_unnamed_students_of_several_files_stay_apart(write):
@@ -69,7 +69,7 @@ def test_a_fold_column_is_honoured_and_survives_conversion():
 def test_a_fold_column_that_cuts_through_students_is_reported():
     dataset = examine(log_of("a", fold=[3, -1]))
     assert dataset.folds.tolist() == [TEST]
-    assert "does not split by student" in dataset.warnings[0]
+    assert "does not split by student" in dataset.interactions.notes[0]
 
 
 @pytest.mark.parametrize(

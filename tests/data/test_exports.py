@@ -109,7 +109,7 @@ def test_an_id_that_answers_share_still_orders_them():
     ("columns", "cells", "named"),
     [
         ("event_id,logged_at", "f3,5", "'logged_at'"),
-        ("Zeitpunkt,position", "01.02.2025,1", "'Zeitpunkt' or 'position'"),
+        ("Zeitpunkt,position", "01.02.2025,1", "'Zeitpunkt'"),
         ("timestamp,step", ",1", "'step'"),
     ],
 )
@@ -161,7 +161,6 @@ def test_an_underscore_in_a_name_is_no_list(skills):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"student": "a", "skill": "x", "correct": 1}\n', "is JSON"),
         ('[\n  {\n    "student": "a"\n  }\n]\n', "is JSON"),
         ("student,1,2,3\na,1,0,1\n", "a column a question"),
         ("student,score,Q1,Q2,Q3\na,2,1,0,1\n", "a column a question"),

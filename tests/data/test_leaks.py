@@ -186,3 +186,11 @@ def test_a_column_that_puts_whole_histories_into_one_bundle_must_be_named(rng):
     with pytest.raises(InputError, match="--bundle-column none"):
         load_interactions(log)
     assert load_interactions(log, ReadOptions(bundle_column="none")).scored.all()
+
+
+def test_a_student_of_a_sorted_log_is_scored_in_one_order_alone_and_among_others(rng):
+    log = sorted_by(dates_only(coin_flips(rng, length=12)))
+    trained = load_interactions(log)
+    alone = load_interactions(log[log["student"] == 0], Reading(follows=trained.precedent))
+    assert history(alone) == history(trained)[:12]
+    assert alone.table["row"].tolist() != list(range(12))

@@ -33,7 +33,6 @@ class Records:
     rows: int
     place: Callable[[int], str]  # where the user finds a row
     notes: tuple[str, ...] = ()  # what reading decided for the user, a sentence each
-    warnings: tuple[str, ...] = ()
     unused: Sequence[str] = ()  # its other columns
     may_give_order: Sequence[str] = ()  # among those
     folder_keys: Sequence[str] = ()  # the columns that key=value folders gave
