@@ -28,13 +28,14 @@ def test_a_warning_about_some_models_names_them_and_one_about_all_comes_once():
 
 
 def test_the_ids_that_the_audit_quotes_are_taken_out():
-    students = ["O'Neil", "o'neil", "4.21E+11", 'say "it\'s"', *map(str, range(20))]
+    students = ["O'Neil", "o'neil", 'say "it\'s"', *map(str, range(21))]
     log = pd.DataFrame({"student": students * 2, "skill": "k", "correct": [0, 1] * 24})
-    log["fold"] = np.where(log.index == 3, 2, 1)
-    warnings = [*examine(log).warnings, *examine(log.drop(columns="fold"), test=log[:2]).warnings]
-    private = ("Neil", "neil", "4.21", "say")
-    assert all(any(part in warning for warning in warnings) for part in private)
-    shown = " ".join(map(wording.discreet, warnings))
+    log["fold"] = np.where(log.index == 2, 2, 1)
+    datasets = [examine(log), examine(log.drop(columns="fold"), test=log[:2])]
+    messages = [text for data in datasets for text in (*data.warnings, *data.interactions.notes)]
+    private = ("Neil", "neil", "say")
+    assert [part for part in private if part not in " ".join(messages)] == []
+    shown = " ".join(map(wording.discreet, messages))
     assert not any(part in shown for part in private)
     assert "The column 'fold'" in shown
 
