@@ -203,7 +203,8 @@ def _check_that_some_pass(log: Log, highest: float) -> None:
         "--correct-values, or give another pass mark."
     )
     if is_trained_column and not is_converted:
-        if is_remembered and not reading.is_format_2:
+        may_be_another_scale = 0 < highest <= 1  # Otherwise these students just failed.
+        if is_remembered and may_be_another_scale and not reading.is_format_2:
             raise InputError(f"{fault} If all are wrong, give --pass-mark {reading.pass_mark:g}.")
     elif is_remembered and highest <= 1:
         log.reading = reading.forgetting("pass_mark")
