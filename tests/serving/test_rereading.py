@@ -115,10 +115,17 @@ def test_a_recognised_column_is_preferred_to_a_better_named_newcomer(plain, tmp_
     assert log.table["skill"].tolist() == plain["skill"].tolist()
 
 
-@pytest.mark.parametrize("points", [[1, 0], [40, 0]])
-def test_the_pass_mark_holds_for_a_student_who_never_reaches_it(run, odd, points):
-    log = read_for(load_export(run.root.path), odd[:2].assign(points=points), NO_FLAGS)
-    assert log.table["correct"].tolist() == [0, 0] and "counts as wrong" in log.warnings[0]
+def test_the_pass_mark_holds_for_a_student_who_never_reaches_it(run, odd):
+    log = read_for(load_export(run.root.path), odd[:2].assign(points=[40, 0]), NO_FLAGS)
+    assert log.table["correct"].tolist() == [0, 0]
+
+
+def test_scores_that_may_be_on_another_scale_need_the_pass_mark_again(run, odd):
+    export = load_export(run.root.path)
+    log = odd[:2].assign(points=[1, 0])
+    with pytest.raises(InputError, match="--pass-mark 60"):
+        read_for(export, log, NO_FLAGS)
+    assert read_for(export, log, ReadOptions(pass_mark=60)).table["correct"].tolist() == [0, 0]
 
 
 def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, tmp_path):
@@ -152,7 +159,7 @@ def test_named_columns_are_optional_and_keep_their_kind(plain, tmp_path):
     export = load_export(run.root.path)
     new = read_for(export, plain[:1].assign(room=7), NO_FLAGS)
     assert (new.own_columns, new.time_is) == (["before:room"], "asked")
-    assert new.table["before:room"].tolist() == ["7"] and "without 'hints'" in new.warnings[0]
+    assert new.table["before:room"].tolist() == ["7"] and "without 'hints'" in new.notes[0]
     with pytest.raises(InputError, match=r"'hints'.*'many'"):
         read_for(export, plain[:1].assign(hints="many"), NO_FLAGS)
 
