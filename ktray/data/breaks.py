@@ -14,6 +14,10 @@ from ktray.data.interactions import Interactions, Rules
 from ktray.data.options import ASKED
 
 DAY = 86_400.0  # seconds
+HIDDEN_NOTE = (
+    "The break before an answer tells its outcome, and holds the answer's own duration, so models "
+    "do not see it. If the times are those of asking, give --time-is asked."
+)
 
 _ROWS = 1_000_000  # enough to judge by
 _MOST_DAYS = 7  # longer breaks are counted together

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from ktray.data.breaks import HIDDEN_NOTE, Breaks
 from ktray.data.dataset import Dataset
 from ktray.data.histories import Histories, spans
 from ktray.data.split import TEST
@@ -49,6 +50,9 @@ class EncodedDataset:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         vocabulary = Vocabulary.of(dataset.past, np.flatnonzero(dataset.past_folds != TEST))
+        if any(column.breaks == Breaks.HIDDEN for column in vocabulary.columns):
+            notes = (*dataset.interactions.notes, HIDDEN_NOTE)
+            dataset = replace(dataset, interactions=replace(dataset.interactions, notes=notes))
         return cls(dataset, vocabulary, vocabulary.encode(dataset.interactions))
 
     @cached_property

@@ -24,7 +24,7 @@ def close_leaks(log: Log) -> None:
 
     log.frame["moment"] = moment_ids(log.frame)  # once, for all the steps
     # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
-    if reading.merges_copies and reading.follows is None:  # Each student needs their predictions.
+    if reading.merges_copies:
         drop_twins(log)
     if not reading.is_published:
         unsort_ties(log)

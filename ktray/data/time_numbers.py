@@ -6,18 +6,20 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.log import Log
-from ktray.data.moments import epoch_units, unit_since_1970
+from ktray.data.moments import SERIAL_RANGE, epoch_units, unit_since_1970
 from ktray.errors import InputError
 
 _UNIT_NAMES = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 _SAMPLE = 100_000  # rows
 _SERIAL_ORIGIN = "1899-12-30"  # A spreadsheet counts days from here.
-_SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100
 
 
 def settle_numbers(log: Log) -> pd.Series:
     """Give the column `time` in one unit, with gaps for what stands in for a missing time."""
     times = log.frame["time"]
+    follows = log.reading.follows
+    if follows is not None and not follows.has_dates:
+        return times  # They count in the unit of the model's data, whatever they look like.
     if _are_serial_dates(log):
         dates = pd.to_datetime(times.where(times > 0), unit="D", origin=_SERIAL_ORIGIN)
         log.notes.append("The times are read as a spreadsheet's dates, which count days.")
@@ -50,11 +52,11 @@ def _in_one_unit(log: Log, times: pd.Series, usual: int) -> pd.Series:
 
 def _are_serial_dates(log: Log) -> bool:
     times = log.frame["time"]
-    first_day, last_day = _SERIAL_RANGE
+    first_day, last_day = SERIAL_RANGE
     if not first_day < times.max() < last_day or times.between(0, first_day, "right").any():
         return False
     if log.reading.follows is not None:
-        return log.reading.follows.has_dates
+        return True
     if re.search("date|day", log.columns.get("time", ""), re.IGNORECASE):
         return True
     # As seconds, most answers would follow each other in under one.

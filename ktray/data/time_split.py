@@ -56,7 +56,8 @@ class TimeSplit:
         return replace(interactions, table=table.assign(**ids).reset_index(drop=True))
 
     def describe(self, interactions: Interactions) -> str:
-        training, valid, test = np.bincount(self.parts(interactions), minlength=3)
+        scored_parts = self.parts(interactions)[interactions.scored]
+        training, valid, test = np.bincount(scored_parts, minlength=3)
         return (
             f"Responses: {training:,} training (up to {self.valid_after}), {valid:,} validation, "
             f"{test:,} test (after {self.after})."

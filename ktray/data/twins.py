@@ -45,11 +45,15 @@ class _Student:
 
 
 def drop_twins(log: Log) -> None:
-    """Drop from a sorted log the rows that one student shares with a twin."""
+    """Drop from a sorted log the rows that one student shares with a twin.
+
+    In a log for a trained model each student needs predictions, so the rows stay, unscored.
+    """
     rows_before = len(log.frame)
     _drop_twins(log, _BITS)
-    if len(log.frame) <= (1 - _MANY_TWINS) * rows_before:
+    if len(log.frame) - log.unscored <= (1 - _MANY_TWINS) * rows_before:
         _drop_twins(log, _BITS_AMONG_TWINS)
+    log.note_unscored("are the same as another student's", "--no-merge-repeats scores them too.")
 
 
 def _drop_twins(log: Log, bits: float) -> None:
@@ -71,7 +75,9 @@ def _drop_twins(log: Log, bits: float) -> None:
                 for student in twins:
                     if student is not kept:
                         is_copy[student.rows[: _shared_length(student, kept)]] = True
-        if is_copy.any():
+        if log.reading.follows is not None:
+            log.leave_unscored(np.flatnonzero(is_copy))
+        elif is_copy.any():
             log.merged["twin of another student"] += int(is_copy.sum())
             log.take(~is_copy)
 

@@ -1,6 +1,7 @@
 """The leaderboard over all the runs in a results folder."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -276,10 +277,12 @@ def _as_exported(gathered: Gathered, row: Any) -> np.ndarray:
 
 def _code_notes(records: Mapping[str, RunRecord]) -> list[str]:
     versions = {source for record in records.values() for source in record.sources.items()}
-    models = pd.Series([model for model, _ in versions], dtype="str")
+    # Digests of format 2 have no prefix, and cannot be compared with later ones.
+    kinds = Counter((model, digest.rpartition(":")[0]) for model, digest in versions)
+    changed = {model for (model, _), count in kinds.items() if count > 1}
     return [
         f"The code of {model} changed between runs. If it is another model now, rename it."
-        for model in sorted({*models[models.duplicated()]})
+        for model in sorted(changed)
     ]
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count, takewhile
 from typing import Any
 
@@ -139,6 +140,11 @@ class Publisher:
             groups = groups.iloc[self.data.scored(TEST).scored_rows()]
         return score_slices(responses, tests, hard_slices(self.data), groups)
 
+    @cached_property
+    def _export_notes(self) -> ExportNotes:
+        """Those that all the models share. Hashing a large log takes seconds."""
+        return ExportNotes.of("", self.record, self.data.dataset)
+
     def _stage(
         self,
         stage: RunFolder,
@@ -146,7 +152,7 @@ class Publisher:
         model: SavedModel,
         members: Mapping[str, _Outcome] | None = None,
     ) -> _Outcome:
-        notes = ExportNotes.of(name, self.record, self.data.dataset).model_dump()
+        notes = self._export_notes.model_copy(update={"model": name}).model_dump()
         outcome = self._export_and_test(name, model, notes, members)
         model.write(stage.weights(name), None if outcome.export else notes)
         if outcome.export is not None:

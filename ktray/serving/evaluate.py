@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ktray.data.audit import audit_responses
+from ktray.data.audit import audit_responses, obstacles
 from ktray.data.dataset import load_interactions
 from ktray.data.groups import read_groups
-from ktray.data.interactions import Interactions, SkillSource
+from ktray.data.interactions import Interactions, Rules, SkillSource
 from ktray.data.named import inflation_mark
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
@@ -27,6 +27,14 @@ from ktray.serving.predict import predict_responses, unknown_ids
 from ktray.serving.rereading import describe_reading, read_for
 
 _RESPONSE = ["student", "position", "correct", "row"]
+_VERDICTS = (
+    "rules",
+    "has_dates",
+    "copy_patterns",
+    "copied_skills",
+    "sorted_ties",
+    "ties_are_bundles",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +76,7 @@ def evaluate_models(
         raise InputError("--require needs two models: the one in service, then the candidate.")
     names = _distinct([without_secrets(place) for place in places])
     exports = dict(zip(names, map(load_export, places), strict=True))
+    exports = _with_one_set_of_rules(exports)
     reference = names[0]
     log = read_for(exports[reference], data, reading)
     groups = None if by is None else read_groups(by, log, partial(load_interactions, data))
@@ -76,6 +85,9 @@ def evaluate_models(
         for name, export in exports.items()
     }
     _check_same_responses(logs)
+    faults = dict.fromkeys(fault for model_log in logs.values() for fault in obstacles(model_log))
+    if faults:
+        raise InputError("\n".join(faults))
     scored, left_out = _choose_responses(exports, logs, after)
 
     inflation = inflation_mark(data)
@@ -100,7 +112,7 @@ def evaluate_models(
     return Evaluation(
         reading=describe_reading(log),
         left_out=left_out,
-        is_inflated=inflation is not None,
+        is_inflated=any("inflate" in warning for warning in warnings),
         students=predicted["student"].nunique(),
         responses=len(predicted),
         models=models,
@@ -114,6 +126,29 @@ def evaluate_models(
 def _distinct(places: Sequence[str]) -> list[str]:
     earlier = [places[:index].count(place) for index, place in enumerate(places)]
     return [f"{p} ({n + 1})" if n else p for p, n in zip(places, earlier, strict=True)]
+
+
+def _with_one_set_of_rules(exports: dict[str, LoadedExport]) -> dict[str, LoadedExport]:
+    """Have models of formats 1 and 2 read copies and ties as a newer model beside them does.
+
+    Otherwise the two would be scored on different responses, and the older on inflated ones.
+    """
+    current = [e.notes for e in exports.values() if e.notes.precedent.rules == Rules.CURRENT]
+    if not current:
+        return exports
+    verdicts = {name: getattr(current[0].precedent, name) for name in _VERDICTS}
+
+    def updated(export: LoadedExport) -> LoadedExport:
+        notes = export.notes
+        if notes.precedent.rules == Rules.CURRENT:
+            return export
+        changes = {
+            "precedent": replace(notes.precedent, **verdicts),
+            "reading": replace(notes.reading, merge_repeats=current[0].reading.merge_repeats),
+        }
+        return replace(export, notes=notes.model_copy(update=changes))
+
+    return {name: updated(export) for name, export in exports.items()}
 
 
 def _read_as_trained(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ktray.data.feature_columns import TIME
 from ktray.data.interactions import SKILL_SEPARATOR
+from ktray.data.outcomes import are_among
 from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
 from ktray.serving.ids import id_text
@@ -81,6 +82,9 @@ def _with_usual_names(export: LoadedExport, frame: pd.DataFrame) -> pd.DataFrame
         if role == "correct" and name != role and reading.pass_mark is not None:
             scores = pd.to_numeric(cells, errors="coerce")
             cells = (scores >= reading.pass_mark).astype(object).where(scores.notna(), cells)
+        if role == "correct" and name != role and reading.correct_values:
+            is_right = are_among(map(id_text, cells), reading.correct_values)
+            cells = pd.Series(is_right, cells.index, object).where(cells.notna())
         ids = known.get(role)
         if role == TIME or role not in frame or _met(cells, ids) > _met(frame[role], ids):
             renamed[role] = cells

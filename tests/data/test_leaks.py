@@ -141,6 +141,7 @@ def test_a_log_to_be_scored_keeps_its_twins_and_is_merged_as_the_training_log_wa
     twins = pd.concat([one, one.assign(student=1)])
     scored = load_interactions(twins, Reading(follows=trained.precedent))
     assert scored.table["skill"].tolist() == trained.table["skill"].tolist()[:40] * 2
+    assert scored.scored.tolist() == [True] * 40 + [False] * 40
 
 
 @pytest.mark.parametrize(
@@ -194,3 +195,9 @@ def test_a_student_of_a_sorted_log_is_scored_in_one_order_alone_and_among_others
     alone = load_interactions(log[log["student"] == 0], Reading(follows=trained.precedent))
     assert history(alone) == history(trained)[:12]
     assert alone.table["row"].tolist() != list(range(12))
+
+
+def test_hiding_the_breaks_is_said_and_happens_only_where_they_tell_the_answer(rng):
+    telling = EncodedDataset.of(load_dataset(leaky_logs.a_day_when_wrong(coin_flips(rng), rng)))
+    assert "--time-is asked" in summary(telling.dataset)
+    assert "--time-is asked" not in summary(EncodedDataset.of(load_dataset("demo")).dataset)

@@ -14,7 +14,9 @@ import pandas as pd
 import pytest
 
 from ktray import Predictor, run_search
+from ktray.data.options import ReadOptions
 from ktray.runs.folder import RunFolder
+from ktray.serving.evaluate import evaluate_models
 from tests.served_models import ktray
 
 # What that commit predicted from each saved session, an hour after its last answer.
@@ -63,3 +65,13 @@ def test_resuming_keeps_the_data_and_the_scores(name, no_report):
     singles = before.index.drop("ensemble", errors="ignore")
     assert run.read_record().data_hash == data_hash
     assert after[singles].tolist() == pytest.approx(before[singles].tolist())
+
+
+def test_a_refit_reads_by_todays_rules_and_can_be_compared_with_its_original(no_report):
+    ktray("refit", "results/merged", "--model", "logistic", "--data", "untidy.csv", "--name", "new")
+    assert "twin of another student" in RunFolder.open("results/new").read_record().data_summary
+
+    models = ["results/merged", "results/new"]
+    evaluation = evaluate_models(models, "untidy.csv", ReadOptions())
+    assert evaluation.models["test_auc"].notna().all()
+    assert "handed in together" in evaluation.reading
