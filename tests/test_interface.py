@@ -14,9 +14,9 @@ from ktray.cli.app import app
 from ktray.predictor import Session
 
 READING = """--student-column --skill-column --item-column --correct-column --time-column
-    --time-format --pass-mark --items --encoding --format --merge-repeats --no-merge-repeats
-    --bundle-column --correct-values --known-before
-    --known-after --time-is --skill-separator --data-name"""
+    --bundle-column --time-format --pass-mark --correct-values --items --encoding --format
+    --merge-repeats --no-merge-repeats --known-before --known-after --time-is --skill-separator
+    --data-name"""
 FLAGS = {
     "search": f"""--model --data --valid --test --space --set --trials --max-epochs --time-budget
         --time-limit --metric --max-latency --folds --seeds --results --name --resume --seed
@@ -77,9 +77,11 @@ def commands(group, prefix=""):
 
 def test_the_commands_and_their_flags_are_frozen():
     found = commands(typer.main.get_command(app))
-    assert {name: [p.opts[0] for p in command.params] for name, command in found} == {
-        name: flags.split() for name, flags in FLAGS.items()
+    spellings = {
+        name: [flag for p in command.params for flag in (p.opts[0], *p.secondary_opts)]
+        for name, command in found
     }
+    assert spellings == {name: flags.split() for name, flags in FLAGS.items()}
 
 
 def test_the_public_names_and_their_arguments_are_frozen():

@@ -32,7 +32,9 @@ def close_leaks(log: Log) -> None:
         rows_before = len(log.frame)
         merge_copies(log)
         if len(log.frame) < rows_before and not reading.is_published:
-            unsort_ties(log)  # Two sorted exports, one after the other, did not look sorted.
+            # Copies can hide both: one twin may have had them, or two sorted exports were joined.
+            drop_twins(log)
+            unsort_ties(log)
     elif not reading.is_published:
         _warn_of_kept_copies(log)
     score_one_of_each_bundle(log)

@@ -20,6 +20,7 @@ _WORDS = dict.fromkeys(_RIGHT.split(), math.inf) | dict.fromkeys(_WRONG.split(),
 _WORDS |= MOODLE_SCORES
 _PERHAPS_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _LARGEST_CODE = 9
+_OTHER_SCALE = 5  # Scores this many times below a pass mark may be out of 1 or 10, not of 100.
 _MOST_SHOWN = 6
 _MOST_REMEMBERED = 100
 
@@ -203,7 +204,7 @@ def _check_that_some_pass(log: Log, highest: float) -> None:
         "--correct-values, or give another pass mark."
     )
     if is_trained_column and not is_converted:
-        may_be_another_scale = 0 < highest <= 1  # Otherwise these students just failed.
+        may_be_another_scale = 0 < highest < reading.pass_mark / _OTHER_SCALE
         if is_remembered and may_be_another_scale and not reading.is_format_2:
             raise InputError(f"{fault} If all are wrong, give --pass-mark {reading.pass_mark:g}.")
     elif is_remembered and highest <= 1:

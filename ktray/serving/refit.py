@@ -58,13 +58,17 @@ def refit_run(
     reading = dataset.interactions.options
     settings = source.read_record().settings.model_copy(update=changes | {"reading": reading})
     record = RunRecord.of(settings, dataset, references)
-    if all_students:  # The summary's second line is the split.
-        record = record.changed(data_summary=record.data_summary.partition("\n")[0])
+    sizes, split, *_ = record.data_summary.splitlines()
+    if all_students:
         dataset = replace(dataset, folds=np.where(dataset.folds == TEST, 1, dataset.folds))
-    say(describe_reading(dataset.interactions))
+    encoded = EncodedDataset.of(dataset)
+    notes = encoded.dataset.interactions.notes
+    summary = [sizes, *notes] if all_students else [sizes, split, *notes]
+    record = record.changed(data_summary="\n".join(summary), notes=notes)
+    say(describe_reading(replace(dataset.interactions, notes=())))  # The summary has the notes.
     say("\n".join(filter(None, [record.data_summary, record.data_credit])))
 
-    folder, encoded = new_run(root, name, record.data_name), EncodedDataset.of(dataset)
+    folder = new_run(root, name, record.data_name)
     with driving(folder):
         check_unused(folder)
         refit = _Refit(settings, encoded, say, warnings={})

@@ -125,6 +125,12 @@ def test_students_who_are_alike_by_chance_all_stay(rng):
     assert len(load_interactions(log).table) == len(log)
 
 
+def test_twins_are_found_where_only_one_of_them_has_copied_rows(rng):
+    log = coin_flips(rng, students=60)
+    twins = leaky_logs.some_rows_twice(log, rng).assign(student=lambda rows: rows["student"] + 100)
+    assert len(load_interactions(pd.concat([log, twins])).table) == len(log)
+
+
 def test_of_two_twins_the_held_out_one_stays(rng):
     log = coin_flips(rng, students=60)
     test = log[log["student"] < 20].assign(student=lambda rows: rows["student"] + 1000)

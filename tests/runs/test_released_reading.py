@@ -69,7 +69,7 @@ def test_resuming_keeps_the_data_and_the_scores(name, no_report):
 
 def test_a_refit_reads_by_todays_rules_and_can_be_compared_with_its_original(no_report):
     ktray("refit", "results/merged", "--model", "logistic", "--data", "untidy.csv", "--name", "new")
-    assert "twin of another student" in RunFolder.open("results/new").read_record().data_summary
+    assert "handed in together" in RunFolder.open("results/new").read_record().data_summary
 
     models = ["results/merged", "results/new"]
     evaluation = evaluate_models(models, "untidy.csv", ReadOptions())

@@ -44,13 +44,13 @@ class PartitionedSheet:
         self._sheet = sheet
         self._width = len(sheet.header)
         self.keys = [name for name in partition if not find(sheet.header, name)]
-        self._values = [partition[name] for name in self.keys]
+        self._cells = [partition[name] for name in self.keys]
         self.header = [*sheet.header, *self.keys]
 
     @property
     def first_rows(self) -> Sequence[Sequence[object]]:
         whole_rows = [row for row in self._sheet.first_rows if len(row) >= self._width]
-        return [[*row[: self._width], *self._values] for row in whole_rows]
+        return [[*row[: self._width], *self._cells] for row in whole_rows]
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
         stored = {
@@ -60,7 +60,7 @@ class PartitionedSheet:
         if not any(stored.values()):
             stored = {"rows": (0,)}  # One column is read, to count them.
         for table in self._sheet.read(replace(columns, roles=stored)):
-            for position, value in enumerate(self._values, start=self._width):
+            for position, value in enumerate(self._cells, start=self._width):
                 cells = pa.repeat(pa.scalar(value, pa.string()), len(table))
                 table = table.append_column(str(position), cells)
             yield table
