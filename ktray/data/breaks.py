@@ -19,7 +19,7 @@ HIDDEN_NOTE = (
     "do not see it. If the times are those of asking, give --time-is asked."
 )
 
-_ROWS = 1_000_000  # enough to judge by
+JUDGED_ROWS = 1_000_000  # The first so many are enough to judge by.
 _MOST_DAYS = 7  # longer breaks are counted together
 _HIGHEST_AUC = 0.53  # of the break alone
 _SIGNIFICANCE = 0.001
@@ -32,14 +32,14 @@ class Breaks(StrEnum):
 
 
 def visible_breaks(interactions: Interactions, trained: np.ndarray, seconds: np.ndarray) -> Breaks:
-    """Choose from the responses that the mask `trained` marks. `seconds` has every one's time."""
+    """Choose by the responses that `trained` marks. `seconds` has the times of the first rows."""
     if interactions.precedent.rules == Rules.FORMAT_2:
         return Breaks.HALF_HOURS
     if interactions.time_is == ASKED:  # The model sees the whole gap, whatever is chosen here.
         return Breaks.DAYS
 
     student = interactions.table["student"].array.codes
-    rows = np.flatnonzero(trained[1:_ROWS]) + 1
+    rows = np.flatnonzero(trained[1:JUDGED_ROWS]) + 1
     rows = rows[student[rows] == student[rows - 1]]
     gaps = np.nan_to_num(seconds[rows] - seconds[rows - 1])
     days = np.floor(gaps / DAY + 0.5).clip(0, _MOST_DAYS).astype(np.intp)

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.breaks import Breaks, visible_breaks
+from ktray.data.breaks import JUDGED_ROWS, Breaks, visible_breaks
 from ktray.data.interactions import Interactions, Rules
-from ktray.data.moments import LATEST, epoch_units, unit_since_1970
+from ktray.data.moments import EARLIEST, LATEST, epoch_units, unit_since_1970
 from ktray.data.options import ASKED
 
 TIME = "time"
@@ -76,9 +76,11 @@ class FeatureColumn:
         if times.dtype.kind == "M":
             seconds = _seconds_since_1970(times)
         elif self.holds_dates:
-            units = epoch_units(times)
-            units[units == 0] = self.per_second or 1
-            seconds = times / units
+            seconds = times / (self.per_second or 1)
+            # Few times, if any, count in another unit, and finding each one's is slow.
+            others = np.flatnonzero((seconds <= EARLIEST) | (seconds >= LATEST))
+            units = epoch_units(times[others])
+            seconds[others[units > 0]] = times[others[units > 0]] / units[units > 0]
         else:
             seconds = times / self.per_second
         if self.since_1970:
@@ -98,7 +100,8 @@ def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[Featu
     columns = []
     if TIME in table:
         time = _time_column(interactions)
-        columns.append(replace(time, breaks=visible_breaks(interactions, rows, time.read(table))))
+        seconds = time.read(table.iloc[:JUDGED_ROWS])
+        columns.append(replace(time, breaks=visible_breaks(interactions, rows, seconds)))
     for column in interactions.own_columns:
         known: Any
         known, _, name = column.partition(":")

@@ -56,7 +56,8 @@ def sample_of_students(rows: pd.DataFrame, most_rows: int) -> pd.DataFrame:
 
 def row_hashes(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
     """[rows] uint64: equal where these columns are."""
-    return pd.util.hash_pandas_object(rows[columns], index=False).to_numpy()
+    values = pd.DataFrame({column: plain_values(rows[column]) for column in columns}, copy=False)
+    return pd.util.hash_pandas_object(values, index=False).to_numpy()
 
 
 def surprises(rows: pd.DataFrame) -> np.ndarray:

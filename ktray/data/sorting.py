@@ -97,7 +97,9 @@ def _refuse_durations(log: Log) -> None:
     times = log.frame["time"]
     name = log.parts[0].records.columns.get("time", "")
     is_guess = name.lower() == "time" and not log.reading.time_column
-    if not is_guess or times.dtype.kind == "M" or times.median() >= _LONGEST_DURATION:
+    if not is_guess or times.dtype.kind == "M":
+        return
+    if times.iloc[:: len(times) // _SAMPLE + 1].median() >= _LONGEST_DURATION:
         return
     # Steps that count 1, 2, 3 are an order, in a file that was shuffled.
     steps = times.groupby(log.codes("student")).agg(["min", "max", "nunique", "count"])
