@@ -31,15 +31,18 @@ def openings(frame: pd.DataFrame, direction: Direction) -> pd.DataFrame:
     `asked` of those and their times, and `answered` of those and their outcomes.
     """
     students = frame["student"].array.codes
-    starts = np.flatnonzero(np.append(True, students[1:] != students[:-1]))
+    codes = np.arange(len(frame["student"].cat.categories), dtype=students.dtype)
+    starts = np.unique(students.searchsorted(codes))  # Some students may have no rows left.
+    starts = starts[starts < len(students)]
     lengths = np.diff(starts, append=len(students))
 
     sizes = np.minimum(lengths, OPENING)
     if direction == Direction.TIES_BY_ITEM:  # The opening takes in the whole of its last moment.
         moments = moment_ids(frame)
-        sizes = np.searchsorted(moments, moments[starts + sizes - 1], side="right") - starts
+        sizes = moments.searchsorted(moments[starts + sizes - 1], side="right") - starts
     first_rows = starts + lengths - sizes if direction == Direction.BACKWARDS else starts
-    rows = frame.iloc[spans(first_rows, sizes)]
+    columns = frame.columns.intersection(["item", "skill", "time", "correct"])
+    rows = frame[columns].iloc[spans(first_rows, sizes)]
     steps = 0 if direction == Direction.TIES_BY_ITEM else spans(np.zeros_like(sizes), sizes)
 
     questions = row_hashes(rows.assign(step=steps), ["step", *question_columns(frame)])

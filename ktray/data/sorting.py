@@ -76,7 +76,7 @@ def _check_file_order(log: Log) -> None:
 def _share_backwards(log: Log, rows: np.ndarray) -> float:
     """Measure how often a student's time steps back in the file. NaN if it hardly changes."""
     rows = np.sort(rows)
-    rows = rows[stable_order(log.codes("student")[rows])]
+    rows = rows[np.argsort(log.codes("student")[rows], kind="stable")]
     students = log.codes("student")[rows]
     times = log.frame["time"].to_numpy()[rows]
     is_same_student = students[1:] == students[:-1]

@@ -13,7 +13,7 @@ from scipy.special import gammaln
 from ktray.data.log import Log
 from ktray.data.rows import as_previous, coded_rows, sample_of_students, tied
 
-_SAMPLE = 200_000  # rows
+_SAMPLE = 60_000  # rows
 _SORT_KEYS = ("moment", "bundle", "skill", "item")
 _MOST_SCATTERED = 1.05
 _MOST_STEPS_BACK = 0.02  # as a share of the steps between wrong and right
