@@ -44,10 +44,9 @@ def score_one_of_each_bundle(log: Log) -> None:
 def _followers_by_column(log: Log) -> np.ndarray:
     rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
     is_in_bundle = rows["bundle"].to_numpy() >= 0
-    is_asked_again = as_previous(rows, ["item"]) & ~as_previous(rows, ["moment"])
-    if "item" not in log.frame:
-        is_asked_again[:] = False
-    follows_member = as_previous(rows, ["student", "bundle"]) & ~is_asked_again
+    follows_member = as_previous(rows, ["student", "bundle"])
+    if "item" in log.frame:
+        follows_member &= ~_begins_another_sitting(rows, follows_member)
     # Other rows may stand between the members, in a moment that was sorted by something else.
     heads = rows[~follows_member & is_in_bundle]
     is_follower = follows_member & is_in_bundle
@@ -61,6 +60,18 @@ def _followers_by_column(log: Log) -> np.ndarray:
             "it with --bundle-column. If not, give --bundle-column none."
         )
     return np.flatnonzero(is_follower)
+
+
+def _begins_another_sitting(rows: pd.DataFrame, follows_member: np.ndarray) -> np.ndarray:
+    """Mark where a student takes the same bundle again at once: a later time repeats an item."""
+    is_later = follows_member & ~as_previous(rows, ["moment"])
+    run = np.cumsum(~follows_member)
+    has_later_rows = np.bincount(run, is_later)[run] > 0
+    attempt = np.zeros(len(rows), dtype=np.int32)
+    attempt[has_later_rows] = (
+        rows[has_later_rows].groupby([run[has_later_rows], "item"], sort=False).cumcount()
+    )
+    return is_later & (attempt > np.roll(attempt, 1))
 
 
 def _followers_by_time(log: Log) -> np.ndarray:

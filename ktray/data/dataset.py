@@ -99,7 +99,8 @@ def load_dataset(
 def split_by_time(dataset: Dataset, after: str) -> Dataset:
     interactions = dataset.interactions
     by_time = TimeSplit.of(interactions, after)
-    warnings = audit(interactions, by_time.known - by_time.trained, by_time=True)
+    validates = interactions.scored & (by_time.parts(interactions) == PARTS.index("validation"))
+    warnings = audit(interactions, _count_by_student(interactions, validates), by_time=True)
     folds = np.full_like(dataset.folds, VALID + 1)
     return replace(dataset, folds=folds, by_time=by_time, warnings=warnings)
 
@@ -115,7 +116,7 @@ def examine(
     """Read, split and audit the data, whether or not it is enough for a search."""
     interactions = _read(data, valid, test, reading)
     folds = split_students(interactions, split_seed)
-    validated = np.diff(interactions.offsets) * (folds == VALID)
+    validated = _count_by_student(interactions, interactions.scored) * (folds == VALID)
     credit = _CREDITS.get(data, "") if isinstance(data, str) else ""
     name = reading.data_name or _name(data)
     return Dataset(name, interactions, folds, audit(interactions, validated), credit)
@@ -178,6 +179,10 @@ def summary(dataset: Dataset) -> str:
         *interactions.notes,
     ]
     return "\n".join(lines)
+
+
+def _count_by_student(interactions: Interactions, is_marked: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(is_marked, interactions.offsets[:-1], dtype=np.int32)
 
 
 def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOptions) -> Interactions:

@@ -26,7 +26,7 @@ def settle_numbers(log: Log) -> pd.Series:
         return dates.dt.round("s").dt.as_unit("us")
 
     extremes = epoch_units(np.array([times.min(), times.max()]))
-    if extremes[0] == extremes[1] != 0:
+    if extremes.all() and extremes[0] == extremes[1]:
         return times
     usual = unit_since_1970(times.to_numpy())
     return _in_one_unit(log, times.where(times > 0), usual) if usual else times

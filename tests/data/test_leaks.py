@@ -207,3 +207,16 @@ def test_hiding_the_breaks_is_said_and_happens_only_where_they_tell_the_answer(r
     telling = EncodedDataset.of(load_dataset(leaky_logs.a_day_when_wrong(coin_flips(rng), rng)))
     assert "--time-is asked" in summary(telling.dataset)
     assert "--time-is asked" not in summary(EncodedDataset.of(load_dataset("demo")).dataset)
+
+
+def test_a_bundle_that_is_taken_again_is_scored_again(read):
+    sitting = "a,p,1,7,{}\na,q,0,7,{}\n"
+    rows = sitting.format(10, 10) + sitting.format(50, 50) + sitting.format(90, 95)
+    log = read("student,item,correct,bundle_id,timestamp\n" + rows, merge_repeats=False)
+    assert log.scored.tolist() == [True, False] * 3
+
+
+def test_validation_is_small_if_few_of_its_responses_are_scored(rng):
+    log = leaky_logs.named_bundles(coin_flips(rng, students=400), rng)
+    assert "too small" in load_dataset(log).warnings[0]
+    assert not load_dataset(log, reading=ReadOptions(bundle_column="none")).warnings
