@@ -44,22 +44,27 @@ def score_one_of_each_bundle(log: Log) -> None:
 def _followers_by_column(log: Log) -> np.ndarray:
     rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
     is_in_bundle = rows["bundle"].to_numpy() >= 0
-    follows_member = as_previous(rows, ["student", "bundle"])
+    follows_member = as_previous(rows, ["student", "bundle"]) & is_in_bundle
+    _refuse_endless_bundles(log, follows_member)
     if "item" in log.frame:
         follows_member &= ~_begins_another_sitting(rows, follows_member)
     # Other rows may stand between the members, in a moment that was sorted by something else.
     heads = rows[~follows_member & is_in_bundle]
-    is_follower = follows_member & is_in_bundle
+    is_follower = follows_member.copy()
     is_follower[heads.index[heads.duplicated(["moment", "bundle"])]] = True
 
+    return np.flatnonzero(is_follower)
+
+
+def _refuse_endless_bundles(log: Log, follows_member: np.ndarray) -> None:
+    """A column that was recognised by its name may hold a whole course."""
     is_guessed = log.reading.bundle_column is None
-    if is_guessed and is_follower.sum() > _LONGEST_USUAL_BUNDLE * (~is_follower).sum():
+    if is_guessed and follows_member.sum() > _LONGEST_USUAL_BUNDLE * (~follows_member).sum():
         raise InputError(
             f"By the column {log.columns.get('bundle')!r} of {log.source}, dozens of answers "
             "were handed in at once, and only one of each such bundle could be scored. If so, name "
             "it with --bundle-column. If not, give --bundle-column none."
         )
-    return np.flatnonzero(is_follower)
 
 
 def _begins_another_sitting(rows: pd.DataFrame, follows_member: np.ndarray) -> np.ndarray:
