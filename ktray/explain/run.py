@@ -57,6 +57,8 @@ def explain_run(
         )
     else:
         history = _history(folder, first, models[first][0], student, log)
+        if log is None:
+            written.warnings += _lacking_columns(models)
         if history.responses > _MOST_TRACED:
             written.warnings.append(
                 f"The student {student!r} has {history.responses:,} responses, of which the first "
@@ -129,6 +131,17 @@ def _history(
         f"the scored responses of {held}. "
         "Check the id, or give the log that has this student with --data FILE."
     )
+
+
+def _lacking_columns(models: dict[str, list[Member]]) -> list[str]:
+    """Warn of the models that read more of a history than a run stores."""
+    readers = [name for name in models if any(member.columns for member in models[name])]
+    if not readers:
+        return []
+    return [
+        f"The run stores no times or other columns, so the trace of {', '.join(readers)} is "
+        "without them. To trace with them, give --student and --data."
+    ]
 
 
 def _of_student(

@@ -62,20 +62,32 @@ def test_concepts_gives_their_number_and_a_student_is_chosen(run, undrawn, capsy
     assert "Traced the student" in capsys.readouterr().out
 
 
+def test_a_trace_without_the_times_that_its_model_reads_says_so(
+    run, prepared, tmp_path, undrawn, capsys
+):
+    student = student_in(prepared, 0)
+    log = write_log(log_of(prepared.dataset.interactions), tmp_path / "log.csv")
+    ktray("explain", run.root, "--model", "trees", "--student", student)
+    assert "stores no times" in capsys.readouterr().err
+    ktray("explain", run.root, "--model", "trees", "--student", student, "--data", log)
+    ktray("explain", run.root, "--model", "sakt", "--student", student)
+    assert "stores no times" not in capsys.readouterr().err
+
+
 def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_path, undrawn):
     student = student_in(prepared, 0)
     log = log_of(prepared.dataset.interactions).rename(columns={"student": "who"})
     data = "--data", write_log(log, tmp_path / "log.csv"), "--student-column", "who"
-    command = "explain", run.root, "--model", "ensemble", "--student"
+    command = "explain", run.root, "--model", "sakt", "--student"
     ktray(*command, student)
-    stored = read(run, f"ensemble-student-{student}-skills.csv")
+    stored = read(run, f"sakt-student-{student}-skills.csv")
     ktray(*command, student, *data)
-    pd.testing.assert_frame_equal(read(run, f"ensemble-student-{student}-skills.csv"), stored)
+    pd.testing.assert_frame_equal(read(run, f"sakt-student-{student}-skills.csv"), stored)
 
     with pytest.raises(InputError, match=r"held-out students.*--data FILE"):
         ktray(*command, trained := student_in(prepared, 1))
     ktray(*command, trained, *data)
-    last = read(run, f"ensemble-student-{trained}-skills.csv")["position"].max()
+    last = read(run, f"sakt-student-{trained}-skills.csv")["position"].max()
     assert last == (log["who"] == trained).sum()
 
 
