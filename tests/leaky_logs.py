@@ -67,6 +67,20 @@ def overlapping_exports(log, rng):
     return pd.concat([log[log["time"] < later], log[log["time"] > earlier]])
 
 
+def again_in_another_zone(log, rng):
+    recent = log[log["time"] > log["time"].median()]
+    return pd.concat([log, recent.assign(time=recent["time"] + pd.Timedelta(hours=1))])
+
+
+def again_to_the_minute(log, rng):
+    recent = log[log["time"] > log["time"].median()]
+    return pd.concat([log, recent.assign(time=recent["time"].dt.floor("min"))])
+
+
+def again_with_dates_only(log, rng):
+    return pd.concat([log, dates_only(log[log["time"] > log["time"].median()])])
+
+
 def exported_twice(log, rng):
     return pd.concat([log, log])
 
@@ -92,6 +106,11 @@ def twins_of_the_first_days(log, rng):
     return pd.concat([log, early.assign(student=early["student"] + 1000)])
 
 
+def twins_of_the_middle_days(log, rng):
+    middle = log[log.groupby("student").cumcount().between(5, 34)]
+    return pd.concat([log, middle.assign(student=middle["student"] + 1000)])
+
+
 def twins_a_year_later(log, rng):
     later = log["time"] + pd.Timedelta(days=365)
     return pd.concat([log, log.assign(student=log["student"] + 1000, time=later)])
@@ -106,6 +125,16 @@ def bundles(log, rng):
 
 def named_bundles(log, rng):
     return bundles(log, rng).assign(bundle_id=np.arange(len(log)) // 5)
+
+
+def bundles_stamped_one_by_one(log, rng):
+    log = bundles(log, rng)
+    return log.assign(time=log["time"] + pd.to_timedelta(np.arange(len(log)) % 5 * 3, "ms"))
+
+
+def bundles_to_the_minute(log, rng):
+    log = bundles(log, rng)
+    return log.assign(time=log["time"].dt.floor("min"))
 
 
 def slow_when_wrong(log, rng, hours=0.5):

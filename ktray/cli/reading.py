@@ -28,7 +28,7 @@ _FLAGS = {
     "items": ("FILE", "A second table that gives the skills or attributes of each item."),
     "encoding": ("NAME", "The text encoding, such as cp1252 or utf-16. Without it: UTF-8."),
     "format": ("NAME", f"One of {', '.join(FORMATS)}. Without it: as the file shows."),
-    "merge_repeats": (None, "Merge copied rows and twin students. Without it: merged."),
+    "merge_repeats": (None, "Merge copies and twins, and shuffle sorted ties. Without it: on."),
     "known_before": ("COL,…", "Columns, of the log or of --items, known when a question is asked."),
     "known_after": ("COL,…", "Columns known only with the answer, such as duration or hints."),
     "time_is": ("WHEN", "What the time stamps: 'asked' or, unless the layout knows, 'answered'."),

@@ -15,6 +15,7 @@ from ktray.data.rows import as_previous, plain_values
 # With this many different answers under shared ids, the column holds something else.
 _MOST_CONFLICTS = 50
 _MOST_CONFLICTS_SHARE = 0.05
+_NEARLY_ALL = 0.99
 
 
 def settle_answer_ids(log: Log) -> None:
@@ -50,13 +51,15 @@ def merge_identified(log: Log) -> None:
         return
 
     roles = [role for role in ("student", "answer", "correct", "item", "time") if role in log.frame]
-    students, *keys = (_comparable(log.frame[role])[rows] for role in roles)
-    order = stable_order(students, keys)
-    rows = rows[order]
-    sharing = pd.DataFrame(dict(zip(roles, [students, *keys], strict=True))).take(order)
-    is_copy = as_previous(sharing, roles)
+    pairs = np.count_nonzero(same_id)
+    ordered, is_copy = _copies(log, rows, roles)
+    if "time" in roles and not log.reading.is_format_2:
+        # Two exports may write one time differently.
+        at_any_time = _copies(log, rows, roles[:-1])
+        if at_any_time[1].sum() >= max(_MOST_CONFLICTS, _NEARLY_ALL * pairs):
+            ordered, is_copy = at_any_time
 
-    conflicts = np.count_nonzero(same_id) - np.count_nonzero(is_copy)
+    conflicts = pairs - np.count_nonzero(is_copy)
     column = log.parts[0].records.columns.get("answer", "is_repeat")
     if conflicts >= max(_MOST_CONFLICTS, int(len(ids) * _MOST_CONFLICTS_SHARE)):
         log.notes.append(
@@ -68,7 +71,15 @@ def merge_identified(log: Log) -> None:
         log.notes.append(
             f"{conflicts:,} rows share their {column} with a different answer, and stay separate."
         )
-    merge_with_previous(log, rows, is_copy, OTHER_SKILL)
+    merge_with_previous(log, ordered, is_copy, OTHER_SKILL)
+
+
+def _copies(log: Log, rows: np.ndarray, roles: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Sort these rows by the roles, and mark those that equal the one before."""
+    students, *keys = (_comparable(log.frame[role])[rows] for role in roles)
+    order = stable_order(students, keys)
+    table = pd.DataFrame(dict(zip(roles, [students, *keys], strict=True))).take(order)
+    return rows[order], as_previous(table, roles)
 
 
 def _comparable(column: pd.Series) -> np.ndarray:

@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.agreement import Agreement
-from ktray.data.clock import is_fine_clock
+from ktray.data.clock import date_seconds, has_minutes, is_fine_clock
 from ktray.data.log import Log
 from ktray.data.readers.columns import NONE
 from ktray.data.rows import as_previous, coded_rows, sample_of_students
 from ktray.errors import InputError
 
-_SAMPLE = 200_000  # rows
+_SAMPLE = 100_000  # rows
 _FEWEST_TIED = 0.01  # as a share of the rows
 _LEAST_CORRELATION = 0.05
+_CONTRAST = 0.25  # of correlation
+_CLOSE = 1.0  # seconds
 _LONGEST_USUAL_BUNDLE = 50
 
 
@@ -26,12 +28,17 @@ def score_one_of_each_bundle(log: Log) -> None:
     """Take the bundles of a sorted log from its column, or else from its times."""
     if log.reading.bundle_column == NONE:
         return
+    is_named = log.reading.bundle_column is not None
+    if is_named and "bundle" not in log.frame and "bundle_column" not in log.reading.remembered:
+        raise InputError(
+            f"{log.source} has no column {log.reading.bundle_column!r}. Check --bundle-column."
+        )
     if "bundle" in log.frame:
         followers = _followers_by_column(log)
         source = f"by the column {log.columns.get('bundle', 'bundle')!r}"
     elif log.reading.merges_copies:  # Otherwise a log's copies would be taken for bundles.
         followers = _followers_by_time(log)
-        source = "by their equal times"
+        source = "by their times"
     else:
         return
     log.leave_unscored(followers)
@@ -80,28 +87,59 @@ def _begins_another_sitting(rows: pd.DataFrame, follows_member: np.ndarray) -> n
 
 
 def _followers_by_time(log: Log) -> np.ndarray:
-    """On a fine clock, a student who answers two questions at one time handed both in at once."""
+    """Find bundles by their times, if those rows are frequent and alike enough to raise a score."""
+    if "time" not in log.frame:
+        return np.zeros(0, dtype=int)
     follows = log.reading.follows
     were_bundles = follows is not None and follows.ties_are_bundles
-    if not is_fine_clock(log.frame):
-        return np.zeros(0, dtype=int)
     rows = coded_rows(log.frame)
-    if not were_bundles and not _ties_agree(sample_of_students(rows, _SAMPLE)):
+    sample = sample_of_students(rows, _SAMPLE)
+    if _close_answers_agree(log, sample):
+        is_follower = _is_close(log, rows)
+    elif is_fine_clock(log.frame) and (were_bundles or _ties_agree(sample)):
+        is_follower = _is_tied(rows)
+    else:
         return np.zeros(0, dtype=int)
     log.sets = replace(log.sets, ties_are_bundles=True)
-    return _previous_of_one_time(rows).index.to_numpy()
+    return np.flatnonzero(is_follower)
 
 
 def _ties_agree(rows: pd.DataFrame) -> bool:
-    """Tell whether ties are frequent and alike enough to raise a score."""
-    previous = _previous_of_one_time(rows)
-    if len(previous) < _FEWEST_TIED * len(rows):
+    """On a fine clock, a student who answers two questions at one time handed both in at once."""
+    is_tied = _is_tied(rows)
+    if is_tied.mean() < _FEWEST_TIED:
         return False
-    agreement = Agreement.of(rows, previous)
+    agreement = _with_previous(rows, is_tied)
     disagreement = replace(agreement, correlation=-agreement.correlation)
-    return bool(agreement.exceeds(_LEAST_CORRELATION) | disagreement.exceeds(0.25))
+    return bool(agreement.exceeds(_LEAST_CORRELATION) | disagreement.exceeds(_CONTRAST))
 
 
-def _previous_of_one_time(rows: pd.DataFrame) -> pd.Series:
-    followers = np.flatnonzero(as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy())
-    return pd.Series(rows.index[followers - 1], rows.index[followers])
+def _close_answers_agree(log: Log, rows: pd.DataFrame) -> bool:
+    """Tell whether answers within a second agree far more than other neighbours do.
+
+    This finds bundles whose rows were stamped one by one, or on a clock of minutes.
+    """
+    seconds = date_seconds(log.frame["time"].to_numpy()[rows.index])
+    if seconds is None or not has_minutes(seconds):
+        return False
+    is_close = _is_close(log, rows)
+    is_apart = as_previous(rows, ["student"]) & ~is_close
+    if min(is_close.mean(), is_apart.mean()) < _FEWEST_TIED:
+        return False
+    usual = max(_with_previous(rows, is_apart).correlation.item(), 0)
+    return bool(_with_previous(rows, is_close).exceeds(usual + _CONTRAST))
+
+
+def _is_tied(rows: pd.DataFrame) -> np.ndarray:
+    return as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy()
+
+
+def _is_close(log: Log, rows: pd.DataFrame) -> np.ndarray:
+    seconds = date_seconds(log.frame["time"].to_numpy()[rows.index])
+    assert seconds is not None
+    return as_previous(rows, ["student"]) & (np.diff(seconds, prepend=np.nan) <= _CLOSE)
+
+
+def _with_previous(rows: pd.DataFrame, is_second: np.ndarray) -> Agreement:
+    seconds = np.flatnonzero(is_second)
+    return Agreement.of(rows, pd.Series(rows.index[seconds - 1], rows.index[seconds]))

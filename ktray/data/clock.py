@@ -53,6 +53,20 @@ def is_fine_clock(frame: pd.DataFrame) -> bool:
     return bool(np.median(gaps) >= _TICKS_IN_A_GAP * tick)
 
 
+def date_seconds(times: np.ndarray) -> np.ndarray | None:
+    """Convert dates, or counts since 1970, to seconds since then. Other numbers give None."""
+    if times.dtype.kind == "M":
+        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    unit = unit_since_1970(times)
+    return times / unit if unit else None
+
+
+def has_minutes(seconds: np.ndarray) -> bool:
+    """Tell whether the times are given to the minute, or more exactly."""
+    known = seconds[~np.isnan(seconds)]
+    return bool(np.any((known - known[:1]) % _ROUNDED_TO))
+
+
 def _seconds(times: np.ndarray) -> np.ndarray | None:
     """Convert to seconds. Plain numbers stay as they are, unless they may be no clock at all."""
     if not len(times):

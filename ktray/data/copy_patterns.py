@@ -11,6 +11,9 @@ import pandas as pd
 from ktray.data.rows import as_previous, row_hashes
 
 _QUESTION = ["moment", "item", "skill"]
+_QUARTER_HOUR = 900  # seconds
+_LARGEST_OFFSET = 14 * 3600
+_CUT_TO = (1, 60, 86_400)
 _SHORTEST_OVERLAPS = (4, 16)  # rows; the longer one serves where few questions come again and again
 
 
@@ -88,6 +91,43 @@ def alike_skills(rows: pd.DataFrame, match: list[str]) -> pd.Series:
     fingerprints = pd.Series(row_hashes(rows, ["moment"]), rows.index).groupby(rows["skill"])
     families, _ = pd.factorize(fingerprints.transform("sum"))
     return other_skill(rows.assign(item=families), match)
+
+
+def other_zone(rows: pd.DataFrame, match: list[str]) -> pd.Series:
+    """Find questions that come again after one exact offset, as between two time zones.
+
+    This and `cut_time` need the column `seconds`.
+    """
+    question = ["student", "item", "skill"]
+    lags = rows.groupby(question, sort=False)["seconds"].diff()
+    offsets = lags[(lags > 0) & (lags <= _LARGEST_OFFSET) & (lags % _QUARTER_HOUR == 0)]
+    if offsets.empty:
+        return _pairs(rows.iloc[:0], rows, question)
+    earlier = rows.assign(seconds=rows["seconds"] - offsets.mode().iloc[0])
+    return _pairs(earlier, rows, [*question, "seconds", *match])
+
+
+def cut_time(rows: pd.DataFrame, match: list[str]) -> pd.Series:
+    """Find questions that stand once with an exact time, and once with that time cut short."""
+    originals = []
+    for unit in _CUT_TO:
+        is_cut = rows["seconds"] % unit == 0
+        exact = rows[~is_cut].assign(seconds=rows["seconds"] // unit * unit)
+        pairs = _pairs(rows[is_cut], exact, ["student", "item", "skill", "seconds", *match])
+        originals.append(pairs)
+    return max(originals, key=len)
+
+
+def _pairs(copies: pd.DataFrame, originals: pd.DataFrame, columns: list[str]) -> pd.Series:
+    """Lead from each of `copies` to its own one of `originals` that is equal in these columns."""
+
+    def numbered(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows[columns].dropna()
+        return rows.assign(turn=rows.groupby(columns, sort=False).cumcount(), row=rows.index)
+
+    pairs = numbered(copies).merge(numbered(originals), on=[*columns, "turn"])
+    pairs = pairs[~pairs["row_y"].isin(pairs["row_x"])]  # An original is no copy itself.
+    return pd.Series(pairs["row_y"].to_numpy(), pairs["row_x"].to_numpy())
 
 
 def _originals(rows: pd.DataFrame, columns: list[str]) -> pd.Series:

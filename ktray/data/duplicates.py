@@ -17,7 +17,7 @@ import pandas as pd
 
 from ktray.data import copy_patterns
 from ktray.data.agreement import Agreement
-from ktray.data.clock import is_fine_clock
+from ktray.data.clock import date_seconds, is_fine_clock
 from ktray.data.log import Log
 from ktray.data.merging import OTHER_SKILL, merge_rows
 from ktray.data.rows import coded_rows, sample_of_students, tied
@@ -48,6 +48,8 @@ class Pattern:
     is_convincing: bool = False  # even where there are too few pairs to prove it
     ignores_times: bool = False
     needs_time: bool = False
+    needs_seconds: bool = False
+    may_be_mixed: bool = True  # with real answers, at a lower correlation
     is_remembered: bool = True  # False where a small log would show the pattern by chance
 
 
@@ -78,12 +80,15 @@ class _Rows:
     """A log's coded rows, in the forms that the patterns ask for."""
 
     def __init__(self, log: Log) -> None:
+        self.frame = log.frame
         self.all = coded_rows(log.frame)
         self.in_ties = tied(self.all)
 
     def of(self, pattern: Pattern, most: int = 2**62) -> pd.DataFrame:
         if pattern.ignores_times:
             rows = sample_of_students(self.all, most)
+            if pattern.needs_seconds:
+                rows = rows.assign(seconds=date_seconds(self.frame["time"].to_numpy()[rows.index]))
             return rows.assign(moment=rows["student"])
         rows = sample_of_students(self.in_ties, most)
         return rows[rows["is_timed"]] if pattern.needs_time else rows
@@ -100,9 +105,19 @@ def _patterns(log: Log) -> list[Pattern]:
         )
         if not has_items:
             patterns.append(Pattern("same time, other skill", _any_skill, needs_time=True))
+    if log.sets.has_dates:  # Two exports may have written the times differently.
+        patterns += [
+            Pattern("other zone", copy_patterns.other_zone, ignores_times=True, needs_seconds=True),
+            Pattern("cut time", copy_patterns.cut_time, ignores_times=True, needs_seconds=True),
+        ]
     patterns += [
-        Pattern("overlap", copy_patterns.overlap),
-        Pattern("whole moment", copy_patterns.whole_moment, copy_patterns.whole_moment_once),
+        Pattern("overlap", copy_patterns.overlap, may_be_mixed=False),
+        Pattern(
+            "whole moment",
+            copy_patterns.whole_moment,
+            copy_patterns.whole_moment_once,
+            may_be_mixed=False,
+        ),
         Pattern("next row", copy_patterns.same_as_previous),
     ]
     same_question = Pattern("same question", copy_patterns.same_question)
@@ -152,9 +167,11 @@ def _verdict(log: Log, pattern: Pattern, rows: _Rows) -> Verdict:
 
     has_items = "item" in log.frame
     is_course_of_repeats = len(originals) > _MOST_REPEATED * len(sample)
-    if agreement.exceeds(_MOSTLY_COPIES) and (has_items or not is_course_of_repeats):
+    may_be_practice = is_course_of_repeats and not has_items and agreement.shows_learning
+    if agreement.exceeds(_MOSTLY_COPIES) and not may_be_practice:
         return Verdict.DOUBTFUL
-    if is_course_of_repeats or pattern.ignores_times or agreement.shows_learning:
+    may_be_mixed = pattern.may_be_mixed and not pattern.ignores_times
+    if not may_be_mixed or is_course_of_repeats or agreement.shows_learning:
         return Verdict.REAL
     partly_copies = _PARTLY_COPIES if has_items else _PARTLY_COPIES_BY_SKILL
     return Verdict.DOUBTFUL if agreement.exceeds(partly_copies) else Verdict.REAL

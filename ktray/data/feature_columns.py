@@ -90,7 +90,8 @@ class FeatureColumn:
     def is_impossible(self, seconds: np.ndarray) -> np.ndarray:
         """Mark the times at which no response can have been given. A missing one is possible."""
         if self.holds_dates:
-            return (seconds < 0) | (seconds >= LATEST)
+            earliest = EARLIEST if self.since_1970 else 0
+            return (seconds < earliest) | (seconds >= LATEST)
         return np.abs(seconds) >= _LARGEST_COUNT / self.per_second
 
 

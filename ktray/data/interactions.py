@@ -43,6 +43,7 @@ class InferredOptions:
     time_is: str = ANSWERED
     skills_first: bool | None = None  # in the four-line format
     has_dates: bool = False  # or counts since 1970, as its times
+    newest_first: bool = False
     copy_patterns: tuple[str, ...] = ()  # the names of those that were merged
     copied_skills: tuple[tuple[str, str], ...] = ()  # without items: a skill, and that of its copy
     sorted_ties: str | None = None  # the column within which ties were sorted by outcome

@@ -31,14 +31,14 @@ def _is_id_the_key(log: Log, items: pd.DataFrame, table: Records) -> bool:
     name = table.columns["item"]
     found_by_id = asked.isin(items["id"].cat.categories).sum()
     found_by_name = asked.isin(items["item"].cat.categories).sum()
-    if found_by_name == 0 or found_by_name > found_by_id:
+    if found_by_name == 0 or found_by_name >= 2 * found_by_id:
         return bool(found_by_id > found_by_name)
     if key(name).endswith("id") or items["id"].astype("str").equals(items["item"].astype("str")):
         return False
 
     are_numbers = asked.str.isdigit().all()
     has_text = not items["item"].cat.categories.str.isdigit().all()
-    if are_numbers and has_text:
+    if are_numbers and has_text and found_by_id >= found_by_name:
         return True
     is_named_as_in_log = key(name) == key(log.columns.get("item", ""))
     id_finds_more = found_by_id > found_by_name

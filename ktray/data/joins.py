@@ -50,7 +50,7 @@ def join_items(log: Log, table: Records) -> pd.DataFrame | None:
                 f"{table.source}. Check --items and --item-column."
             )
         return None
-    for column in ("key", *log.reading.own_columns):
+    for column in ("key", "bundle", *log.reading.own_columns):
         if column in items and column not in log.frame:
             cells = items[["item", column]].dropna().drop_duplicates("item").set_index("item")
             of_item = cells[column].reindex(log.frame["item"].cat.categories).array

@@ -23,30 +23,36 @@ def close_leaks(log: Log) -> None:
         return
 
     log.frame["moment"] = moment_ids(log.frame)  # once, for all the steps
-    # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
     if reading.merges_copies:
-        drop_twins(log)
-    if not reading.is_published:
-        unsort_ties(log)
-    if reading.merges_copies:
-        rows_before = len(log.frame)
-        merge_copies(log)
-        if len(log.frame) < rows_before and not reading.is_published:
-            # Copies can hide both: one twin may have had them, or two sorted exports were joined.
-            drop_twins(log)
-            unsort_ties(log)
+        _mend_rows(log)
     elif not reading.is_published:
-        _warn_of_kept_copies(log)
+        _warn_of_what_is_kept(log)
     score_one_of_each_bundle(log)
 
 
-def _warn_of_kept_copies(log: Log) -> None:
+def _mend_rows(log: Log) -> None:
+    # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
+    drop_twins(log)
+    unsort_ties(log)
+    rows_before = len(log.frame)
+    merge_copies(log)
+    if len(log.frame) < rows_before:
+        # Copies can hide both: one twin may have had them, or two sorted exports were joined.
+        drop_twins(log)
+        unsort_ties(log)
+
+
+def _warn_of_what_is_kept(log: Log) -> None:
     trial = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
-    drop_twins(trial)
-    merge_copies(trial)
+    _mend_rows(trial)
     copies = len(log.frame) - len(trial.frame) + trial.unscored
     if copies >= _FEWEST_COPIES * len(log.frame):
         log.warnings.append(
             f"Scores are inflated: --no-merge-repeats keeps {copies:,} rows "
             f"({copies / len(log.frame):.1%}) that look like copies of others."
+        )
+    if trial.sets.sorted_ties:
+        log.warnings.append(
+            "Scores are inflated, unless the file has the true order: --no-merge-repeats keeps "
+            "ties that look sorted by outcome."
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.interactions import SKILL_SEPARATOR, InferredOptions, Interactions, Rules
 from ktray.errors import InputError
 
 FIRST_DAY = np.datetime64("2025-01-06", "s")
@@ -96,7 +96,11 @@ def simulate(
     }
     return Simulation(
         interactions=Interactions(
-            table=table, skill_names=names, layout="simulated", ordered_by=("time",)
+            table=table,
+            skill_names=names,
+            layout="simulated",
+            ordered_by=("time",),
+            precedent=InferredOptions(has_dates=True, rules=Rules.CURRENT),
         ),
         others=_other_columns(course, item, knowledge - difficulty, table["correct"], rng),
         probability=probability,

@@ -1,5 +1,7 @@
 """Putting each student's rows in the order answered, and saying what that order rests on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -26,12 +28,17 @@ def sort_rows(log: Log) -> list[str]:
         _check_file_order(log)
     elif roles == ["time"] and not log.reading.is_format_2:
         share_backwards = _share_backwards(log, order[:_SAMPLE])
-        if share_backwards > _MOSTLY and _has_ties(log, order):
-            log.take(np.arange(len(order))[::-1])
+        if 1 - _MOSTLY < share_backwards <= _MOSTLY:
+            _refuse_durations(log)
+        log.sets = replace(log.sets, newest_first=bool(share_backwards > _MOSTLY))
+        is_reversed = _students_to_reverse(log)
+        if is_reversed.any() and _has_ties(log, order):
+            rows = np.arange(len(order))
+            is_moved = is_reversed[log.codes("student")]
+            rows[is_moved] = rows[is_moved][::-1]
+            log.take(rows)
             order = _order(log, roles)
             log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
-        elif 1 - _MOSTLY < share_backwards <= _MOSTLY:
-            _refuse_durations(log)
 
     for role in log.frame.columns.intersection(["answer", "tie_group", "tie"]):
         del log.frame[role]
@@ -75,14 +82,33 @@ def _check_file_order(log: Log) -> None:
 
 def _share_backwards(log: Log, rows: np.ndarray) -> float:
     """Measure how often a student's time steps back in the file. NaN if it hardly changes."""
+    back, forward = _steps(log, rows)
+    steps = back.sum() + forward.sum()
+    return back.sum() / steps if steps >= _FEWEST_STEPS else np.nan
+
+
+def _students_to_reverse(log: Log) -> np.ndarray:
+    """[students]: whose rows run from the newest to the oldest."""
+    follows = log.reading.follows
+    if follows is None:
+        return np.full(len(log.frame["student"].cat.categories), log.sets.newest_first)
+    # No student's rows may change another's predictions, so each goes by their own times. Where
+    # those do not show a direction, it is that of the model's data.
+    back, forward = _steps(log, np.arange(len(log.frame)))
+    return back >= forward if follows.newest_first else (back > 0) & (forward == 0)
+
+
+def _steps(log: Log, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[students] each: how often the time of these rows steps back in the file, and forward."""
     rows = np.sort(rows)
     rows = rows[np.argsort(log.codes("student")[rows], kind="stable")]
     students = log.codes("student")[rows]
     times = log.frame["time"].to_numpy()[rows]
     is_same_student = students[1:] == students[:-1]
-    back = np.count_nonzero(is_same_student & (times[1:] < times[:-1]))
-    forward = np.count_nonzero(is_same_student & (times[1:] > times[:-1]))
-    return back / (back + forward) if back + forward >= _FEWEST_STEPS else np.nan
+    size = len(log.frame["student"].cat.categories)
+    back = np.bincount(students[1:][is_same_student & (times[1:] < times[:-1])], minlength=size)
+    forward = np.bincount(students[1:][is_same_student & (times[1:] > times[:-1])], minlength=size)
+    return back, forward
 
 
 def _has_ties(log: Log, order: np.ndarray) -> bool:

@@ -8,22 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
+from ktray.data import tie_order
 from ktray.data.log import Log
-from ktray.data.rows import as_previous, coded_rows, sample_of_students, tied
+from ktray.data.rows import coded_rows, sample_of_students, tied
 
 _SAMPLE = 60_000  # rows
+# An export may have been sorted by another column first, and by outcome within that.
 _SORT_KEYS = ("moment", "bundle", "skill", "item")
-_MOST_SCATTERED = 1.05
-_MOST_STEPS_BACK = 0.02  # as a share of the steps between wrong and right
-_FEWEST_BITS = 20  # of evidence: a chance of one in a million
-# "Try until it is right" also only ever steps from wrong to right, but then it stops.
-_FEWEST_RIGHT_AGAIN = 0.1
-# Where only a part of the log was sorted, long ties show it.
-_BITS_OF_A_LONG_TIE = 7.5
-_FEWEST_LONG_TIES = 10
-_SORTED_SHARE = 0.15
 
 
 def unsort_ties(log: Log) -> None:
@@ -36,71 +28,34 @@ def unsort_ties(log: Log) -> None:
     rows = tied(rows)
     if rows.empty:
         return
-    sample = sample_of_students(rows, _SAMPLE)
-    # An export may have been sorted by another column first, and by outcome within that.
-    for column in [name for name in _SORT_KEYS if name in rows]:
-        if column != "moment" and not _is_grouped_by(sample, column):
-            continue
-        if _all_are_sorted(_count_steps(sample, column)):
-            ties = _count_steps(rows, column)
-            _shuffle(log, rows, column, ties["rows"], ties["rows"] > 1)
-            return
 
-    follows = log.reading.follows
-    if _many_are_sorted(_count_steps(sample, "moment")):
-        ties = _count_steps(rows, "moment")
+    sample = sample_of_students(rows, _SAMPLE)
+    column = _sorted_within(sample)
+    is_partly_sorted = column is None and tie_order.many_are_sorted(sample)
+    if (column or is_partly_sorted) and tie_order.has_fixed_order(sample):
+        return
+    was_sorted_within = log.reading.follows.sorted_ties if log.reading.follows else None
+
+    if column is not None:
+        ties = tie_order.count_steps(rows, column)
+        _shuffle(log, rows, column, ties["rows"], ties["rows"] > 1)
+    elif is_partly_sorted:
+        ties = tie_order.count_steps(rows, "moment")
         _shuffle(log, rows, "moment", ties["rows"], ties["is_sorted"])
-    elif follows is not None and follows.sorted_ties is not None and follows.sorted_ties in rows:
+    elif was_sorted_within is not None and was_sorted_within in rows:
         # The training log was sorted. This one may be too small to prove it, so go by each student.
-        ties = _count_steps(rows, follows.sorted_ties)
+        ties = tie_order.count_steps(rows, was_sorted_within)
         most_steps = (ties["up"] + ties["down"]).groupby(ties["student"]).transform("max")
         is_shuffled = (most_steps == 1) & (ties["rows"] > 1)
-        _shuffle(log, rows, follows.sorted_ties, ties["rows"], is_shuffled)
+        _shuffle(log, rows, was_sorted_within, ties["rows"], is_shuffled)
 
 
-def _is_grouped_by(rows: pd.DataFrame, column: str) -> bool:
-    """Tell whether a moment's rows of one value stand together, as sorting leaves them."""
-    runs = rows[~as_previous(rows, ["moment", column])]
-    return len(runs) <= _MOST_SCATTERED * len(runs.drop_duplicates(["moment", column]))
-
-
-def _count_steps(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Describe each run of rows that share their moment and `column`."""
-    follows = as_previous(rows, ["moment", column])
-    correct = rows["correct"].to_numpy()
-    previous = np.roll(correct, 1)
-    marks = {
-        "rows": np.ones(len(rows), dtype=bool),
-        "right": correct == 1,
-        "up": follows & (correct > previous),
-        "down": follows & (correct < previous),
-        "right_again": follows & (correct == 1) & (previous == 1),
-        "other_skill": follows & ~as_previous(rows, ["skill"]),
-    }
-    starts = np.flatnonzero(~follows)
-    ties = pd.DataFrame({name: np.add.reduceat(marks[name], starts, dtype=int) for name in marks})
-    ties["student"] = rows["student"].to_numpy()[starts]
-    wrong = ties["rows"] - ties["right"]
-    orders = gammaln(ties["rows"] + 1) - gammaln(ties["right"] + 1) - gammaln(wrong + 1)
-    ties["bits"] = orders / np.log(2)  # how unlikely it is to be sorted by chance
-    ties["is_sorted"] = ties["up"] + ties["down"] == 1
-    return ties
-
-
-def _all_are_sorted(ties: pd.DataFrame) -> bool:
-    steps = ties["up"].sum() + ties["down"].sum()
-    runs_one_way = min(ties["up"].sum(), ties["down"].sum()) <= _MOST_STEPS_BACK * steps
-    goes_on_when_right = ties["right_again"].sum() >= _FEWEST_RIGHT_AGAIN * steps
-    is_beyond_chance = ties["bits"][ties["is_sorted"]].sum() >= _FEWEST_BITS
-    return bool(runs_one_way and goes_on_when_right and is_beyond_chance)
-
-
-def _many_are_sorted(ties: pd.DataFrame) -> bool:
-    """Learning one skill can look sorted, so only ties that keep changing their skill count."""
-    is_long = (ties["bits"] >= _BITS_OF_A_LONG_TIE) & (2 * ties["other_skill"] >= ties["rows"])
-    is_sorted = is_long & ties["is_sorted"]
-    excess = abs(ties["up"][is_sorted].sum() - ties["down"][is_sorted].sum())  # in one direction
-    return bool(excess >= max(_FEWEST_LONG_TIES, _SORTED_SHARE * is_long.sum()))
+def _sorted_within(rows: pd.DataFrame) -> str | None:
+    """Name the column within which all the ties are sorted by outcome, if there is one."""
+    for column in _SORT_KEYS:
+        if column in rows and tie_order.all_are_sorted(rows, column):
+            return column
+    return "moment" if tie_order.are_sorted_in_runs(rows) else None
 
 
 def _shuffle(
@@ -120,7 +75,7 @@ def _shuffle(
     which = "of one time" if "time" in log.frame else "of one student"
     log.notes.append(
         f"Answers {which} were sorted by outcome, which would give it away, so {len(moved):,} "
-        "were put in a random order. An export in the true order would make a better model."
+        "were put in a random order. If the file's order is the true one, give --no-merge-repeats."
     )
 
 

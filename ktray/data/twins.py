@@ -18,6 +18,7 @@ from ktray.data.clock import is_fine_clock
 from ktray.data.log import Log
 from ktray.data.openings import OPENING, Direction, openings, question_columns, rows_in_order
 from ktray.data.rows import as_previous, coded_rows, row_hashes, sample_of_students
+from ktray.data.twin_rows import shared_rows
 
 # Bits of evidence, beyond what the number of pairs that could match accounts for. Fewer are enough
 # once a share of the rows have been shown to be twins'.
@@ -53,6 +54,7 @@ def drop_twins(log: Log) -> None:
     _drop_twins(log, _BITS)
     if len(log.frame) - log.unscored <= (1 - _MANY_TWINS) * rows_before:
         _drop_twins(log, _BITS_AMONG_TWINS)
+    _drop(log, shared_rows(log.frame, _held_out_ranks(log)))
     log.note_unscored("are the same as another student's", "--no-merge-repeats scores them too.")
 
 
@@ -75,11 +77,24 @@ def _drop_twins(log: Log, bits: float) -> None:
                 for student in twins:
                     if student is not kept:
                         is_copy[student.rows[: _shared_length(student, kept)]] = True
-        if log.reading.follows is not None:
-            log.leave_unscored(np.flatnonzero(is_copy))
-        elif is_copy.any():
-            log.merged["twin of another student"] += int(is_copy.sum())
-            log.take(~is_copy)
+        _drop(log, np.flatnonzero(is_copy))
+
+
+def _drop(log: Log, rows: np.ndarray) -> None:
+    if log.reading.follows is not None:
+        log.leave_unscored(rows)
+    elif len(rows):
+        log.merged["twin of another student"] += len(rows)
+        log.take(np.delete(np.arange(len(log.frame)), rows))
+
+
+def _held_out_ranks(log: Log) -> np.ndarray:
+    """[students]: 0 for those of a training file, and more for those of a held-out one."""
+    ranks = np.zeros(len(log.frame["student"].cat.categories), dtype=np.int8)
+    of_file = np.array([_HELD_OUT_RANK[part.split] for part in log.parts])
+    if of_file.any():
+        ranks[log.codes("student")] = of_file[log.codes("file")]
+    return ranks
 
 
 def _alike_students(frame: pd.DataFrame, direction: Direction) -> list[list[_Student]]:

@@ -30,6 +30,7 @@ _RESPONSE = ["student", "position", "correct", "row"]
 _VERDICTS = (
     "rules",
     "has_dates",
+    "newest_first",
     "copy_patterns",
     "copied_skills",
     "sorted_ties",

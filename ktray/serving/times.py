@@ -27,7 +27,7 @@ def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
     """Convert the values to seconds as a log's are converted. A missing time becomes NaN."""
     reading = export.notes.reading
     column = _time_column(export) or _ANY_DATES
-    may_be_serial = export.notes.precedent.has_dates and column.per_second == 1
+    may_be_serial = export.notes.precedent.has_dates
 
     times = [_parse(value, reading.time_format) for value in values]
     seconds = np.full(len(times), np.nan)
@@ -105,6 +105,5 @@ def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
 
 
 def _in_utc(moment: date | np.datetime64) -> np.datetime64:
-    return (
-        pd.Timestamp(moment).as_unit("us").to_datetime64()
-    )  # Without a zone, it is in UTC already.
+    """A moment without a zone is in UTC already."""
+    return pd.Timestamp(moment).as_unit("us").to_datetime64()

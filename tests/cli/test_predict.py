@@ -100,11 +100,23 @@ def test_the_log_is_never_overwritten(finished_run, log, tmp_path):
     assert len(pd.read_csv(tmp_path / "log.csv").columns) == len(log.columns)
 
 
-def test_repeated_answers_get_the_audits_warning(finished_run, predict, log, tmp_path, capsys):
-    predict(pd.concat([log, log.assign(skill="k01")]))
-    assert "repeated answers" in capsys.readouterr().err
-    ktray("evaluate", finished_run.root, "--data", tmp_path / "log.csv", "--json")
-    assert "repeated answers" in capsys.readouterr().out
+def test_copied_answers_are_merged_or_else_called_inflated(
+    finished_run, predict, log, tmp_path, capsys
+):
+    copied = pd.concat([log, log.assign(skill="k01")])
+    assert len(predict(copied)) == len(log)
+    assert "inflated" not in capsys.readouterr().err
+    assert len(predict(copied, "--no-merge-repeats")) == len(copied)
+    assert "inflated" in capsys.readouterr().err
+    ktray(
+        "evaluate",
+        finished_run.root,
+        "--data",
+        tmp_path / "log.csv",
+        "--no-merge-repeats",
+        "--json",
+    )
+    assert "inflated" in capsys.readouterr().out
 
 
 def test_an_item_that_serves_as_a_skill_keeps_its_difficulty(simulation, tmp_path):

@@ -115,10 +115,11 @@ def test_the_item_table_s_key_is_told_from_its_text(table, skills, read, write):
     assert log.table["skill"].tolist() == list(skills)
 
 
-def test_an_item_table_with_two_possible_keys_is_refused(read, write):
-    items = write("id,question,skill\n1,2,x\n2,1,y\n", "items.csv")
+@pytest.mark.parametrize("last_id", [3, 9])
+def test_an_item_table_with_two_possible_keys_is_refused(last_id, read, write):
+    items = write(f"id,question,skill\n1,2,x\n2,3,y\n{last_id},1,z\n", "items.csv")
     with pytest.raises(InputError, match=r"'id'.*'question'.*item_id"):
-        read("student,item,correct\na,1,1\na,2,0\n", items=items)
+        read("student,item,correct\na,1,1\na,2,0\na,3,0\n", items=items)
 
 
 def test_a_log_to_be_scored_keeps_the_key_of_training(read, write, responses):

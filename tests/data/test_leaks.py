@@ -57,6 +57,10 @@ def history(log):
     return log.table[["student", "item", "correct"]].astype(str).to_numpy().tolist()
 
 
+def is_in_file_order(log):
+    return log.table.groupby("student", observed=True)["row"].is_monotonic_increasing.all()
+
+
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(
     copy=st.sampled_from([leaky_logs.as_it_is, *COPYING]),
@@ -89,6 +93,76 @@ def test_a_log_with_times_reads_as_if_it_had_no_copies(copy, rng):
     merged = load_interactions(copy(log, rng))
     assert history(merged) == history(load_interactions(log))
     assert merged.scored.all()
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        leaky_logs.again_in_another_zone,
+        leaky_logs.again_to_the_minute,
+        leaky_logs.again_with_dates_only,
+        leaky_logs.twins_of_the_middle_days,
+    ],
+)
+def test_copies_are_found_by_times_that_only_resemble_each_other(copy, rng):
+    log = coin_flips(rng)
+    copied = copy(log, rng)
+    assert load_interactions(copied).scored.sum() == pytest.approx(len(log), rel=0.005)
+    assert held_out_auc(copied) < CHANCE
+
+
+def test_an_answer_id_marks_a_copy_whose_time_was_written_differently(rng):
+    log = coin_flips(rng, students=60).assign(event_id=lambda rows: rows.index)
+    later = log["time"] + pd.to_timedelta(rng.integers(1, 9000, size=len(log)), "s")
+    merged = load_interactions(pd.concat([log, log.assign(time=later)]))
+    assert history(merged) == history(load_interactions(log))
+
+
+def test_rows_that_stand_once_to_three_times_are_not_scored_twice_in_a_bare_log(rng):
+    log = coin_flips(rng, students=400)[["student", "skill", "correct"]]
+    log = log.loc[log.index.repeat(rng.integers(1, 4, size=len(log)))]
+    assert held_out_auc(log.reset_index(drop=True)) < CHANCE
+
+
+@pytest.mark.parametrize("hidden", ["two files", "the date"])
+def test_ties_that_were_sorted_within_something_unseen_are_shuffled(hidden, rng):
+    log = dates_only(coin_flips(rng, students=400))
+    if hidden == "two files":
+        log = pd.concat([sorted_by(log[::2]), sorted_by(log[1::2])])
+    else:
+        log = without_times(sorted_by(log))
+    assert held_out_auc(log) < CHANCE
+
+
+def test_sorted_ties_stay_on_request_and_are_called_inflated(rng):
+    log = sorted_by(dates_only(coin_flips(rng, items=2000)))
+    kept = load_interactions(log, ReadOptions(merge_repeats=False))
+    assert is_in_file_order(kept)
+    assert "inflated" in kept.warnings[0]
+
+
+def test_a_quiz_from_easy_to_hard_keeps_its_order(rng):
+    quiz = pd.DataFrame({"student": np.arange(3000) // 10, "item": np.arange(3000) % 10})
+    level = rng.integers(1, 10, size=300)[quiz["student"]]
+    quiz["correct"] = (quiz["item"] < level).astype(int)
+    assert is_in_file_order(load_interactions(quiz))
+
+
+def test_playing_until_the_first_mistake_keeps_its_order(rng):
+    log = dates_only(coin_flips(rng, items=2000))
+    log["correct"] = (rng.random(len(log)) < 0.8).astype(int)
+    mistakes = (1 - log["correct"]).groupby([log["student"], log["time"]]).cumsum()
+    log = log[mistakes <= 1 - log["correct"]]
+    assert is_in_file_order(load_interactions(log))
+
+
+def test_one_students_order_does_not_turn_anothers_ties_round(rng):
+    log = dates_only(coin_flips(rng, students=30))
+    reading = Reading(follows=load_interactions(log).precedent)
+    first = log[log["student"] == 0]
+    others_newest_first = log[log["student"] > 0][::-1]
+    together = load_interactions(pd.concat([first, others_newest_first]), reading)
+    assert history(together) == history(load_interactions(log))
 
 
 @pytest.mark.parametrize("stored", ["with times", "dates", "no times", "dates, no items"])
@@ -155,6 +229,8 @@ def test_a_log_to_be_scored_keeps_its_twins_and_is_merged_as_the_training_log_wa
     [
         (leaky_logs.bundles, "with times"),
         (leaky_logs.bundles, "no items"),
+        (leaky_logs.bundles_stamped_one_by_one, "with times"),
+        (leaky_logs.bundles_to_the_minute, "with times"),
         (leaky_logs.named_bundles, "no times"),
         (leaky_logs.named_bundles, "dates, by outcome"),
     ],
@@ -214,6 +290,15 @@ def test_a_bundle_that_is_taken_again_is_scored_again(read):
     rows = sitting.format(10, 10) + sitting.format(50, 50) + sitting.format(90, 95)
     log = read("student,item,correct,bundle_id,timestamp\n" + rows, merge_repeats=False)
     assert log.scored.tolist() == [True, False] * 3
+
+
+@pytest.mark.parametrize(("column", "flag"), [("bundle_id", None), ("passage", "passage")])
+def test_the_item_table_may_give_the_bundles(column, flag, read, write):
+    items = write(f"item,skill,{column}\np,s,1\nq,s,1\nr,t,2\n", "items.csv")
+    rows = "student,item,correct\na,p,1\na,q,0\na,r,1\n"
+    assert read(rows, items=str(items), bundle_column=flag).scored.tolist() == [True, False, True]
+    with pytest.raises(InputError, match="no column 'sheet'"):
+        read(rows, items=str(items), bundle_column="sheet")
 
 
 def test_validation_is_small_if_few_of_its_responses_are_scored(rng):

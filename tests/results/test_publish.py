@@ -185,7 +185,8 @@ def test_a_single_fit_of_the_ensemble_is_its_members_fits_of_one_fold_and_seed(c
 def test_the_test_answers_decide_nothing(tmp_path, prepared):
     dataset, table = prepared.dataset, prepared.dataset.interactions.table
     in_test = dataset.folds[table["student"].cat.codes] == TEST
-    flipped = replace(dataset.interactions, table=table.assign(correct=table["correct"] ^ in_test))
+    correct = table["correct"].mask(in_test, 1 - table["correct"])
+    flipped = replace(dataset.interactions, table=table.assign(correct=correct))
     first, second = (
         board_of(make_run(tmp_path / str(number), data, **QUICK))
         for number, data in enumerate([dataset, replace(dataset, interactions=flipped)])

@@ -99,7 +99,19 @@ def test_time_may_not_run_backwards_within_a_request_or_between_two(finished_run
 @pytest.mark.parametrize("part", ["history", "candidates"])
 @pytest.mark.parametrize(
     "time",
-    [True, False, "true", 1e308, "inf", math.nan, -1740823260, 5e10, "9999-01-01", "0001-01-01"],
+    [
+        True,
+        False,
+        "true",
+        1e308,
+        "inf",
+        math.nan,
+        -1740823260,
+        12,
+        5e10,
+        "9999-01-01",
+        "0001-01-01",
+    ],
 )
 def test_a_time_that_makes_no_sense_is_refused(client, part, time):
     row = {"skill": "k01", "time": time} | ({"correct": 1} if part == "history" else {})

@@ -175,6 +175,17 @@ def test_a_session_takes_times_as_the_models_own_log_spelled_them(tmp_path):
         assert_allclose(live, by_batch(run.root, spelled, tmp_path), atol=1e-5, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:Most of these skills")
+def test_a_spreadsheets_date_is_read_whatever_unit_the_dates_of_training_had(trained):
+    run, clocks = trained
+    if "dates" not in clocks:
+        pytest.skip("This model's times are not dates.")
+    predictor = Predictor.load(run, MODEL)
+    history = random_history(np.random.default_rng(0))
+    in_days = history.assign(time=history["time"] / 86_400 + 25_569)
+    assert_allclose(by_session(predictor, in_days), by_session(predictor, history), atol=1e-6)
+
+
 def test_a_refused_response_leaves_the_session_as_it_was(trained):
     session = Predictor.load(trained[0], MODEL).session(
         [{"skill": "k01", "correct": 1, "time": START}]

@@ -30,7 +30,7 @@ from ktray.errors import InputError
 NONE = "none"
 FILE = "file"  # as --student-column: each file is one student
 _MAY_SHARE = ("item", "key", "tie_group")  # their column with another role
-_OF_AN_ITEM = ("item", "skill", "skill_name", "key")
+_OF_AN_ITEM = ("item", "skill", "skill_name", "key", "bundle")
 _KC_MODEL = re.compile(r"KC\s*\(.*\)", re.IGNORECASE)
 
 
@@ -86,6 +86,8 @@ def response_columns(
         flags.pop("skill", None)
         if "items" not in options.remembered:  # or else the log's own skills may yet be needed
             flags |= {"skill": NONE, "skill_name": NONE}
+    if options.items and "bundle" in flags and not find(header, flags["bundle"]):
+        flags["bundle"] = NONE  # It may be a column of the item table.
     roles = _assign(source, header, layout, flags)
     if "correct" not in roles:
         roles |= _moodle_states(header, sample)
@@ -125,7 +127,9 @@ def companion_columns(source: str, header: Sequence[str], options: Reading) -> C
 def item_columns(source: str, header: Sequence[str], options: Reading) -> Columns:
     """The columns of the table that gives each item's skills, or attributes, or both."""
     layout, own = _layout_of(header, ITEM_LAYOUTS), _own_columns(source, header, options)
-    flags = {role: name for role, name in _flags(options).items() if role in ("item", "skill")}
+    flags = {role: name for role, name in _flags(options).items() if role in _OF_AN_ITEM}
+    if options.is_format_2 or ("bundle" in flags and not find(header, flags["bundle"])):
+        flags["bundle"] = NONE
     if "item" in flags and not find(header, flags["item"]):
         del flags["item"]
     may_lack_skills = bool(own) or "items" in options.remembered
