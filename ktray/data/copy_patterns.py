@@ -102,32 +102,44 @@ def other_zone(rows: pd.DataFrame, match: list[str]) -> pd.Series:
     lags = rows.groupby(question, sort=False)["seconds"].diff()
     offsets = lags[(lags > 0) & (lags <= _LARGEST_OFFSET) & (lags % _QUARTER_HOUR == 0)]
     if offsets.empty:
-        return _pairs(rows.iloc[:0], rows, question)
+        return _no_pairs()
     earlier = rows.assign(seconds=rows["seconds"] - offsets.mode().iloc[0])
     return _pairs(earlier, rows, [*question, "seconds", *match])
 
 
 def cut_time(rows: pd.DataFrame, match: list[str]) -> pd.Series:
     """Find questions that stand once with an exact time, and once with that time cut short."""
-    originals = []
+    seconds = rows["seconds"].to_numpy()
+    found = [_no_pairs()]
     for unit in _CUT_TO:
-        is_cut = rows["seconds"] % unit == 0
-        exact = rows[~is_cut].assign(seconds=rows["seconds"] // unit * unit)
-        pairs = _pairs(rows[is_cut], exact, ["student", "item", "skill", "seconds", *match])
-        originals.append(pairs)
-    return max(originals, key=len)
+        cut_seconds = np.floor(seconds / unit) * unit
+        is_cut = seconds == cut_seconds
+        if is_cut.any() and not is_cut.all():
+            exact = rows.assign(seconds=cut_seconds)[~is_cut]
+            found.append(
+                _pairs(rows[is_cut], exact, ["student", "item", "skill", "seconds", *match])
+            )
+    return max(found, key=len)
 
 
 def _pairs(copies: pd.DataFrame, originals: pd.DataFrame, columns: list[str]) -> pd.Series:
     """Lead from each of `copies` to its own one of `originals` that is equal in these columns."""
-
-    def numbered(rows: pd.DataFrame) -> pd.DataFrame:
-        rows = rows[columns].dropna()
-        return rows.assign(turn=rows.groupby(columns, sort=False).cumcount(), row=rows.index)
-
-    pairs = numbered(copies).merge(numbered(originals), on=[*columns, "turn"])
+    # Few rows have a match, and numbering them all would be slow.
+    hashes = pd.Index(row_hashes(originals, ["item", "seconds"]))
+    originals = originals[hashes.isin(row_hashes(copies, ["item", "seconds"]))]
+    pairs = _numbered(copies, columns).merge(_numbered(originals, columns), on=[*columns, "turn"])
     pairs = pairs[~pairs["row_y"].isin(pairs["row_x"])]  # An original is no copy itself.
     return pd.Series(pairs["row_y"].to_numpy(), pairs["row_x"].to_numpy())
+
+
+def _numbered(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Keep these columns, and add `row` and `turn`, which counts the equal rows before it."""
+    rows = rows[columns].dropna()
+    return rows.assign(turn=rows.groupby(columns, sort=False).cumcount(), row=rows.index)
+
+
+def _no_pairs() -> pd.Series:
+    return pd.Series([], index=pd.Index([], dtype=int), dtype=int)
 
 
 def _originals(rows: pd.DataFrame, columns: list[str]) -> pd.Series:

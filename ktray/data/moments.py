@@ -61,7 +61,9 @@ def unit_since_1970(times: np.ndarray) -> int:
     The typical time decides, so a few placeholders change nothing. It is not enough by itself:
     milliseconds since a student's first answer look like a date from the second week on.
     """
-    times = times[times > 0]
+    is_positive = times > 0
+    if not is_positive.all():
+        times = times[is_positive]
     sample = times[:: len(times) // _SAMPLE + 1]
     distinct = np.unique(sample)
     strays = np.count_nonzero(epoch_units(distinct) == 0)
