@@ -85,10 +85,6 @@ def exported_twice(log, rng):
     return pd.concat([log, log])
 
 
-def each_row_three_times(log, rng):
-    return with_copies(with_copies(log, log), log)
-
-
 def some_rows_twice(log, rng):
     return with_copies(log, log.sample(frac=0.3, random_state=rng))
 
@@ -165,10 +161,10 @@ def sorted_by(log, *columns, ascending=True):
     return log.sort_values([*keys, "correct"], ascending=directions, kind="stable")
 
 
-def held_out_auc(log, model="trees", learner=Booster, **flags):
+def held_out_auc(log, **flags):
     """Fit as a trial does, and score the validation students."""
     data = EncodedDataset.of(load_dataset(log, reading=ReadOptions(**flags)))
-    plan = FitPlan(config=ModelConfig.of(model, {}), max_epochs=2, kernel="reference")
-    fit = learner(plan, data.training)
+    plan = FitPlan(config=ModelConfig.of("trees", {}), max_epochs=2, kernel="reference")
+    fit = Booster(plan, data.training)
     fit.run()
     return fit.curve[-1].valid_auc

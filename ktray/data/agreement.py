@@ -43,6 +43,12 @@ class Agreement:
         both_wrong, improved, worsened, both_right = counts.T
         return cls(both_wrong, improved, worsened, both_right, products / np.maximum(squares, 1e-9))
 
+    @classmethod
+    def with_previous(cls, rows: pd.DataFrame, is_follower: np.ndarray) -> Self:
+        """Count the pairs that each marked row makes with the row before it."""
+        followers = np.flatnonzero(is_follower)
+        return cls.of(rows, pd.Series(rows.index[followers - 1], rows.index[followers]))
+
     @property
     def pairs(self) -> np.ndarray:
         return self.both_wrong + self.improved + self.worsened + self.both_right

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ktray.data import format_2_copies
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions, Rules, SkillSource
+from ktray.data.leaks import FEWEST_COPIES
 from ktray.data.leaky_columns import leaky_columns
 from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.data.rows import as_previous
@@ -19,7 +20,6 @@ from ktray.data.rows import as_previous
 MIN_VALID_STUDENTS = 20
 MIN_VALID_RESPONSES = 2_000
 _MOST_DROPPED = 0.1
-_FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
 _LONG_RUN = 20
 _MOST_IN_RUNS = 0.05  # Clean logs have under 2%, and the known bad one 19%.
 _FEWEST_IN_RUNS = 200
@@ -63,7 +63,7 @@ def _format_2_copies(interactions: Interactions) -> Iterator[str]:
     if format_2_copies.MERGED in interactions.merged:
         return  # what still looks alike after --merge-repeats was kept as a retry
     is_copy = format_2_copies.suspected_copies(interactions.table)
-    if is_copy.mean() >= _FEWEST_COPIES:
+    if is_copy.mean() >= FEWEST_COPIES:
         yield (
             f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
             "repeated answers, which this run keeps. A new search or `ktray refit` merges them."

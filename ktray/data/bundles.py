@@ -95,7 +95,9 @@ def _followers_by_time(log: Log) -> np.ndarray:
     rows = coded_rows(log.frame)
     sample = sample_of_students(rows, _SAMPLE)
     if _close_answers_agree(log, sample):
-        is_follower = _is_close(log, rows)
+        seconds = date_seconds(log.frame["time"].to_numpy())
+        assert seconds is not None
+        is_follower = _is_close(rows, seconds)
     elif is_fine_clock(log.frame) and (were_bundles or _ties_agree(sample)):
         is_follower = _is_tied(rows)
     else:
@@ -109,7 +111,7 @@ def _ties_agree(rows: pd.DataFrame) -> bool:
     is_tied = _is_tied(rows)
     if is_tied.mean() < _FEWEST_TIED:
         return False
-    agreement = _with_previous(rows, is_tied)
+    agreement = Agreement.with_previous(rows, is_tied)
     disagreement = replace(agreement, correlation=-agreement.correlation)
     return bool(agreement.exceeds(_LEAST_CORRELATION) | disagreement.exceeds(_CONTRAST))
 
@@ -122,24 +124,17 @@ def _close_answers_agree(log: Log, rows: pd.DataFrame) -> bool:
     seconds = date_seconds(log.frame["time"].to_numpy()[rows.index])
     if seconds is None or not has_minutes(seconds):
         return False
-    is_close = _is_close(log, rows)
+    is_close = _is_close(rows, seconds)
     is_apart = as_previous(rows, ["student"]) & ~is_close
     if min(is_close.mean(), is_apart.mean()) < _FEWEST_TIED:
         return False
-    usual = max(_with_previous(rows, is_apart).correlation.item(), 0)
-    return bool(_with_previous(rows, is_close).exceeds(usual + _CONTRAST))
+    usual = max(Agreement.with_previous(rows, is_apart).correlation.item(), 0)
+    return bool(Agreement.with_previous(rows, is_close).exceeds(usual + _CONTRAST))
 
 
 def _is_tied(rows: pd.DataFrame) -> np.ndarray:
     return as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy()
 
 
-def _is_close(log: Log, rows: pd.DataFrame) -> np.ndarray:
-    seconds = date_seconds(log.frame["time"].to_numpy()[rows.index])
-    assert seconds is not None
+def _is_close(rows: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
     return as_previous(rows, ["student"]) & (np.diff(seconds, prepend=np.nan) <= _CLOSE)
-
-
-def _with_previous(rows: pd.DataFrame, is_second: np.ndarray) -> Agreement:
-    seconds = np.flatnonzero(is_second)
-    return Agreement.of(rows, pd.Series(rows.index[seconds - 1], rows.index[seconds]))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ktray.data.moments import unit_since_1970
+from ktray.data.moments import seconds_since_1970, unit_since_1970
 
 _SAMPLE = 100_000  # rows that show how fine a clock is
 _MINUTE = 60
@@ -37,14 +37,13 @@ def is_fine_clock(frame: pd.DataFrame) -> bool:
         return False
     sample = frame.iloc[:_SAMPLE]
     sample = sample[sample["time"].notna()]
-    seconds = _seconds(sample["time"].to_numpy())
-    if seconds is None:
+    elapsed = _elapsed_seconds(sample["time"].to_numpy())
+    if elapsed is None:
         return False
 
     students = sample["student"].array.codes
-    gaps = np.diff(seconds)[students[1:] == students[:-1]]
+    gaps = np.diff(elapsed)[students[1:] == students[:-1]]
     gaps = gaps[gaps > 0]
-    elapsed = seconds - seconds.min()
     if not len(gaps) or not np.any(elapsed % _ROUNDED_TO):
         return False
     if np.any(elapsed % 1):
@@ -56,7 +55,7 @@ def is_fine_clock(frame: pd.DataFrame) -> bool:
 def date_seconds(times: np.ndarray) -> np.ndarray | None:
     """Convert dates, or counts since 1970, to seconds since then. Other numbers give None."""
     if times.dtype.kind == "M":
-        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return seconds_since_1970(times)
     unit = unit_since_1970(times)
     return times / unit if unit else None
 
@@ -67,12 +66,13 @@ def has_minutes(seconds: np.ndarray) -> bool:
     return bool(np.any((known - known[:1]) % _ROUNDED_TO))
 
 
-def _seconds(times: np.ndarray) -> np.ndarray | None:
-    """Convert to seconds. Plain numbers stay as they are, unless they may be no clock at all."""
+def _elapsed_seconds(times: np.ndarray) -> np.ndarray | None:
+    """Count from the earliest time. Plain numbers are seconds, unless they may be no clock."""
     if not len(times):
         return None
     if times.dtype.kind == "M":
         return (times - times.min()) / np.timedelta64(1, "s")
-    if np.ptp(times) < _FEWEST_TICKS and not unit_since_1970(times):
+    unit = unit_since_1970(times)
+    if np.ptp(times) < _FEWEST_TICKS and not unit:
         return None
-    return (times - times.min()) / (unit_since_1970(times) or 1)
+    return (times - times.min()) / (unit or 1)

@@ -110,16 +110,16 @@ def other_zone(rows: pd.DataFrame, match: list[str]) -> pd.Series:
 def cut_time(rows: pd.DataFrame, match: list[str]) -> pd.Series:
     """Find questions that stand once with an exact time, and once with that time cut short."""
     seconds = rows["seconds"].to_numpy()
-    found = [_no_pairs()]
+    pairs_by_unit = [_no_pairs()]
     for unit in _CUT_TO:
         cut_seconds = np.floor(seconds / unit) * unit
         is_cut = seconds == cut_seconds
         if is_cut.any() and not is_cut.all():
             exact = rows.assign(seconds=cut_seconds)[~is_cut]
-            found.append(
+            pairs_by_unit.append(
                 _pairs(rows[is_cut], exact, ["student", "item", "skill", "seconds", *match])
             )
-    return max(found, key=len)
+    return max(pairs_by_unit, key=len)
 
 
 def _pairs(copies: pd.DataFrame, originals: pd.DataFrame, columns: list[str]) -> pd.Series:

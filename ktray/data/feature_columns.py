@@ -9,7 +9,7 @@ import pandas as pd
 
 from ktray.data.breaks import JUDGED_ROWS, Breaks, visible_breaks
 from ktray.data.interactions import Interactions, Rules
-from ktray.data.moments import EARLIEST, LATEST, epoch_units, unit_since_1970
+from ktray.data.moments import EARLIEST, LATEST, epoch_units, seconds_since_1970, unit_since_1970
 from ktray.data.options import ASKED
 
 TIME = "time"
@@ -74,7 +74,7 @@ class FeatureColumn:
     def seconds(self, times: np.ndarray) -> np.ndarray:
         """Convert datetimes or numbers, each by itself, so that no time changes another's unit."""
         if times.dtype.kind == "M":
-            seconds = _seconds_since_1970(times)
+            seconds = seconds_since_1970(times)
         elif self.holds_dates:
             seconds = times / (self.per_second or 1)
             # Few times, if any, count in another unit, and finding each one's is slow.
@@ -128,7 +128,7 @@ def _time_column(interactions: Interactions) -> FeatureColumn:
         if are_datetimes or _share_one_epoch_unit(times):
             return column
     elif are_datetimes:
-        are_real_dates = unit_since_1970(_seconds_since_1970(times)) == 1
+        are_real_dates = unit_since_1970(seconds_since_1970(times)) == 1
         return replace(column, per_second=1, since_1970=are_real_dates)
     elif unit := unit_since_1970(times):
         return replace(column, per_second=unit, since_1970=True)
@@ -149,7 +149,3 @@ def _unit_by_gaps(times: np.ndarray, offsets: np.ndarray) -> int:
     while usual_gap > _LONGEST_USUAL_GAP * unit and unit < 10**9:
         unit *= 1000
     return unit
-
-
-def _seconds_since_1970(datetimes: np.ndarray) -> np.ndarray:
-    return (datetimes - np.datetime64(0, "s")) / np.timedelta64(1, "s")

@@ -11,7 +11,7 @@ from ktray.data.log import Log
 from ktray.data.ties import unsort_ties
 from ktray.data.twins import drop_twins
 
-_FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
+FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
 
 
 def close_leaks(log: Log) -> None:
@@ -46,7 +46,7 @@ def _warn_of_what_is_kept(log: Log) -> None:
     trial = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
     _mend_rows(trial)
     copies = len(log.frame) - len(trial.frame) + trial.unscored
-    if copies >= _FEWEST_COPIES * len(log.frame):
+    if copies >= FEWEST_COPIES * len(log.frame):
         log.warnings.append(
             f"Scores are inflated: --no-merge-repeats keeps {copies:,} rows "
             f"({copies / len(log.frame):.1%}) that look like copies of others."

@@ -26,11 +26,10 @@ def leaky_columns(interactions: Interactions) -> Iterator[str]:
     table = interactions.table.iloc[:_ROWS]
     if not (columns := [name for name in table if name.startswith(BEFORE)]):
         return
-    item, student = (
-        table[role].array.codes.astype(np.intp) + 1
-        for role in ("item" if "item" in table else "skill", "student")
-    )
-    surprise = surprises(coded_rows(table))
+    rows = coded_rows(table)
+    item = rows["item"].to_numpy(np.intp) + 1
+    student = rows["student"].to_numpy(np.intp) + 1
+    surprise = surprises(rows)
     for column in columns:
         bins = _binned(table[column])
         if _is_fixed_by(item, bins) or _is_fixed_by(student, bins):

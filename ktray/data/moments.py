@@ -39,14 +39,18 @@ def moments(interactions: Interactions) -> np.ndarray | None:
     return dates
 
 
-def without_gaps(times: np.ndarray, interactions: Interactions) -> np.ndarray:
+def seconds_since_1970(datetimes: np.ndarray) -> np.ndarray:
+    return (datetimes - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def without_gaps(times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
     """Fill each missing time with the student's previous one, or else with their first.
 
     This places a response before or after a date. A student without any time keeps the gaps.
     """
     if not pd.isna(times).any():
         return times
-    student = interactions.table["student"].array.codes
+    student = table["student"].array.codes
     return pd.Series(times).groupby(student).ffill().groupby(student).bfill().to_numpy()
 
 

@@ -33,7 +33,7 @@ class Reading(ReadOptions):
     @property
     def merges_copies(self) -> bool:
         if self.merge_repeats is None:
-            return not self.is_published and not self.is_format_2
+            return not self.is_published
         return self.merge_repeats
 
     def forgetting(self, *names: str) -> Self:

@@ -1,12 +1,14 @@
 """A sorted log as plain integers, which is what the checks for leaks work on."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from ktray.data.clock import moment_ids
 from ktray.data.histories import spans
 
-_PRIOR_ROWS = 5  # A success rate from few answers is drawn towards the overall one.
+PRIOR_ROWS = 5  # A success rate from few answers is drawn towards the overall one.
 
 
 def coded_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -44,7 +46,7 @@ def tied(rows: pd.DataFrame) -> pd.DataFrame:
 
 def sample_of_students(rows: pd.DataFrame, most_rows: int) -> pd.DataFrame:
     """Keep about `most_rows` rows: those of every nth student."""
-    step = -(-len(rows) // most_rows)
+    step = math.ceil(len(rows) / most_rows)
     if step <= 1:
         return rows
     students = rows["student"].to_numpy()
@@ -66,7 +68,7 @@ def surprises(rows: pd.DataFrame) -> np.ndarray:
     for role in ("item", "student"):
         groups = rows[role].to_numpy(np.intp) + 1  # an empty item is −1
         values = values - values.mean()
-        rates = np.bincount(groups, values) / (np.bincount(groups) + _PRIOR_ROWS)
+        rates = np.bincount(groups, values) / (np.bincount(groups) + PRIOR_ROWS)
         values = values - rates[groups]
     return values
 

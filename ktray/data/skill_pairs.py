@@ -49,10 +49,10 @@ def merge_skill_pairs(log: Log, *, ignores_times: bool = False) -> None:
 
 def _pairs(rows: pd.DataFrame, skill_count: int) -> pd.Series:
     """Number the pair of skills of each row that follows one of another skill in its moment."""
-    seconds = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["skill"]))
+    followers = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["skill"]))
     skill = rows["skill"].to_numpy()
-    pairs = skill[seconds - 1].astype(np.int64) * skill_count + skill[seconds]
-    return pd.Series(pairs, rows.index[seconds])
+    pairs = skill[followers - 1].astype(np.int64) * skill_count + skill[followers]
+    return pd.Series(pairs, rows.index[followers])
 
 
 def _judge(log: Log, rows: pd.DataFrame) -> tuple[list[int], list[int]]:

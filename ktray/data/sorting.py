@@ -27,18 +27,11 @@ def sort_rows(log: Log) -> list[str]:
     if not roles:
         _check_file_order(log)
     elif roles == ["time"] and not log.reading.is_format_2:
-        share_backwards = _share_backwards(log, order[:_SAMPLE])
-        if 1 - _MOSTLY < share_backwards <= _MOSTLY:
-            _refuse_durations(log)
-        log.sets = replace(log.sets, newest_first=bool(share_backwards > _MOSTLY))
+        _settle_direction(log, order)
         is_reversed = _students_to_reverse(log)
         if is_reversed.any() and _has_ties(log, order):
-            rows = np.arange(len(order))
-            is_moved = is_reversed[log.codes("student")]
-            rows[is_moved] = rows[is_moved][::-1]
-            log.take(rows)
+            _reverse_students(log, is_reversed)
             order = _order(log, roles)
-            log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
 
     for role in log.frame.columns.intersection(["answer", "tie_group", "tie"]):
         del log.frame[role]
@@ -78,6 +71,22 @@ def _check_file_order(log: Log) -> None:
             f"{log.source} has no known column of times. If {names} says when the answers were "
             f"given, name it with --time-column. {in_order}"
         )
+
+
+def _settle_direction(log: Log, order: np.ndarray) -> None:
+    """Note whether the file runs from newest to oldest. Times that run neither way are suspect."""
+    share_backwards = _share_backwards(log, order[:_SAMPLE])
+    if 1 - _MOSTLY < share_backwards <= _MOSTLY:
+        _refuse_durations(log)
+    log.sets = replace(log.sets, newest_first=bool(share_backwards > _MOSTLY))
+
+
+def _reverse_students(log: Log, is_reversed: np.ndarray) -> None:
+    rows = np.arange(len(log.frame))
+    is_moved = is_reversed[log.codes("student")]
+    rows[is_moved] = rows[is_moved][::-1]
+    log.take(rows)
+    log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
 
 
 def _share_backwards(log: Log, rows: np.ndarray) -> float:

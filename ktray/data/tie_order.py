@@ -53,14 +53,14 @@ def has_fixed_order(rows: pd.DataFrame) -> bool:
 
     Sorting would put a stranger beside an item just where the outcome changes.
     """
-    seconds = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["item"]))
+    followers = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["item"]))
     item = rows["item"].to_numpy()
     correct = rows["correct"].to_numpy()
-    pairs = pd.DataFrame({"first": item[seconds - 1], "second": item[seconds]})
+    pairs = pd.DataFrame({"first": item[followers - 1], "second": item[followers]})
     pair_counts = pairs.groupby(["first", "second"])["first"].transform("size")
     item_counts = pairs.groupby("first")["first"].transform("size")
     is_usual = (pair_counts > 1) & (pair_counts > _FIXED_ORDER * item_counts)
-    is_step = correct[seconds] != correct[seconds - 1]
+    is_step = correct[followers] != correct[followers - 1]
     return bool(is_step.any() and is_usual[is_step].mean() >= _FIXED_ORDER)
 
 
@@ -89,10 +89,10 @@ def are_sorted_in_runs(rows: pd.DataFrame) -> bool:
     if ends < _FEWEST_ENDS or min(ends_higher, ends_lower) > _MOST_ENDS_BACK * ends:
         return False
     is_new_question = ~as_previous(rows, ["skill"]) & ~as_previous(rows, ["item"])
-    seconds = np.flatnonzero(as_previous(rows, ["moment"]) & is_new_question)
-    if 2 * len(seconds) < len(rows):  # Practice of one skill after another has its own streaks.
+    is_follower = as_previous(rows, ["moment"]) & is_new_question
+    if 2 * is_follower.sum() < len(rows):  # Practice of one skill at a time has its own streaks.
         return False
-    neighbours = Agreement.of(rows, pd.Series(rows.index[seconds - 1], rows.index[seconds]))
+    neighbours = Agreement.with_previous(rows, is_follower)
     return bool(neighbours.exceeds(_LEAST_CORRELATION)) and _go_on_after_any_outcome(ties)
 
 

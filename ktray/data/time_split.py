@@ -79,7 +79,7 @@ def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.nd
         raise InputError(f"{flag} needs times, and the log has none. Check --time-column.")
     if isinstance(cut, float) and interactions.table["time"].dtype.kind != "M":
         times = interactions.table["time"].to_numpy()
-    times = without_gaps(times, interactions)
+    times = without_gaps(times, interactions.table)
     if (times.dtype.kind == "M") == isinstance(cut, float):
         wanted = "date such as 2025-04-01" if isinstance(cut, float) else "number in that range"
         raise InputError(f"{_span(times)}, so {flag} must be a {wanted}.")

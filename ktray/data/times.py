@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ktray.data.log import Log, without_unused
-from ktray.data.moments import unit_since_1970
+from ktray.data.moments import unit_since_1970, without_gaps
 from ktray.data.outcomes import EMPTY
 from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.data.time_numbers import settle_numbers
@@ -45,8 +45,8 @@ def parse_times(log: Log) -> None:
         del log.frame["time"]
         return
 
-    if log.reading.is_format_2:
-        times = _filled(times, log.codes("student"))
+    if log.reading.is_format_2:  # Those runs had no missing times.
+        times = pd.Series(without_gaps(times.to_numpy(), log.frame)).fillna(times.min())
     elif times.dtype.kind != "M":
         times = settle_numbers(log)
     elif times.min() <= _NO_DATE < times.max():
@@ -63,13 +63,6 @@ def parse_times(log: Log) -> None:
         log.notes.append(
             f"{times.isna().sum():,} rows have no time. Each follows its student's previous row."
         )
-
-
-def _filled(times: pd.Series, students: np.ndarray) -> pd.Series:
-    """Give a row without a time that of its student's previous row, as formats 1 and 2 did."""
-    if not times.hasnans:
-        return times
-    return times.groupby(students).ffill().groupby(students).bfill().fillna(times.min())
 
 
 def _parse_text(log: Log) -> np.ndarray:

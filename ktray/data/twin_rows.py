@@ -28,9 +28,12 @@ def shared_rows(frame: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
         return np.zeros(0, dtype=int)
     rows = coded_rows(frame).assign(time=frame["time"])
     sample = rows if is_small else _middle_of_the_times(rows)
-    if not Agreement.of(sample, _originals(sample, held_out)).is_proven:
+    originals = _originals(sample, held_out)
+    if not Agreement.of(sample, originals).is_proven:
         return np.zeros(0, dtype=int)
-    return _originals(rows, held_out).index.to_numpy()
+    if not is_small:
+        originals = _originals(rows, held_out)
+    return originals.index.to_numpy()
 
 
 def _middle_of_the_times(rows: pd.DataFrame) -> pd.DataFrame:

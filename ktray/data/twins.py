@@ -17,7 +17,7 @@ from scipy.special import log_expit, logit
 from ktray.data.clock import is_fine_clock
 from ktray.data.log import Log
 from ktray.data.openings import OPENING, Direction, openings, question_columns, rows_in_order
-from ktray.data.rows import as_previous, coded_rows, row_hashes, sample_of_students
+from ktray.data.rows import PRIOR_ROWS, as_previous, coded_rows, row_hashes, sample_of_students
 from ktray.data.twin_rows import shared_rows
 
 # Bits of evidence, beyond what the number of pairs that could match accounts for. Fewer are enough
@@ -32,7 +32,6 @@ _FEWEST_TIMES = 3
 
 _MANY_TIES = 0.01  # as a share of the rows
 _ABILITIES = np.linspace(-6, 6, 25)  # logits
-_PRIOR_ROWS = 5
 _SAMPLE = 1_000_000  # rows
 _HELD_OUT_RANK = {"train": 0, "valid": 1, "test": 2}
 
@@ -141,8 +140,8 @@ class _Evidence:
         sample = sample_of_students(coded_rows(frame), _SAMPLE)
         sampled_items = sample["item"].to_numpy(np.intp) % size
         overall = (sample["correct"].sum() + 1) / (len(sample) + 2)
-        right = np.bincount(sampled_items, sample["correct"], size) + _PRIOR_ROWS * overall
-        self.item_logits = logit(right / (np.bincount(sampled_items, minlength=size) + _PRIOR_ROWS))
+        right = np.bincount(sampled_items, sample["correct"], size) + PRIOR_ROWS * overall
+        self.item_logits = logit(right / (np.bincount(sampled_items, minlength=size) + PRIOR_ROWS))
 
     def are_twins(self, first: _Student, second: _Student) -> bool:
         shared = _shared_length(first, second)

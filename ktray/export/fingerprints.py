@@ -134,7 +134,7 @@ def _whole_times(interactions: Interactions) -> np.ndarray:
     times = moments(interactions)
     if times is None:
         return np.full(len(interactions.table), _NO_TIME)
-    times = without_gaps(times, interactions)
+    times = without_gaps(times, interactions.table)
     if times.dtype.kind == "M":
         return times.astype("datetime64[s]").view(np.int64)
     return np.where(np.abs(times) < 2.0**63, times, _NO_TIME).astype(np.int64)

@@ -45,7 +45,7 @@ class Seen(BaseModel):
         is_later = np.zeros(len(interactions.table), bool)
         both_dated = False
         if times is not None and self.last_time is not None:
-            times = without_gaps(times, interactions)
+            times = without_gaps(times, interactions.table)
             if times.dtype.kind == "M" and isinstance(self.last_time, str):
                 both_dated = True
                 is_later = times > np.datetime64(self.last_time)

@@ -74,9 +74,9 @@ class Featurizer(nn.Module):
         from ktray.kernels.cpu.features import describe_histories  # Serving needs no Numba.
 
         keys, (usual, ease) = tallies.keys_of(flat.skills, flat.items), self.rates(flat)
-        columns = self.time_of(flat), self.values(flat, self.before), self.values(flat, self.after)
-        given = history, keys, flat.correct, flat.correct - usual, ease, *columns
         time = self.time_of(flat)
+        columns = time, self.values(flat, self.before), self.values(flat, self.after)
+        given = history, keys, flat.correct, flat.correct - usual, ease, *columns
         visible_gap = self.visible_gap(time, time.roll(1))
         return describe_histories(*given, visible_gap, timed=self.timed)
 

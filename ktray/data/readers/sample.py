@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ktray.data.moments import LATEST, UNITS
+
 EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
 
 _DAY = (
@@ -16,10 +18,8 @@ _DAY = (
 _DATE = re.compile(rf"([a-z]{{3,9}},? )?({_DAY})", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 _SECONDS_OF_1995 = 0.8e9
-_SECONDS_OF_2096 = 4e9
 _SPREADSHEET_DAY_OF_2000 = 36_526
 _SPREADSHEET_DAY_OF_2050 = 54_789
-_UNITS_A_SECOND = (1, 1e3, 1e6, 1e9)
 
 
 class Content(Enum):
@@ -75,4 +75,4 @@ def _are_dates(numbers: Sequence[float]) -> bool:
     if min(numbers) >= _SPREADSHEET_DAY_OF_2000 and max(numbers) <= _SPREADSHEET_DAY_OF_2050:
         return True
     typical = float(np.median(numbers))
-    return any(_SECONDS_OF_1995 <= typical / unit <= _SECONDS_OF_2096 for unit in _UNITS_A_SECOND)
+    return any(_SECONDS_OF_1995 <= typical / unit <= LATEST for unit in UNITS)
