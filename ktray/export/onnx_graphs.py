@@ -71,7 +71,7 @@ def _in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
     for reading in readings:
         seconds = torch.where((reading > EARLIEST) & (reading < LATEST), reading, seconds)
     if column.since_1970:
-        return seconds.masked_fill((seconds <= 0) | (seconds >= LATEST), math.nan)
+        return seconds.masked_fill((seconds < EARLIEST) | (seconds >= LATEST), math.nan)
     return seconds
 
 

@@ -147,6 +147,12 @@ def test_onnx_agrees_with_a_batch_in_every_unit(trained, tmp_path, monkeypatch):
             history.loc[5, "time"] = 0
         assert_allclose(by_onnx(history), by_batch(run, history, tmp_path), atol=1e-5, rtol=0)
 
+    if "dates" in clocks:  # An impossible date is a missing one by both routes.
+        history = random_history(np.random.default_rng(0))
+        history.loc[0, "time"] = pd.Timestamp("1985-01-01").timestamp()
+        expected = by_batch(run, history.assign(time=CLOCKS["dates"](history["time"])), tmp_path)
+        assert_allclose(by_onnx(history), expected, atol=1e-5, rtol=0)
+
 
 @pytest.mark.parametrize("time", [0, None, START, START * 10**6])
 def test_another_students_time_changes_nothing(trained, tmp_path, time):
