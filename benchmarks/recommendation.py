@@ -8,8 +8,10 @@ import pandas as pd
 
 from ktray.data.dataset import load_dataset
 from ktray.data.encoded import EncodedDataset
+from ktray.results.ensemble import validation_of
 from ktray.results.publish import fit_baseline
 from ktray.results.recommendation import beats_baseline
+from ktray.runs.settings import SearchSettings
 from ktray.training.learner import FitPlan, Learner
 from ktray.training.learners import train
 from ktray.training.objective import AUC
@@ -55,7 +57,7 @@ def false_recommendations(data: EncodedDataset) -> list[tuple[bool, bool]]:
 
     The trials of a model differ in their seed alone.
     """
-    baseline = data.table({(f.fold, f.seed): f.predictions for f in fit_baseline(data, 5, 0).fits})
+    baseline = data.table(validation_of(fit_baseline(data, SearchSettings.check({"folds": 5}))))
     seeds = range(max(budget.trials for budget in BUDGETS))
     all_trials = {(model, seed): fit(data, model, seed) for model in MODELS for seed in seeds}
     verdicts = []

@@ -47,7 +47,7 @@ READING = {"lkt-cloze": {"known_after": "duration"}}
 def is_done(run: RunFolder, trials: int = 0) -> bool:
     if not run.exists() or (record := run.read_record()).state != "complete":
         return False
-    return record.settings.trials >= trials
+    return (record.settings.trials or 0) >= trials
 
 
 def classic_ensemble(run: RunFolder) -> float:

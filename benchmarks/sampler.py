@@ -26,8 +26,8 @@ from ktray.storage import Location
 from ktray.training.curves import best_auc
 from ktray.training.learner import FitPlan
 from ktray.training.trainer import Trainer
-from ktray.tuning.journal import Journal
-from ktray.tuning.model_search import ModelSearch
+from ktray.tuning.journal import Journal, quiet_optuna
+from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.pruning import TrialCurve
 from ktray.tuning.spaces import Space, standard_space
 from ktray.tuning.study import Study
@@ -51,20 +51,21 @@ class Task:
 
 
 def ktray_search(task: Task) -> Iterator[Played]:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
         settings = SearchSettings.check({"trials": 1000, "seed": task.seed})
         study = Study(Journal(Location.parse(Path(scratch, "study"))), task.space, settings)
         study.first = [task.space.defaults]
         search = ModelSearch(study, settings, set())
         while True:
-            plan, started = search.suggest(), time.process_time()
+            plan, started = search.new_trial(), time.process_time()
+            search.running[plan.key] = RunningFit(plan)
             fit, ended = task.fit(plan.config.values), None
             while not ended:
                 fit.run_epoch()
                 result = TrialResult(
                     state="complete" if fit.finished else "running", curve=fit.curve
                 )
-                ended = search.on_result(plan, result)
+                ended = search.on_result(plan, result, time.time())
             yield Played(fit.plan.config.training.pace, fit.curve, time.process_time() - started)
 
 

@@ -19,8 +19,8 @@ READING = """--student-column --skill-column --item-column --correct-column --ti
     --data-name"""
 FLAGS = {
     "search": f"""--model --data --valid --test --space --set --trials --max-epochs --time-budget
-        --time-limit --metric --max-latency --folds --seeds --results --name --resume --seed
-        --split-seed --test-after --by --workers-per-trial
+        --time-limit --metric --max-latency --folds --seeds --final-fit --no-final-fit --results
+        --name --resume --seed --split-seed --test-after --by --workers-per-trial
         --gpus-per-worker --cpus-per-worker --max-concurrent --max-wait --launcher --kernel
         --json
         {READING}""",

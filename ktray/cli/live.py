@@ -31,7 +31,8 @@ class LiveProgress(Progress):
                 f"best {status.objective} {score(standing.best)}",
                 f"{standing.running} running" if standing.running else "",
             )
-        if any(standing.running for standing in status.standings):
+        is_running = any(standing.running for standing in status.standings)
+        if is_running and status.seconds_left is not None:
             table.add_row("", time_left(status.seconds_left))
         self._live.start()
         self._live.update(table, refresh=True)

@@ -26,6 +26,7 @@ def _flag(panel: str, metavar: str, text: str, default: str | None = None, *name
 
 _WHAT, _BUDGET, _RUN, _RESOURCES = "What to search", "Budget of each model", "Run", "Resources"
 _GOAL = "Goal"
+_TRIALS = "while a gain is likely; with --model 40, or 8 on demo"
 _MODELS = f"Any of {', '.join([*MODELS, *NAMED_SPACES])}; all; or your own as package.module:Class."
 
 
@@ -48,7 +49,7 @@ def search(
         list[str] | None,
         _flag(_WHAT, "KEY=VALUE", "Pin a setting; MODEL.KEY=VALUE for one model. Repeats."),
     ] = None,
-    trials: Annotated[int | None, _flag(_BUDGET, "N", "Trials.", "40; 8 on demo")] = None,
+    trials: Annotated[int | None, _flag(_BUDGET, "N", "Trials.", _TRIALS)] = None,
     max_epochs: Annotated[int | None, _flag(_BUDGET, "N", "Epochs a trial.", "100")] = None,
     time_budget: Annotated[
         str | None, _flag(_BUDGET, "TIME", "Time for its trials, such as 90s, 20m or 2h.")
@@ -68,6 +69,16 @@ def search(
     ] = None,
     seeds: Annotated[
         int | None, _flag(_BUDGET, "N", "Confirm the best settings with several seeds.", "1")
+    ] = None,
+    final_fit: Annotated[
+        bool | None,
+        _flag(
+            _BUDGET,
+            "",
+            "Train each winner again, on the training and validation data.",
+            "on, but for --folds or a given validation set",
+            "--final-fit/--no-final-fit",
+        ),
     ] = None,
     results: Annotated[
         str | None, _flag(_RUN, "DIR_OR_URI", "Where runs go.", "$KTRAY_RESULTS, else results")
@@ -143,7 +154,7 @@ def _conclude(result: "SearchResult") -> None:
     folder, table = RunFolder.open(result.path), result.leaderboard
     settings = (record := folder.read_record()).settings
     print_leaderboard(table, METRICS[settings.metric])
-    print_paragraph(how_to_read(settings.folds, settings.seeds, settings.objective))
+    print_paragraph(how_to_read(settings, table))
     typer.echo()
     print_paragraph(conclusion(record, table))
     best = choose_model(folder, None)

@@ -14,7 +14,7 @@ def status(
     """Say how far a search has got, and whether its driver is alive."""
     from ktray.runs.folder import RunFolder
     from ktray.training.objective import OBJECTIVES
-    from ktray.tuning.progress import score, tally, time_left
+    from ktray.tuning.progress import score, tally, with_time_left
     from ktray.tuning.status import run_status
 
     found = run_status(RunFolder.open(run))
@@ -23,7 +23,9 @@ def status(
         return
     driver = "No driver is at work."
     if found.driver_alive:
-        driver = f"Its driver on {found.driver_host} is alive; {time_left(found.seconds_left)}."
+        driver = (
+            with_time_left(f"Its driver on {found.driver_host} is alive", found.seconds_left) + "."
+        )
     typer.echo(f"{found.run}: {found.state}. {driver}")
     for own in found.models:
         done, metric = tally(own.trials_done, own.trials), OBJECTIVES[found.metric].name

@@ -31,7 +31,7 @@ def audit(
     interactions: Interactions, validated: np.ndarray, by_time: bool = False
 ) -> tuple[str, ...]:
     """List all warnings. `validated` counts each student's responses in the validation set."""
-    return (*audit_responses(interactions), *_small_validation(validated[validated > 0], by_time))
+    return (*audit_responses(interactions), *small_validation(validated, not by_time))
 
 
 def audit_responses(interactions: Interactions) -> tuple[str, ...]:
@@ -157,10 +157,17 @@ def _ids(interactions: Interactions) -> dict[str, pd.Index]:
     return {"student": interactions.students, "skill": pd.Index(interactions.skills, dtype="str")}
 
 
-def _small_validation(lengths: np.ndarray, by_time: bool) -> Iterator[str]:
-    if len(lengths) < MIN_VALID_STUDENTS or lengths.sum() < MIN_VALID_RESPONSES:
-        advice = "" if by_time else "; --folds 5 chooses each model's settings on more students"
+def is_too_small(validated: np.ndarray) -> bool:
+    """Tell whether trials can hardly be told apart, from each student's validated responses."""
+    students = np.count_nonzero(validated)
+    return bool(students < MIN_VALID_STUDENTS or validated.sum() < MIN_VALID_RESPONSES)
+
+
+def small_validation(validated: np.ndarray, more_folds_help: bool) -> Iterator[str]:
+    if is_too_small(validated):
+        advice = "; --folds 5 chooses each model's settings on more students"
         yield (
-            f"The validation set is too small to tell trials apart: {len(lengths):,} students "
-            f"and {lengths.sum():,} responses. The winner is partly luck{advice}."
+            "The validation set is too small to tell trials apart: "
+            f"{np.count_nonzero(validated):,} students and {validated.sum():,} responses. "
+            f"The winner is partly luck{advice if more_folds_help else ''}."
         )

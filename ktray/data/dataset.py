@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.audit import audit, obstacles
+from ktray.data.audit import audit, obstacles, small_validation
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions
 from ktray.data.named import NAMED_SETS, fetch, read_skill_names
@@ -18,7 +18,7 @@ from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.data.simulator import simulate
 from ktray.data.sources import Data, read_sources, stem
-from ktray.data.split import VALID, parts_of, split_students
+from ktray.data.split import FOLDS, VALID, parts_of, split_students
 from ktray.data.time_split import PARTS, TimeSplit
 from ktray.errors import InputError
 from ktray.storage import Location
@@ -120,6 +120,22 @@ def examine(
     credit = _CREDITS.get(data, "") if isinstance(data, str) else ""
     name = reading.data_name or _name(data)
     return Dataset(name, interactions, folds, audit(interactions, validated), credit)
+
+
+def validated_lengths(dataset: Dataset, folds: int) -> np.ndarray:
+    """Count each student's responses that are scored when so many folds validate."""
+    interactions = dataset.interactions
+    validates = (dataset.folds >= VALID) & (dataset.folds < folds)
+    return _count_by_student(interactions, interactions.scored) * validates
+
+
+def warnings_with_folds(dataset: Dataset, folds: int) -> tuple[str, ...]:
+    """Return the data's warnings, with the size of the validation set judged over its folds."""
+    if folds == 1:
+        return dataset.warnings
+    of_one_fold = set(small_validation(validated_lengths(dataset, 1), more_folds_help=True))
+    others = [warning for warning in dataset.warnings if warning not in of_one_fold]
+    return *others, *small_validation(validated_lengths(dataset, folds), folds < FOLDS)
 
 
 def obstacle_to_search(dataset: Dataset) -> str | None:

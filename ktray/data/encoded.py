@@ -13,7 +13,7 @@ import pandas as pd
 from ktray.data.breaks import HIDDEN_NOTE, Breaks
 from ktray.data.dataset import Dataset
 from ktray.data.histories import Histories, spans
-from ktray.data.split import TEST
+from ktray.data.split import FINAL_FOLD, TEST, VALID
 from ktray.data.vocabulary import Vocabulary
 from ktray.data.windows import Split, Windows
 
@@ -31,7 +31,15 @@ class TrainingData:
     trained: np.ndarray | None = None  # [students]: in a split by time, how many responses train
 
     def split(self, fold: int) -> Split:
+        """Return what a fit trains on and what it is scored on.
+
+        A final fit trains on everything. Its score, on responses that it has seen, only shows
+        whether the fit has gone wrong.
+        """
         histories = self.histories
+        if fold == FINAL_FOLD:
+            everyone = np.ones(histories.students, bool)
+            return Split(_whole(histories, everyone), self.split(VALID).scored)
         if self.trained is not None:
             return Split(
                 _scoring(histories, self.trained, np.zeros_like(self.trained)),

@@ -11,6 +11,7 @@ TEST = -1
 VALID = 0
 FOLDS = 5
 UNASSIGNED = 127  # in a `fold` column: the source gives this student none
+FINAL_FOLD = UNASSIGNED  # of a final fit, which holds no fold out
 TEST_SHARE = 0.2
 
 
@@ -32,6 +33,13 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     if "test" not in interactions.parts.values() and not (folds == TEST).any():
         folds[(for_test < TEST_SHARE) & (parts == "train")] = TEST
     return folds
+
+
+def comes_with_validation(interactions: Interactions) -> bool:
+    """Tell whether a file or a `fold` column says which students validate."""
+    if "valid" in interactions.parts.values():
+        return True
+    return "fold" in interactions.table and bool((interactions.table["fold"] == VALID).any())
 
 
 def parts_of(folds: np.ndarray) -> dict[str, np.ndarray]:

@@ -22,7 +22,7 @@ class DKTSettings(HistorySettings):
 
 class DKT(Model):
     name = "dkt"
-    _cost = 1.3
+    _cost = 0.9
     Settings = DKTSettings
 
     def __init__(self, settings: DKTSettings, shape: DataShape) -> None:

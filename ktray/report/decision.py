@@ -44,7 +44,9 @@ def conclusion(record: RunRecord, table: pd.DataFrame) -> str:
     if record.refit_of:
         return f"Ship {name}. Trained again on {record.data_name}, it reaches {score}."
     so_far = ", the best so far" * (record.state in ("interrupted", "failed", "killed"))
-    return f"Ship {name}{so_far}. It reaches {score}."
+    return " ".join(
+        [f"Ship {name}{so_far}. It reaches {score}.", *_why_not_top(record, table, row)]
+    )
 
 
 def reasons(
@@ -62,7 +64,7 @@ def reasons(
     )
     is_chosen = not (record.refit_of or is_unproven)
     answers = {
-        "Why this one?": [_why(record, table, row)] if is_chosen else [],
+        "Why this one?": [_why(row)] if is_chosen else [],
         "Why none?": _why_none(record, table, row) if is_unproven else [],
         "How much better?": _leads(table, comparisons, row),
         "What does it cost?": _cost(row, megabytes),
@@ -108,21 +110,23 @@ def _why_none(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> Iterato
         yield "If the students are few, --folds 5 validates on more of them."
 
 
-def _why(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> str:
-    ahead, limit = table[table["rank"] < row["rank"]], record.settings.max_latency or math.inf
-    passed = [
-        f"{_NAMES.get(other.model, other.model)}, "
-        + (
-            "which has no export"
-            if pd.isna(other.export)
-            else f"whose step takes more than {limit:g} ms"
-            if other.step_milliseconds > limit
-            else "whose lead there could be chance"
-        )
-        for other in ahead.itertuples()
-    ]
-    best = "It scored best on the validation responses, which are apart from the test"
-    return f"{best}, but for {'; '.join(passed)}." if passed else f"{best}."
+def _why(row: pd.Series) -> str:
+    best = "It scored best" if row["rank"] == 1 else "Of the rest, it scored best"
+    return f"{best} on the validation responses, which are apart from the test."
+
+
+def _why_not_top(record: RunRecord, table: pd.DataFrame, row: pd.Series) -> Iterator[str]:
+    """Give a sentence for each row that ranks above the one to ship."""
+    limit = record.settings.max_latency or math.inf
+    for other in table[table["rank"] < row["rank"]].itertuples():
+        if pd.isna(other.export):
+            reason = "it has no export"
+        elif other.step_milliseconds > limit:
+            reason = f"its step takes more than {limit:g} ms"
+        else:
+            reason = "its lead on validation could be chance, and one model costs less to serve"
+        name = "The ensemble" if other.model == ENSEMBLE else other.model
+        yield f"{name} ranks higher, but {reason}."
 
 
 def _leads(table: pd.DataFrame, comparisons: pd.DataFrame, row: pd.Series) -> Iterator[str]:

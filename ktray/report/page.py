@@ -20,6 +20,7 @@ from ktray.models.registry import BASELINE, ENSEMBLE, NAMED_SPACES
 from ktray.report import charts, decision, wording
 from ktray.report.concepts import concept_views
 from ktray.report.lines import Lines
+from ktray.report.sensitivity import Sensitivity, searched_ranges, sensitivities
 from ktray.report.slices import slice_views
 from ktray.results.ranking import how_to_read, is_void
 from ktray.results.retries import stored_first_attempt_auc
@@ -27,8 +28,10 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
 from ktray.runs.record import RunRecord
+from ktray.runs.trials import supports_importance
 
 _Part = TypeVar("_Part")
+Chart = Lines | Sensitivity
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,10 @@ class _Parts:
             self.warnings.append(f"The report lacks {what}: {type(error).__name__}: {error}")
             return []
 
-    def drawn(self, what: str, make: Callable[[], Sequence[Lines]]) -> Sequence[Image]:
+    def drawn(self, what: str, make: Callable[[], Sequence[Chart]]) -> Sequence[Image]:
         return self.made(what, lambda: [self._image(chart) for chart in make()])
 
-    def _image(self, chart: Lines) -> Image:
+    def _image(self, chart: Chart) -> Image:
         chart = replace(chart, note=self.chart_note)
         rendered, name = render(chart), re.sub(r"[^\w-]", "_", chart.name)
         contents = {"svg": rendered.svg, "png": rendered.png, "csv": csv_bytes(chart.table())}
@@ -105,7 +108,13 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
         tables = parts.table("comparisons"), parts.table("slices")
         return decision.reasons(record, table, *tables, megabytes)
 
+    by_hyperparameter = parts.made("the trials", lambda: sensitivities(trials(), record, charted))
     context = {
+        "sensitivity": parts.drawn("the hyperparameters", lambda: by_hyperparameter),
+        "grids": parts.made(
+            "the grids", lambda: [grid for chart in by_hyperparameter if (grid := chart.grid())]
+        ),
+        "gains": parts.made("the gains", lambda: _gains(honest, trials(), record)),
         "reasons": parts.made("its summary", reasons) if tested else [],
         "budget": parts.drawn("the budget", lambda: charts.budget(trials(), charted)),
         "curves": parts.drawn(
@@ -115,7 +124,7 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
         "by_position": parts.drawn("early and late", lambda: charts.by_position(scored, colours)),
         "settings": parts.made(
             "the settings",
-            lambda: _settings(honest, parts.table("importance", "setting", "importance")),
+            lambda: _settings(honest, _supported_importance(parts, trials(), record)),
         ),
         "comparisons": parts.made(
             "the comparisons",
@@ -146,9 +155,8 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
             notes=[wording.discreet(note) for note in record.notes],
             inflation=inflation,
             shows_first_attempts=len(flattered_by_retries(table)) > 0,
-            how_to_read=how_to_read(
-                record.settings.folds, record.settings.seeds, record.settings.objective
-            ),
+            how_to_read=how_to_read(record.settings, table),
+            trained_on=wording.final_fit_sentence(record, table),
             warnings=wording.warnings_of(record, table),
             lacking=[wording.discreet(warning) for warning in parts.warnings],
             sampled=any(len(s.correct) == charts.MOST_RESPONSES for s in scored)
@@ -204,6 +212,33 @@ def _history_gains(table: pd.DataFrame) -> list[tuple[str, str, float]]:
         (form, plain) for form, plain in NAMED_SPACES.items() if {form, plain} <= {*scores.index}
     )
     return [(form, plain, scores[form] - scores[plain]) for form, plain in pairs]
+
+
+def _gains(table: pd.DataFrame, trials: pd.DataFrame, record: RunRecord) -> list[dict[str, Any]]:
+    """Compare each model's best trial with its defaults, on the fold that trials validate on."""
+    objective = record.settings.objective
+    gains = []
+    for model in table["model"]:
+        complete = trials[(trials["model"] == model) & (trials["state"] == "complete")]
+        if not complete["trial"].eq(0).any():
+            continue
+        scores = complete.set_index("trial")[objective.column]
+        best = max(scores, key=objective.merit)
+        count = trials["model"].eq(model).sum()
+        gains.append({"model": model, "trials": count, "defaults": scores[0], "best": best})
+    return gains
+
+
+def _supported_importance(parts: _Parts, trials: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
+    """Read importance.csv. Formats 1 and 2 wrote it from as few as four trials."""
+    importance = parts.table("importance", "setting", "importance")
+    complete = trials.loc[trials["state"] == "complete", "model"].value_counts()
+    supported = [
+        model
+        for model, count in complete.items()
+        if supports_importance(count, len(searched_ranges(record, str(model))))
+    ]
+    return importance[importance["model"].isin(supported)]
 
 
 def _settings(table: pd.DataFrame, importance: pd.DataFrame) -> list[dict[str, Any]]:

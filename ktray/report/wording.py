@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ktray.errors import without_secrets
-from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.models.registry import BASELINE, DEFAULT_MODELS, ENSEMBLE, MODELS_FOR_LARGER_LOGS
 from ktray.runs.leaderboard import split_warnings
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings, flag
@@ -20,6 +20,7 @@ _ALWAYS_SHOWN = (
     "trials",
     "max_epochs",
 )  # Their defaults depend on the data or may change.
+_CHOSEN_BY_KTRAY = (DEFAULT_MODELS, DEFAULT_MODELS + MODELS_FOR_LARGER_LOGS)
 _QUOTED = r"""(?<!\w)(column )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""  # as `repr` writes text
 
 
@@ -29,6 +30,19 @@ def members(table: pd.DataFrame) -> str:
         shares = json.loads(config)["members"]
         return _listed([f"{model} ({share:.0%})" for model, share in shares.items()])
     return ""
+
+
+def final_fit_sentence(record: RunRecord, table: pd.DataFrame) -> str:
+    """Say what the final fits were trained on. It is empty for a run without any."""
+    singles = table[~table["model"].isin([BASELINE, ENSEMBLE])]
+    if not singles["final_fit"].any():
+        return ""
+    data = "the training and validation students together"
+    if record.settings.test_after:
+        data = f"all responses up to {record.settings.test_after}"
+    sentence = f"The final fits were trained on {data}, for the epochs that validation chose."
+    without = singles.loc[~singles["final_fit"], "model"].tolist()
+    return f"{sentence} There is none of {_listed(without)}." if without else sentence
 
 
 def warnings_of(record: RunRecord, table: pd.DataFrame) -> list[str]:
@@ -78,12 +92,16 @@ def repeat_command(record: RunRecord, table: pd.DataFrame) -> str:
             for name, value in settings.model_dump(exclude={"data", "reading"}).items()
             if name in _ALWAYS_SHOWN or value != SearchSettings.model_fields[name].default
         }
-        values["model"] = ",".join(record.models_named())
+        # Naming the models would give each of them the usual number of trials.
+        is_bare = settings.ends_by_itself and settings.model in _CHOSEN_BY_KTRAY
+        values["model"] = None if is_bare else ",".join(record.models_named())
         values |= record.ran_with
     for name, value in (values | dataclasses.asdict(settings.reading)).items():
         words += _flag_words(flag(name), value)
     if settings.reading.merge_repeats is False:
         words.append("--no-merge-repeats")
+    if settings.final_fit is False and not record.refit_of:
+        words.append("--no-final-fit")
     return shlex.join(words)
 
 

@@ -25,6 +25,11 @@ _GROUPS = 20  # of each fold's students
 
 def validation_of(model: SavedModel) -> dict[Repeat, np.ndarray]:
     """Its predictions for each fold and seed on which all of its members were validated."""
+    return predictions_by_repeat(model.validated)
+
+
+def predictions_by_repeat(model: SavedModel) -> dict[Repeat, np.ndarray]:
+    """Mix the predictions of its members' fits, for each fold and seed that they all have."""
     fits, shares = zip(*model.members.values(), strict=True)
     members = [{(fit.fold, fit.seed): fit.predictions for fit in own} for own in fits]
     if len(members) == 1:
@@ -85,8 +90,8 @@ def ensemble_of(
         settings.objective,
         lambda members: sum(steps.get(name, 0) for name in members) <= limit,
     )
-    chosen = ((model.fits, shares[name]) for name, model in candidates.items() if name in shares)
-    return SavedModel.of(chosen, data.vocabulary)
+    chosen = [(model, shares[name]) for name, model in candidates.items() if name in shares]
+    return SavedModel.mixed(chosen)
 
 
 def runners_up_help(validation: Validation, winners: Collection[str], objective: Objective) -> bool:

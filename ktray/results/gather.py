@@ -32,6 +32,7 @@ from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import COLUMNS, read_leaderboard
 from ktray.runs.record import RunRecord
 from ktray.storage import Location
+from ktray.training.objective import OBJECTIVES
 
 _LATER = COLUMNS.index("status")
 GATHERED_COLUMNS = ("data", "run", *COLUMNS[:_LATER], "max_epochs", "pinned", *COLUMNS[_LATER:])
@@ -105,7 +106,7 @@ def gather(results: Location, outside: Sequence[OutsidePredictions] = ()) -> Gat
         row, own = _outside_row(predictions, groups, gathered)
         groups[row["scored"]] = _joined([groups[row["scored"]], pd.DataFrame([row])])
         fits[row["scored"], row["model"]] = own
-    table = _joined([_ranked_together(rows, notes) for rows in groups.values()])
+    table = _joined([_ranked_together(rows, records, notes) for rows in groups.values()])
     notes += _split_notes(everything) + _code_notes(records)
     return replace(gathered, table=table.astype(dict.fromkeys(_COUNTS, "Int64")), outside=fits)
 
@@ -180,27 +181,42 @@ def _read(run: RunFolder, notes: list[str]) -> tuple[pd.DataFrame, RunRecord] | 
         return None
     if state != "complete":
         notes.append(f"The run {run.name} is not complete: its state is {state}.")
-    pinned = [_pinned(record.settings.set, row.model, row.config) for row in table.itertuples()]
+    pinned = [_pinned(record, row.model, row.config) for row in table.itertuples()]
     epochs = record.settings.max_epochs
     return table.assign(
         data=record.data_name, run=run.name, max_epochs=epochs, pinned=pinned
     ), record
 
 
-def _pinned(pins: Sequence[str], model: str, config: str) -> str:
+def _pinned(record: RunRecord, model: str, config: str) -> str:
     """As JSON, the settings of this model that `--set [MODEL.]KEY=VALUE` held fixed."""
-    targets = (pin.partition("=")[0].strip().lower().removeprefix(f"{model}.") for pin in pins)
-    keys = {target.replace("-", "_") for target in targets}
-    return json.dumps({key: value for key, value in json.loads(config).items() if key in keys})
+    targets = (pin.partition("=")[0].strip().lower() for pin in record.settings.set)
+    keys = {target.removeprefix(f"{model}.").replace("-", "_") for target in targets}
+    space = record.spaces.get(model, {})
+    pinned = {
+        key: value
+        for key, value in json.loads(config).items()
+        if key.lower() in keys and space.get(key, value) == value
+    }
+    return json.dumps(pinned)
 
 
-def _ranked_together(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _ranked_together(
+    rows: pd.DataFrame, records: Mapping[str, RunRecord], notes: list[str]
+) -> pd.DataFrame:
     if rows["run"].nunique(dropna=False) == 1:
         return rows
+    metrics = {records[run].settings.metric for run in rows["run"].dropna()}
+    if len(metrics) > 1:
+        notes.append(
+            f"The runs on {rows['data'].iloc[0]} were chosen by different metrics, and are ranked "
+            "by AUC."
+        )
     # Runs on the same data have the same baseline, and one row of it is enough.
     rows = rows.sort_values("test_auc", key=pd.isna, kind="stable")
-    group = ranked(rows[~(rows.duplicated(["model", "valid_auc"]) & (rows.model == BASELINE))])
-    notes += _budget_notes(group)
+    rows = rows[~(rows.duplicated(["model", "valid_auc"]) & (rows.model == BASELINE))]
+    group = ranked(rows, OBJECTIVES[metrics.pop() if len(metrics) == 1 else "auc"])
+    notes += _budget_notes(group) + _final_fit_notes(group)
     return group.assign(verdict=None)
 
 
@@ -296,6 +312,17 @@ def _budget_notes(group: pd.DataFrame) -> list[str]:
     if len(budgets) < 2:
         return []
     return [f"Unequal budgets on {group['data'].iloc[0]}: {'; '.join(budgets)}."]
+
+
+def _final_fit_notes(group: pd.DataFrame) -> list[str]:
+    searched = group[~group["model"].isin([BASELINE, ENSEMBLE]) & group["run"].notna()]
+    has_final_fit = searched["final_fit"].astype(bool)
+    if has_final_fit.all() or not has_final_fit.any():
+        return []
+    return [
+        f"Unequal training data on {group['data'].iloc[0]}: only "
+        f"{', '.join(row_names(searched[has_final_fit]))} had a final fit."
+    ]
 
 
 def _split_notes(table: pd.DataFrame) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.encoded import EncodedDataset, Repeat
-from ktray.data.split import TEST, VALID
+from ktray.data.split import FINAL_FOLD, TEST, VALID
 from ktray.data.tables import write_table
 from ktray.export.latency import step_milliseconds
 from ktray.export.module import Exported
@@ -20,7 +20,13 @@ from ktray.export.notes import ExportNotes
 from ktray.export.scoring import score_histories, score_in_parts
 from ktray.export.torchscript import Export, ParitySample, build_export, gist
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
-from ktray.results.ensemble import Validation, ensemble_of, runners_up_help, validation_of
+from ktray.results.ensemble import (
+    Validation,
+    ensemble_of,
+    predictions_by_repeat,
+    runners_up_help,
+    validation_of,
+)
 from ktray.results.ranking import best_single, is_void, ranked
 from ktray.results.recommendation import recommended_rows
 from ktray.results.retries import first_attempt_auc
@@ -33,8 +39,10 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS, Status, join_warnings, marked, split_warnings
 from ktray.runs.publishing import commit, new_stage
 from ktray.runs.record import RunRecord
+from ktray.runs.settings import SearchSettings
 from ktray.runs.trials import Trial, curves_table
 from ktray.runs.weights import SavedModel
+from ktray.training.fitted import Fitted
 from ktray.training.learner import FitPlan
 from ktray.training.learners import train
 from ktray.training.lookahead import looks_ahead
@@ -107,7 +115,7 @@ class Publisher:
             table = table.drop(columns=own.columns).join(own, on="model")
             table["test_auc_first_attempts"] = table["model"].map(self._first_attempt_aucs(tests))
         stage.write_table("leaderboard", table[list(COLUMNS)])
-        best_first = (models[name].fits[0] for name in table["model"] if name in sound)
+        best_first = (models[name].validated.fits[0] for name in table["model"] if name in sound)
         worth = next(filter(None, (measure_worth(fit, self.data) for fit in best_first)), None)
         commit(self.folder, self.record.changed(feature_worth=worth))
 
@@ -120,14 +128,20 @@ class Publisher:
         """With the outcomes of its members. Under --max-latency, each step goes to a winner."""
         data, settings, everyone = self.data, self.record.settings, {**winners, **others}
         steps = {name: done[name].step for name in winners}
-        is_open = others and not settings.max_latency
-        if is_open and runners_up_help(Validation.of(everyone, data), winners, settings.objective):
+        # Runners-up that have a final fit were given it for the ensemble. Others must prove useful.
+        is_open = bool(others) and not settings.max_latency
+        if is_open and not all(model.has_final_fit for model in others.values()):
+            is_open = runners_up_help(Validation.of(everyone, data), winners, settings.objective)
+        if is_open:
             ensemble = ensemble_of(everyone, data, settings, steps)
             chosen = (name for name in ensemble.members if name in others)
             theirs = {name: self._export_and_test(name, others[name], {}, None) for name in chosen}
             if theirs and all(outcome.status == "ok" for outcome in theirs.values()):
                 return ensemble, {**done, **theirs}
-        return (ensemble_of(winners, data, settings, steps), done) if len(winners) > 1 else None
+        is_in_service = ENSEMBLE in self.folder.saved_models()  # A service may be loading it.
+        if len(winners) > 1 or (winners and is_in_service):
+            return ensemble_of(winners, data, settings, steps), done
+        return None
 
     def _first_attempt_aucs(self, tests: Mapping[str, np.ndarray]) -> dict[str, float]:
         correct = self.data.answers(TEST)
@@ -161,7 +175,7 @@ class Publisher:
             test = {} if outcome.test is None else {(TEST, self.record.settings.seed): outcome.test}
             write_table(self.data.table(validation_of(model) | test), stage.predictions(name))
         if outcome.single_fits:
-            columns = {f"fold{f}-seed{s}": own for (f, s), own in outcome.single_fits.items()}
+            columns = {_fit_name(*repeat): test for repeat, test in outcome.single_fits.items()}
             write_table(pd.DataFrame(columns), stage.single_fits(name))
         return outcome
 
@@ -175,7 +189,7 @@ class Publisher:
         """All that runs the model's own code. It touches no file, so no storage error is caught."""
         data, unscored = self.data, self.record.unscored
         samples = [
-            ParitySample.of(data, VALID if unscored else fit.fold, fit.predictions)
+            ParitySample.of(data, VALID if fit.is_final else fit.fold, fit.predictions)
             for fit in model.fits
         ]
         export, seen = None, None
@@ -231,14 +245,14 @@ class Publisher:
 
     def _single_fits(self, model: SavedModel) -> dict[Repeat, np.ndarray]:
         """The test predictions of each fold and seed, if it has several."""
-        if len(validation_of(model)) == 1:
+        if any(len(fits) == 1 for fits, _ in model.members.values()):
             return {}
         histories, scored, fits = self.data.fold(TEST), self.data.scored(TEST).scored(), []
         for fit in model.fits:
             if (key := (fit.config.name, fit.fold, fit.seed)) not in self._tests:
                 self._tests[key] = score_histories(Exported([fit], [1]).eval(), histories)[scored]
             fits.append(replace(fit, predictions=self._tests[key]))
-        return validation_of(replace(model, fits=fits))
+        return predictions_by_repeat(replace(model, fits=fits))
 
     def _ranked(
         self,
@@ -287,6 +301,7 @@ class Publisher:
             "step_milliseconds": outcome.step,
             "default": False,
             "recommended": False,
+            "final_fit": model.has_final_fit,
         }
 
     def _validations(self, models: Mapping[str, SavedModel]) -> dict[str, dict[str, Any]]:
@@ -304,6 +319,17 @@ class Publisher:
         }
 
 
-def fit_baseline(data: EncodedDataset, folds: int, seed: int) -> SavedModel:
-    plans = (FitPlan(config=ModelConfig.of(BASELINE, {}), fold=f, seed=seed) for f in range(folds))
-    return SavedModel.of([([train(p, data.training).fitted() for p in plans], 1)], data.vocabulary)
+def _fit_name(fold: int, seed: int) -> str:
+    return f"final-seed{seed}" if fold == FINAL_FOLD else f"fold{fold}-seed{seed}"
+
+
+def fit_baseline(data: EncodedDataset, settings: SearchSettings) -> SavedModel:
+    """Fit `mean` on the same data as the models that it is compared with."""
+
+    def fit(fold: int) -> Fitted:
+        plan = FitPlan(config=ModelConfig.of(BASELINE, {}), fold=fold, seed=settings.seed)
+        return train(plan, data.training).fitted()
+
+    fits = [fit(fold) for fold in range(settings.folds)]
+    baseline = SavedModel.of([(fits, 1)], data.vocabulary)
+    return baseline.with_final_fits([fit(FINAL_FOLD)]) if settings.final_fit else baseline

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.runs.settings import SearchSettings
 from ktray.training.objective import AUC, Objective
 
 
@@ -29,14 +30,18 @@ def best_single(table: pd.DataFrame) -> pd.Series:
     return table[ensembles if stands_in else ~ensembles].iloc[0]
 
 
-def how_to_read(folds: int, seeds: int, objective: Objective = AUC) -> str:
-    """What was exported and scored, and how far a verdict reaches."""
-    exported = (
-        "Each export is the best trial's own fit."
-        if folds * seeds == 1
-        else f"Each export averages the logits of {folds * seeds} fits ({folds} folds × {seeds} "
-        f"seeds) of the setting with the best mean validation {objective.name}."
-    )
+def how_to_read(settings: SearchSettings, table: pd.DataFrame) -> str:
+    """Say what was exported and scored, and how far a verdict reaches."""
+    folds, seeds, objective = settings.folds, settings.seeds, settings.objective
+    if table.loc[table["model"] != BASELINE, "final_fit"].any():
+        exported = "Each winner was trained again on all the data outside the test, for its export."
+    elif folds * seeds == 1:
+        exported = "Each export is the best trial's own fit."
+    else:
+        exported = (
+            f"Each export averages the logits of {folds * seeds} fits ({folds} folds × {seeds} "
+            f"seeds) of the setting with the best mean validation {objective.name}."
+        )
     reach = (
         " With one seed they concern these fits, not the architectures (see --seeds)."
         if seeds == 1

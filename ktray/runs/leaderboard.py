@@ -22,9 +22,10 @@ COLUMNS = (
     "options", "config", "export", "scored", "warnings", "status",
     "fold_test_auc_mean", "fold_test_auc_sd", "valid_folds", "right_answer_lowers",
     "valid_loss", "step_milliseconds", "default", "recommended", "test_auc_first_attempts",
+    "final_fit",
 )  # fmt: skip
 Status = Literal["ok", "leaks", "failed", "no export", "untested", "unscored", "outside"]
-_SINCE_FORMAT_3 = ("recommended", "test_auc_first_attempts")
+_SINCE_FORMAT_3 = {"recommended": np.nan, "test_auc_first_attempts": np.nan, "final_fit": False}
 _NOTABLE_FLATTERY = 0.01  # in AUC
 _LEAK_IN_FORMAT_1 = (
     "Its predictions change with the answer being predicted, so its scores are void."
@@ -44,7 +45,8 @@ def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
             table = _from_format_1(table)
             if folder.read_record().state != "complete":  # It may have died while it wrote them.
                 saved = []
-        table = table.assign(**{name: np.nan for name in _SINCE_FORMAT_3 if name not in table})
+        lacking = {name: value for name, value in _SINCE_FORMAT_3.items() if name not in table}
+        table = table.assign(**lacking)
         table = table[list(COLUMNS)].sort_values("rank", ignore_index=True)
         table["config"].map(json.loads)
         if lost := sorted({*saved} - {*table["model"]}) or table.empty * ["any model"]:
@@ -126,6 +128,5 @@ def _from_format_1(table: pd.DataFrame) -> pd.DataFrame:
     }
     table = table.assign(status=np.select([*signs.values()], [*signs], "ok"), valid_folds=1)
     table["default"] = exported & (table["rank"] == table["rank"][exported].min())
-    return table.assign(
-        **{name: np.nan for name in COLUMNS[COLUMNS.index("status") :] if name not in table}
-    )
+    since_format_2 = COLUMNS[COLUMNS.index("status") : COLUMNS.index("recommended")]
+    return table.assign(**{name: np.nan for name in since_format_2 if name not in table})

@@ -16,6 +16,7 @@ from ktray.data.interactions import InferredOptions, SkillSource
 from ktray.errors import InputError, without_secrets
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.models.source import matches_digest, source_digest
+from ktray.runs.migrate import migrate_record
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
 
@@ -104,7 +105,7 @@ class RunRecord(BaseModel):
         try:
             stored = json.loads(content)
             check_format(stored["format_version"], source)
-            return cls.model_validate(stored)
+            return cls.model_validate(migrate_record(stored))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{source} is damaged, or is not ktray's: {error}") from error
 

@@ -12,7 +12,7 @@ from ktray.errors import InputError
 from ktray.models.registry import DEFAULT_MODELS, reference_of
 from ktray.training.objective import OBJECTIVES, Objective
 
-MOST_TRIALS = 100_000
+USUAL_TRIALS = 40
 
 
 def _as_list(value: Any) -> Any:
@@ -58,7 +58,8 @@ class SearchSettings(BaseModel):
     reading: ReadOptions = ReadOptions()
     space: Annotated[tuple[_Path, ...], BeforeValidator(_as_list)] = ()
     set: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
-    trials: int = Field(40, ge=1, le=MOST_TRIALS)
+    # Without a number of trials, the search ends at the time limit, or else by itself.
+    trials: int | None = Field(None, ge=1, le=100_000)
     max_epochs: int = Field(100, ge=1, le=100_000)
     time_budget: _Seconds | None = Field(None, gt=0)
     time_limit: _Seconds | None = Field(None, gt=0)
@@ -66,6 +67,7 @@ class SearchSettings(BaseModel):
     max_latency: float | None = Field(None, gt=0)  # milliseconds
     folds: int = Field(1, ge=1, le=5)
     seeds: int = Field(1, ge=1, le=100)
+    final_fit: bool | None = None
     seed: _Seed = 0
     split_seed: _Seed = 0
     test_after: Annotated[str, BeforeValidator(str)] | None = None
@@ -88,9 +90,9 @@ class SearchSettings(BaseModel):
         return OBJECTIVES[self.metric]
 
     @property
-    def most_trials(self) -> int | None:
-        """None where only the time limit ends the search."""
-        return None if self.time_limit and self.trials == MOST_TRIALS else self.trials
+    def ends_by_itself(self) -> bool:
+        """Whether the search stops when no more gain is likely."""
+        return self.trials is None and self.time_limit is None
 
     @classmethod
     def check(cls, values: Mapping[str, Any]) -> Self:

@@ -35,6 +35,11 @@ class Trial:
         return best.valid_auc, best.valid_loss
 
 
+def supports_importance(complete_trials: int, hyperparameters: int) -> bool:
+    """Tell whether enough trials are complete to say which hyperparameters matter."""
+    return hyperparameters > 1 and complete_trials >= max(10, hyperparameters + 5)
+
+
 def trials_table(trials: Sequence[Trial], objective: Objective) -> pd.DataFrame:
     rows = [
         (t.model, t.number, t.state, t.scores(objective)[0], len(t.curve), t.seconds, t.finished_at)
@@ -47,7 +52,13 @@ def trials_table(trials: Sequence[Trial], objective: Objective) -> pd.DataFrame:
         table["valid_loss"] = [trial.scores(objective)[1] for trial in trials]
     # As objects, whole numbers stay whole in a column that only some models have.
     settings = pd.DataFrame([dict(trial.config) for trial in trials], dtype=object)
-    return table.join(settings.rename(columns={name: f"{name}_setting" for name in table}))
+    return table.join(settings.rename(columns=hyperparameter_column))
+
+
+def hyperparameter_column(name: str) -> str:
+    """Name its column in trials.csv. A user's model may have a setting such as `epochs`."""
+    is_taken = name in (*_TRIAL_COLUMNS, "error", "valid_loss")
+    return f"{name}_setting" if is_taken else name
 
 
 def curves_table(trials: Sequence[Trial]) -> pd.DataFrame:

@@ -24,6 +24,31 @@ class SavedModel:
     fits: Sequence[Fitted]
     shares: Sequence[float]
     vocabulary: Vocabulary
+    # If it holds final fits: the same model from fits that held a fold out. This is not saved.
+    before_final_fit: "SavedModel | None" = None
+
+    @property
+    def validated(self) -> "SavedModel":
+        """The model whose validation predictions stand for this one."""
+        return self.before_final_fit or self
+
+    @property
+    def has_final_fit(self) -> bool:
+        return any(fit.is_final for fit in self.fits)
+
+    def with_final_fits(self, final_fits: Sequence[Fitted]) -> Self:
+        """Put final fits in the place of a single model's fits, unless there are none."""
+        if not final_fits:
+            return self
+        return replace(self.of([(final_fits, 1)], self.vocabulary), before_final_fit=self)
+
+    @classmethod
+    def mixed(cls, members: Sequence[tuple["SavedModel", float]]) -> Self:
+        """Make an ensemble of single models, each with its share."""
+        vocabulary = members[0][0].vocabulary
+        shipped = cls.of([(model.fits, share) for model, share in members], vocabulary)
+        validated = cls.of([(model.validated.fits, share) for model, share in members], vocabulary)
+        return replace(shipped, before_final_fit=validated) if shipped.has_final_fit else shipped
 
     @classmethod
     def of(cls, members: Iterable[tuple[Sequence[Fitted], float]], vocabulary: Vocabulary) -> Self:

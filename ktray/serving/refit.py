@@ -1,7 +1,7 @@
 """Training a run's winning settings on new data, in this process, into a run folder of its own."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,7 +11,7 @@ import torch
 
 from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
-from ktray.data.split import TEST, UNASSIGNED, VALID
+from ktray.data.split import TEST, VALID
 from ktray.errors import InputError, KtrayError
 from ktray.models.registry import BASELINE, describe_fault, find_model
 from ktray.results.gather import refresh_overview
@@ -24,9 +24,12 @@ from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
 from ktray.serving.rereading import describe_reading, read_for_refit
+from ktray.training.curves import Epoch
 from ktray.training.devices import own_device
+from ktray.training.epochs import Diverged
+from ktray.training.final_fit import WENT_WRONG, plan_final_fit, wants_final_fit
 from ktray.training.fitted import Fitted
-from ktray.training.learner import FitPlan, Learner
+from ktray.training.learner import FitPlan
 from ktray.training.learners import train
 from ktray.training.settings import ModelConfig
 
@@ -56,8 +59,12 @@ def refit_run(
     changes = {"model": references, "data": data, "valid": None, "test": None, "kernel": kernel}
     changes |= {"test_after": None, "by": None}
     reading = dataset.interactions.options
+    if source.read_record().format_version < 3:
+        changes["final_fit"] = None  # The run did without one only because there was none yet.
     settings = source.read_record().settings.model_copy(update=changes | {"reading": reading})
     record = RunRecord.of(settings, dataset, references)
+    final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
+    settings = settings.model_copy(update={"final_fit": final_fit})
     sizes, split, *_ = record.data_summary.splitlines()
     if all_students:
         dataset = replace(dataset, folds=np.where(dataset.folds == TEST, 1, dataset.folds))
@@ -72,12 +79,12 @@ def refit_run(
     with driving(folder):
         check_unused(folder)
         refit = _Refit(settings, encoded, say, warnings={})
-        fits = refit.on_everyone if all_students else refit.validated
+        train_again = refit.on_everyone if all_students else refit.as_in_a_search
         has_items = bool(encoded.vocabulary.items)
-        trained = [(fits(config.for_data(has_items)), share) for config, share in members]
-        models = {model: SavedModel.of(trained, encoded.vocabulary)}
+        trained = [(train_again(config.for_data(has_items)), share) for config, share in members]
+        models = {model: SavedModel.mixed(trained)}
         if not all_students and model != BASELINE:
-            models[BASELINE] = fit_baseline(encoded, settings.folds, settings.seed)
+            models[BASELINE] = fit_baseline(encoded, settings)
         record = record.changed(state="complete", refit_of=source.name, unscored=all_students)
         record = record.changed(refit_from=os.fspath(run))
         record = record.changed(warnings=(*record.warnings, *refit.warnings))
@@ -95,45 +102,59 @@ def refit_run(
 
 @dataclass(frozen=True)
 class _Refit:
-    """Each model gets as many fits as the search's folds and seeds gave it."""
+    """Each model gets as many fits as the search gave it."""
 
     settings: SearchSettings
     data: EncodedDataset
     say: Callable[[str], None]
-    warnings: dict[str, None]  # those of its learners, each once
+    warnings: dict[str, None]  # those of its fits, each once
 
-    def validated(self, config: ModelConfig) -> list[Fitted]:
-        """Fits that stop early on the new validation students."""
+    def as_in_a_search(self, config: ModelConfig) -> SavedModel:
+        """Make fits that stop early on the new validation students, and then any final fits."""
         folds = [fold for fold in range(self.settings.folds) if len(self.data.students(fold))]
-        repeats = product(folds, self._seeds(self.settings.seeds))
-        return [self._fit(config, fold, seed).fitted() for fold, seed in repeats]
+        seeds = self._seeds(self.settings.seeds)
+        plans = [self._plan(config, fold, seed) for fold, seed in product(folds, seeds)]
+        return self._train(plans, final_seeds=seeds if self.settings.final_fit else ())
 
-    def on_everyone(self, config: ModelConfig) -> list[Fitted]:
-        """Fits that leave nobody out. Their predictions serve only to check the export.
+    def on_everyone(self, config: ModelConfig) -> SavedModel:
+        """Make final fits on a log without a test.
 
-        They cannot stop early. The run's own number of epochs suited another amount of data, so a
-        first fit that does hold the validation students out finds the number for this log.
+        The run's own number of epochs suited another amount of data, so one fit that does hold the
+        validation students out finds the number for this log.
         """
-        epochs, fits = self._fit(config, VALID, self.settings.seed).fitted().epochs, []
-        for seed in self._seeds(self.settings.folds * self.settings.seeds):
-            learner = self._fit(config, UNASSIGNED, seed, epochs)
-            some = learner.predict(self.data.training.split(VALID).scored)
-            fits.append(replace(learner.fitted(), predictions=some))
-        return fits
+        fits = self.settings.seeds
+        if not self.settings.final_fit:
+            fits *= self.settings.folds
+        return self._train([self._plan(config, VALID, self.settings.seed)], self._seeds(fits))
 
     def _seeds(self, count: int) -> range:
         return range(self.settings.seed, self.settings.seed + count)
 
-    def _fit(self, config: ModelConfig, fold: int, seed: int, epochs: int = 0) -> Learner:
-        objective = self.settings.objective
-        plan = FitPlan(
+    def _plan(self, config: ModelConfig, fold: int, seed: int) -> FitPlan:
+        return FitPlan(
             config=config,
             fold=fold,
             seed=seed,
-            max_epochs=epochs or self.settings.max_epochs,
+            max_epochs=self.settings.max_epochs,
             kernel=self.settings.kernel,
-            objective=objective,
+            objective=self.settings.objective,
         )
+
+    def _train(self, plans: Sequence[FitPlan], final_seeds: Sequence[int]) -> SavedModel:
+        fits, curves = zip(*map(self._fit, plans), strict=True)
+        model = SavedModel.of([(fits, 1)], self.data.vocabulary)
+        best_epochs = [fit.epochs for fit in fits]
+        final_plans = [
+            plan_final_fit(plans[0], curves[0], best_epochs, seed) for seed in final_seeds
+        ]
+        try:
+            return model.with_final_fits([self._fit(plan)[0] for plan in final_plans])
+        except Diverged:
+            self.warnings[f"{plans[0].config.name}: {WENT_WRONG}"] = None
+            return model
+
+    def _fit(self, plan: FitPlan) -> tuple[Fitted, list[Epoch]]:
+        config = plan.config
         device = own_device() if find_model(config.model)._uses_gpu else torch.device("cpu")
         try:
             learner = train(plan, self.data.training, device)
@@ -144,12 +165,14 @@ class _Refit:
                 f"{config.name} failed in training. {describe_fault(error)}"
             ) from error
         self.warnings.update(dict.fromkeys(learner.warnings))
-        seconds, best = sum(epoch.seconds for epoch in learner.curve), learner.fitted().epochs
-        outcome = (
-            f"all students, seed {seed}: {best} epochs"
-            if fold == UNASSIGNED
-            else f"fold {fold}, seed {seed}: validation {objective.name} "
-            f"{objective.best(learner.curve):.4f} at epoch {best}"
-        )
+        fit = learner.fitted()
+        seconds = sum(epoch.seconds for epoch in learner.curve)
+        if plan.is_final:
+            outcome = f"final fit, seed {plan.seed}: {fit.epochs} epochs"
+        else:
+            score = f"{plan.objective.name} {plan.objective.best(learner.curve):.4f}"
+            outcome = (
+                f"fold {plan.fold}, seed {plan.seed}: validation {score} at epoch {fit.epochs}"
+            )
         self.say(f"{config.name}, {outcome} ({seconds:.1f} s on {device.type}).")
-        return learner
+        return fit, learner.curve

@@ -12,7 +12,6 @@ from torch import Tensor
 from ktray.data.encoded import TrainingData
 from ktray.data.histories import Histories
 from ktray.data.responses import known_items, known_skills
-from ktray.data.windows import Windows
 from ktray.kernels import Kernels, choose_path
 from ktray.models.trees import Trees
 from ktray.training.epochs import EpochLearner
@@ -61,12 +60,6 @@ class Booster(EpochLearner):
     @property
     def kernels(self) -> str:
         return self.ops.path
-
-    @torch.no_grad()
-    def predict(self, histories: Windows) -> np.ndarray:
-        inputs = torch.from_numpy(self._inputs(self.cut(histories))[histories.scored()])
-        logits = torch.cat([*map(self.model.forest, inputs.split(256))])
-        return torch.sigmoid(logits + self.model.bias).numpy()
 
     def _inputs(self, histories: Histories, *, observed: bool = False) -> np.ndarray:
         assert self.model._featurizer is not None

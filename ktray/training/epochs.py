@@ -17,6 +17,7 @@ from ktray.errors import KtrayError
 from ktray.models.registry import MODELS
 from ktray.models.shape import DataShape
 from ktray.training.curves import Epoch
+from ktray.training.final_fit import went_wrong
 from ktray.training.fitted import (
     Fitted,
     from_safetensors,
@@ -29,7 +30,7 @@ from ktray.training.metrics import auc, log_loss
 
 
 class Diverged(KtrayError):
-    """The loss or the predictions stopped being numbers."""
+    """The predictions stopped being numbers, or a final fit fell well behind its trial."""
 
 
 class EpochLearner(ABC):
@@ -68,7 +69,9 @@ class EpochLearner(ABC):
 
     @property
     def finished(self) -> bool:
-        return len(self.curve) >= self.plan.max_epochs or self._has_stalled()
+        if len(self.curve) >= self.plan.max_epochs:
+            return True
+        return not self.plan.is_final and self._has_stalled()
 
     def _has_stalled(self) -> bool:
         return self.plan.objective.has_stalled(self.curve, self.settings.patience)
@@ -98,14 +101,16 @@ class EpochLearner(ABC):
             seconds=time.perf_counter() - started,
         )
         objective = self.plan.objective
-        unscored = math.isnan(objective.best([epoch]))
-        if unscored or objective.best_merit([epoch]) > objective.best_merit(self.curve):
+        keeps_latest = self.plan.is_final or math.isnan(objective.best([epoch]))
+        if keeps_latest or objective.best_merit([epoch]) > objective.best_merit(self.curve):
             self.best_weights = {n: w.to("cpu", copy=True) for n, w in self._weights().items()}
             self.best_epoch, self.best_predictions = epoch.epoch, predictions
         self.curve.append(epoch)
         return epoch
 
     def fitted(self) -> Fitted:
+        if self.plan.trial_curve and went_wrong(self.plan, self.curve, len(self.best_predictions)):
+            raise Diverged("It is well behind its trial: it diverged, or stayed on its plateau.")
         return Fitted(
             config=self.plan.config,
             shape=self.shape,

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.torch
 from torch import Tensor
 
+from ktray.data.split import FINAL_FOLD
 from ktray.models.base import DataShape, Model
 from ktray.training.settings import ModelConfig
 
@@ -18,7 +19,7 @@ from ktray.training.settings import ModelConfig
 class Fitted:
     config: ModelConfig
     shape: DataShape
-    fold: int  # the fold that it never trained on
+    fold: int  # the fold that it never trained on, or FINAL_FOLD
     seed: int
     epochs: int  # how long it had trained when these weights were taken
     weights: Mapping[str, Tensor]
@@ -26,6 +27,10 @@ class Fitted:
     known_items: Tensor  # [items] bool
     # For the responses that its fold scores. A saved model leaves them to predictions/.
     predictions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @property
+    def is_final(self) -> bool:
+        return self.fold == FINAL_FOLD
 
     def build(self) -> Model:
         model = self.config.build(self.shape)

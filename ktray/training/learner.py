@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
-from ktray.data.windows import Windows
+from ktray.data.split import FINAL_FOLD
 from ktray.training.curves import Epoch
 from ktray.training.fitted import Fitted
 from ktray.training.objective import AUC, Objective
@@ -15,10 +13,10 @@ from ktray.training.settings import ModelConfig
 
 @dataclass(frozen=True, kw_only=True)
 class FitPlan:
-    """One fit: of a trial, of a trial's settings on another fold or seed, or of a refit."""
+    """One fit: a trial, its hyperparameters on another fold or seed, or their final fit."""
 
     config: ModelConfig
-    fold: int = 0  # validates. If no student is in it, the fit runs for exactly `max_epochs`.
+    fold: int = 0  # validates. With FINAL_FOLD, the fit runs for exactly `max_epochs`.
     seed: int = 0
     max_epochs: int = 100
     kernel: str = "auto"
@@ -28,10 +26,19 @@ class FitPlan:
     max_seconds: float = math.inf
     deadline: float = math.inf  # seconds since 1970, by which its last epoch should end
     keep_above: float = -math.inf  # A fit of less merit cannot win, and is not stored.
+    trial_curve: tuple[Epoch, ...] = ()  # what a final fit is checked against
 
     @property
     def key(self) -> str:
         return fit_key(self.config.name, self.trial, self.fold, self.seed)
+
+    @property
+    def is_final(self) -> bool:
+        return self.fold == FINAL_FOLD
+
+    def is_late(self, seconds: float, next_epoch_ends_at: float) -> bool:
+        """Tell whether a fit that has run for so many seconds must do without another epoch."""
+        return seconds >= self.max_seconds or next_epoch_ends_at > self.deadline
 
 
 class Learner(Protocol):
@@ -52,9 +59,6 @@ class Learner(Protocol):
 
     def fitted(self) -> Fitted:
         """The best epoch so far, with its validation predictions."""
-
-    def predict(self, histories: Windows) -> np.ndarray:
-        """P(correct) for their scored responses, as of the latest epoch."""
 
     def checkpoint(self) -> bytes: ...
 

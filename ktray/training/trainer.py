@@ -66,9 +66,6 @@ class Trainer(EpochLearner):
         with without_denormals():
             return super().run_epoch()
 
-    def predict(self, histories: Windows) -> np.ndarray:
-        return self._predict(self._source(self.cut(histories)), histories.end_to_end())
-
     def _has_stalled(self) -> bool:
         longer = PATIENCE_FACTOR * self.settings.patience
         return super()._has_stalled() and (

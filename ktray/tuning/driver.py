@@ -21,9 +21,9 @@ from ktray.runs.heartbeat import driving, outwait
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.naming import check_unused
 from ktray.runs.publishing import settle
-from ktray.runs.settings import MOST_TRIALS
 from ktray.runs.weights import SavedModel
 from ktray.tuning.closing import closing_helpers, import_drawing
+from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.local import run_locally
 from ktray.tuning.preparation import Search, prepare
 from ktray.tuning.progress import Progress, describe_budget
@@ -56,7 +56,7 @@ def run_search(data: Any = None, **settings: Any) -> SearchResult:
 
 def drive(given: Mapping[str, Any], progress: Progress, started: float = 0) -> SearchResult:
     started = started or time.time()
-    with closing(RaySession()) as ray:
+    with closing(RaySession()) as ray, quiet_optuna():
         search = prepare(given, start_ray=ray.open)
         if search.settings.launcher == "local" or not ray.has_cluster:
             check_this_machine(search.settings, search.workload)
@@ -90,7 +90,7 @@ class _Driver:
         self.scheduler = SearchScheduler(
             self.folder, search.spaces, self.settings, progress, started
         )
-        self.baseline = fit_baseline(search.data, self.settings.folds, self.settings.seed)
+        self.baseline = fit_baseline(search.data, self.settings)
         self._shown, self._resources, self._stopping = -math.inf, set[TrialResources](), False
         self._workers = 0  # that a cluster has had at once
 
@@ -101,7 +101,8 @@ class _Driver:
             self.scheduler.discard_leftovers()
             if self.scheduler.has_work():
                 self._run_trials()
-            self._comment_on_time_budget()
+            self.scheduler.finish()
+            self._comment_on_time()
             searches = self.scheduler.searches.values()
             if searches and not any(search.finalists for search in searches):
                 raise _AllFailed("\n".join(failures(self.scheduler)))
@@ -180,14 +181,28 @@ class _Driver:
             self._update(launcher=needs.launcher, launcher_reason=needs.reason)
         self._resources.add(needs)
 
-    def _comment_on_time_budget(self) -> None:
+    def _comment_on_time(self) -> None:
+        """Say where time has ended a search before its number of trials."""
+        budget = self.scheduler.budget
+        now = self.scheduler.clock()
+        wanted = self.settings.trials
         for name, search in self.scheduler.searches.items():
-            done, wanted = len(search.study.trials), self.settings.trials
-            if done < wanted < MOST_TRIALS and search.seconds_left() <= 0:
+            done = len(search.study.trials)
+            if wanted is None or done >= wanted or not search.study.combinations_left:
+                continue
+            if budget.time_budget_left(search, now) <= 0:
                 self.progress.say(
                     f"{name} has spent its time budget of {self.settings.time_budget:g} s after "
                     f"{done} of {wanted} trials. For more, resume with a larger --time-budget."
                 )
+            elif budget.was_ended_by_time_limit(search, now):
+                self.progress.say(
+                    f"The time limit has ended {name} after {done} of {wanted} trials. "
+                    "For more, resume with a larger --time-limit."
+                )
+        if self.settings.resume and wanted is None and not self.scheduler.training_seconds:
+            flag = "--trials" if self.settings.ends_by_itself else "a larger --time-limit"
+            self.progress.say(f"The search had ended. For more trials, resume with {flag}.")
 
     def _say_finishing(self) -> None:
         command = resume_command(self.folder, self.settings)
@@ -256,11 +271,15 @@ class _Driver:
         folder.write_trials(self.scheduler.trials, self.settings.objective)
         logger.write_importance(search.study for search in self.scheduler.searches.values())
         publisher, models = self._results(state)
-        lacking = self.scheduler.searches.keys() - models.keys()
+        lacking = {
+            name
+            for name, search in self.scheduler.searches.items()
+            if name not in models or search.awaits_final_fit()
+        }
         if self._stopping and lacking.intersection(folder.saved_models()):
             return  # What is in service is better than part of what was to replace it.
         publisher.write_standings(models)
-        deadline = self.scheduler.limit.ends_at if self.scheduler.limit else math.inf
+        deadline = self.scheduler.budget.ends_at if self.scheduler.training_seconds else math.inf
         with helped_by(closing_helpers(self.search, self.ray, self._workers)):
             publisher.publish(models, runners_up(self.scheduler, self.search.data.vocabulary))
             warnings = *refresh_overview(folder.root.parent), *finish_run(folder, deadline)

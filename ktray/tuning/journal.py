@@ -3,8 +3,8 @@
 import dataclasses
 import json
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import optuna
@@ -26,11 +26,21 @@ STATES: dict[State, TrialState] = {
 }
 
 
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Silence Optuna's line for each study and trial, and then give the caller's level back."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
 class Journal(BaseJournalBackend):
     """The saved file is in the format of `JournalFileBackend`, so optuna-dashboard opens it."""
 
     def __init__(self, location: Location) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.location, self._saving = location, threading.Lock()
         self.lines = (location.read_if_there() or b"").splitlines()
         self._whole = self._saved = len(self.lines)

@@ -33,6 +33,8 @@ def run_locally(
                 gpu = 0 if needs.gpus and find_model(plan.config.model)._uses_gpu else None
                 data, node = search.data.training, socket.gethostname()
                 turns.append((plan, Worker(folder=search.folder, data=data, node=node, gpu=gpu)))
+            if not turns:  # The time limit has just passed.
+                break
             plan, worker = turns.popleft()
             try:
                 if not scheduler.on_result(plan, worker.advance(plan)):

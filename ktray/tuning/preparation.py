@@ -4,24 +4,29 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ktray.data.dataset import DEMO, load_dataset
+from ktray.data.audit import is_too_small
+from ktray.data.dataset import DEMO, load_dataset, validated_lengths, warnings_with_folds
 from ktray.data.encoded import EncodedDataset
 from ktray.data.interactions import Rules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
+from ktray.data.split import FOLDS, comes_with_validation
 from ktray.errors import InputError
 from ktray.models.base import DataShape
-from ktray.models.registry import find_model, is_in_memory
+from ktray.models.registry import MODELS_FOR_LARGER_LOGS, find_model, is_in_memory
 from ktray.runs.folder import RunFolder
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
-from ktray.runs.settings import MOST_TRIALS, SearchSettings
+from ktray.runs.settings import USUAL_TRIALS, SearchSettings
+from ktray.training.final_fit import wants_final_fit
 from ktray.tuning import resuming
 from ktray.tuning.honesty import refuse_look_ahead
 from ktray.tuning.resources import Workload
@@ -29,6 +34,7 @@ from ktray.tuning.selection import choose_spaces, largest_size
 from ktray.tuning.spaces import Space
 
 DEMO_TRIALS = 8
+_LARGER_LOG = 50_000  # responses outside the test
 _QUICK_READING_SECONDS = 1.5
 # Estimates of what a trial takes on a GPU: CUDA's own and a batch's; weights, gradients, the
 # optimiser's state and averages; the data and an epoch's predictions.
@@ -62,6 +68,8 @@ def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
         earlier.check_sources(earlier.sources)
         resuming.check_stored_files(earlier.settings, given)
     settings = _with_launcher(_with_data(settings, frames))
+    if not earlier:
+        settings = _with_trials(settings)
     spaces = choose_spaces(settings, earlier)
 
     sources = {part: frames.get(part, getattr(settings, part)) for part in ("valid", "test")}
@@ -80,6 +88,13 @@ def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     is_here = results.is_local and all(map(os.path.exists, filter(None, places)))
     overlaps = is_here and settings.launcher != "local" and not earlier
     data = _while_starting(read, start_ray) if overlaps else read()
+    if not earlier:
+        settings = _with_folds_if_needed(settings, data)
+        if _takes_more_models(settings, data):
+            settings = settings.model_copy(
+                update={"model": settings.model + MODELS_FOR_LARGER_LOGS}
+            )
+            spaces = choose_spaces(settings)
     has_items = bool(data.vocabulary.items)
     spaces = {model: space.for_data(has_items) for model, space in spaces.items()}
     _check_folds(settings, data)
@@ -95,11 +110,15 @@ def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     references = {name: space.reference for name, space in spaces.items()}
     kept = {"created", "launcher", "launcher_reason", "worker_warnings"}
     record = RunRecord.of(settings, data.dataset, references.values()).changed(
+        warnings=warnings_with_folds(data.dataset, settings.folds),
         spaces={name: space.as_written() for name, space in spaces.items()},
         named={name: model for name, model in references.items() if name != find_model(model).name},
         **(earlier.model_dump(include=kept) if earlier else {}),
     )
     folder = named or new_run(results, None, data.dataset.name)
+    # The record keeps the flag as it was given, since a resume may add folds.
+    final_fit = wants_final_fit(settings.final_fit, settings.folds, data.dataset.interactions)
+    settings = settings.model_copy(update={"final_fit": final_fit})
     return Search(settings, folder, record, [*spaces.values()], data, workload, earlier)
 
 
@@ -119,8 +138,6 @@ def _settings(given: Mapping[str, Any]) -> SearchSettings:
     values = {name: value for name, value in given.items() if value is not None}
     flags = [field.name for field in dataclasses.fields(ReadOptions)]
     reading = {name: values.pop(name) for name in flags if name in values}
-    if "time_limit" in values and not values.get("resume"):
-        values.setdefault("trials", MOST_TRIALS)
     return SearchSettings.check(values | {"reading": vars(ReadOptions(**reading))})
 
 
@@ -148,8 +165,39 @@ def _with_data(settings: SearchSettings, frames: Mapping[str, pd.DataFrame]) -> 
     if settings.data is None and settings.resume:
         raise InputError("This run's data was a DataFrame. Give it again, or a file with --data.")
     data = settings.data if settings.data is not None else os.environ.get("KTRAY_DATASET") or DEMO
-    smaller = data == DEMO and "trials" not in settings.model_fields_set and not settings.resume
-    return settings.model_copy(update={"data": data} | ({"trials": DEMO_TRIALS} if smaller else {}))
+    return settings.model_copy(update={"data": data})
+
+
+def _with_trials(settings: SearchSettings) -> SearchSettings:
+    """Give the usual number of trials to models that are named, or that have a time budget."""
+    if not settings.ends_by_itself:
+        return settings
+    if "model" not in settings.model_fields_set and settings.time_budget is None:
+        return settings
+    trials = DEMO_TRIALS if settings.data == DEMO else USUAL_TRIALS
+    return settings.model_copy(update={"trials": trials})
+
+
+def _takes_more_models(settings: SearchSettings, data: EncodedDataset) -> bool:
+    is_left_open = settings.trials is None and "model" not in settings.model_fields_set
+    return is_left_open and data.training.histories.responses >= _LARGER_LOG
+
+
+def _with_folds_if_needed(settings: SearchSettings, data: EncodedDataset) -> SearchSettings:
+    """Cross-validate where one fold is too small, if the user has left the budget to ktray."""
+    dataset = data.dataset
+    is_left_open = settings.trials is None and "folds" not in settings.model_fields_set
+    has_own_split = dataset.by_time is not None or comes_with_validation(dataset.interactions)
+    if not is_left_open or has_own_split or not is_too_small(validated_lengths(dataset, folds=1)):
+        return settings
+    # A small log may have a fold without both right and wrong answers.
+    folds = len(list(takewhile(partial(_has_both_answers, data), range(FOLDS))))
+    final_fit = settings.final_fit is not False
+    return settings.model_copy(update={"folds": folds, "final_fit": final_fit})
+
+
+def _has_both_answers(data: EncodedDataset, fold: int) -> bool:
+    return len(np.unique(data.answers(fold))) == 2
 
 
 def _check_split_by_time(settings: SearchSettings, held_out: Mapping[str, Any]) -> None:
@@ -165,7 +213,7 @@ def _check_split_by_time(settings: SearchSettings, held_out: Mapping[str, Any]) 
 
 def _check_folds(settings: SearchSettings, data: EncodedDataset) -> None:
     for fold in range(1, settings.folds):
-        if len(np.unique(data.answers(fold))) < 2:
+        if not _has_both_answers(data, fold):
             raise InputError(
                 f"--folds {settings.folds} needs right and wrong answers in every fold, and fold "
                 f"{fold} lacks them. Use fewer folds, or more students."

@@ -23,16 +23,17 @@ class Standing:
 @dataclass(frozen=True)
 class Status:
     standings: Sequence[Standing]
-    seconds_left: float  # NaN until a trial has ended
+    seconds_left: float | None  # None until each model has had a fit
     objective: str  # its name
 
 
 class Progress:
     def __init__(self) -> None:
-        self._spoke, self._seconds_left = time.monotonic(), math.nan
+        self._spoke = time.monotonic()
+        self._seconds_left: float | None = None
 
     def seconds_left(self) -> float | None:
-        return None if math.isnan(self._seconds_left) else round(self._seconds_left)
+        return None if self._seconds_left is None else round(self._seconds_left)
 
     def say(self, text: str) -> None:
         print(without_secrets(text), flush=True)
@@ -40,7 +41,7 @@ class Progress:
 
     def ended(self, text: str, status: Status) -> None:
         """A fit has ended without a fault."""
-        self.say(f"{text}; {time_left(status.seconds_left)}")
+        self.say(with_time_left(text, status.seconds_left))
 
     def show(self, status: Status) -> None:
         """Called a few times a second."""
@@ -54,18 +55,20 @@ class Progress:
                 f"best {score(s.best)}"
                 for s in status.standings
             ]
-            self.say("; ".join([*parts, time_left(status.seconds_left)]))
+            self.say(with_time_left("; ".join(parts), status.seconds_left))
 
     def close(self) -> None:
         """The trials are over."""
 
 
 def describe_budget(settings: SearchSettings) -> str:
-    each = f"{settings.trials} trial{'s' * (settings.trials != 1)} each"
+    each = "1 trial each" if settings.trials == 1 else f"{settings.trials} trials each"
+    if settings.ends_by_itself:
+        return "defaults first, and then more trials while a gain is likely"
     if settings.time_limit is None:
         return each
-    most = f", and at most {each}" * bool(settings.most_trials)
-    return f"{settings.time_limit:g} s in all{most}"
+    in_all = f"{settings.time_limit:g} s in all"
+    return in_all if settings.trials is None else f"{in_all}, and at most {each}"
 
 
 def tally(done: int, budget: int | None) -> str:
@@ -76,9 +79,11 @@ def score(value: float | None) -> str:
     return "–" if value is None or math.isnan(value) else f"{value:.4f}"
 
 
-def time_left(seconds: float | None) -> str:
-    if seconds is None or math.isnan(seconds):
-        return "time left unknown"
+def with_time_left(text: str, seconds: float | None) -> str:
+    return text if seconds is None else f"{text}; {time_left(seconds)}"
+
+
+def time_left(seconds: float) -> str:
     if seconds < 99.5:
         return f"about {max(round(seconds), 1)} s left"
     minutes = round(seconds / 60)

@@ -41,12 +41,16 @@ def merge_settings(record: RunRecord, given: SearchSettings) -> SearchSettings:
             raise InputError(f"{flag(name)} was {was}, and is now {changes[name]}. {_NEW_RUN}")
     for name in _BUDGET:
         was = getattr(stored, name)
+        if name == "trials" and was is None:
+            continue  # Any number is a new budget.
         if (changes.get(name) or math.inf) < (was or math.inf):
             limit = f"{was:g}" if was else "unlimited time"
             raise InputError(
                 f"{flag(name)} {changes[name]:g} is less than the run's {limit}. "
                 "A resumed run keeps its budget or raises it."
             )
+    if stored.trials is None and "trials" in changes:
+        changes.setdefault("time_limit", None)  # The number takes the place of a limit.
     if (time_is := given.reading.time_is) not in (None, was := record.precedent.time_is):
         raise InputError(f"--time-is was {was}, and is now {time_is}. {_NEW_RUN}")
     changes |= {

@@ -1,24 +1,23 @@
-"""All the models' searches, side by side: which fit is next, and what follows from a result."""
+"""Between the launcher and the models' searches: it hands fits out, and acts on their results."""
 
-import math
-import statistics
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from ktray.errors import InputError
-from ktray.models.registry import NAMED_SPACES
 from ktray.runs.folder import RunFolder
 from ktray.runs.settings import SearchSettings
 from ktray.runs.trials import State, Trial
 from ktray.runs.weights import read_fit
-from ktray.training.learner import FitPlan, fit_key
+from ktray.training.learner import FitPlan
+from ktray.tuning.budget import Budget
+from ktray.tuning.durations import measure_slowness
 from ktray.tuning.journal import open_journal
-from ktray.tuning.model_search import ModelSearch
+from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.progress import Progress, Standing, Status, score, tally
 from ktray.tuning.spaces import Space
 from ktray.tuning.study import Study
-from ktray.tuning.time_limit import TimeLimit, measure_slowness
 from ktray.tuning.trial_logger import TrialLogger
 from ktray.tuning.worker import TrialResult
 
@@ -33,61 +32,62 @@ class SearchScheduler:
         settings: SearchSettings,
         progress: Progress,
         started: float,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        """`started` is when the command began, in seconds since 1970."""
-        self.folder, self.settings, self.progress = folder, settings, progress
-        journal, self._stored = open_journal(folder), folder.fit_keys()
-        self.limit: TimeLimit | None = None
-        if seconds := settings.time_limit:
-            self.limit = TimeLimit(seconds, started, settings.objective, measure_slowness())
+        """`started` is when the command began. It and the `clock` are in seconds since 1970."""
+        self.folder = folder
+        self.settings = settings
+        self.progress = progress
+        self.clock = clock
+        journal = open_journal(folder)
+        self._stored = folder.fit_keys()
         self.searches = {
-            space.name: ModelSearch(
-                Study(journal, space, settings), settings, self._stored, self.limit
-            )
+            space.name: ModelSearch(Study(journal, space, settings), settings, self._stored)
             for space in spaces
         }
+        self.budget = Budget([*self.searches.values()], settings, started, measure_slowness())
         self.logger = TrialLogger(folder, journal)
-        self.latest: dict[str, TrialResult] = {}  # of each fit that is under way
         self.training_seconds = 0.0  # of the fits that this driver has seen end
         self.warnings: dict[str, None] = {}  # the workers', each once
         self._said: set[str] = set()
         self._deleted: set[str] = set()
-        self._estimate_time()
 
     @property
-    def running(self) -> list[FitPlan]:
-        """The plans that have been given out, whether or not a worker has taken them up."""
-        return [plan for search in self.searches.values() for plan, _ in search.running.values()]
+    def running(self) -> list[RunningFit]:
+        """The fits that have been given out, whether or not a worker has taken them up."""
+        return [fit for search in self.searches.values() for fit in search.running.values()]
 
     @property
     def trials(self) -> list[Trial]:
         return [trial for search in self.searches.values() for trial in search.study.trials]
 
     def has_work(self) -> bool:
-        return any(search.has_work() for search in self.searches.values())
+        """Tell whether a fit could start now. A moment later, `suggest` may still have none."""
+        now = self.clock()
+        return any(self.budget.fits_ready(search, now) for search in self.searches.values())
 
     def discard_leftovers(self) -> None:
-        """Of an earlier driver: damaged fits, and checkpoints of trials that it never recorded."""
+        """Drop what an earlier driver left: damaged fits, and files that it never recorded."""
         for key in self._stored & self._contenders():
             with suppress(InputError):
                 self._stored.discard(key)
                 read_fit(self.folder.fit(key))
                 self._stored.add(key)
-        recorded = {
-            fit_key(name, trial, *repeat)
-            for name, search in self.searches.items()
-            for trial in search.study.recorded()
-            for repeat in search.repeats
-        }
+        recorded: set[str] = set()
+        for search in self.searches.values():
+            recorded |= search.contenders()
+            for trial in search.study.recorded():
+                recorded.update(search.key((trial, *repeat)) for repeat in search.repeats)
+            self._stored.difference_update(search.unrecorded_final_fits())
         for file in self.folder.checkpoints.children():
             if file.name.removesuffix(file.suffix) not in recorded:
                 file.delete()
 
     def suggest(self, has_room: Callable[[Space], bool] = lambda _: True) -> FitPlan | None:
-        ready = [s for s in self.searches.values() if s.has_work() and has_room(s.study.space)]
-        if not ready:
+        plan = self.budget.next_fit(self.clock(), has_room)
+        if plan is None:
             return None
-        plan = min(ready, key=self._turn).suggest()
+        self.searches[plan.config.name].running[plan.key] = RunningFit(plan)
         self.logger.save()
         if plan.key in self._deleted:  # The deletion must not overtake the new fit.
             self.logger.flush()
@@ -101,23 +101,28 @@ class SearchScheduler:
             return False
         self.warnings.update(dict.fromkeys(result.warnings))
         self.say_once(result.place, *(f"Warning: {warning}" for warning in result.warnings))
-        self.latest[plan.key] = result
-        state = self.searches[plan.config.name].on_result(plan, result)
+        search = self.searches[plan.config.name]
+        now = self.clock()
+        state = search.on_result(plan, result, now)
         if state is not None:
-            del self.latest[plan.key]
-            self._estimate_time()
+            self.budget.on_fit_ended(search, now)
             self.training_seconds += sum(epoch.seconds for epoch in result.curve)
             self.logger.save(self._announcement(plan, result, state))
             self._deleted.add(plan.key)
             self.logger.delete(self.folder.checkpoint(plan.key))
+            if plan.is_final and state == "pruned":
+                self.logger.delete(self.folder.fit(plan.key))
             self.delete_beaten()
             self.logger.log_trials(self.trials, plan.objective)
-        self.logger.log_epochs(plan, result.curve, ended=state is not None)
+        if not plan.is_final:  # Its curve would pass for one on held-out data.
+            self.logger.log_epochs(plan, result.curve, ended=state is not None)
         return state is not None
 
     def on_worker_lost(self, plan: FitPlan, reason: str, again: bool) -> None:
         """The fit is tried `again`, or else it has failed."""
-        last = self.latest.pop(plan.key, TrialResult(state="running"))
+        running = self.searches[plan.config.name].running[plan.key]
+        last = running.result or TrialResult(state="running")
+        running.result = None
         if again:
             self.progress.say(f"{_title(plan)} lost its worker, and will go on with another.")
         else:
@@ -126,8 +131,14 @@ class SearchScheduler:
             )
             self.on_result(plan, failure)
 
+    def finish(self) -> None:
+        """Record that no fit is left to make."""
+        self.budget.finish(self.clock())
+        self.logger.save()
+        self.logger.flush()
+
     def delete_beaten(self) -> None:
-        for key in self._stored - self._contenders() - {plan.key for plan in self.running}:
+        for key in self._stored - self._contenders() - {fit.plan.key for fit in self.running}:
             self.logger.delete(self.folder.fit(key))
             self._stored.discard(key)
             self._deleted.add(key)
@@ -139,62 +150,50 @@ class SearchScheduler:
                 self.progress.say(text)
 
     def status(self) -> Status:
-        searches = self.searches.values()
-        seconds = sum(map(self._work_left, searches)) / max(len(self.running), 1)
-        if self.limit:
-            seconds = min(self.limit.seconds_left(), math.inf if math.isnan(seconds) else seconds)
-        return Status([*map(self._standing, searches)], seconds, self.settings.objective.name)
-
-    def _turn(self, search: ModelSearch) -> tuple[float, ...]:
-        """Without a time limit, the model with the fewest fits is next, and all share evenly."""
-        if self.limit is None:
-            return len(search.running), len(search.study.trials)
-        # A built-in named space improves on its model at the same price.
-        return self.limit.price(search.name, len(search.running)), search.name not in NAMED_SPACES
-
-    def _estimate_time(self) -> None:
-        if self.limit:
-            records = {name: search.record() for name, search in self.searches.items()}
-            self.limit.update(records, workers=len(self.running) + 1)
+        standings = [self._standing(search) for search in self.searches.values()]
+        seconds_left = self.budget.seconds_left(self.clock())
+        return Status(standings, seconds_left, self.settings.objective.name)
 
     def _contenders(self) -> set[str]:
         return set().union(*(search.contenders() for search in self.searches.values()))
 
     def _standing(self, search: ModelSearch) -> Standing:
-        trials = [key for key, (plan, _) in search.running.items() if not plan.is_repeat]
-        epochs = [epoch for key in trials if key in self.latest for epoch in self.latest[key].curve]
-        epochs += [epoch for trial in search.finalists for epoch in trial.curve]
+        epochs = [epoch for trial in search.finalists for epoch in trial.curve]
+        for fit in search.running.values():
+            if fit.result is not None and not fit.plan.is_repeat:
+                epochs += fit.result.curve
+        trials = self.settings.trials
+        if search.study.is_grid:
+            trials = max(int(search.study.space.size), len(search.study.trials))
         return Standing(
             model=search.name,
             done=len(search.study.trials),
-            budget=self.settings.most_trials,
+            budget=trials,
             running=len(search.running),
             best=self.settings.objective.best(epochs),
         )
 
-    def _work_left(self, search: ModelSearch) -> float:
-        """In a worker's seconds, if the coming fits are like the latest ones."""
-        recent = (search.study.trials or self.trials)[-10:]
-        if not recent:
-            return math.nan
-        each = statistics.fmean(trial.seconds for trial in recent)
-        trials = (self.settings.trials - len(search.study.trials)) * each
-        allowed = max(search.seconds_left(), 0) * max(len(search.running), 1)
-        spent = sum(min(self.latest[k].seconds, each) for k in search.running if k in self.latest)
-        return min(trials - spent, allowed) + search.repeats_left() * each
-
     def _announcement(self, plan: FitPlan, result: TrialResult, state: State) -> Callable[[], None]:
         if state == "failed":
             return partial(self.progress.say, f"{_title(plan)} failed. {result.error}")
-        standing, objective = self._standing(self.searches[plan.config.name]), plan.objective
+        epochs = "1 epoch" if len(result.curve) == 1 else f"{len(result.curve)} epochs"
+        length = f"{epochs}, {result.seconds:.0f} s"
+        if plan.is_final:
+            ending = "complete" if state == "complete" else "ran out of time"
+            return partial(self.progress.ended, f"{_title(plan)} {ending}: {length}", self.status())
+        standing = self._standing(self.searches[plan.config.name])
+        reached = f"{plan.objective.name} {score(plan.objective.best(result.curve))}"
         text = (
-            f"{_title(plan)} {state}: {objective.name} {score(objective.best(result.curve))} in "
-            f"{len(result.curve)} epoch{'s' * (len(result.curve) != 1)}, {result.seconds:.0f} s. "
+            f"{_title(plan)} {state}: {reached} in {length}. "
             f"{tally(standing.done, standing.budget)} done, best {score(standing.best)}"
         )
         return partial(self.progress.ended, text, self.status())
 
 
 def _title(plan: FitPlan) -> str:
-    repeat = f" (fold {plan.fold}, seed {plan.seed})" if plan.is_repeat else ""
-    return f"{plan.config.name} trial {plan.trial}{repeat}"
+    title = f"{plan.config.name} trial {plan.trial}"
+    if plan.is_final:
+        return f"{title} (final fit, seed {plan.seed})"
+    if plan.is_repeat:
+        return f"{title} (fold {plan.fold}, seed {plan.seed})"
+    return title

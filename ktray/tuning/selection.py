@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from ktray.errors import InputError
 from ktray.models.base import DataShape
 from ktray.models.registry import BASELINE, MODELS, NAMED_SPACES, find_model
+from ktray.models.trees import Trees
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.training.settings import setting_fields
@@ -26,6 +27,7 @@ from ktray.tuning.spaces import (
 )
 
 MAX_PARAMETERS = 250_000_000  # With gradients, optimiser and averages, about 6 GB.
+_OF_BOTH_LEARNERS = ("learning_rate", "patience")
 
 
 def choose_spaces(settings: SearchSettings, earlier: RunRecord | None = None) -> dict[str, Space]:
@@ -124,14 +126,21 @@ def _pins(texts: Sequence[str], references: Mapping[str, str]) -> dict[str, dict
     pins: dict[str, dict[str, Any]] = {model: {} for model in references}
     for text in sorted(texts, key=lambda text: "." in text.partition("=")[0]):
         target, _, value = (part.strip() for part in text.partition("="))
-        model, _, name = target.lower().rpartition(".")
+        model, _, name = target.rpartition(".")
+        model = model.lower()
         name = name.replace("-", "_")
         if not name or not value:
             raise InputError(f"--set {text}: write KEY=VALUE or MODEL.KEY=VALUE.")
         if model and model not in references:
             raise InputError(f"--set {text}: {model!r} is not searched. {hint(model, references)}")
         known = {m: setting_fields(r) for m, r in references.items() if model in ("", m)}
+        if not any(name in fields for fields in known.values()):
+            name = name.lower()  # A user's model may have a setting such as `N`.
         owners = [m for m, fields in known.items() if name in fields]
+        # The trees' learning rate and patience are on scales of their own.
+        by_gradient = [m for m in owners if not issubclass(find_model(references[m]), Trees)]
+        if name in _OF_BOTH_LEARNERS and by_gradient:
+            owners = by_gradient
         if not owners:
             names = dict.fromkeys(name for fields in known.values() for name in fields)
             raise InputError(

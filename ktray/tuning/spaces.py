@@ -3,8 +3,9 @@
 import dataclasses
 import difflib
 import itertools
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,6 +57,13 @@ class Range(BaseModel):
     def extremes(self) -> list[Any]:
         return self.choices or [self.low, self.high]
 
+    @property
+    def options(self) -> Sequence[Any] | None:
+        """All of its values, or None for a range of real numbers."""
+        if self.choices:
+            return self.choices
+        return range(self.low, self.high + 1) if type(self.low) is int else None
+
     def holds(self, value: Any) -> bool:
         return value in self.choices if self.choices else self.low <= value <= self.high
 
@@ -74,6 +82,21 @@ class Space:
     @property
     def defaults(self) -> dict[str, Any]:
         return {name: searched.default for name, searched in self.ranges.items()}
+
+    @property
+    def size(self) -> float:
+        """The number of its combinations, which a range of real numbers makes infinite."""
+        options = [searched.options for searched in self.ranges.values()]
+        return math.prod(math.inf if values is None else len(values) for values in options)
+
+    def combination(self, number: int) -> dict[str, Any]:
+        """Return a combination of a finite space, by its number from 0."""
+        values = {}
+        for name, searched in self.ranges.items():
+            assert searched.options is not None
+            number, place = divmod(number, len(searched.options))
+            values[name] = searched.options[place]
+        return values
 
     def config(self, sampled: Mapping[str, Any]) -> ModelConfig:
         return ModelConfig.of(self.reference, {**self.fixed, **sampled}, self.name)

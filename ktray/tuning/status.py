@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import live_driver, state_of
 from ktray.runs.leaderboard import inflation_of
-from ktray.tuning.journal import open_journal
+from ktray.tuning.journal import open_journal, quiet_optuna
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelStatus:
     model: str
     trials_done: int
-    trials: int | None  # None where only the time limit ends the search
+    trials: int | None  # None where no number ends the search
     best: float | None  # on validation
 
 
@@ -33,7 +33,9 @@ class RunStatus:
 
 def run_status(folder: RunFolder) -> RunStatus:
     driver, record = live_driver(folder), folder.read_record()
-    trials, models = open_journal(folder).finished_trials(), []
+    with quiet_optuna():
+        trials = open_journal(folder).finished_trials()
+    models = []
     for name in record.spaces:
         own = [trial for trial in trials if trial.model == name]
         epochs = [epoch for trial in own if trial.state == "complete" for epoch in trial.curve]
@@ -42,7 +44,7 @@ def run_status(folder: RunFolder) -> RunStatus:
             ModelStatus(
                 model=name,
                 trials_done=len(own),
-                trials=record.settings.most_trials,
+                trials=record.settings.trials,
                 best=None if math.isnan(best) else best,
             )
         )

@@ -91,7 +91,7 @@ class Worker:
             learner.run_epoch()
         now, group = time.monotonic(), DistributedContext.current()
         another = learner.curve[-1].seconds
-        is_late = now - self._began >= plan.max_seconds or time.time() + another > plan.deadline
+        is_late = plan.is_late(now - self._began, time.time() + another)
         ended = learner.finished or group.gather(is_late)[0]
         at_risk = now - self._saved + another
         if (

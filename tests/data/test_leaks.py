@@ -13,6 +13,8 @@ from ktray.data.reading import Reading
 from ktray.data.simulator import simulate
 from ktray.data.split import TEST
 from ktray.errors import InputError
+from ktray.export.module import Exported
+from ktray.export.scoring import score_histories
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc
 from ktray.training.settings import ModelConfig
@@ -255,9 +257,10 @@ def test_a_network_learns_nothing_from_the_other_members_of_a_bundle(rng):
 
     def auc_on_all_members(data):
         fit = Trainer(FitPlan(config=config, max_epochs=4, kernel="reference"), data.training)
-        fit.run()
-        fit.histories = everything.histories
-        predictions = fit.predict(everything.scored(TEST))
+        export = Exported([fit.run()], [1]).eval()
+        predictions = score_histories(export, everything.fold(TEST))[
+            everything.scored(TEST).scored()
+        ]
         return auc(everything.answers(TEST), predictions)
 
     assert auc_on_all_members(EncodedDataset.of(load_dataset(log))) < 0.65

@@ -38,11 +38,13 @@ def board(default="sakt"):
 
 def test_it_is_about_the_default_model_though_others_rank_or_test_higher():
     assert conclusion(record_of(), board()) == (
-        "Ship sakt. It reaches a test AUC of 0.790 (95% interval 0.780 to 0.801)."
+        "Ship sakt. It reaches a test AUC of 0.790 (95% interval 0.780 to 0.801). The ensemble "
+        "ranks higher, but its lead on validation could be chance, and one model costs less to "
+        "serve."
     )
     assert dict(reasons(record_of(), board(), PAIRS, SLICES, 1.26)) == {
-        "Why this one?": "It scored best on the validation responses, which are apart from the "
-        "test, but for the ensemble, whose lead there could be chance.",
+        "Why this one?": "Of the rest, it scored best on the validation responses, which are apart "
+        "from the test.",
         "How much better?": "Its AUC is 0.190 above that of the baseline, which ignores a "
         "student's history. That is a real difference. Its AUC is 0.090 above that of bkt, the "
         "simplest model that learns. That could be chance.",
@@ -57,8 +59,10 @@ def test_it_is_about_the_default_model_though_others_rank_or_test_higher():
 
 def test_a_model_that_was_passed_over_is_named_with_the_reason():
     table = board("dkvmn").assign(export=[None, *"abcd"])
-    (_, why), *_ = reasons(record_of(max_latency=1), table, PAIRS, SLICES, 1)
-    assert why.endswith("ensemble, which has no export; sakt, whose step takes more than 1 ms.")
+    assert conclusion(record_of(max_latency=1), table).endswith(
+        "The ensemble ranks higher, but it has no export. "
+        "sakt ranks higher, but its step takes more than 1 ms."
+    )
 
 
 @pytest.mark.parametrize(

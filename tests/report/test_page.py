@@ -13,14 +13,14 @@ from sklearn.metrics import roc_auc_score
 
 from ktray.errors import InputError
 from ktray.explain import drawing, exhibits, plots
-from ktray.report import finish_run, lines, page, write_report
+from ktray.report import finish_run, lines, page, sensitivity, write_report
 from ktray.runs.folder import RunFolder
 from tests.explain.awkward import NAMES, make_awkward_run, texts_of
 from tests.runs_without_ray import SEARCHED
 from tests.served_models import copy_run, ktray, log_of, write_log
 
-SECTIONS = "leaderboard warnings slices budget curves settings features calibration position"
-SECTIONS += " concepts load repeat"
+SECTIONS = "leaderboard warnings slices budget sensitivity curves settings features calibration"
+SECTIONS += " position concepts load repeat"
 
 
 @pytest.fixture
@@ -39,8 +39,6 @@ def undrawn(monkeypatch):
 @pytest.fixture(scope="module")
 def reported(finished_run, tmp_path_factory):
     run = copy_run(finished_run, tmp_path_factory.mktemp("reported") / "run")
-    rows = [("sakt", "dim", 0.25), ("sakt", "learning_rate", 0.75)]
-    run.write_table("importance", pd.DataFrame(rows, columns=["model", "setting", "importance"]))
     assert finish_run(run) == []
     return run
 
@@ -61,11 +59,10 @@ def test_the_page_has_its_parts_in_order_and_needs_no_other_file(reported):
     text = text_of(reported)
     assert sections_of(reported) == SECTIONS
     assert text.index('id="conclusion"') < text.index("<section")
-    assert re.search(r"learning_rate</td>.*?75%.*?>dim</td><td>16</td><td>25%", text, re.S)
     for row in reported.read_table("leaderboard").itertuples():
         assert f"{row.test_auc:.4f}" in text
         assert f"{row.test_auc_low:.3f}–{row.test_auc_high:.3f}" in text
-    assert len(pictures_of(reported)) == 2 + len(SEARCHED) + 1 + 2 + 4
+    assert len(pictures_of(reported)) == 2 + 2 * len(SEARCHED) + 1 + 2 + 4
     assert {target[:1] for target in re.findall(r'(?:src|href)="(?!data:)(.)', text)} <= {"#"}
 
 
@@ -103,11 +100,11 @@ def test_pictures_that_cannot_be_drawn_cost_only_themselves(run, monkeypatch):
     def fail(self):
         raise RuntimeError("no ink")
 
-    for picture in (plots.Heatmap, plots.Graph, lines.Lines):
+    for picture in (plots.Heatmap, plots.Graph, lines.Lines, sensitivity.Sensitivity):
         monkeypatch.setattr(picture, "draw", fail)
     (run.explain / "sakt-concepts.svg").write_bytes(b"of an earlier fit")
     warnings = finish_run(run)
-    assert sum("no ink" in warning for warning in warnings) == 8
+    assert sum("no ink" in warning for warning in warnings) == 9
     assert [w.split()[3] for w in sorted(warnings) if "no ink" not in w] == [
         f"{name}.svg,"
         for name in ("dkvmn-concepts", "sakt-attention", "sakt-concepts", "sakt-relevance")
@@ -137,7 +134,7 @@ def test_an_interrupted_run_shows_validation_alone(run, undrawn):
     )
     run.write_record(run.read_record().changed(state="interrupted"))
     assert write_report(run) == []
-    assert sections_of(run) == "leaderboard warnings budget curves settings repeat"
+    assert sections_of(run) == "leaderboard warnings budget sensitivity curves settings repeat"
     assert "nothing has been tested" in text_of(run)
     assert not re.search(r"\bnan\b", text_of(run))
 

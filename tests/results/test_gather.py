@@ -95,6 +95,32 @@ def test_runs_with_unequal_folds_are_ranked_on_those_that_they_share(results_of)
     assert together["valid_auc"][0] == together["valid_auc"][1] != alone["valid_auc"][0]
 
 
+@pytest.mark.parametrize(("second", "best"), [("log-loss", "bkt"), ("auc", "logistic")])
+def test_runs_are_ranked_by_the_metric_that_chose_them_all(results_of, second, best):
+    results = results_of("hmm", "regression")
+    for name, metric, auc, loss in [
+        ("hmm", "log-loss", 0.7, 0.1),
+        ("regression", second, 0.9, 0.2),
+    ]:
+        run = RunFolder(results / name)
+        record = run.read_record()
+        settings = record.settings.model_copy(update={"metric": metric})
+        run.write_record(record.changed(settings=settings))
+        table = run.read_table("leaderboard")
+        table.loc[table["model"] != "mean", ["valid_auc", "valid_loss"]] = auc, loss
+        run.write_table("leaderboard", table)
+    gathered = gather(results)
+    assert gathered.table["model"][0] == best
+    assert any("different metrics" in note for note in gathered.notes) == (second == "auc")
+
+
+def test_a_final_fit_beside_a_run_without_one_is_pointed_out(results_of):
+    assert any(
+        "only regression/logistic had a final fit" in note
+        for note in gather(results_of("regression", "folds")).notes
+    )
+
+
 def test_against_sets_the_reference_and_the_family_of_tests(results_of):
     results = results_of("both")
     every, some = judged(results).comparisons, judged(results, against="mean")

@@ -57,7 +57,7 @@ def test_the_columns_are_frozen(finished_run):
         "default_valid_auc cv_auc_mean cv_auc_sd fits trials search_seconds parameters "
         "predict_microseconds options config export scored warnings status "
         "fold_test_auc_mean fold_test_auc_sd valid_folds right_answer_lowers "
-        "valid_loss step_milliseconds default recommended test_auc_first_attempts"
+        "valid_loss step_milliseconds default recommended test_auc_first_attempts final_fit"
     )
     assert " ".join(finished_run.read_table("comparisons")) == (
         "model_a model_b difference low high p_value p_holm"
@@ -204,7 +204,10 @@ def test_a_few_students_with_an_empty_fold_still_get_exports_but_no_interval(tmp
     data, folder = EncodedDataset.of(dataset), RunFolder(Location.parse(tmp_path))
     plans = [FitPlan(config=ModelConfig.of("bkt", {}), fold=f, max_epochs=1) for f in range(3)]
     fits = [train(plan, data.training).fitted() for plan in plans]
-    models = {"bkt": SavedModel.of([(fits, 1)], data.vocabulary), "mean": fit_baseline(data, 3, 0)}
+    models = {
+        "bkt": SavedModel.of([(fits, 1)], data.vocabulary),
+        "mean": fit_baseline(data, SearchSettings(folds=3)),
+    }
     Publisher(folder, RunRecord.of(SearchSettings(), dataset), data).publish(models)
     table = board_of(folder)
     assert table[["export", "test_auc", "cv_auc_mean", "cv_auc_sd"]].notna().all(axis=None)
@@ -225,7 +228,10 @@ def test_a_plain_table_without_items_keeps_its_ids_and_warnings_as_they_are(tmp_
 
 
 def test_standings_rank_without_looking_at_the_test(tmp_path, finished_run, prepared, board):
-    folder, models = RunFolder(Location.parse(tmp_path)), {"mean": fit_baseline(prepared, 1, 0)}
+    folder, models = (
+        RunFolder(Location.parse(tmp_path)),
+        {"mean": fit_baseline(prepared, SearchSettings())},
+    )
     Publisher(folder, finished_run.read_record(), prepared).write_standings(models)
     table = folder.read_table("leaderboard")
     assert table.loc[0, "valid_auc"] == board.loc["mean", "valid_auc"]
@@ -267,8 +273,13 @@ def test_a_warning_that_holds_the_separator_stays_one_warning():
 
 
 def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
-    assert "best trial's own fit" in how_to_read(1, 1)
-    assert "these fits, not the architectures" in how_to_read(5, 1)
-    assert "mean over the validated folds" in how_to_read(5, 1)
-    assert "6 fits (3 folds × 2 seeds)" in how_to_read(3, 2)
-    assert "not the architectures" not in how_to_read(3, 2)
+    def told(folds, seeds, final_fit=False):
+        table = pd.DataFrame({"model": ["sakt"], "final_fit": [final_fit]})
+        return how_to_read(SearchSettings(folds=folds, seeds=seeds), table)
+
+    assert "best trial's own fit" in told(1, 1)
+    assert "trained again on all the data outside the test" in told(5, 1, final_fit=True)
+    assert "these fits, not the architectures" in told(5, 1)
+    assert "mean over the validated folds" in told(5, 1)
+    assert "6 fits (3 folds × 2 seeds)" in told(3, 2)
+    assert "not the architectures" not in told(3, 2)

@@ -30,7 +30,7 @@ TABLE = pd.DataFrame(
 @pytest.fixture(scope="module")
 def models(prepared):
     """Two models whose errors share this much, and their ensemble."""
-    (blank,), answers = fit_baseline(prepared, 1, 0).fits, prepared.answers(0)
+    (blank,), answers = fit_baseline(prepared, SearchSettings()).fits, prepared.answers(0)
 
     def make(own_share, seed=0):
         shared, *own = np.random.default_rng(seed).normal(size=(3, len(answers)))

@@ -6,6 +6,7 @@ sessions/ has each model's, saved two responses before the end of the longest hi
 those are in a further archive, with leaky/run, in which a model sees the answers.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 
 from ktray import Predictor, run_search
 from ktray.runs.folder import RunFolder
+from ktray.tuning.preparation import prepare
 from tests.served_models import ktray
 
 MODELS = {1: ["dkvmn", "sakt", "dkt", "akt", "bkt", "logistic", "mean", "ensemble"]}
@@ -110,3 +112,16 @@ def test_a_run_is_resumed_and_its_stored_weights_give_the_same_scores(run, versi
     assert after["test_auc"][unbeaten].tolist() == pytest.approx(
         board["test_auc"][unbeaten].tolist()
     )
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_run_that_a_time_limit_ended_keeps_its_models_and_takes_more_trials(run, no_report):
+    stored = json.loads((run.root / "run.json").read_bytes())
+    stored["settings"] |= {"time_limit": 20.0, "trials": 100_000}  # as that release wrote it
+    (run.root / "run.json").write_bytes(json.dumps(stored).encode())
+    before = run.read_table("leaderboard").set_index("model")["test_auc"].sort_index()
+
+    after = run_search(resume=True, name="run", launcher="local").leaderboard.set_index("model")
+    assert after["test_auc"].sort_index().tolist() == pytest.approx(before.tolist())
+    assert not after["final_fit"].any()
+    assert prepare({"resume": True, "name": "run", "trials": 80}).settings.trials == 80

@@ -56,7 +56,7 @@ def test_an_ensemble_of_one_models_trials_is_served_and_refitted(
         "ktray.results.ensemble.choose_members",
         lambda _, own, *__: dict.fromkeys(own, 1 / len(own)),
     )
-    run = search()
+    run = search(final_fit=False)
     row = run.read_table("leaderboard").set_index("model").loc["ensemble"]
     others = run.read_table("trials").nsmallest(2, "valid_auc")["trial"]
     members = {"logistic", *(f"logistic#{trial}" for trial in others)}

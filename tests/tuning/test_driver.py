@@ -56,10 +56,12 @@ def test_a_search_leaves_the_whole_run_folder(search, heard, monkeypatch):
     }  # fmt: skip
     for pattern in ("models/{}.pt", "models/{}.safetensors", "predictions/{}.parquet"):
         assert set(map(pattern.format, models)) <= files
-    assert len(run.fit_keys()) == 6  # Each model's three best. The others leave nothing.
+    assert (
+        len(run.fit_keys()) == 8
+    )  # Each model's three best and a final fit. The others leave nothing.
     assert run.read_record().state == "complete"
     assert set(pd.read_csv(root.parent / "leaderboard.csv")["model"]) == models
-    assert set(run.read_table("importance")["model"]) == {"logistic", "bkt"}
+    assert run.read_table("importance").empty  # Five trials are too few to tell.
 
     trials, board = run.read_table("trials"), run.read_table("leaderboard").set_index("model")
     best = trials.groupby("model")["valid_auc"].max()
@@ -98,7 +100,7 @@ def test_failed_trials_are_recorded_and_the_search_goes_on(search, tmp_path):
     space = faults(tmp_path, "[raise, memory, nan, none]")
     run = search(model=REFERENCE, space=space, trials=14)
     trials = run.read_table("trials")
-    assert len(trials) == 14
+    assert len(trials) == 4
     assert (trials["state"] == "failed").equals(trials["fault"] != "none")
     errors = trials.groupby("fault")["error"].first()
     assert "a mistake in the model" in errors["raise"]
@@ -114,7 +116,7 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
         search(model=REFERENCE, space=faults(tmp_path, "raise"))
     run = RunFolder.open(tmp_path / "results" / "run")
     assert (caught.value.exit_code, run.read_record().state) == (1, "failed")
-    assert run.read_table("trials")["state"].tolist() == ["failed"] * 3
+    assert run.read_table("trials")["state"].tolist() == ["failed"]
 
 
 def test_one_model_failing_does_not_cost_the_other_its_results(search, tmp_path):
@@ -143,13 +145,14 @@ def test_an_interrupted_search_resumes_to_what_an_unbroken_one_gives(results, se
     assert kept.tolist() == before["finished_at"].tolist()
 
 
-def test_an_unfinished_trial_goes_on_from_its_checkpoint(search, monkeypatch, tmp_path):
+@pytest.mark.parametrize("results", [4, 11], ids=["trial", "final fit"])
+def test_an_unfinished_fit_goes_on_from_its_checkpoint(search, monkeypatch, tmp_path, results):
     pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path)}
-    interrupt_after(monkeypatch, 4)
+    interrupt_after(monkeypatch, results)
     with pytest.raises(Interrupted):
         search(model=REFERENCE, set=pins, trials=1, max_epochs=6)
     run = search(resume=True)
-    assert [note["step"] for note in read_notes(tmp_path)] == [1, 2, 3, 4, 5, 6]
+    assert [note["step"] for note in read_notes(tmp_path)] == [1, 2, 3, 4, 5, 6] * 2
     assert not run.checkpoints.exists()
 
 
@@ -199,7 +202,7 @@ def test_a_moved_run_resumes(search, tmp_path):
 
 def test_confirmation_exports_the_setting_with_the_best_mean(search, heard, monkeypatch):
     monkeypatch.setattr(model_search, "is_hopeless", lambda *_: False)
-    search(trials=5)
+    search(trials=5, final_fit=False)
     run = search(resume=True, folds=2, seeds=2)
     finalists = run.read_table("trials").nlargest(3, "valid_auc")["trial"]
     scores = pd.Series(

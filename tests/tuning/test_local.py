@@ -59,7 +59,9 @@ def test_it_needs_no_ray():
 
 def test_a_named_space_is_a_row_of_its_own_and_resumes_without_its_file(search, tmp_path):
     space = tmp_path / "ablation.yaml"
-    space.write_text("{model: bkt, name: Forgets, settings: {forgetting: true}}")
+    space.write_text(
+        "{model: bkt, name: Forgets, settings: {forgetting: true, batch_size: [8, 16]}}"
+    )
     search(model="bkt", space=space, set={"bkt.forgetting": False}, trials=1)
     space.unlink()
     board = search(resume=True, trials=2).read_table("leaderboard").set_index("model")

@@ -1,14 +1,14 @@
 import math
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 from ktray.data.encoded import TrainingData
 from ktray.errors import InputError
-from ktray.models.base import DataShape
+from ktray.models.base import DataShape, Model
 from ktray.models.registry import NAMED_SPACES
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
@@ -75,6 +75,34 @@ def test_a_pin_reaches_the_models_that_have_the_setting_and_a_named_one_wins():
     assert chosen["dkvmn"].fixed == {"memory_slots": 5, "dropout": 0.3}
     assert chosen["sakt"].fixed == {"dropout": 0.0}
     assert "dropout" not in chosen["sakt"].ranges
+
+
+@pytest.mark.parametrize(
+    ("models", "pin", "pinned"),
+    [
+        ("dkt,trees", "learning_rate=0.001", {"dkt"}),
+        ("dkt,trees", "trees.learning_rate=0.001", {"trees"}),
+        ("trees", "Learning-Rate=0.001", {"trees"}),
+    ],
+)
+def test_the_networks_learning_rate_is_not_the_trees_shrinkage(models, pin, pinned):
+    chosen = spaces(model=models, set=[pin])
+    assert {name for name, space in chosen.items() if "learning_rate" in space.fixed} == pinned
+
+
+def test_a_pin_keeps_the_letter_case_of_a_user_s_setting():
+    @dataclass
+    class Sizes:
+        N: int = 1
+        n: int = 1
+
+    class Cased(Model):
+        name, Settings = "cased", Sizes
+
+        def forward(self, skills, correct, items):
+            return correct * 0.5
+
+    assert spaces(model=Cased, set=["N=5", "n=7"])["cased"].fixed == {"N": 5, "n": 7}
 
 
 def test_all_means_every_model_that_has_something_to_search():

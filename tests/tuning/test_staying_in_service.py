@@ -142,12 +142,12 @@ def test_a_sample_that_the_settings_refuse_is_a_failed_trial(search, write_model
     write_model(OWN)
     space = tmp_path / "space.yaml"
     space.write_text("{model: mine, settings: {a: [0, 1], b: [0, 1], c: [0, 1]}}")
-    run = search(model="mine:Mine", space=space, trials=20, max_epochs=1)
+    run = search(model="mine:Mine", space=space, trials=7, max_epochs=1)
     trials = search(resume=True, trials=21).read_table("trials")
     invalid = trials[["a", "b", "c"]].sum(axis=1) == 3
     assert invalid.any() and invalid.equals(trials["state"] == "failed")
     assert trials["error"][invalid].str.contains("not all three").all()
-    assert (len(trials), run.export("mine").exists()) == (21, True)
+    assert (len(trials), run.export("mine").exists()) == (8, True)
 
 
 def test_an_overview_that_cannot_be_written_is_only_a_warning(search, tmp_path, capsys):

@@ -4,6 +4,7 @@ BLAS spends as long copying these narrow matrices as multiplying them. It keeps 
 it does better: few rows, wide layers, and widths that are not whole vectors.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,14 +91,17 @@ def layer_gradients(x: Tensor, weight: Tensor, d_out: Tensor) -> tuple[Tensor, .
     """Of x @ weightᵀ + bias, for each of the three."""
     if not _suits(x, weight):
         return d_out @ weight, d_out.t() @ x, d_out.sum(0)
-    x, d_out, (height, width) = x.contiguous(), d_out.contiguous(), weight.shape
+    x, d_out = x.contiguous(), d_out.contiguous()
+    shares = over_rows(partial(outer_products, d_out, x), x.size(0), len(weight))
+    return _times(d_out, weight), *add_up(shares)
 
-    def share(first: int, last: int) -> tuple[Tensor, ...]:
-        sums = zeros(height, width), zeros(height)
-        _add_outer_products(d_out, x, *sums, height, width, first, last)
-        return sums
 
-    return _times(d_out, weight), *add_up(over_rows(share, x.size(0), height))
+def outer_products(left: Tensor, right: Tensor, first: int, last: int) -> tuple[Tensor, ...]:
+    """Return leftᵀ @ right and the sum of `left`, over some rows of whole vectors."""
+    height, width = left.size(1), right.size(1)
+    sums = zeros(height, width), zeros(height)
+    _add_outer_products(left, right, *sums, height, width, first, last)
+    return sums
 
 
 class _Linear(torch.autograd.Function):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 T = TypeVar("T")
+Share = TypeVar("Share")
 
 # Elements touched. Less work than this is done before another thread has woken.
 SMALLEST_SHARE = 200_000
@@ -46,13 +47,17 @@ def _shares(cost: int, most: int) -> int:
 
 
 def _run(task: Callable[[int, int], T], bounds: list[int]) -> list[T]:
-    mine, *others = pairwise(bounds)
+    return each_in_a_thread(lambda share: task(*share), list(pairwise(bounds)))
+
+
+def each_in_a_thread(task: Callable[[Share], T], shares: list[Share]) -> list[T]:
+    mine, *others = shares
     if not others:
-        return [task(*mine)]
-    pool = _pool(os.getpid(), torch.get_num_threads() - 1)
-    futures = [pool.submit(task, *share) for share in others]
+        return [task(mine)]
+    pool = _pool(os.getpid(), max(torch.get_num_threads() - 1, 1))
+    futures = [pool.submit(task, share) for share in others]
     try:
-        first = task(*mine)
+        first = task(mine)
     finally:
         wait(futures)
     return [first, *(future.result() for future in futures)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ktray.errors import KtrayError
+from ktray.runs.settings import USUAL_TRIALS
 from ktray.training.learner import FitPlan
 from ktray.tuning.preparation import Search
 from ktray.tuning.ray.demand import Demand
@@ -17,7 +18,6 @@ from ktray.tuning.spaces import Space
 _SURVEY_SECONDS = 1
 _START_SECONDS = 120  # Workers that take longer than this to start are held up by something.
 _ROUNDS = 4  # An autoscaler is not asked for more than lets the sampler learn this many times.
-_USUAL_TRIALS = 40
 _MOST_ASKED = 500  # trials beyond those that have room, at any one moment
 
 
@@ -42,7 +42,7 @@ class ClusterMonitor:
 
     def suggest(self) -> tuple[FitPlan, TrialResources] | None:
         """The next fit that the nodes have room for."""
-        taken = [self._granted[plan.key] for plan in self.scheduler.running]
+        taken = [self._granted[fit.plan.key] for fit in self.scheduler.running]
         nodes = self.nodes.ready
         plan = self.scheduler.suggest(
             lambda space: len(taken) < self._limit and self._needs(space).has_room(nodes, taken)
@@ -61,17 +61,16 @@ class ClusterMonitor:
             return
         self._surveyed = now
         self.nodes.survey()
-        owed = [
-            (search.study.space, count)
-            for search in self.scheduler.searches.values()
-            if (count := search.fits_at_once())
-        ]
+        slots = (self._needs(space).slots(self.nodes.ready) for space in self.search.spaces)
+        self.scheduler.budget.workers = max(int(min(max(slots), self._limit)), 1)
+        owed = self._owed()
         if self.can_grow:
             self.demand.state(self._wanted(owed), self.nodes.alive)
         present = [*self.nodes.ready, *self.nodes.joining]
         needs = [self._needs(space) for space, _ in owed]
         has_room = any(own.slots(present) for own in needs)
-        if self.scheduler.latest or not owed or (has_room and not self._had_room):
+        is_training = any(fit.result for fit in self.scheduler.running)
+        if is_training or not owed or (has_room and not self._had_room):
             self._busy, self._waiting_since = now, None  # New nodes get time to start workers.
         elif not has_room:
             self._wait(now, needs[0], needs[0].shortage(present, "the cluster"))
@@ -90,15 +89,27 @@ class ClusterMonitor:
         self.demand.state([], [])
         self.nodes.close()
 
+    def _owed(self) -> list[tuple[Space, float]]:
+        """Count each model's fits that could be under way now, given workers enough."""
+        now = self.scheduler.clock()
+        counts = [
+            (
+                search.study.space,
+                len(search.running) + self.scheduler.budget.fits_ready(search, now),
+            )
+            for search in self.scheduler.searches.values()
+        ]
+        return [(space, count) for space, count in counts if count]
+
     def _needs(self, space: Space) -> TrialResources:
         return trial_resources(
             self.settings, self.nodes.ready, self.search.workload, space.uses_gpu
         )
 
-    def _wanted(self, owed: list[tuple[Space, int]]) -> list[TrialResources]:
+    def _wanted(self, owed: list[tuple[Space, float]]) -> list[TrialResources]:
         """The trials that the sampler could use and the nodes cannot hold."""
         settings, nodes = self.settings, [*self.nodes.ready, *self.nodes.joining]
-        useful = max((settings.most_trials or _USUAL_TRIALS) // _ROUNDS, 1)
+        useful = max((settings.trials or USUAL_TRIALS) // _ROUNDS, 1)
         each = settings.max_concurrent or useful
         counts = [(space, min(count, each)) for space, count in owed]
         total = min(sum(count for _, count in counts), self._limit)
