@@ -104,7 +104,7 @@ def main() -> None:
             data = options.logs / f"{name}.csv" if name in LOGS else name
             flags = vars(options) | {"data": data, "name": name, "resume": runs[name].exists()}
             del flags["logs"]
-            ktray.run_search(**flags, **READING.get(name, {}))
+            ktray.run_search(**flags, final_fit=False, **READING.get(name, {}))
     print(table({name: run for name, run in runs.items() if is_done(run)}))
 
 

@@ -18,6 +18,8 @@ _POLL_SECONDS = 0.2
 class Helper:
     """A further thread of this process. PyTorch, NumPy and Numba compute without the GIL."""
 
+    is_remote = False
+
     def is_ready(self) -> bool:
         return True
 
@@ -37,8 +39,8 @@ def helped_by(helpers: Sequence[Helper]) -> Iterator[None]:
         _HELPERS.reset(token)
 
 
-def run_all(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Their results, in order. The jobs must pickle, and bear being run twice."""
+def run_all(jobs: Sequence[Callable[[], T]], *, only_here: bool = False) -> list[T]:
+    """Their results, in order. Jobs must bear being run twice, and pickle unless `only_here`."""
     waiting, results, taken = deque(range(len(jobs))), dict[int, Any](), threading.Event()
 
     def work(helper: Helper) -> None:
@@ -52,6 +54,7 @@ def run_all(jobs: Sequence[Callable[[], T]]) -> list[T]:
             work(helper)
 
     helpers = _HELPERS.get() if len(jobs) > 1 else ()
+    helpers = [helper for helper in helpers if not (only_here and helper.is_remote)]
     threads = [threading.Thread(target=assist, args=(h,), daemon=True) for h in helpers]
     for thread in threads:
         thread.start()

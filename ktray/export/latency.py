@@ -8,7 +8,7 @@ import torch
 
 from ktray.data.histories import Histories
 from ktray.data.responses import responses_at
-from ktray.export.scoring import arguments
+from ktray.export.scoring import ONE_AT_A_TIME, arguments
 
 _CANDIDATES, _HISTORY, _SHORT_HISTORY = 50, 100, 5
 _MOST_STEPS, _ENOUGH_SECONDS = 7, 0.05
@@ -27,7 +27,7 @@ def step_milliseconds(export: Any, histories: Histories) -> float:
     history = list(zip(*arguments(responses_at(histories, longest)), strict=True))
     rows = np.linspace(0, histories.responses - 1, _CANDIDATES).astype(int)
     skills, _, *others = arguments(responses_at(histories, rows))
-    with torch.jit.optimized_execution(False):
+    with ONE_AT_A_TIME, torch.jit.optimized_execution(False):
         state, times = export.start(), list[float]()
         for response in history:
             state = export.update(state, *response)

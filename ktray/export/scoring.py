@@ -20,7 +20,8 @@ from ktray.parallel import run_all
 # With more histories at once, the recurrent state and the layers around it fall out of the cache.
 _CELLS_A_BATCH, _HISTORIES_A_BATCH = 32_768, 48
 RESPONSES_A_JOB = 125_000
-_LOADING = threading.Lock()  # The filter of warnings belongs to all threads.
+# For compiling, loading and timing. The compiler and the filter of warnings belong to all threads.
+ONE_AT_A_TIME = threading.Lock()
 
 
 @torch.no_grad()
@@ -37,11 +38,15 @@ def score_histories(export: Callable[..., Tensor], histories: Histories) -> np.n
     return probability
 
 
+def is_scored_in_parts(histories: Histories) -> bool:
+    return histories.responses >= 2 * RESPONSES_A_JOB
+
+
 def score_in_parts(
     export: Callable[..., Tensor], content: bytes | None, histories: Histories
 ) -> tuple[np.ndarray, float]:
     """Also the seconds that it took in all. Helpers can share it if the export has a file."""
-    if content is None or histories.responses < 2 * RESPONSES_A_JOB:
+    if content is None or not is_scored_in_parts(histories):
         return _timed(export, histories)
     order = np.argsort(-histories.lengths, kind="stable")
     cuts = np.flatnonzero(np.diff(histories.lengths[order].cumsum() // RESPONSES_A_JOB)) + 1
@@ -53,7 +58,7 @@ def score_in_parts(
 
 
 def _from_file(content: bytes, histories: Histories) -> tuple[np.ndarray, float]:
-    with _LOADING, warnings.catch_warnings(action="ignore"):  # It says that it is deprecated.
+    with ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):  # It says that it is deprecated.
         export = torch.jit.load(io.BytesIO(content))
     return _timed(export, histories)
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ktray.data.encoded import EncodedDataset
 from ktray.data.histories import Histories, spans
 from ktray.export.module import Exported
-from ktray.export.scoring import score_histories
+from ktray.export.scoring import ONE_AT_A_TIME, score_histories
 from ktray.models.registry import MODELS
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import SavedModel
@@ -77,7 +77,8 @@ def build_export(
         "ktray.json": json.dumps({"format_version": FORMAT_VERSION, **notes}),
     }
     try:
-        content, shipped, loaded = _compile(model, extras)
+        with ONE_AT_A_TIME:
+            content, shipped, loaded = _compile(model, extras)
         try:
             gap = _largest_gap(shipped, samples)
         except Exception:

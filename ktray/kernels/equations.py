@@ -50,7 +50,8 @@ def distances(time: int, device: torch.device) -> Tensor:
     return steps.unsqueeze(1) - steps
 
 
-def _scores(queries: Tensor, keys: Tensor, heads: int) -> Tensor:
+def attention_scores(queries: Tensor, keys: Tensor, heads: int) -> Tensor:
+    """q·k / √d: [batch, heads, queries, keys]."""
     scaled = queries / math.sqrt(queries.size(2) // heads)
     return split_heads(scaled, heads) @ split_heads(keys, heads).transpose(2, 3)
 
@@ -59,7 +60,7 @@ def biased_weights(queries: Tensor, keys: Tensor, slopes: Tensor, distance: Tens
     """softmax(q·k / √d − slope_h · log(1 + distance)) over keys at a distance of 0 or more."""
     bias = -slopes.view(-1, 1, 1) * torch.log1p(distance.clamp(min=0).to(slopes.dtype))
     bias = bias.masked_fill(distance < 0, float("-inf"))
-    return torch.softmax(_scores(queries, keys, slopes.size(0)) + bias, -1)
+    return torch.softmax(attention_scores(queries, keys, slopes.size(0)) + bias, -1)
 
 
 def monotonic_weights(queries: Tensor, keys: Tensor, decay: Tensor, distance: Tensor) -> Tensor:
@@ -68,7 +69,10 @@ def monotonic_weights(queries: Tensor, keys: Tensor, decay: Tensor, distance: Te
     A score shrinks by exp(−decay_h · √(distance · the plain attention on later keys)). As in the
     authors' code, no gradient flows through that plain attention.
     """
-    scores = _scores(queries, keys, decay.size(0))
+    return monotonic_softmax(attention_scores(queries, keys, decay.size(0)), decay, distance)
+
+
+def monotonic_softmax(scores: Tensor, decay: Tensor, distance: Tensor) -> Tensor:
     hidden = distance < 0
     plain = torch.softmax(scores.detach().masked_fill(hidden, -1e30), -1)
     # Summed from the far end: 1 − cumsum cancels badly, and the square root magnifies that.

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ktray.data.batches import Batch
 from ktray.data.packing import Packing
+from ktray.data.responses import Responses, as_batch, bundled
 from ktray.kernels import Kernels, equations
 from ktray.models.attention import AfterAttention, AttentionSettings
 from ktray.models.base import DataShape, Model
@@ -40,6 +41,27 @@ class MonotonicBlock(nn.Module):
         keys, decay = self.key(x), nn.functional.softplus(self.decay)
         weights = equations.monotonic_weights(keys, keys, decay, distance)
         return self.after(x, equations.mix_values(weights, self.value(source)))
+
+    def next(self, x: Tensor, past: Tensor, source: Tensor) -> Tensor:
+        """Give what `forward` would at its last step, for each of x [1, candidates, dim] there.
+
+        `past` and `source` are its arguments, and their last step is only a placeholder.
+        """
+        heads = self.decay.size(0)
+        distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
+        is_itself = distance == 0
+        keys = self.key(x)
+        each_alone = keys.transpose(0, 1)
+        self_scores = equations.attention_scores(each_alone, each_alone, heads).transpose(0, 2)
+        scores = equations.attention_scores(keys, self.key(past), heads)
+        weights = equations.monotonic_softmax(
+            torch.where(is_itself, self_scores, scores),
+            nn.functional.softplus(self.decay),
+            distance.masked_fill(distance < self.lag, -1),
+        )
+        attended = equations.mix_values(weights * ~is_itself, self.value(source))
+        of_itself = weights[..., -1:] * equations.split_heads(self.value(x), heads)
+        return self.after(x, attended + of_itself.transpose(1, 2).flatten(2))
 
     def packed(self, x: Tensor, source: Tensor, packing: Packing, ops: Kernels) -> Tensor:
         keys, values = ops.linear(x, self.key), ops.linear(source, self.value)
@@ -98,7 +120,10 @@ class AKT(Model):
             y = layer.knowledge_encoder(y, y)
         for layer in self.layers:
             x = layer.retriever(layer.question_encoder(x, x), y)
-        hidden = torch.relu(self.hidden(torch.cat([x, questions], -1)))
+        return self.probability(x, questions, items)
+
+    def probability(self, retrieved: Tensor, questions: Tensor, items: Tensor) -> Tensor:
+        hidden = torch.relu(self.hidden(torch.cat([retrieved, questions], -1)))
         return torch.sigmoid(self.logit(hidden, items))
 
     def extra_loss(self) -> Tensor | None:
@@ -118,3 +143,23 @@ class AKT(Model):
         rate = self.dropout if self.training else 0.0
         hidden = ops.relu_dropout(ops.linear(torch.cat([x, questions], -1), self.hidden), rate)
         return self.logit(hidden, batch.items)
+
+    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Encode the history once, for all the candidates."""
+        past, y = self.embed_responses(as_batch(bundled(state)))
+        past = nn.functional.pad(past, (0, 0, 0, 1))
+        y = nn.functional.pad(y, (0, 0, 0, 1))
+        questions = self.embed_responses(as_batch(candidates))[0]
+        x = questions
+        for layer in self.layers:
+            y = layer.knowledge_encoder(y, y)
+        for layer in self.layers:
+            x = layer.question_encoder.next(x, past, past)
+            past = layer.question_encoder(past, past)
+            x = layer.retriever.next(x, past, y)
+            past = layer.retriever(past, y)
+        return self.probability(x, questions, candidates.items.unsqueeze(0))[0]
+
+    def embed_responses(self, responses: Responses) -> tuple[Tensor, Tensor]:
+        skills, correct, items, _, _ = responses
+        return self.embed(self.concepts(skills), self.variations(skills), correct, items)

@@ -8,14 +8,12 @@ from functools import partial
 from ktray.parallel import run_all
 from ktray.runs.folder import RunFolder
 
-_LAST_SECONDS = 5  # for one model's concepts and the page
-
 
 def finish_run(folder: RunFolder, deadline: float = math.inf) -> list[str]:
     """Write the concepts of the models that have them, and then the report.
 
     Whatever fails is returned as a warning, since a search that has finished must not fail here.
-    Concepts are left out as `deadline`, in seconds since 1970, comes near.
+    No model's concepts are begun after `deadline`, in seconds since 1970.
     """
     warnings = _attempt("The concepts", partial(_all_concepts, folder, deadline))
     warnings += _attempt("The report", partial(write_report, folder))
@@ -39,7 +37,7 @@ def _all_concepts(folder: RunFolder, deadline: float) -> list[str]:
 def _concepts(folder: RunFolder, model: str, deadline: float) -> list[str]:
     from ktray.explain.run import write_concepts
 
-    if time.time() > deadline - _LAST_SECONDS:
+    if time.time() > deadline:
         return ["There was no time to look for all concepts. `ktray explain` draws them."]
     return _attempt(f"The concepts of {model}", partial(write_concepts, folder, model))
 

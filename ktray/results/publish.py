@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
 from typing import Any
@@ -11,32 +11,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.encoded import EncodedDataset, Repeat
-from ktray.data.split import FINAL_FOLD, TEST, VALID
+from ktray.data.encoded import EncodedDataset
+from ktray.data.split import FINAL_FOLD, TEST
 from ktray.data.tables import write_table
-from ktray.export.latency import step_milliseconds
-from ktray.export.module import Exported
-from ktray.export.notes import ExportNotes
-from ktray.export.scoring import score_histories, score_in_parts
-from ktray.export.torchscript import Export, ParitySample, build_export, gist
-from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
+from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.ensemble import (
     Validation,
     ensemble_of,
-    predictions_by_repeat,
     runners_up_help,
     validation_of,
 )
+from ktray.results.evaluation import Evaluator, Outcome
 from ktray.results.ranking import best_single, is_void, ranked
 from ktray.results.recommendation import recommended_rows
 from ktray.results.retries import first_attempt_auc
-from ktray.results.scores import mean_logit, score_models, spread_of_fits, validation_scores
-from ktray.results.sense import right_answer_lowers
+from ktray.results.scores import score_models, spread_of_fits, validation_scores
 from ktray.results.shipping import choose_default
 from ktray.results.slices import hard_slices, retries_in_test, score_slices
 from ktray.results.worth import measure_worth
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import COLUMNS, Status, join_warnings, marked, split_warnings
+from ktray.runs.leaderboard import COLUMNS, join_warnings, marked, split_warnings
 from ktray.runs.publishing import commit, new_stage
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
@@ -45,23 +39,8 @@ from ktray.runs.weights import SavedModel
 from ktray.training.fitted import Fitted
 from ktray.training.learner import FitPlan
 from ktray.training.learners import train
-from ktray.training.lookahead import looks_ahead
 from ktray.training.metrics import auc
 from ktray.training.settings import ModelConfig
-
-UNSCORED = "Unscored: it was trained on all students, so none was left to validate or test it on."
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    status: Status
-    warnings: tuple[str, ...] = ()
-    export: bytes | None = None
-    test: np.ndarray | None = None
-    microseconds: float = math.nan  # a response
-    step: float = math.nan  # milliseconds
-    lowers: float = math.nan  # the share of right answers that lower its prediction
-    single_fits: Mapping[Repeat, np.ndarray] = field(default_factory=dict)  # as `test`
 
 
 @dataclass(frozen=True)
@@ -73,13 +52,11 @@ class Publisher:
     data: EncodedDataset
     trials: Sequence[Trial] = ()
     warnings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by model
-    # Each fit's test predictions, which the ensemble needs again.
-    _tests: dict[tuple[str, int, int], np.ndarray] = field(default_factory=dict, init=False)
 
     def write_standings(self, models: Mapping[str, SavedModel]) -> None:
         """A leaderboard from validation alone, for a run that has no results to lose."""
         if not self.folder.saved_models():
-            untested = dict.fromkeys(models, _Outcome("untested"))
+            untested = dict.fromkeys(models, Outcome("untested"))
             self.folder.write_table("leaderboard", self._ranked(models, untested))
 
     def publish(
@@ -89,12 +66,14 @@ class Publisher:
     ) -> None:
         """Export and test the models and their ensemble, and replace the earlier results."""
         stage, models = new_stage(self.folder), dict(models)
-        done = {name: self._stage(stage, name, model) for name, model in models.items()}
+        done = self._evaluator.evaluate_all(models)
         sound = {n: m for n, m in models.items() if n != BASELINE and done[n].status == "ok"}
         others = {n: m for model in sound for n, m in (runners_up or {}).get(model, {}).items()}
         if found := self._ensemble(sound, others, done):
             models[ENSEMBLE], members = found
-            done[ENSEMBLE] = self._stage(stage, ENSEMBLE, models[ENSEMBLE], members)
+            done[ENSEMBLE] = self._evaluator.evaluate(ENSEMBLE, models[ENSEMBLE], members)
+        for name, model in models.items():
+            self._stage(stage, name, model, done[name])
         table = self._ranked(models, done, [*sound])
         default, warning = choose_default(table, models, self.data, self.record.settings)
         table["default"] = table["model"] == default
@@ -123,8 +102,8 @@ class Publisher:
         self,
         winners: Mapping[str, SavedModel],
         others: Mapping[str, SavedModel],
-        done: Mapping[str, _Outcome],
-    ) -> tuple[SavedModel, Mapping[str, _Outcome]] | None:
+        done: Mapping[str, Outcome],
+    ) -> tuple[SavedModel, Mapping[str, Outcome]] | None:
         """With the outcomes of its members. Under --max-latency, each step goes to a winner."""
         data, settings, everyone = self.data, self.record.settings, {**winners, **others}
         steps = {name: done[name].step for name in winners}
@@ -134,8 +113,8 @@ class Publisher:
             is_open = runners_up_help(Validation.of(everyone, data), winners, settings.objective)
         if is_open:
             ensemble = ensemble_of(everyone, data, settings, steps)
-            chosen = (name for name in ensemble.members if name in others)
-            theirs = {name: self._export_and_test(name, others[name], {}, None) for name in chosen}
+            chosen = {name: others[name] for name in ensemble.members if name in others}
+            theirs = self._evaluator.evaluate_all(chosen)
             if theirs and all(outcome.status == "ok" for outcome in theirs.values()):
                 return ensemble, {**done, **theirs}
         is_in_service = ENSEMBLE in self.folder.saved_models()  # A service may be loading it.
@@ -155,20 +134,11 @@ class Publisher:
         return score_slices(responses, tests, hard_slices(self.data), groups)
 
     @cached_property
-    def _export_notes(self) -> ExportNotes:
-        """Those that all the models share. Hashing a large log takes seconds."""
-        return ExportNotes.of("", self.record, self.data.dataset)
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.record, self.data)
 
-    def _stage(
-        self,
-        stage: RunFolder,
-        name: str,
-        model: SavedModel,
-        members: Mapping[str, _Outcome] | None = None,
-    ) -> _Outcome:
-        notes = self._export_notes.model_copy(update={"model": name}).model_dump()
-        outcome = self._export_and_test(name, model, notes, members)
-        model.write(stage.weights(name), None if outcome.export else notes)
+    def _stage(self, stage: RunFolder, name: str, model: SavedModel, outcome: Outcome) -> None:
+        model.write(stage.weights(name), None if outcome.export else self._evaluator.notes(name))
         if outcome.export is not None:
             stage.export(name).write_bytes(outcome.export)
         if not self.record.unscored:
@@ -177,87 +147,11 @@ class Publisher:
         if outcome.single_fits:
             columns = {_fit_name(*repeat): test for repeat, test in outcome.single_fits.items()}
             write_table(pd.DataFrame(columns), stage.single_fits(name))
-        return outcome
-
-    def _export_and_test(
-        self,
-        name: str,
-        model: SavedModel,
-        notes: dict[str, Any],
-        members: Mapping[str, _Outcome] | None,
-    ) -> _Outcome:
-        """All that runs the model's own code. It touches no file, so no storage error is caught."""
-        data, unscored = self.data, self.record.unscored
-        samples = [
-            ParitySample.of(data, VALID if fit.is_final else fit.fold, fit.predictions)
-            for fit in model.fits
-        ]
-        export, seen = None, None
-        try:
-            theirs = (fit for fit in model.fits if fit.config.model not in MODELS)
-            found = (looks_ahead(fit.build(), data.training.histories) for fit in theirs)
-            if seen := next(filter(None, found), None):
-                leak = f"Its predictions change with {seen}, so its scores are void."
-                export = Export(Exported(model.fits, model.shares).eval(), None, (leak,))
-            else:
-                export = build_export(model, samples, notes)
-            status: Status = "leaks" if seen else "ok" if export.content else "no export"
-            outcome = _Outcome(status, export.warnings, export.content)
-            if export.content:
-                step = step_milliseconds(export.module, data.training.histories)
-                outcome = replace(outcome, step=step)
-            if unscored:
-                status = "unscored" if status == "ok" else status
-                return replace(outcome, status=status, warnings=(UNSCORED, *export.warnings))
-            return self._tested(model, export, outcome, members)
-        except Exception as error:  # The code may be the user's, and the other models must not pay.
-            if name == BASELINE:
-                raise
-            problem = "It has no test score and no export, as it failed on held-out students"
-            warnings = (*(export.warnings if export else ()), f"{problem}: {gist(error)}")
-            return _Outcome("leaks" if seen else "failed", warnings)
-
-    def _tested(
-        self,
-        model: SavedModel,
-        export: Export,
-        outcome: _Outcome,
-        members: Mapping[str, _Outcome] | None,
-    ) -> _Outcome:
-        """An ensemble whose `members` have been tested is not run over the test again."""
-        histories, scored = self.data.fold(TEST), self.data.scored(TEST)
-        if members:
-            own, shares = zip(
-                *((members[n], s) for n, (_, s) in model.members.items()), strict=True
-            )
-            test = mean_logit([member.test for member in own], shares)
-            microseconds = sum(member.microseconds for member in own)
-        else:
-            test, seconds = score_in_parts(export.module, export.content, histories)
-            test, microseconds = test[scored.scored()], 1e6 * seconds / histories.responses
-        if not np.isfinite(test).all():
-            raise ValueError("It predicted NaN.")
-        outcome = replace(outcome, test=test, microseconds=round(microseconds, 2))
-        if outcome.status == "leaks":
-            return outcome
-        lowers = right_answer_lowers(export.module, self.data.histories, scored)
-        return replace(outcome, lowers=lowers, single_fits=self._single_fits(model))
-
-    def _single_fits(self, model: SavedModel) -> dict[Repeat, np.ndarray]:
-        """The test predictions of each fold and seed, if it has several."""
-        if any(len(fits) == 1 for fits, _ in model.members.values()):
-            return {}
-        histories, scored, fits = self.data.fold(TEST), self.data.scored(TEST).scored(), []
-        for fit in model.fits:
-            if (key := (fit.config.name, fit.fold, fit.seed)) not in self._tests:
-                self._tests[key] = score_histories(Exported([fit], [1]).eval(), histories)[scored]
-            fits.append(replace(fit, predictions=self._tests[key]))
-        return predictions_by_repeat(replace(model, fits=fits))
 
     def _ranked(
         self,
         models: Mapping[str, SavedModel],
-        outcomes: Mapping[str, _Outcome],
+        outcomes: Mapping[str, Outcome],
         candidates: Sequence[str] = (),
     ) -> pd.DataFrame:
         validations = self._validations(models)
@@ -268,7 +162,7 @@ class Publisher:
         return ranked(table, self.record.settings.objective)
 
     def _row(
-        self, name: str, model: SavedModel, outcome: _Outcome, candidates: Sequence[str]
+        self, name: str, model: SavedModel, outcome: Outcome, candidates: Sequence[str]
     ) -> dict[str, Any]:
         """The columns that concern it alone. An ensemble counts its `candidates`' trials."""
         config = {} if name == BASELINE else model.fits[0].config.values
@@ -297,7 +191,7 @@ class Publisher:
             "export": f"models/{name}.pt" if outcome.export else "",
             "warnings": join_warnings([*self.record.warnings, *own, *outcome.warnings]),
             "status": outcome.status,
-            "right_answer_lowers": outcome.lowers,
+            "right_answer_lowers": outcome.right_answer_lowers,
             "step_milliseconds": outcome.step,
             "default": False,
             "recommended": False,

@@ -15,15 +15,23 @@ _MOST_ANSWERS, _HISTORY = 400, 40
 _SMALLEST_FALL = 1e-3  # in probability
 
 
-def right_answer_lowers(export: Callable[..., Tensor], histories: Histories, at: Windows) -> float:
-    """Of a sample of the right answers that `at` scores, the share that lower their skills.
+def right_answer_lowers(around: np.ndarray) -> float:
+    """Return the share of the right answers of `around_right_answers` that lower their skills."""
+    before, after = around
+    return float(np.mean(before - after > _SMALLEST_FALL)) if len(before) else math.nan
 
-    The model is asked about the answer's skills, with no item, just before it and just after it.
+
+def around_right_answers(
+    export: Callable[..., Tensor], histories: Histories, at: Windows
+) -> np.ndarray:
+    """[2, answers]: predictions just before and after a sample of the right answers in `at`.
+
+    The model is asked about the answer's skills, with no item.
     """
     scored = at.scored_rows()
     right = scored[histories.correct[scored] == 1]
     if not len(right):
-        return math.nan
+        return np.zeros((2, 0), np.float32)
     count = min(len(scored) // 20 + 1, len(right), _MOST_ANSWERS)
     rows = np.random.default_rng(0).choice(right, count, replace=False)
     starts = np.maximum(at.starts[at.starts.searchsorted(rows, "right") - 1], rows - _HISTORY)
@@ -35,5 +43,4 @@ def right_answer_lowers(export: Callable[..., Tensor], histories: Histories, at:
         asked.item[offsets[1:] - 1] = 0
         return score_histories(export, asked)[offsets[1:] - 1]
 
-    fall = asked_after(rows - starts) - asked_after(rows - starts + 1)
-    return float(np.mean(fall > _SMALLEST_FALL))
+    return np.stack([asked_after(rows - starts), asked_after(rows - starts + 1)])

@@ -279,7 +279,10 @@ class _Driver:
         if self._stopping and lacking.intersection(folder.saved_models()):
             return  # What is in service is better than part of what was to replace it.
         publisher.write_standings(models)
-        deadline = self.scheduler.budget.ends_at if self.scheduler.training_seconds else math.inf
+        budget = self.scheduler.budget
+        deadline = budget.ends_at - budget.durations.last_pictures()
+        if not self.scheduler.training_seconds:  # A resume that only publishes is in no hurry.
+            deadline = math.inf
         with helped_by(closing_helpers(self.search, self.ray, self._workers)):
             publisher.publish(models, runners_up(self.scheduler, self.search.data.vocabulary))
             warnings = *refresh_overview(folder.root.parent), *finish_run(folder, deadline)

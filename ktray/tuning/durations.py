@@ -21,6 +21,7 @@ _HANDOVER_SECONDS = 0.05  # between one fit and the next
 _CLOSING_SECONDS = 6.0
 _EXPORT_SECONDS = 1.0
 _TEST_EPOCHS = 0.6
+_LAST_SECONDS = 6.0  # for one model's concepts and the report
 _PROBE_SECONDS = 0.006  # A core on which the probe takes three times this closes as much slower.
 
 
@@ -91,6 +92,9 @@ class Durations:
                 epoch = _epoch(search.finalists[0].curve)
             seconds += fits * (self._slowness * _EXPORT_SECONDS + _TEST_EPOCHS * epoch)
         return seconds
+
+    def last_pictures(self) -> float:
+        return self._slowness * _LAST_SECONDS
 
 
 def relative_cost(search: ModelSearch) -> float:

@@ -134,6 +134,7 @@ def finished_run(home, models):
     assert "failed" not in set(trials["state"])
     assert {*models, "mean"} <= set(board["model"])
     assert all(folder.export(model).exists() for model in board["model"])
+    assert board["final_fit"].all()
     return folder
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from ktray import Predictor
-from ktray.results import publish
+from ktray.results import evaluation
 from ktray.results.publish import fit_baseline
 from ktray.results.shipping import choose_default
 from ktray.runs.settings import SearchSettings
@@ -77,7 +77,7 @@ def test_log_loss_chooses_everything_and_the_ensemble_keeps_within_the_latency(
     def one_a_member(export, _):
         return float(len([*export.members.children()]))
 
-    monkeypatch.setattr(publish, "step_milliseconds", one_a_member)
+    monkeypatch.setattr(evaluation, "step_milliseconds", one_a_member)
     flags = {"metric": "log-loss", "max_latency": 1.5, "trials": 2}
     run = make_run(tmp_path / "run", prepared.dataset, ["logistic", "bkt"], **flags)
     board = run.read_table("leaderboard").set_index("model")

@@ -14,7 +14,7 @@ from ktray.data.encoded import EncodedDataset
 from ktray.data.split import TEST
 from ktray.errors import InputError
 from ktray.report import write_report
-from ktray.results.sense import right_answer_lowers
+from ktray.results.sense import around_right_answers, right_answer_lowers
 from ktray.results.slices import hard_slices, score_slices
 from ktray.runs.folder import RunFolder
 from tests.runs_without_ray import dataset_of, small_simulation
@@ -137,4 +137,5 @@ def test_the_check_on_sense_counts_the_right_answers_that_lower_a_prediction(
     def model(skills, correct, items, *_):
         return torch.sigmoid(0.05 * weight * (correct.cumsum(1) - correct) + items)
 
-    assert right_answer_lowers(model, prepared.histories, prepared.scored(TEST)) == share
+    around = around_right_answers(model, prepared.histories, prepared.scored(TEST))
+    assert right_answer_lowers(around) == share

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from ktray import KtrayError, run_search
 from ktray.data.options import ReadOptions
-from ktray.results import publish
+from ktray.results import evaluation
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
@@ -109,7 +109,7 @@ def in_service(folder):
 @pytest.fixture(scope="module")
 def unbroken(small_log, tmp_path_factory):
     """Each operation's results folder, and its number of writes."""
-    exports, build_export = {}, publish.build_export
+    exports, build_export = {}, evaluation.build_export
 
     def remembered(model, samples, notes):  # Compiling the same weights again would take the time.
         weights = [
@@ -119,7 +119,7 @@ def unbroken(small_log, tmp_path_factory):
         return exports.get(key) or exports.setdefault(key, build_export(model, samples, notes))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publish, "build_export", remembered)
+        patch.setattr(evaluation, "build_export", remembered)
         patch.setattr(driver, "finish_run", lambda run, _: run.report.write_bytes(b"page") or [])
         done = {}
         for operation in OPERATIONS:

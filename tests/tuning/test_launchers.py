@@ -13,6 +13,7 @@ from ray.train.torch import TorchTrainer
 import ktray
 from ktray.export import scoring
 from ktray.runs.folder import RunFolder
+from ktray.runs.weights import SavedModel
 from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning import closing, driver
 from ktray.tuning.ray import connection, idle
@@ -88,7 +89,7 @@ def test_two_workers_compute_the_gradient_of_the_joined_batch_and_agree_on_buffe
 
 def test_a_killed_worker_costs_an_epoch_and_gpus_are_shared(search, tmp_path):
     pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "die_once_at": 3}
-    run = search(model=REFERENCE, set=pins, gpus_per_worker=0.5, cpus_per_worker=2)
+    run = search(model=REFERENCE, set=pins, gpus_per_worker=0.5, cpus_per_worker=2, final_fit=False)
     notes = read_notes(tmp_path)
     assert run.read_record().launcher == "actor"
     assert [note["step"] for note in notes] == [1, 2, 3, 3, 4]
@@ -98,7 +99,9 @@ def test_a_killed_worker_costs_an_epoch_and_gpus_are_shared(search, tmp_path):
 
 def test_a_worker_killed_in_a_data_parallel_trial_costs_an_epoch(search, tmp_path):
     pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "die_once_at": 3}
-    run = search(model=REFERENCE, set=pins, workers_per_trial=2, gpus_per_worker=0.5)
+    run = search(
+        model=REFERENCE, set=pins, workers_per_trial=2, gpus_per_worker=0.5, final_fit=False
+    )
     notes = read_notes(tmp_path)
     assert run.read_record().launcher == "train"
     assert [note["step"] for note in notes if note["step"] != 3] == [1, 1, 2, 2, 4, 4]
@@ -112,6 +115,9 @@ def test_a_whole_gpu_goes_to_ray_train_whose_group_is_reused(search, tmp_path):
     assert run.read_record().launcher_reason == "a trial has a whole GPU"
     assert len({(note["pid"], len(note["gpus"])) for note in read_notes(tmp_path)}) == 1
     assert read_notes(tmp_path)[0]["gpus"]
+    (final_fit,) = SavedModel.read(run.weights("fragile")).fits
+    assert final_fit.is_final
+    assert len(read_notes(tmp_path)) == run.read_table("trials")["epochs"].sum() + final_fit.epochs
 
 
 @pytest.mark.parametrize(("fault", "workers"), [("die", 1), ("memory", 2)])

@@ -46,6 +46,7 @@ def test_a_search_waits_for_its_nodes_and_outlives_one_of_them(cluster, small_lo
 
     pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "pause": 0.3}
     flags = {"model": REFERENCE, "set": pins, "trials": 2, "max_epochs": 40, "max_wait": "5m"}
+    flags["final_fit"] = False
     result = drive(flags | {"data": small_log, "results": tmp_path / "results"}, Operator())
 
     trials = RunFolder.open(result.path).read_table("trials")

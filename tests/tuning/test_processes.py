@@ -79,6 +79,27 @@ def test_a_search_survives_ctrl_c_and_sigkill_and_ends_with_the_trials_asked_for
     assert folder.read_table("trials")["trial"].tolist() == list(range(16))
 
 
+def test_a_search_that_is_killed_in_each_later_phase_ends_as_an_unbroken_one(small_log, tmp_path):
+    flags = [*SEARCH, *DAWDLING, "--data", small_log, "--trials", 1, "--seeds", 2]
+    flags += ["--time-limit", "10m", "--launcher", "local", "--results", tmp_path]
+    run([*flags, "--name", "unbroken"])
+    command = [*flags, "--name", "killed"]
+    # Each line is the last before a confirmation, the first final fit and the second.
+    for line in ["trial 0 complete", "(fold 0, seed 1) complete", "(final fit, seed 0) complete"]:
+        with started(command, tmp_path / "log") as driver:
+            wait_for(lambda line=line: line in driver.output(), driver)
+            driver.kill()
+        command = [*flags, "--name", "killed", "--resume"]
+    output = run(command)
+    assert output.count(" complete: ") <= 1
+    unbroken, killed = (RunFolder.open(tmp_path / name) for name in ("unbroken", "killed"))
+    assert killed.read_table("leaderboard")["final_fit"].all()
+    for split in ("valid", "test"):
+        assert killed.read_predictions("fragile", split).equals(
+            unbroken.read_predictions("fragile", split)
+        )
+
+
 @pytest.fixture
 def bucket(tmp_path):
     """A function from a key to its URI, credentials and all, on an S3 server of this test's own."""

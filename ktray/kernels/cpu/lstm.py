@@ -126,7 +126,7 @@ def _backward(
 class _Scan:
     """Some histories' steps, and the states at each of them."""
 
-    layout: tuple[Tensor, Tensor, Tensor, int]  # as the kernels take it
+    layout: tuple[Any, ...]  # the kernels' first four arguments
     first_place: int  # The rows before it hold the cells' zeros.
     gates: Tensor  # [places, 4 · width]
     cells: Tensor  # [places, width], after the step
@@ -144,7 +144,7 @@ class _Scan:
             places = np.cumsum([0, most, *((going_on + ROWS - 1) & -ROWS)])
         else:  # With no backward pass to come, two steps' states are used in turn.
             places = np.append(np.arange(steps + 1) % 2, 2) * most
-        layout = *map(torch.from_numpy, (starts[order], going_on, places)), steps
+        layout = (*map(torch.from_numpy, (starts[order], going_on, places)), steps)
         size = int(places[-1])
         cells = empty(size, width)
         cells[:most] = 0

@@ -21,6 +21,8 @@ class IdleWorker:
 
 
 class _RemoteHelper(Helper):
+    is_remote = True
+
     def __init__(self) -> None:
         worker: Any = ray.remote(num_cpus=1)(IdleWorker)
         self.actor = worker.remote()
