@@ -9,7 +9,6 @@ from pathlib import Path
 from benchmarks.searches import search, trial_lines
 from benchmarks.slow_s3 import slow_bucket
 from ktray.data.simulator import simulate
-from ktray.tuning.spaces import standard_space
 
 PARTS = ["actor", "train", "s3", "cores", "tiny", "reports"]
 
@@ -31,8 +30,10 @@ def busy_share(place: Path | str, cores: list[int], *flags: object) -> float:
 
 
 def compare_cores(folder: Path, cores: list[int], *flags: object) -> None:
-    """Every trial has the default settings, or the two searches would sample unequal work."""
-    flags += tuple(f"--set={k}={v}" for k, v in standard_space("dkvmn").defaults.items())
+    """Every trial is as good as the defaults, or the two searches would sample unequal work."""
+    space = folder / "alike.yaml"
+    space.write_text("{model: dkvmn, settings: {weight_decay: {low: 0.05, high: 0.050001}}}")
+    flags += ("--space", space)
     two = busy_share(folder / "two", cores, *flags)
     one = busy_share(folder / "one", cores[:1], *flags)
     print(f"From start to end, two cores are {one / two:.2f} times as fast as one.")
@@ -68,7 +69,15 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=40)
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
-    flags = ["--data", options.data, "--model", "dkvmn", "--trials", options.trials]
+    flags = [
+        "--data",
+        options.data,
+        "--model",
+        "dkvmn",
+        "--trials",
+        options.trials,
+        "--no-final-fit",
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         folder, log = Path(scratch), Path(scratch, "tiny.csv")
         table = simulate(students=60, responses=10).interactions.table

@@ -22,7 +22,7 @@ from ktray.report.concepts import concept_views
 from ktray.report.lines import Lines
 from ktray.report.sensitivity import Sensitivity, searched_ranges, sensitivities
 from ktray.report.slices import slice_views
-from ktray.results.ranking import how_to_read, is_void
+from ktray.results.ranking import about_final_fits, how_to_read, is_void
 from ktray.results.retries import stored_first_attempt_auc
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
@@ -156,7 +156,7 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
             inflation=inflation,
             shows_first_attempts=len(flattered_by_retries(table)) > 0,
             how_to_read=how_to_read(record.settings, table),
-            trained_on=wording.final_fit_sentence(record, table),
+            about_final_fits=about_final_fits(record.settings, table),
             warnings=wording.warnings_of(record, table),
             lacking=[wording.discreet(warning) for warning in parts.warnings],
             sampled=any(len(s.correct) == charts.MOST_RESPONSES for s in scored)

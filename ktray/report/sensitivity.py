@@ -22,8 +22,13 @@ from ktray.training.objective import Objective
 
 _COLUMNS = 3  # of panels
 # In inches:
-_WIDTH, _LEFT, _TOP = 5.4, 0.72, 0.42
-_PANEL_HEIGHT, _GAP, _BELOW_PANEL = 0.95, 0.14, 0.5
+_WIDTH = 5.4
+_LEFT = 0.9
+_TOP = 0.42
+_PANEL_HEIGHT = 0.95
+_GAP = 0.14
+_BELOW_PANEL = 0.5
+
 _MOST_TICKS = 6
 _MOST_GRID_CELLS = 400
 
@@ -173,7 +178,8 @@ def _positions(values: pd.Series, entry: Mapping[str, Any]) -> tuple[np.ndarray,
         ticks = {place: setting_text(choices[int(place)])[:12] for place in labelled}
         return values.map(choices.index).to_numpy(float), ticks
     scale = np.log if entry.get("log") else np.asarray
-    low, high = entry["low"], entry["high"]
+    low = entry["low"]
+    high = entry["high"]
     middle = math.sqrt(low * high) if entry.get("log") else (low + high) / 2
     middle = round(middle) if isinstance(low, int) else float(f"{middle:.2g}")
     ticks = {float(scale(value)): setting_text(value) for value in (low, middle, high)}

@@ -32,19 +32,6 @@ def members(table: pd.DataFrame) -> str:
     return ""
 
 
-def final_fit_sentence(record: RunRecord, table: pd.DataFrame) -> str:
-    """Say what the final fits were trained on. It is empty for a run without any."""
-    singles = table[~table["model"].isin([BASELINE, ENSEMBLE])]
-    if not singles["final_fit"].any():
-        return ""
-    data = "the training and validation students together"
-    if record.settings.test_after:
-        data = f"all responses up to {record.settings.test_after}"
-    sentence = f"The final fits were trained on {data}, for the epochs that validation chose."
-    without = singles.loc[~singles["final_fit"], "model"].tolist()
-    return f"{sentence} There is none of {_listed(without)}." if without else sentence
-
-
 def warnings_of(record: RunRecord, table: pd.DataFrame) -> list[str]:
     """The run's warnings, then those about some models only."""
     owners: dict[str, list[str]] = {}
@@ -111,6 +98,7 @@ def repeats_exactly(record: RunRecord) -> bool:
         record.ran_with.get("launcher") == "local" or record.ran_with.get("max_concurrent") == 1
     )
     timed = any(value for name, value in record.settings if name.startswith("time_"))
+    timed = timed or record.settings.ends_by_itself  # Its models take turns by their fits' times.
     return bool(record.refit_of) or (not timed and (in_turn or record.settings.trials == 1))
 
 

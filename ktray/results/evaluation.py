@@ -80,7 +80,8 @@ class Evaluator:
             ParitySample.of(data, VALID if fit.is_final else fit.fold, fit.predictions)
             for fit in model.fits
         ]
-        export, seen = None, None
+        export = None
+        seen = None  # what a user's model sees too early, if anything
         try:
             user_fits = (fit for fit in model.fits if fit.config.model not in MODELS)
             leaks = (looks_ahead(fit.build(), data.training.histories) for fit in user_fits)
@@ -113,7 +114,8 @@ class Evaluator:
         return ExportNotes.of("", self.record, self.data.dataset)
 
     def _tested(self, model: SavedModel, export: Export, outcome: Outcome) -> Outcome:
-        histories, scored = self.data.fold(TEST), self.data.scored(TEST)
+        histories = self.data.fold(TEST)
+        scored = self.data.scored(TEST)
         test, seconds = score_in_parts(export.module, export.content, histories)
         test = test[scored.scored()]
         if not np.isfinite(test).all():
@@ -142,7 +144,9 @@ class Evaluator:
         """The test predictions of each fold and seed, if it has several."""
         if any(len(fits) == 1 for fits, _ in model.members.values()):
             return {}
-        histories, scored, fits = self.data.fold(TEST), self.data.scored(TEST).scored(), []
+        histories = self.data.fold(TEST)
+        scored = self.data.scored(TEST).scored()
+        fits = []
         for fit in model.fits:
             if (key := (fit.config.name, fit.fold, fit.seed)) not in self._tests:
                 self._tests[key] = score_histories(Exported([fit], [1]).eval(), histories)[scored]

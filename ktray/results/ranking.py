@@ -30,11 +30,24 @@ def best_single(table: pd.DataFrame) -> pd.Series:
     return table[ensembles if stands_in else ~ensembles].iloc[0]
 
 
+def about_final_fits(settings: SearchSettings, table: pd.DataFrame) -> str:
+    """Say what the final fits were trained on. It is empty for a run without any."""
+    models = table[table["model"] != BASELINE]
+    if not models["final_fit"].any():
+        return ""
+    data = "the training and validation students together"
+    if settings.test_after:
+        data = f"all responses up to {settings.test_after}"
+    without = models.loc[~models["final_fit"], "model"]
+    exports = f"Each export but that of {', '.join(without)}" if len(without) else "Each export"
+    return f"{exports} is a final fit, trained on {data} for the epochs that validation chose."
+
+
 def how_to_read(settings: SearchSettings, table: pd.DataFrame) -> str:
     """Say what was exported and scored, and how far a verdict reaches."""
     folds, seeds, objective = settings.folds, settings.seeds, settings.objective
-    if table.loc[table["model"] != BASELINE, "final_fit"].any():
-        exported = "Each winner was trained again on all the data outside the test, for its export."
+    if final_fits := about_final_fits(settings, table):
+        exported = final_fits
     elif folds * seeds == 1:
         exported = "Each export is the best trial's own fit."
     else:

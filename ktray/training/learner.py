@@ -1,6 +1,7 @@
 """What a search needs of anything that learns, whether or not it follows gradients."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +26,7 @@ class FitPlan:
     is_repeat: bool = False  # of a finished trial
     max_seconds: float = math.inf
     deadline: float = math.inf  # seconds since 1970, by which its last epoch should end
+    reserve_share: float = 0.0  # It leaves so many times its epochs free before the deadline.
     keep_above: float = -math.inf  # A fit of less merit cannot win, and is not stored.
     trial_curve: tuple[Epoch, ...] = ()  # what a final fit is checked against
 
@@ -36,9 +38,11 @@ class FitPlan:
     def is_final(self) -> bool:
         return self.fold == FINAL_FOLD
 
-    def is_late(self, seconds: float, next_epoch_ends_at: float) -> bool:
+    def is_late(self, curve: Sequence[Epoch], seconds: float, now: float) -> bool:
         """Tell whether a fit that has run for so many seconds must do without another epoch."""
-        return seconds >= self.max_seconds or next_epoch_ends_at > self.deadline
+        epoch_seconds = curve[-1].seconds
+        reserve = self.reserve_share * epoch_seconds * (len(curve) + 1)
+        return seconds >= self.max_seconds or now + epoch_seconds + reserve > self.deadline
 
 
 class Learner(Protocol):

@@ -14,6 +14,7 @@ from enum import Enum, auto
 
 from ktray.models.registry import find_model
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
+from ktray.training.final_fit import DATA_GROWTH
 from ktray.training.learner import FitPlan
 from ktray.tuning.durations import Durations, relative_cost
 from ktray.tuning.model_search import FINALISTS, ModelSearch, fit_id
@@ -54,7 +55,6 @@ class Budget:
         self.workers = 1  # how many fits can run at once. The launcher keeps it up to date.
         self._began = started - self._seconds_spent_earlier()
         self.ends_at = self._began + (settings.time_limit or math.inf)
-        # A resumed run makes the fits that it owes, though its restart has cost it time.
         self._resumed = {search.name for search in searches if search.study.trials}
         self._update_runner_up_bar()
 
@@ -70,12 +70,7 @@ class Budget:
         search = min(ready, key=self._priority)
         phase = self.phases[search.name]
         if phase in (Phase.DEFAULTS, Phase.SEARCH):
-            deadline = self._trial_deadline(search)
-            return replace(
-                search.new_trial(),
-                deadline=deadline,
-                max_seconds=self.time_budget_left(search, now),
-            )
+            return self._new_trial(search, now)
         plan = self._owed_fits(search, phase, now)[0]
         if plan.is_final and not self._is_exempt(search, plan):
             return replace(plan, deadline=self.fits_end_at())
@@ -120,6 +115,8 @@ class Budget:
         phases = (self.phases[search.name] for search in self.searches if not search.study.trials)
         if any(phase != Phase.DONE for phase in phases):
             return None
+        if not any(search.finalists for search in self.searches):  # Failures tell nothing.
+            return None
         work = longest = 0.0
         for search in self.searches:
             trials = self._trials_wanted(search, now)
@@ -161,14 +158,15 @@ class Budget:
         return trials if trials and self._has_time_for_trial(search, now) else 0
 
     def _owed_fits(self, search: ModelSearch, phase: Phase, now: float) -> list[FitPlan]:
-        """List the fits of a later phase that can start. One that is lost needs no time."""
+        """List the fits of a later phase that can start. A lost one is made whatever the time."""
+        seconds = self.fits_end_at() - now
         if phase == Phase.CONFIRMATION:
             plans = search.missing_confirmations()
             lost = []
         else:
             plans = search.missing_final_fits()
             lost = search.lost_fits()
-        seconds = self.fits_end_at() - now
+            seconds *= DATA_GROWTH  # It may ship once it has taken as many steps as its trial.
         return lost + [
             plan
             for plan in plans
@@ -176,6 +174,7 @@ class Budget:
         ]
 
     def _is_exempt(self, search: ModelSearch, plan: FitPlan) -> bool:
+        """Tell whether a resumed run owes the fit. It is then made whatever time is left."""
         return search.name in self._resumed and fit_id(plan) not in search.study.skipped
 
     def _priority(self, search: ModelSearch) -> tuple[float, ...]:
@@ -239,11 +238,13 @@ class Budget:
     def _last_gain(self, search: ModelSearch) -> int:
         """Return the number of the latest trial that beat the earlier ones by enough to count."""
         worthwhile = _WORTHWHILE_GAIN * self._lead_over_chance()
-        number, best = 0, -math.inf
+        number = 0
+        best = -math.inf
         for trial in search.study.trials:
             merit = search.objective.best_merit(trial.curve)
             if trial.state == "complete" and merit > best + worthwhile:
-                number, best = trial.number, merit
+                number = trial.number
+                best = merit
         return number
 
     def _price(self, search: ModelSearch) -> float:
@@ -285,14 +286,18 @@ class Budget:
         in_turn = trial + _MARGIN * self._later_phases_in_turn(search)
         return max(work / self.workers, in_turn) < seconds
 
-    def _trial_deadline(self, search: ModelSearch) -> float:
-        """Return when a trial that takes longer than was thought must give way."""
+    def _new_trial(self, search: ModelSearch, now: float) -> FitPlan:
+        """Plan a trial. If it takes longer than was thought, it gives way to the later phases."""
+        plan = replace(search.new_trial(), max_seconds=self.time_budget_left(search, now))
         if self.settings.time_limit is None:
-            return math.inf
+            return plan
         exported = self._begun() + ([] if search.trials_begun else [search])
-        later = sum(self._later_work(other, new_trials=0) for other in exported)
-        reserve = max(later / self.workers, self._later_phases_in_turn(search))
-        return self.ends_at - self.durations.closing(exported) - reserve
+        reserve = sum(self._later_work(other, new_trials=0) for other in exported) / self.workers
+        if search.finalists:
+            reserve = max(reserve, self._later_phases_in_turn(search))
+        elif self.settings.final_fit:  # Only its own epochs will tell how long that takes.
+            plan = replace(plan, reserve_share=_MARGIN * DATA_GROWTH)
+        return replace(plan, deadline=self.ends_at - self.durations.closing(exported) - reserve)
 
     def _later_work(self, search: ModelSearch, new_trials: float) -> float:
         """Estimate its confirmation and final fits, if its running and new trials are the best."""

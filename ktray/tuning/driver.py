@@ -122,6 +122,10 @@ class _Driver:
             say(f"Resuming after {len(self.scheduler.trials)} finished trials.")
         if names := ", ".join(self.scheduler.searches):
             say(f"Searching {names}: {describe_budget(self.settings)}.")
+        for name, search in self.scheduler.searches.items():
+            if search.study.is_grid:
+                size = search.study.space.size
+                say(f"{name} is a grid of {size}, in which each combination is tried once.")
 
     def _run_trials(self) -> None:
         self._tick()

@@ -91,7 +91,7 @@ class Worker:
             learner.run_epoch()
         now, group = time.monotonic(), DistributedContext.current()
         another = learner.curve[-1].seconds
-        is_late = plan.is_late(now - self._began, time.time() + another)
+        is_late = plan.is_late(learner.curve, now - self._began, time.time())
         ended = learner.finished or group.gather(is_late)[0]
         at_risk = now - self._saved + another
         if (

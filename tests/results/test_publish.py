@@ -278,7 +278,7 @@ def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
         return how_to_read(SearchSettings(folds=folds, seeds=seeds), table)
 
     assert "best trial's own fit" in told(1, 1)
-    assert "trained again on all the data outside the test" in told(5, 1, final_fit=True)
+    assert "trained on the training and validation students" in told(5, 1, final_fit=True)
     assert "these fits, not the architectures" in told(5, 1)
     assert "mean over the validated folds" in told(5, 1)
     assert "6 fits (3 folds × 2 seeds)" in told(3, 2)

@@ -119,7 +119,7 @@ class Simulation:
         seconds = self.now - began
         if math.isnan(curve[-1].valid_auc):
             return TrialResult(state="failed", seconds=seconds, error="It diverged.")
-        is_late = plan.is_late(seconds, self.now + curve[-1].seconds)
+        is_late = plan.is_late(curve, seconds, self.now)
         if len(curve) < min(EPOCHS, plan.max_epochs) and not is_late:
             return TrialResult(state="running", curve=curve, seconds=seconds)
         if plan.objective.best_merit(curve) >= plan.keep_above:

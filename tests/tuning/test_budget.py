@@ -95,6 +95,12 @@ def test_a_model_whose_fit_would_not_end_in_time_is_left_out(tmp_path):
     assert not run.trials("akt")
 
 
+def test_a_first_trial_that_would_take_all_the_time_leaves_room_for_its_final_fit(tmp_path):
+    run = Simulation(tmp_path, {"dkt": flat(0.8, 80)}, workers=1, time_limit=90).run()
+    assert winner_has_final_fits(run, "dkt")
+    assert run.ends_at <= 90
+
+
 def test_folds_under_a_limit_use_the_time_and_reserve_none_for_finalists_that_do_not_exist(
     tmp_path,
 ):
@@ -194,6 +200,11 @@ def test_the_time_left_is_unsaid_at_first_and_then_within_a_factor_of_two(tmp_pa
             assert estimate is None
         else:
             assert 0.5 < estimate / (run.ends_at - now) < 2
+
+
+def test_failed_trials_give_no_estimate_of_the_time_left(tmp_path):
+    run = Simulation(tmp_path, {"dkt": flat(math.nan)}, time_limit=3600).run()
+    assert {estimate for _, estimate in run.estimates} == {None}
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
