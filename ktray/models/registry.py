@@ -29,8 +29,7 @@ MODELS = {
 # Built-in spaces that are rows of their own, and the model that each searches.
 NAMED_SPACES = {f"{model}-history": model for model in ("dkvmn", "sakt", "dkt")}
 DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees")
-# It seldom wins, and adds a little to the ensemble, which a small log could not tell from noise.
-MODELS_FOR_LARGER_LOGS = ("akt",)
+MODELS_FOR_LARGER_LOGS = ("akt",)  # It seldom wins, but adds to the ensemble.
 _CALLERS = {"ktray", "torch", *sys.stdlib_module_names}  # what lies between us and a user's code
 _IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, as a notebook's
 

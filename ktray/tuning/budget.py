@@ -16,9 +16,13 @@ from ktray.models.registry import find_model
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
 from ktray.training.final_fit import DATA_GROWTH
 from ktray.training.learner import FitPlan
-from ktray.tuning.durations import Durations, relative_cost
+from ktray.tuning.durations import Durations, measure_slowness, relative_cost
 from ktray.tuning.model_search import FINALISTS, ModelSearch, fit_id
 from ktray.tuning.spaces import Space
+
+# Responses outside the test, from which the ensemble gets more candidates: runners-up, and further
+# models. They add less than the validation set of a smaller log could tell from noise.
+LARGER_LOG = 50_000
 
 # Differences in score, as shares of the best model's lead over chance:
 _CONTENDER_GAP = 0.015  # A model that is further behind is not tuned unless that is asked for.
@@ -28,6 +32,7 @@ _DOUBLE_PRICE_GAP = 0.01
 _PATIENCE = 2  # trials in a row without a worthwhile gain
 _MOST_FAILURES = 10  # of a model that has yet to complete a trial
 _MARGIN = 1.1  # on the time that is reserved for the later phases
+_LIKELY_SHARE = 0.8  # of the time that is reserved for the final writing
 _WITHOUT_FEATURES = 3  # Models that read no history features seldom win, so they count as dearer.
 
 
@@ -45,12 +50,13 @@ class Budget:
         searches: Sequence[ModelSearch],
         settings: SearchSettings,
         started: float,
-        slowness: float,
+        responses: int,
     ) -> None:
-        """`started` is when this command began, and `slowness` is that of the driver's core."""
+        """`started` is when this command began, and `responses` counts those outside the test."""
         self.searches = searches
         self.settings = settings
-        self.durations = Durations(searches, slowness)
+        self.durations = Durations(searches, measure_slowness())
+        self._is_larger_log = responses >= LARGER_LOG
         self.phases = {search.name: Phase.DEFAULTS for search in searches}
         self.workers = 1  # how many fits can run at once. The launcher keeps it up to date.
         self._began = started - self._seconds_spent_earlier()
@@ -131,7 +137,7 @@ class Budget:
             work += trial_work + sum(running) + later
             in_turn = min(trial_work, self.durations.trial(search)) + max(running, default=0)
             longest = max(longest, in_turn + min(later, self._later_phases_in_turn(search)))
-        closing = self.durations.closing(self._begun())
+        closing = _LIKELY_SHARE * self.durations.closing(self._begun())
         estimate = max(work / self.workers, longest) + closing
         return min(estimate, max(self.ends_at - now, closing))
 
@@ -182,18 +188,15 @@ class Budget:
         phase = self.phases[search.name]
         if phase == Phase.DEFAULTS:
             return 0, relative_cost(search) * (1 if _reads_features(search) else _WITHOUT_FEATURES)
-        if self.settings.time_limit is not None:  # What is owed must not wait for the deadline.
-            if phase == Phase.SEARCH:
-                return 2, not search.finalists, self._price(search)
-            return 1, search.has_begun_final_fit(), -search.best_merit  # Winners go first.
-        # Without a deadline, long fits and trials go first, so that the workers end together.
-        if phase != Phase.SEARCH:
-            return 2, -self.durations.trial(search)
-        if not self.settings.ends_by_itself:
-            return 1, len(search.running), len(search.study.trials)  # All share evenly.
-        if search.finalists:
-            return 1, -self.durations.trial(search)
-        return (3,)  # Its defaults may yet show that it needs no more.
+        is_limited = self.settings.time_limit is not None
+        if phase == Phase.SEARCH and not (is_limited or self.settings.ends_by_itself):
+            return 2, len(search.running), len(search.study.trials)  # All share evenly.
+        if phase == Phase.SEARCH:
+            # Cheap trials go first, as a better score may show that a dear model needs none.
+            return (2, self._price(search)) if search.finalists else (4, search.trials_begun)
+        if is_limited:  # What is owed must not wait for the deadline. Winners go first.
+            return 1, search.has_begun_final_fit(), -search.best_merit
+        return 3, -self.durations.trial(search)  # Long fits go first, so that workers end together.
 
     # How many trials a model is to have
 
@@ -230,7 +233,8 @@ class Budget:
         """Unless the trials are counted, spend time on close runners-up for the ensemble too."""
         settings = self.settings
         wants_ensemble = len(self.searches) > 1 and settings.max_latency is None
-        if settings.trials is None and settings.final_fit and wants_ensemble:
+        is_left_open = settings.trials is None and settings.final_fit
+        if is_left_open and wants_ensemble and self._is_larger_log:
             best = max(search.best_merit for search in self.searches)
             for search in self.searches:
                 search.runner_up_bar = best - _CONTENDER_GAP * self._lead_over_chance()

@@ -87,8 +87,9 @@ class _Driver:
             settle(self.folder)
         else:
             check_unused(self.folder)
+        responses = search.data.training.histories.responses
         self.scheduler = SearchScheduler(
-            self.folder, search.spaces, self.settings, progress, started
+            self.folder, search.spaces, self.settings, progress, started, responses
         )
         self.baseline = fit_baseline(search.data, self.settings)
         self._shown, self._resources, self._stopping = -math.inf, set[TrialResources](), False

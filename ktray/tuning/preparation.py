@@ -28,13 +28,13 @@ from ktray.runs.record import RunRecord
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
 from ktray.training.final_fit import wants_final_fit
 from ktray.tuning import resuming
+from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.honesty import refuse_look_ahead
 from ktray.tuning.resources import Workload
 from ktray.tuning.selection import choose_spaces, largest_size
 from ktray.tuning.spaces import Space
 
 DEMO_TRIALS = 8
-_LARGER_LOG = 50_000  # responses outside the test
 _QUICK_READING_SECONDS = 1.5
 # Estimates of what a trial takes on a GPU: CUDA's own and a batch's; weights, gradients, the
 # optimiser's state and averages; the data and an epoch's predictions.
@@ -180,7 +180,7 @@ def _with_trials(settings: SearchSettings) -> SearchSettings:
 
 def _takes_more_models(settings: SearchSettings, data: EncodedDataset) -> bool:
     is_left_open = settings.trials is None and "model" not in settings.model_fields_set
-    return is_left_open and data.training.histories.responses >= _LARGER_LOG
+    return is_left_open and data.training.histories.responses >= LARGER_LOG
 
 
 def _with_folds_if_needed(settings: SearchSettings, data: EncodedDataset) -> SearchSettings:

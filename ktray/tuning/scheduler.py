@@ -12,7 +12,6 @@ from ktray.runs.trials import State, Trial
 from ktray.runs.weights import read_fit
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import Budget
-from ktray.tuning.durations import measure_slowness
 from ktray.tuning.journal import open_journal
 from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.progress import Progress, Standing, Status, score, tally
@@ -32,9 +31,10 @@ class SearchScheduler:
         settings: SearchSettings,
         progress: Progress,
         started: float,
+        responses: int,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """`started` is when the command began. It and the `clock` are in seconds since 1970."""
+        """`started` and `responses` are for the `Budget`. Times are in seconds since 1970."""
         self.folder = folder
         self.settings = settings
         self.progress = progress
@@ -45,7 +45,7 @@ class SearchScheduler:
             space.name: ModelSearch(Study(journal, space, settings), settings, self._stored)
             for space in spaces
         }
-        self.budget = Budget([*self.searches.values()], settings, started, measure_slowness())
+        self.budget = Budget([*self.searches.values()], settings, started, responses)
         self.logger = TrialLogger(folder, journal)
         self.training_seconds = 0.0  # of the fits that this driver has seen end
         self.warnings: dict[str, None] = {}  # the workers', each once

@@ -11,6 +11,7 @@ from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
 from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
+from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.progress import Progress
 from ktray.tuning.scheduler import SearchScheduler
@@ -56,9 +57,9 @@ class Simulation:
         self.folder = RunFolder(Location.parse(folder))
         spaces = [parse_space(name, model.space, "a test") for name, model in models.items()]
         settings = SearchSettings.check({"final_fit": True} | flags)
-        with quiet_optuna(), patch("ktray.tuning.scheduler.measure_slowness", lambda: 1):
+        with quiet_optuna(), patch("ktray.tuning.budget.measure_slowness", lambda: 1):
             self.scheduler = SearchScheduler(
-                self.folder, spaces, settings, Silent(), now, clock=lambda: self.now
+                self.folder, spaces, settings, Silent(), now, LARGER_LOG, clock=lambda: self.now
             )
         self.scheduler.logger.log_epochs = lambda *_, **__: None  # TensorBoard's files are slow.
         self.scheduler.budget.workers = workers

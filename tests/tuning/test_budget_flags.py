@@ -51,6 +51,7 @@ def test_the_bare_command_ends_by_itself_and_a_resume_adds_nothing(search, heard
 
 def test_runners_up_join_the_ensemble_with_their_final_fits(search, monkeypatch):
     monkeypatch.setattr("ktray.tuning.budget._CONTENDER_GAP", 1.0)
+    monkeypatch.setattr("ktray.tuning.budget.LARGER_LOG", 0)
     monkeypatch.setattr(
         "ktray.results.ensemble.choose_members",
         lambda _, candidates, *__: dict.fromkeys(candidates, 1 / len(candidates)),
