@@ -123,6 +123,8 @@ class _Driver:
             say(f"Resuming after {len(self.scheduler.trials)} finished trials.")
         if names := ", ".join(self.scheduler.searches):
             say(f"Searching {names}: {describe_budget(self.settings)}.")
+        if self.settings.folds > 1:
+            say(f"The best trials are cross-validated on {self.settings.folds} folds.")
         for name, search in self.scheduler.searches.items():
             if search.study.is_grid:
                 size = search.study.space.size

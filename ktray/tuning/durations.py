@@ -16,10 +16,11 @@ _RECENT_TRIALS = 10
 _USUAL_EPOCHS = 15
 _SET_UP_SHARE = 0.1  # of a fit's epochs
 _HANDOVER_SECONDS = 0.05  # between one fit and the next
-# The final writing on a quick core: Ray's end and the report; a model's export; and its test, in
-# epochs. The concepts' pictures take what is left.
+# The final writing on a quick core: Ray's end and the report; an export; each fit in it; and that
+# fit's test, in epochs. The concepts' pictures take what is left.
 _CLOSING_SECONDS = 6.0
-_EXPORT_SECONDS = 1.0
+_EXPORT_SECONDS = 0.85
+_MEMBER_SECONDS = 0.15
 _TEST_EPOCHS = 0.6
 _LAST_SECONDS = 6.0  # for one model's concepts and the report
 _PROBE_SECONDS = 0.006  # A core on which the probe takes three times this closes as much slower.
@@ -84,17 +85,22 @@ class Durations:
         """Estimate the final writing, by the clock, if these models are to be exported."""
         seconds = self._slowness * _CLOSING_SECONDS
         for search in searches:
-            fits = len(search.seeds) if search.settings.final_fit else len(search.repeats)
             merits = (search.objective.best_merit(trial.curve) for trial in search.finalists[1:])
-            fits *= 1 + sum(merit >= search.runner_up_bar for merit in merits)
-            epoch = self.trial(search) / _USUAL_EPOCHS
-            if search.finalists:
-                epoch = _epoch(search.finalists[0].curve)
-            seconds += fits * (self._slowness * _EXPORT_SECONDS + _TEST_EPOCHS * epoch)
+            exports = 1 + sum(merit >= search.runner_up_bar for merit in merits)
+            seconds += exports * self._export(search)
         return seconds
 
     def last_pictures(self) -> float:
         return self._slowness * _LAST_SECONDS
+
+    def _export(self, search: ModelSearch) -> float:
+        fits = len(search.seeds) if search.settings.final_fit else len(search.repeats)
+        epoch = self.trial(search) / _USUAL_EPOCHS
+        if search.finalists:
+            epoch = _epoch(search.finalists[0].curve)
+        tests = 1 if fits == 1 else 2 * fits  # Several fits are also scored one by one.
+        compiling = _EXPORT_SECONDS + fits * _MEMBER_SECONDS
+        return self._slowness * compiling + tests * _TEST_EPOCHS * epoch
 
 
 def relative_cost(search: ModelSearch) -> float:
