@@ -30,7 +30,8 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, default=Path())
     parser.add_argument("--results", type=Path, default=Path("results/default-search"))
     options = parser.parse_args()
-    heading("Test AUC.", "--data", "seconds", "trials", "top row", "best single model")
+    columns = "--data", "seconds", "trials", "top row", "its step, ms", "best single model"
+    heading("Test AUC.", *columns)
     with tempfile.TemporaryDirectory() as kernels:
         os.environ["NUMBA_CACHE_DIR"] = kernels
         for number, words in enumerate(SEARCHES):
@@ -46,6 +47,7 @@ def main() -> None:
                 f"{seconds:.0f}",
                 str(len(run.read_table("trials"))),
                 f"{board['test_auc'][0]:.4f}",
+                f"{board['step_milliseconds'][0]:.0f}",
                 f"{single['test_auc']:.4f} (`{single['model']}`)",
             )
 

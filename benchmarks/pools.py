@@ -20,9 +20,6 @@ from benchmarks.logs import LOGS
 from ktray.data.dataset import load_dataset
 from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
-from ktray.data.split import TEST
-from ktray.export.module import Exported
-from ktray.export.scoring import score_histories
 from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
 from ktray.training.learners import start_learner
@@ -44,8 +41,6 @@ class Recorded:
     sampled: Mapping[str, Any]
     pace: float
     curve: list[Epoch]  # with CPU seconds; those of the first epoch include setting up
-    valid: np.ndarray
-    test: np.ndarray
 
     @property
     def seconds(self) -> float:
@@ -111,7 +106,4 @@ def _record(data: EncodedDataset, space: Space, sampled: Mapping[str, Any]) -> R
         epoch = learner.run_epoch()
         curve.append(replace(epoch, seconds=time.process_time() - started))
         started = time.process_time()
-    fitted = learner.fitted()
-    test = score_histories(Exported([fitted], [1]).eval(), data.fold(TEST))
-    pace = plan.config.training.pace
-    return Recorded(sampled, pace, curve, fitted.predictions, test[data.scored(TEST).scored()])
+    return Recorded(sampled, plan.config.training.pace, curve)
