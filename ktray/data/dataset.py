@@ -116,10 +116,10 @@ def examine(
     """Read, split and audit the data, whether or not it is enough for a search."""
     interactions = _read(data, valid, test, reading)
     folds = split_students(interactions, split_seed)
-    validated = _count_by_student(interactions, interactions.scored) * (folds == VALID)
     credit = _CREDITS.get(data, "") if isinstance(data, str) else ""
     name = reading.data_name or _name(data)
-    return Dataset(name, interactions, folds, audit(interactions, validated), credit)
+    dataset = Dataset(name, interactions, folds, credit=credit)
+    return replace(dataset, warnings=audit(interactions, validated_lengths(dataset, folds=1)))
 
 
 def validated_lengths(dataset: Dataset, folds: int) -> np.ndarray:

@@ -38,15 +38,15 @@ def score_histories(export: Callable[..., Tensor], histories: Histories) -> np.n
     return probability
 
 
-def is_scored_in_parts(histories: Histories) -> bool:
-    return histories.responses >= 2 * RESPONSES_A_JOB
+def is_scored_in_parts(responses: int) -> bool:
+    return responses >= 2 * RESPONSES_A_JOB
 
 
 def score_in_parts(
     export: Callable[..., Tensor], content: bytes | None, histories: Histories
 ) -> tuple[np.ndarray, float]:
     """Also the seconds that it took in all. Helpers can share it if the export has a file."""
-    if content is None or not is_scored_in_parts(histories):
+    if content is None or not is_scored_in_parts(histories.responses):
         return _timed(export, histories)
     order = np.argsort(-histories.lengths, kind="stable")
     cuts = np.flatnonzero(np.diff(histories.lengths[order].cumsum() // RESPONSES_A_JOB)) + 1

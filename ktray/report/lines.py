@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from ktray.explain.drawing import LABEL_POINTS, MUTED, label_inches, place, short_label
 
 _WIDTH, _LEGEND_ROW = 4.1, 0.19  # inches
-NOTE_ROW = 0.13  # inches
-NOTE_POINTS = 7
-NOTE_LETTERS = 76  # in a row
+_NOTE_ROW = 0.13  # inches
+_NOTE_POINTS = 7
+_NOTE_LETTERS = 76  # in a row
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,10 @@ class Lines:
         labels = [short_label(line.label) for line in self.lines]
         columns = max(int((_WIDTH - 0.1) / (label_inches(labels) + 0.33)), 1)
         legend = _LEGEND_ROW * -(-len(labels) // columns)
-        note_rows = textwrap.wrap(self.note, NOTE_LETTERS, break_on_hyphens=False)
-        bottom = 0.52 + NOTE_ROW * len(note_rows)
+        bottom = 0.52 + note_inches(self.note)
         figure = Figure(figsize=(_WIDTH, bottom + height + legend + 0.42))
         axes = place(figure, 0.72, bottom, _WIDTH - 0.88, height)
-        if self.note:
-            figure.text(0.02, 0.015, "\n".join(note_rows), fontsize=NOTE_POINTS, color=MUTED)
+        draw_note(figure, self.note)
         top = 1 - 0.2 / figure.get_figheight()
         figure.text(0.02, top, self.title, fontsize=10, fontweight="bold")
         if self.kind == "diagonal":
@@ -100,3 +98,17 @@ class Lines:
         if self.categories:
             axes.set_xticks(range(len(self.categories)), self.categories, fontsize=LABEL_POINTS)
         return figure
+
+
+def note_inches(note: str) -> float:
+    """Return the height that a chart must leave free for `draw_note`."""
+    return _NOTE_ROW * len(_note_rows(note))
+
+
+def draw_note(figure: Figure, note: str) -> None:
+    if note:
+        figure.text(0.02, 0.015, "\n".join(_note_rows(note)), fontsize=_NOTE_POINTS, color=MUTED)
+
+
+def _note_rows(note: str) -> list[str]:
+    return textwrap.wrap(note, _NOTE_LETTERS, break_on_hyphens=False)

@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeVar
 
 import jinja2
@@ -99,6 +100,7 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
     tested = honest.loc[honest["test_auc"].notna(), "model"].tolist()
     scored = parts.made("the test's predictions", lambda: charts.read_scored(folder, tested))
 
+    @cache
     def trials() -> pd.DataFrame:
         return parts.table("trials", "trial", "state", "valid_auc", "seconds")
 

@@ -1,7 +1,6 @@
 """How the validation score depends on each hyperparameter that was searched."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ktray.explain.drawing import LABEL_POINTS, MUTED, place, short_label
-from ktray.report.lines import NOTE_LETTERS, NOTE_POINTS, NOTE_ROW
+from ktray.report.lines import draw_note, note_inches
 from ktray.report.wording import setting_text
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import hyperparameter_column
@@ -85,14 +84,12 @@ class Sensitivity:
     def draw(self) -> Figure:
         columns = min(len(self.ranges), _COLUMNS)
         rows = math.ceil(len(self.ranges) / columns)
-        note_rows = textwrap.wrap(self.note, NOTE_LETTERS, break_on_hyphens=False)
         panel_height = _PANEL_HEIGHT if rows > 1 else 2 * _PANEL_HEIGHT
-        height = _TOP + rows * (panel_height + _BELOW_PANEL) + NOTE_ROW * len(note_rows)
+        height = _TOP + rows * (panel_height + _BELOW_PANEL) + note_inches(self.note)
         width = (_WIDTH - _LEFT) / columns - _GAP
         figure = Figure(figsize=(_WIDTH, height))
         figure.text(0.02, 1 - 0.2 / height, self.model, fontsize=10, fontweight="bold")
-        if self.note:
-            figure.text(0.02, 0.015, "\n".join(note_rows), fontsize=NOTE_POINTS, color=MUTED)
+        draw_note(figure, self.note)
 
         for number, hyperparameter in enumerate(self.ranges):
             row, column = divmod(number, columns)

@@ -65,7 +65,8 @@ class Evaluator:
         fits = [fit for model in models.values() for fit in model.fits]
         has_user_code = any(fit.config.model not in MODELS for fit in fits)
         needs_exact_steps = self.record.settings.max_latency is not None
-        if has_user_code or needs_exact_steps or is_scored_in_parts(self.data.fold(TEST)):
+        test_responses = int(self.data.scored(TEST).lengths.sum())
+        if has_user_code or needs_exact_steps or is_scored_in_parts(test_responses):
             outcomes = [job() for job in jobs]
         else:
             outcomes = run_all(jobs, only_here=True)

@@ -302,8 +302,13 @@ def _code_notes(records: Mapping[str, RunRecord]) -> list[str]:
     ]
 
 
+def _searched(group: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of the single models that a run has trained."""
+    return group[~group["model"].isin([BASELINE, ENSEMBLE]) & group["run"].notna()]
+
+
 def _budget_notes(group: pd.DataFrame) -> list[str]:
-    searched = group[~group["model"].isin([BASELINE, ENSEMBLE]) & group["run"].notna()]
+    searched = _searched(group)
     budgets = [
         f"{', '.join(row_names(rows))} had {trials:.0f} trial{'s' * (trials != 1)} "
         f"of up to {epochs:.0f} epochs and {fits} fit{'s' * (fits != 1)} in the export"
@@ -315,7 +320,7 @@ def _budget_notes(group: pd.DataFrame) -> list[str]:
 
 
 def _final_fit_notes(group: pd.DataFrame) -> list[str]:
-    searched = group[~group["model"].isin([BASELINE, ENSEMBLE]) & group["run"].notna()]
+    searched = _searched(group)
     has_final_fit = searched["final_fit"].astype(bool)
     if has_final_fit.all() or not has_final_fit.any():
         return []

@@ -54,14 +54,15 @@ def refit_run(
     members = [(fits[0].config, share) for fits, share in saved.members.values()]
     if name is not None and named_run(root, name).exists():
         raise InputError(f"The name {name!r} is taken by a run in {root}. Choose another --name.")
-    dataset = read_for_refit(source.read_record(), data, reading)
+    source_record = source.read_record()
+    dataset = read_for_refit(source_record, data, reading)
     references = tuple(dict.fromkeys(config.model for config, _ in members))
     changes = {"model": references, "data": data, "valid": None, "test": None, "kernel": kernel}
     changes |= {"test_after": None, "by": None}
     reading = dataset.interactions.options
-    if source.read_record().format_version < 3:
+    if source_record.format_version < 3:
         changes["final_fit"] = None  # The run did without one only because there was none yet.
-    settings = source.read_record().settings.model_copy(update=changes | {"reading": reading})
+    settings = source_record.settings.model_copy(update=changes | {"reading": reading})
     record = RunRecord.of(settings, dataset, references)
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     settings = settings.model_copy(update={"final_fit": final_fit})

@@ -90,8 +90,6 @@ class Trainer(EpochLearner):
         return BatchSource(histories, skills, items, features)
 
     def _predict(self, source: BatchSource, histories: Windows) -> np.ndarray:
-        if not len(histories):
-            return np.zeros(0, np.float32)
         assert isinstance(self.average.model, Model)
         return predict(self.average.model, source, histories, self.ops, self.distributed)
 

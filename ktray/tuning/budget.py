@@ -235,9 +235,9 @@ class Budget:
         wants_ensemble = len(self.searches) > 1 and settings.max_latency is None
         is_left_open = settings.trials is None and settings.final_fit
         if is_left_open and wants_ensemble and self._is_larger_log:
-            best = max(search.best_merit for search in self.searches)
+            bar = self._best_merit() - _CONTENDER_GAP * self._lead_over_chance()
             for search in self.searches:
-                search.runner_up_bar = best - _CONTENDER_GAP * self._lead_over_chance()
+                search.runner_up_bar = bar
 
     def _last_gain(self, search: ModelSearch) -> int:
         """Return the number of the latest trial that beat the earlier ones by enough to count."""
@@ -258,17 +258,18 @@ class Budget:
         distance from the best.
         """
         trials = search.trials_begun - self._last_gain(search)
-        handicap = 1 + self._gap(search) / _DOUBLE_PRICE_GAP if search.finalists else 1
+        handicap = 1 + self._gap(search) / _DOUBLE_PRICE_GAP
         return trials * max(self.durations.trial(search), 1e-6) * handicap
 
     def _gap(self, search: ModelSearch) -> float:
-        best = max(other.best_merit for other in self.searches)
-        return (best - search.best_merit) / self._lead_over_chance()
+        return (self._best_merit() - search.best_merit) / self._lead_over_chance()
 
     def _lead_over_chance(self) -> float:
         objective = self.settings.objective
-        best = max(search.best_merit for search in self.searches)
-        return max(best - objective.merit(objective.chance), 1e-6)
+        return max(self._best_merit() - objective.merit(objective.chance), 1e-6)
+
+    def _best_merit(self) -> float:
+        return max(search.best_merit for search in self.searches)
 
     # The time limit
 
@@ -279,7 +280,7 @@ class Budget:
         is_first = not search.trials_begun
         if is_first and not any(other.finalists or other.running for other in self.searches):
             return True  # There must be something to export, even if the limit is past.
-        exported = self._begun() + ([search] if is_first else [])
+        exported = self._begun_with(search)
         seconds = self.ends_at - now - self.durations.closing(exported)
 
         trial = self.durations.trial(search)
@@ -295,7 +296,7 @@ class Budget:
         plan = replace(search.new_trial(), max_seconds=self.time_budget_left(search, now))
         if self.settings.time_limit is None:
             return plan
-        exported = self._begun() + ([] if search.trials_begun else [search])
+        exported = self._begun_with(search)
         reserve = sum(self._later_work(other, new_trials=0) for other in exported) / self.workers
         if search.finalists:
             reserve = max(reserve, self._later_phases_in_turn(search))
@@ -326,6 +327,10 @@ class Budget:
 
     def _begun(self) -> list[ModelSearch]:
         return [search for search in self.searches if search.trials_begun]
+
+    def _begun_with(self, search: ModelSearch) -> list[ModelSearch]:
+        """List the models that will be exported if this one gets a trial."""
+        return [other for other in self.searches if other.trials_begun or other is search]
 
     def _seconds_spent_earlier(self) -> float:
         """Read it from the journal. A journal of format 1 or 2 has only its trials' times."""

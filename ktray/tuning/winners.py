@@ -69,7 +69,9 @@ def time_warnings(scheduler: SearchScheduler) -> tuple[str, ...]:
     untried = [search.name for search in searches if not search.study.trials]
     if untried:
         warnings.append(f"{flag} left no time for {', '.join(untried)}.")
-    if all(len(trial.curve) <= 1 < scheduler.settings.max_epochs for trial in scheduler.trials):
+    had_one_epoch = all(len(trial.curve) <= 1 for trial in scheduler.trials)
+    wanted_more = scheduler.settings.max_epochs > 1 or not scheduler.trials
+    if had_one_epoch and wanted_more:
         warnings.append(f"{flag} is too short for one whole fit and its export.")
     return tuple(warnings)
 

@@ -31,6 +31,7 @@ from ktray.kernels.cpu.moves import (
 )
 from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, shaped, zeros
 from ktray.kernels.cpu.products import product
+from ktray.kernels.cpu.shifts import learned_sizes
 from ktray.kernels.cpu.threads import add_up, each_in_a_thread, over_histories
 
 
@@ -137,7 +138,7 @@ class _Scan:
         cls, starts: np.ndarray, lengths: np.ndarray, width: int, count: int, keep: bool
     ) -> Self:
         order = np.argsort(-lengths, kind="stable")
-        steps = max(int(lengths.max(initial=0)) - 1, 0)  # A history's last response takes none.
+        steps = int(lengths.max()) - 1  # A history's last response takes none.
         going_on = np.searchsorted(-lengths[order], -np.arange(1, steps + 1), "left")
         most = round_up(len(lengths), ROWS)
         if keep:
@@ -171,7 +172,7 @@ class _Lstm(torch.autograd.Function):
         panels = _panels(weight)
         starts = packing.offsets.numpy()[:-1]
         out = empty(packing.responses, width)
-        out.numpy()[starts[packing.lengths > 0]] = 0
+        out.numpy()[starts] = 0
 
         def scan(first: int, last: int) -> _Scan:
             part = _Scan.of(starts[first:last], packing.lengths[first:last], width, count, keep)
@@ -191,7 +192,7 @@ class _Lstm(torch.autograd.Function):
         wide = weight.size(1)
         width = wide // 4
         needed = ctx.needs_input_grad[5:]
-        learned = [size for at, size in enumerate(ctx.sizes) if any(needed[at:])]
+        learned = learned_sizes(ctx.sizes, needed)
         d_amounts = zeros(len(rows), sum(learned))
         shared = _panels(weight[:width].T), weight[width:], sum(learned), d_out.contiguous()
 
@@ -201,10 +202,8 @@ class _Lstm(torch.autograd.Function):
             carried = zeros(2, part.first_place, width)
             states = *part.layout, rows, width, len(weight) - width, part.gates, part.cells
             _backward(*states, *shared, d_gates, d_table, d_amounts, *carried)
-            used = slice(part.first_place, None)
-            return d_table, outer_products(part.inputs[used], d_gates[used], 0, len(d_gates[used]))[
-                0
-            ]
+            d_weight, _ = outer_products(part.inputs, d_gates, part.first_place, len(d_gates))
+            return d_table, d_weight
 
         d_table, d_weight = add_up(each_in_a_thread(scan_back, ctx.scans))
         each = d_amounts.split(learned, 1) if learned else ()

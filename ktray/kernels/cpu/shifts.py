@@ -67,6 +67,11 @@ def _backward(
                 add_lane_sums(d_amounts + (k * stride + i + r), tile)
 
 
+def learned_sizes(sizes: list[int], needs_gradient: tuple[bool, ...]) -> list[int]:
+    """Return the widths of the amounts, up to the last one that needs a gradient."""
+    return [size for at, size in enumerate(sizes) if any(needs_gradient[at:])]
+
+
 class _ShiftedRows(torch.autograd.Function):
     """With the table and the directions padded to whole vectors."""
 
@@ -90,7 +95,7 @@ class _ShiftedRows(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         count, depth, width, _ = ctx.layout
         needed = ctx.needs_input_grad[4:]
-        sizes = [size for at, size in enumerate(ctx.sizes) if any(needed[at:])]
+        sizes = learned_sizes(ctx.sizes, needed)
         d_amounts = zeros(sum(sizes), ctx.stride)
         operands = *ctx.saved_tensors, *ctx.layout, d_out.contiguous(), sum(sizes), d_amounts
 
