@@ -18,12 +18,12 @@ import pandas as pd
 import yaml
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
-from ktray.data.histories import Histories
+from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.histories import Histories
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc, log_loss
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 
 _SPACE = Path(__file__).parents[1] / "search_spaces" / "bkt.yaml"
 _PEER = """

@@ -15,15 +15,15 @@ import pandas as pd
 from sklearn.metrics import adjusted_mutual_info_score
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.explain.clustering import cluster
-from ktray.explain.of_model import Structure
+from ktray.explain.model_exhibits import Structure
 from ktray.export.member import Member
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.curves import best_auc
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
-from ktray.tuning.spaces import Range, standard_space
+from ktray.tuning.space.spaces import Range, standard_space
 
 
 def draw(searched: Range, rng: np.random.Generator) -> Any:

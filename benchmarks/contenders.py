@@ -16,13 +16,13 @@ import numpy as np
 import torch
 
 from benchmarks.peers import LENGTH, Padded, Peer
-from ktray.data.encoded import TrainingData
 from ktray.data.split import VALID
-from ktray.data.windows import Windows
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.windows import Windows
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
 from ktray.training.step import without_denormals
-from ktray.training.trainer import Trainer
 
 Pass = Callable[[], float]  # Trains on some batches, and returns the real responses in them.
 

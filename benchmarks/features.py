@@ -15,16 +15,16 @@ import torch
 from benchmarks import contenders, workloads
 from benchmarks.training import heading, row
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
 from ktray.data.overview import canonical_table
 from ktray.data.simulator import simulate
+from ktray.features.featurizer import Featurizer
+from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
-from ktray.models.featurizer import Featurizer
 from ktray.models.registry import NAMED_SPACES
-from ktray.models.shape import DataShape
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.features import tabulate_features
-from ktray.tuning.spaces import standard_space
+from ktray.tuning.space.spaces import standard_space
 
 PARTS = ["rate", "tabulate", "memory"]
 

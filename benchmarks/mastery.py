@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import Dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.simulator import Simulation, simulate
 from ktray.data.split import TEST, split_students
-from ktray.explain.abilities import HasMemory
-from ktray.explain.of_model import Structure
+from ktray.explain.capabilities import HasMemory
+from ktray.explain.model_exhibits import Structure
 from ktray.explain.traces import Trace, trace_concepts, trace_skills
 from ktray.export.member import Member
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.learner import FitPlan
-from ktray.training.trainer import Trainer
+from ktray.training.neural_learner import Trainer
 
 
 def correlations(member: Member, data: EncodedDataset, simulation: Simulation) -> dict[str, float]:
@@ -52,7 +52,7 @@ def _running_mean(sets: np.ndarray, correct: np.ndarray, prior: float) -> np.nda
 
 
 def main() -> None:
-    from ktray.tuning.spaces import standard_space
+    from ktray.tuning.space.spaces import standard_space
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ktray.data.histories import Histories
+from ktray.sequences.histories import Histories
 
 INSTALL = "pip install --no-deps pykt-toolkit==0.0.38"
 LENGTH = 200

@@ -18,12 +18,12 @@ from scipy import stats
 
 from benchmarks.logs import LOGS
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.curves import Epoch
+from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
-from ktray.training.learners import start_learner
-from ktray.tuning.spaces import Range, Space, standard_space
+from ktray.tuning.space.spaces import Range, Space, standard_space
 
 SETS = ("forget-se", "lkt-cloze", "assist17-first")
 CANDIDATES = {

@@ -18,9 +18,9 @@ import torch
 from benchmarks.sampler import Played, Task, best, random_search, within
 from benchmarks.training import heading, row
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
+from ktray.sequences.encoded import EncodedDataset
 from ktray.tuning.pruning import TrialCurve, is_hopeless
-from ktray.tuning.spaces import standard_space
+from ktray.tuning.space.spaces import standard_space
 
 Pruner = Callable[[Sequence[Played], int], Iterator[Played]]  # the trials, each as far as it gets
 

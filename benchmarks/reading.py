@@ -24,7 +24,7 @@ import pyarrow.csv
 
 from ktray.data.dataset import load_dataset
 from ktray.data.split import TEST
-from ktray.data.vocabulary import Vocabulary
+from ktray.sequences.vocabulary import Vocabulary
 
 SHAPES = {
     "by-student": "numbers only; each student's rows together",

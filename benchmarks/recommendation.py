@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.results.ensemble import validation_of
 from ktray.results.publish import fit_baseline
 from ktray.results.recommendation import beats_baseline
 from ktray.runs.settings import SearchSettings
+from ktray.sequences.encoded import EncodedDataset
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan, Learner
-from ktray.training.learners import train
 from ktray.training.objective import AUC
 from ktray.training.settings import ModelConfig
 

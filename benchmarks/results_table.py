@@ -11,7 +11,7 @@ import numpy as np
 
 import ktray
 from benchmarks.logs import LOGS
-from ktray.data.named import NAMED_SETS
+from ktray.data.named_sets import NAMED_SETS
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS, NAMED_SPACES
 from ktray.results.ensemble import choose_members, mean_logit
 from ktray.runs.folder import RunFolder

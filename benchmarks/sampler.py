@@ -20,18 +20,18 @@ from scipy import stats
 
 from benchmarks.pools import draw
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset, TrainingData
 from ktray.runs.settings import SearchSettings
+from ktray.sequences.encoded import EncodedDataset, TrainingData
 from ktray.storage import Location
 from ktray.training.curves import best_auc
 from ktray.training.learner import FitPlan
-from ktray.training.trainer import Trainer
+from ktray.training.neural_learner import Trainer
 from ktray.tuning.journal import Journal, quiet_optuna
+from ktray.tuning.launch.worker import TrialResult
 from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.pruning import TrialCurve
-from ktray.tuning.spaces import Space, standard_space
+from ktray.tuning.space.spaces import Space, standard_space
 from ktray.tuning.study import Study
-from ktray.tuning.worker import TrialResult
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,7 @@ import torch
 from benchmarks.training import heading, row
 from ktray.cli.app import app
 from ktray.data.dataset import Dataset, examine
-from ktray.data.encoded import EncodedDataset
 from ktray.data.interactions import Interactions
-from ktray.data.responses import stretch
 from ktray.data.simulator import simulate
 from ktray.data.split import split_students
 from ktray.export.module import Exported
@@ -34,13 +32,15 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel, load_model
+from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.responses import stretch
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.predict import predict_next, predict_responses
 from ktray.serving.predictor import Predictor
 from ktray.serving.state import predict_from, state_after
 from ktray.storage import Location
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
 from ktray.training.settings import ModelConfig
 
 MODELS = ["dkvmn", "dkt", "sakt", "bkt", "dkvmn-history", "trees"]

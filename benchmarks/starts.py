@@ -1,6 +1,6 @@
 """Choosing each model's starting settings, and checking them: `python -m benchmarks.starts`.
 
-Only validation is scored. With --write, the choice replaces ktray/tuning/starts.yaml.
+Only validation is scored. With --write, the choice replaces ktray/tuning/space/portfolio.yaml.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import yaml
 from benchmarks.pools import CANDIDATES, SETS, Pools, candidate
 from benchmarks.training import heading, row
 from ktray.training.curves import best_auc
-from ktray.tuning import starts
+from ktray.tuning.space import portfolio
 
 _STARTS = 2
 _DOUBLED_TIME = 0.0005  # of AUC, which a setting must gain to be worth twice the defaults' time
@@ -69,7 +69,7 @@ def main() -> None:
     if options.write:
         chosen = {m: [candidate(m, n) for n in choose(pools, m, sets)] for m in CANDIDATES}
         text = yaml.safe_dump(chosen, default_flow_style=None, sort_keys=False, width=100)
-        Path(starts.__file__).with_suffix(".yaml").write_text(_HEADER + text)
+        Path(portfolio.__file__).with_suffix(".yaml").write_text(_HEADER + text)
 
 
 if __name__ == "__main__":

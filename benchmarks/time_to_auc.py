@@ -17,9 +17,9 @@ import torch
 from benchmarks.peers import Padded, Peer
 from benchmarks.searches import search
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.metrics import auc
-from ktray.tuning.spaces import standard_space
+from ktray.tuning.space.spaces import standard_space
 
 PATIENCE = 10  # pyKT's
 

@@ -26,7 +26,7 @@ def seconds(checkout: Path, part: str, scratch: Path) -> float:
     flags = shlex.split(PARTS[part])
     if part == "closing":
         flags += ["--data", str(large_log(scratch))]
-    if part == "one fit" and (checkout / "ktray/tuning/local.py").exists():
+    if part == "one fit" and (checkout / "ktray/tuning/launch/local.py").exists():
         flags += ["--launcher", "local"]
     lines = search(Path(tempfile.mkdtemp(dir=scratch), "run"), *flags, checkout=checkout)[1]
     return lines[-1].seconds - (trial_lines(lines)[-1].seconds if part == "closing" else 0)

@@ -9,11 +9,11 @@ import torch
 
 from benchmarks.training import heading, row
 from benchmarks.workloads import load
-from ktray.data.encoded import TrainingData
 from ktray.models.registry import BASELINE, MODELS, NAMED_SPACES
+from ktray.sequences.encoded import TrainingData
+from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
-from ktray.training.learners import start_learner
-from ktray.tuning.spaces import standard_space
+from ktray.tuning.space.spaces import standard_space
 
 _RESPONSES, _WIDE, _SKILLS = 100_000, 20, 100
 

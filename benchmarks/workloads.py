@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import TrainingData
 from ktray.data.interactions import Interactions
 from ktray.data.simulator import simulate
 from ktray.data.split import TEST, VALID, split_students
-from ktray.data.vocabulary import Vocabulary
-from ktray.data.windows import training_windows, whole_histories
 from ktray.errors import InputError
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.vocabulary import Vocabulary
+from ktray.sequences.windows import training_windows, whole_histories
 from ktray.training.settings import ModelConfig
 
 # What the simulator is asked for. The first four stand in for named sets that cannot be had.

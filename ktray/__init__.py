@@ -7,17 +7,18 @@ from ktray.errors import KtrayError
 
 if TYPE_CHECKING:
     from ktray.models.base import DataShape, Model
-    from ktray.serving.predictor import Predictor
+    from ktray.serving.predictor import Predictor, Session
     from ktray.tuning.driver import run_search
 
 __version__ = "0.1.0"
-__all__ = ["DataShape", "KtrayError", "Model", "Predictor", "run_search"]
+__all__ = ["DataShape", "KtrayError", "Model", "Predictor", "Session", "run_search"]
 
 # Imported at first use, because torch and Ray take seconds to load.
 _HOMES = {
     "DataShape": "ktray.models.base",
     "Model": "ktray.models.base",
     "Predictor": "ktray.serving.predictor",
+    "Session": "ktray.serving.predictor",
     "run_search": "ktray.tuning.driver",
 }
 

@@ -49,7 +49,7 @@ def simulation():
 @pytest.fixture(scope="session")
 def prepared(simulation):
     """The same students, split and in a model's indices."""
-    from ktray.data.encoded import EncodedDataset
+    from ktray.sequences.encoded import EncodedDataset
     from tests.runs_without_ray import dataset_of
 
     return EncodedDataset.of(dataset_of(simulation.interactions))

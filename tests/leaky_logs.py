@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
-from ktray.training.booster import Booster
+from ktray.sequences.encoded import EncodedDataset
+from ktray.training.boosting_learner import Booster
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
 

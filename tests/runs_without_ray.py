@@ -59,8 +59,9 @@ def make_run(
     is said of so small a budget, and the folder around the run is left alone.
     """
     pytest.importorskip("optuna")
-    from ktray.tuning import driver, preparation, selection, winners
-    from ktray.tuning.spaces import parse_space
+    from ktray.tuning import driver, preparation, winners
+    from ktray.tuning.space import selection
+    from ktray.tuning.space.spaces import parse_space
 
     def space_of(model):
         reference, values = NAMED_SPACES.get(model, model), configs.get(model, {})

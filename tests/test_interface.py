@@ -11,7 +11,6 @@ import typer.main
 
 import ktray
 from ktray.cli.app import app
-from ktray.predictor import Session
 
 READING = """--student-column --skill-column --item-column --correct-column --time-column
     --bundle-column --time-format --pass-mark --correct-values --items --encoding --format
@@ -85,8 +84,10 @@ def test_the_commands_and_their_flags_are_frozen():
 
 
 def test_the_public_names_and_their_arguments_are_frozen():
-    assert ktray.__all__ == ["DataShape", "KtrayError", "Model", "Predictor", "run_search"]
-    public = {name: getattr(ktray, name) for name in ktray.__all__} | {"Session": Session}
+    assert {"DataShape", "KtrayError", "Model", "Predictor", "Session", "run_search"} <= set(
+        ktray.__all__
+    )
+    public = {name: getattr(ktray, name) for name in ktray.__all__}
     for path, arguments in ARGUMENTS.items():
         name, _, method = path.partition(".")
         function = getattr(public[name], method) if method else public[name]

@@ -3,19 +3,19 @@
 import numpy as np
 import torch
 
-from ktray.data.batches import BatchSource
-from ktray.data.encoded import TrainingData
-from ktray.data.feature_columns import FeatureColumn
-from ktray.data.histories import Histories
-from ktray.data.windows import whole_histories
 from ktray.kernels import Kernels
 from ktray.models.base import DataShape
+from ktray.sequences.batches import BatchSource
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.feature_columns import FeatureColumn
+from ktray.sequences.histories import Histories
+from ktray.sequences.windows import whole_histories
 from ktray.training.distributed import DistributedContext
-from ktray.training.evaluation import predict
 from ktray.training.features import tabulate_features
 from ktray.training.fitted import Fitted
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
+from ktray.training.prediction import predict
 from ktray.training.settings import ModelConfig
 
 COLUMNS = (
@@ -38,7 +38,7 @@ def untrained(model, config, seed=0, shape=SHAPE) -> Fitted:
         noise = TrainingData(random_histories([50] * 40, seed), np.arange(40) % 5)
         return train(FitPlan(config=config, seed=seed, max_epochs=1), noise).fitted()
     module = config.build(shape)
-    module._observe(random_histories([60]))
+    module.fit_statistics(random_histories([60]))
     with torch.no_grad():
         for weight in module.parameters():
             if weight.requires_grad:

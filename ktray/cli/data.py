@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktray.cli.reading import with_reading_flags
+from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 
 if TYPE_CHECKING:

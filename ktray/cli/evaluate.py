@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ktray.cli.reading import with_reading_flags
+from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 
 if TYPE_CHECKING:

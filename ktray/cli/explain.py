@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ktray.cli.reading import with_reading_flags
+from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 

@@ -45,10 +45,10 @@ def leaderboard(
     """Rank the runs in a results folder, and test each pair that scored the same responses."""
     from ktray.cli.printing import print_leaderboard
     from ktray.errors import InputError, StorageError
-    from ktray.results.gather import gather, with_verdicts
+    from ktray.results.all_runs import gather, with_verdicts
+    from ktray.results.external_predictions import OutsidePredictions
     from ktray.results.labels import column_titles
-    from ktray.results.outside import OutsidePredictions
-    from ktray.results.paper import latex_table, markdown_table, paper_table
+    from ktray.results.paper_table import latex_table, markdown_table, paper_table
     from ktray.results.scores import AUC, METRICS
     from ktray.runs.folder import RunFolder
     from ktray.runs.naming import results_folder

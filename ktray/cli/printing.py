@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 
 from ktray.data.tables import json_records
-from ktray.results.gather import row_names
+from ktray.results.all_runs import row_names
 from ktray.results.scores import AUC, METRICS, Metric
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import (

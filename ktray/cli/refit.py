@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ktray.cli.reading import with_reading_flags
+from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 
 
@@ -44,7 +44,7 @@ def refit(
     from ktray.cli.printing import print_json, print_leaderboard, print_paragraph
     from ktray.report.decision import conclusion
     from ktray.runs.leaderboard import read_leaderboard
-    from ktray.serving.refit import refit_run
+    from ktray.tuning.refit import refit_run
 
     folder = refit_run(
         run,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ktray.cli.reading import with_reading_flags
+from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 from ktray.models.registry import DEFAULT_MODELS, MODELS, NAMED_SPACES
 
@@ -130,7 +130,7 @@ def search(
     del given["as_json"]
     started = time.time()  # before the imports, which take seconds of --time-limit
 
-    from ktray.cli.live import LiveProgress
+    from ktray.cli.live_progress import LiveProgress
     from ktray.cli.printing import print_json
     from ktray.runs.folder import RunFolder
     from ktray.tuning.driver import drive

@@ -1,1 +1,1 @@
-"""From a user's file to packed histories."""
+"""From a user's file to a clean table of responses, split by student."""

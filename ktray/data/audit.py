@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ktray.data import format_2_copies
+from ktray.data.cleaning.leaks import format_2_copies
+from ktray.data.cleaning.leaks.coded_rows import as_previous
+from ktray.data.cleaning.leaks.steps import FEWEST_COPIES
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions, Rules, SkillSource
-from ktray.data.leaks import FEWEST_COPIES
 from ktray.data.leaky_columns import leaky_columns
 from ktray.data.readers.cells import ROUNDED_NUMBER
-from ktray.data.rows import as_previous
 
 MIN_VALID_STUDENTS = 20
 MIN_VALID_RESPONSES = 2_000

@@ -13,7 +13,7 @@ from ktray.data import limits
 from ktray.data.audit import audit, obstacles, small_validation
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions
-from ktray.data.named import NAMED_SETS, fetch, read_skill_names
+from ktray.data.named_sets import NAMED_SETS, fetch, read_skill_names
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.data.simulator import simulate

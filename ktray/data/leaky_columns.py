@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ktray.data.cleaning.leaks.coded_rows import coded_rows, surprises
 from ktray.data.interactions import Interactions
 from ktray.data.options import BEFORE
-from ktray.data.rows import coded_rows, surprises
 
 _ROWS = 500_000  # enough to judge by
 _BINS = 10

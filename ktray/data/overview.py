@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import Dataset, obstacle_to_search
-from ktray.data.histories import spans
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.spans import spans
 from ktray.data.split import UNASSIGNED, parts_of, split_students
 from ktray.data.time_split import TimeSplit
 

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ktray.data.cleaning import clean
-from ktray.data.folders import data_files, stem
+from ktray.data.cleaning.joins import join_companion
+from ktray.data.cleaning.log import Log, Part
+from ktray.data.cleaning.stable_sort import stable_order
+from ktray.data.cleaning.steps import clean
 from ktray.data.interactions import Interactions
-from ktray.data.joins import join_companion
-from ktray.data.log import Log, Part
-from ktray.data.named import NAMED_SETS
+from ktray.data.named_sets import NAMED_SETS
 from ktray.data.options import ReadOptions, flag_of
-from ktray.data.ordering import stable_order
 from ktray.data.readers.columns import FILE, listed
+from ktray.data.readers.folders import data_files, stem
 from ktray.data.readers.formats import read_item_table, read_responses
 from ktray.data.readers.partitions import Partition, partition_of
 from ktray.data.readers.records import Records

@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.histories import spans
+from ktray.data.cleaning.log import without_unused
+from ktray.data.dates import moments, without_gaps
 from ktray.data.interactions import Interactions
-from ktray.data.log import without_unused
-from ktray.data.moments import moments, without_gaps
+from ktray.data.spans import spans
 from ktray.errors import InputError
 
 VALID_SHARE = 0.2  # of the responses up to the date

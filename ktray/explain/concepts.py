@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ktray.data.responses import of_skills, stretch
 from ktray.errors import InputError
 from ktray.explain.clustering import cluster
 from ktray.explain.relevance import Relevance
 from ktray.export.member import Member
+from ktray.sequences.responses import of_skills, stretch
 
 _PROBE_LENGTH = 48
 _CANDIDATES_AT_ONCE = 4096

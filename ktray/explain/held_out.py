@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.dataset as ds
 
-from ktray.data.histories import Histories
 from ktray.data.interactions import Interactions
 from ktray.data.limits import MAX_ROWS
-from ktray.data.vocabulary import Vocabulary
 from ktray.runs.folder import RunFolder
+from ktray.sequences.histories import Histories
+from ktray.sequences.vocabulary import Vocabulary
 
 _HISTORY = ("student", "position", "skill", "item", "correct")
 _MOST_VALIDATION_RESPONSES = 500_000

@@ -10,11 +10,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ktray.data.histories import Histories, spans
-from ktray.data.responses import Responses, bundled, responses_at
-from ktray.data.windows import Windows, similar_lengths, training_windows, whole_histories
-from ktray.explain.abilities import HasAttention
+from ktray.data.spans import spans
+from ktray.explain.capabilities import HasAttention
 from ktray.export.member import Member
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import Responses, bundled, responses_at
+from ktray.sequences.windows import Windows, similar_lengths, training_windows, whole_histories
 
 MOST_SKILLS = 1500
 _STRETCH = 50  # responses that are replayed around a flip

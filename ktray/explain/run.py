@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ktray.data.histories import Histories
 from ktray.data.interactions import Interactions
 from ktray.errors import InputError
 from ktray.explain import held_out
-from ktray.explain.abilities import HasAttention, HasMemory
+from ktray.explain.capabilities import HasAttention, HasMemory
 from ktray.explain.exhibits import Exhibit, Written, write_exhibits
-from ktray.explain.of_model import Structure
-from ktray.explain.of_student import Student
+from ktray.explain.model_exhibits import Structure
+from ktray.explain.student_exhibits import Student
 from ktray.export.member import Member, members_of
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import choose_model, read_leaderboard
 from ktray.runs.weights import load_model
+from ktray.sequences.histories import Histories
 
 _MOST_TRACED = 5_000  # responses, which every model takes in one at a time
 

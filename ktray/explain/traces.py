@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.histories import Histories
-from ktray.data.responses import of_skills, responses_at, stretch
-from ktray.data.windows import scoring_windows, whole_histories
-from ktray.explain.abilities import HasAttention, HasMemory
+from ktray.explain.capabilities import HasAttention, HasMemory
 from ktray.explain.concepts import Concepts
 from ktray.explain.relevance import practice
 from ktray.export.member import Member
 from ktray.models.base import Model
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import of_skills, responses_at, stretch
+from ktray.sequences.windows import scoring_windows, whole_histories
 
 _MOST_SKILLS, _MOST_STEPS = 2000, 500
-# A model without a `_predict` of its own replays the history for each skill at each step.
+# A model without a `predict_next` of its own replays the history for each skill at each step.
 _MOST_REPLAYED_SKILLS, _MOST_REPLAYED_RESPONSES = 50, 400_000
 
 
@@ -35,7 +35,7 @@ def trace_skills(members: Sequence[Member], history: Histories) -> Trace:
     trained = members[0].trained_skills
     skills = trained[np.argsort(-practice(history)[trained], kind="stable")][:_MOST_SKILLS]
     steps = _MOST_STEPS
-    if replaying := [m.model for m in members if type(m.model)._predict is Model._predict]:
+    if replaying := [m.model for m in members if type(m.model).predict_next is Model.predict_next]:
         skills = skills[:_MOST_REPLAYED_SKILLS]
         in_view = sum(min(m.window or history.responses, history.responses) for m in replaying)
         steps = min(max(_MOST_REPLAYED_RESPONSES // (len(skills) * in_view), 2), steps)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from ktray.data.histories import spans
+from ktray.data.dates import moments, without_gaps
 from ktray.data.interactions import Interactions
-from ktray.data.moments import moments, without_gaps
+from ktray.data.spans import spans
 
 _STRETCH = 12  # responses in a row that one hash covers
 # Histories with fewer changes of skill or outcome are often alike by chance.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ktray.data.histories import Histories
-from ktray.data.responses import responses_at
 from ktray.export.scoring import ONE_AT_A_TIME, arguments
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import responses_at
 
 _CANDIDATES, _HISTORY, _SHORT_HISTORY = 50, 100, 5
 _MOST_STEPS, _ENOUGH_SECONDS = 7, 0.05

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktray.data.responses import Responses, known_items, known_skills, stretch, with_features
-from ktray.data.vocabulary import Vocabulary
-from ktray.data.windows import stride
 from ktray.runs.weights import SavedModel
+from ktray.sequences.responses import Responses, known_items, known_skills, stretch, with_features
+from ktray.sequences.vocabulary import Vocabulary
+from ktray.sequences.windows import stride
 from ktray.training.fitted import Fitted
 
 
@@ -33,7 +33,7 @@ class Member(nn.Module):
         self.register_buffer("skills", fitted.known_skills)
         self.register_buffer("items", fitted.known_items)
         self.columns = len(fitted.shape.columns) if self.model._featurizer is not None else 0
-        self.model_state_size, self.state_size = len(self.model._start()), len(self.start())
+        self.model_state_size, self.state_size = len(self.model.initial_state()), len(self.start())
 
     def known(self, responses: Responses) -> Responses:
         skills, correct, items, features, columns = responses
@@ -59,7 +59,7 @@ class Member(nn.Module):
         return torch.cat(parts)
 
     def in_windows(self, responses: Responses) -> Tensor:
-        """The windows of `ktray.data.windows.scoring_windows`, one after the other."""
+        """The windows of `ktray.sequences.windows.scoring_windows`, one after the other."""
         parts = []
         first, scored = 0, 0
         while scored < responses.correct.size(1):
@@ -71,7 +71,7 @@ class Member(nn.Module):
 
     def start(self) -> list[Tensor]:
         """The model's state, and then that of its features."""
-        state = self.model._start()
+        state = self.model.initial_state()
         if self.model._featurizer is not None:
             state += self.model._featurizer.start()
         return state
@@ -81,7 +81,7 @@ class Member(nn.Module):
         if self.model._featurizer is not None:
             features = self.model._featurizer.recall(state[size:], candidates)
             candidates = with_features(candidates, features)
-        return self.model._predict(state[:size], candidates)
+        return self.model.predict_next(state[:size], candidates)
 
     def update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         response, size = self.known(response), self.model_state_size
@@ -90,7 +90,7 @@ class Member(nn.Module):
             if self.model._remembers_features:
                 response = with_features(response, self.model._featurizer.recall(tallies, response))
             tallies = self.model._featurizer.update(tallies, response)
-        return self.model._update(state[:size], response) + tallies
+        return self.model.update_state(state[:size], response) + tallies
 
 
 def members_of(saved: SavedModel) -> list[Member]:

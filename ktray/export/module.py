@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from ktray.data.responses import Responses, bundled
 from ktray.export.member import Member
+from ktray.sequences.responses import Responses, bundled
 from ktray.training.fitted import Fitted
 
 

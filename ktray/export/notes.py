@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from ktray.data.dataset import Dataset
+from ktray.data.dates import moments, without_gaps
 from ktray.data.interactions import InferredOptions, Interactions
-from ktray.data.moments import moments, without_gaps
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, split_students
 from ktray.export.fingerprints import Fingerprints

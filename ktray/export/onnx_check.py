@@ -8,10 +8,10 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from ktray.data.responses import Responses, as_batch, bundled, stretch
-from ktray.data.vocabulary import Vocabulary
 from ktray.export.onnx_graphs import Graphs, given, named
 from ktray.export.scoring import arguments
+from ktray.sequences.responses import Responses, as_batch, bundled, stretch
+from ktray.sequences.vocabulary import Vocabulary
 
 _MOST_SKILLS, _CHECKED_STEPS = 3, 40
 

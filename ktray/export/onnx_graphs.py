@@ -11,10 +11,10 @@ from io import StringIO
 import torch
 from torch import Tensor, nn
 
-from ktray.data.feature_columns import FeatureColumn
-from ktray.data.moments import EARLIEST, LATEST, UNITS
-from ktray.data.responses import Responses, bundled, parts, stretch
+from ktray.data.dates import EARLIEST, LATEST, UNITS
 from ktray.export.module import Exported
+from ktray.sequences.feature_columns import FeatureColumn
+from ktray.sequences.responses import Responses, bundled, parts, stretch
 
 # Sizes that differ from each other, so that the tracer takes no two axes for one.
 EXAMPLE_RESPONSES, _EXAMPLE_CANDIDATES = 5, 7

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.histories import Histories
-from ktray.data.packing import Packing
-from ktray.data.responses import Responses, bundled, responses_at
-from ktray.data.windows import similar_lengths
 from ktray.parallel import run_all
+from ktray.sequences.histories import Histories
+from ktray.sequences.packing import Packing
+from ktray.sequences.responses import Responses, bundled, responses_at
+from ktray.sequences.windows import similar_lengths
 
 # With more histories at once, the recurrent state and the layers around it fall out of the cache.
 _CELLS_A_BATCH, _HISTORIES_A_BATCH = 32_768, 48

@@ -15,13 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktray.data.encoded import EncodedDataset
-from ktray.data.histories import Histories, spans
+from ktray.data.spans import spans
 from ktray.export.module import Exported
 from ktray.export.scoring import ONE_AT_A_TIME, score_histories
 from ktray.models.registry import MODELS
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import SavedModel
+from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.histories import Histories
 
 # The trained model ran other kernels, perhaps on a GPU. Rounding stays far below this, and a
 # wrong weight, window or id goes far above it.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ktray.data.packing import Packing
 from ktray.kernels import equations
+from ktray.sequences.packing import Packing
 
 
 def gather(table: Tensor, rows: Tensor) -> Tensor:

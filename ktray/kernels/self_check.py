@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.packing import Packing
 from ktray.kernels import reference
+from ktray.sequences.packing import Packing
 
 TOLERANCE = 1e-4  # of a result's largest element, or of 1; a product in TF32 is off by ten times it
 _LENGTHS = np.array([34, 1])  # past a checkpoint of the scan, and past a block of attention

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.packing import Packing
-from ktray.data.responses import Responses, as_batch, bundled
 from ktray.kernels import Kernels, equations
-from ktray.models.attention import AfterAttention, AttentionSettings
 from ktray.models.base import DataShape, Model
-from ktray.models.embeddings import ItemDifficulty, SkillEmbedding
+from ktray.models.layers.attention import AfterAttention, AttentionSettings
+from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
+from ktray.sequences.batches import Batch
+from ktray.sequences.packing import Packing
+from ktray.sequences.responses import Responses, as_batch, bundled
 
 # Layers that read an item's weights learn to magnify them, and so to fit the item's few training
 # answers. Their prior is therefore this many times as tight as one on a logit. Set on validation.
@@ -80,7 +80,7 @@ class Layer(nn.Module):
 
 class AKT(Model):
     name = "akt"
-    _cost = 8
+    fit_cost = 8
     Settings = AKTSettings
 
     def __init__(self, settings: AKTSettings, shape: DataShape) -> None:
@@ -129,7 +129,7 @@ class AKT(Model):
     def extra_loss(self) -> Tensor | None:
         return self.difficulty.loss()
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
         c, d = self.concepts.of_exercises(asked, ops), self.variations.of_exercises(asked, ops)
         questions, y = self.embed(c, d, batch.correct, batch.items)
@@ -144,7 +144,7 @@ class AKT(Model):
         hidden = ops.relu_dropout(ops.linear(torch.cat([x, questions], -1), self.hidden), rate)
         return self.logit(hidden, batch.items)
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Encode the history once, for all the candidates."""
         past, y = self.embed_responses(as_batch(bundled(state)))
         past = nn.functional.pad(past, (0, 0, 0, 1))

@@ -7,21 +7,20 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.histories import Histories
-from ktray.data.responses import Responses, as_batch, bundled, parts, stretch
-from ktray.data.windows import stride
 from ktray.errors import InputError
+from ktray.features.featurizer import Featurizer
+from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
-from ktray.models.featurizer import Featurizer
-from ktray.models.shape import DataShape
+from ktray.sequences.batches import Batch
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import Responses, as_batch, bundled, parts, stretch
+from ktray.sequences.windows import stride
 
 
 def setting(default: Any, **bounds: float) -> Any:
     """A dataclass field with bounds (`ge`, `gt`, `le`, `lt`) that the user's values must keep.
 
     With `needs_items`, it is not searched on data without items, and is off if it is an option.
-    An `unlisted` one is in a configuration only if it was given, so older ones gain nothing.
     """
     return field(default=default, metadata=bounds)
 
@@ -35,18 +34,18 @@ class Model(nn.Module):
 
     name: ClassVar[str]
     Settings: ClassVar[type]
-    _cost: ClassVar[float] = 1  # of a fit with the default settings, beside DKVMN's
-    _uses_gpu: ClassVar[bool] = True  # False where a step is too little arithmetic to gain
+    fit_cost: ClassVar[float] = 1  # of a fit with the default settings, beside DKVMN's
+    uses_gpu: ClassVar[bool] = True  # False where a step is too little arithmetic to gain
 
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
         self.window = 0  # the longest stretch that `forward` is given; 0 for whole histories
         self.training_window = 200  # likewise while training, if there is no `window`
-        self._featurizer = Featurizer(shape) if self._reads_features(settings) else None
-        self._remembers_features = self._featurizer is not None  # so `_update` must be given them
+        self._featurizer = Featurizer(shape) if self.reads_features(settings) else None
+        self._remembers_features = self._featurizer is not None
 
     @classmethod
-    def _reads_features(cls, settings: Any) -> bool:
+    def reads_features(cls, settings: Any) -> bool:
         return "features" in inspect.signature(cls.forward).parameters
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
@@ -61,7 +60,7 @@ class Model(nn.Module):
         """A term added to the mean cross-entropy of the batch that has just been predicted."""
         return None
 
-    def _observe(self, training: Histories) -> None:
+    def fit_statistics(self, training: Histories) -> None:
         """Take from the training data what needs no gradient."""
         if self._featurizer is not None:
             self._featurizer.observe(training)
@@ -73,7 +72,7 @@ class Model(nn.Module):
         else:  # noqa: RET505 (TorchScript compiles only the branch that this model can take)
             return self.forward(skills, correct, items)
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         """`forward` as logits [responses] on a packed batch: the path that trains."""
         responses = batch.padded()
         correct, padded = responses.correct, self._forward(responses)
@@ -91,7 +90,7 @@ class Model(nn.Module):
             )
         return torch.logit(probability, eps=1e-7)
 
-    def _start(self) -> list[Tensor]:
+    def initial_state(self) -> list[Tensor]:
         """One student's state before any answer. By default it is the history in view."""
         nothing = torch.zeros(0, dtype=torch.long)
         state = [nothing.view(0, 1), nothing, nothing]
@@ -99,7 +98,7 @@ class Model(nn.Module):
             state.append(torch.zeros(0, self._featurizer.width))
         return state if self._remembers_features else state[:3]
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """P(correct) [candidates] for the next exercise."""
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if torch.compiler.is_exporting():  # ONNX takes no loop.
@@ -118,7 +117,7 @@ class Model(nn.Module):
         whole = [_follow(past[number], asked[number]) for number in range(len(past))]
         return self._forward(bundled(whole))[:, -1]
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         """The state after one more response, whose leading axis is [1]."""
         width = max(state[0].size(1), response.skills.size(1))
         past, new = _widened(state, width), _widened(parts(response), width)
@@ -135,13 +134,13 @@ class Memoryless(Model):
         super().__init__(settings, shape)
         self._remembers_features = False
 
-    def _start(self) -> list[Tensor]:
+    def initial_state(self) -> list[Tensor]:
         return []
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         return self._forward(as_batch(candidates))[0]
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         return state
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.responses import Responses
-from ktray.kernels.chains import add_up, sort_chains
-from ktray.models import keyed
+from ktray.features import state_table
 from ktray.models.base import DataShape, setting
-from ktray.models.chains import Entries, FlatModel
-from ktray.models.embeddings import lookup, shares
+from ktray.models.layers.embeddings import lookup, shares
+from ktray.models.layers.flat_model import Entries, FlatModel
+from ktray.sequences.chains import add_up, sort_chains
+from ktray.sequences.responses import Responses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +23,9 @@ class BKT(FlatModel):
     """A response with several skills gets the mean of their predictions, and updates each."""
 
     name = "bkt"
-    _cost = 0.5
+    fit_cost = 0.5
     Settings = BKTSettings
-    _uses_gpu = False
+    uses_gpu = False
 
     def __init__(self, settings: BKTSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
@@ -62,21 +62,21 @@ class BKT(FlatModel):
     def extra_loss(self) -> Tensor | None:
         return self.by_skill.square().sum() * self.penalty
 
-    def _start(self) -> list[Tensor]:
+    def initial_state(self) -> list[Tensor]:
         """Each skill's chances of being unknown and known. Zeros stand for the prior."""
-        return keyed.empty_table(torch.zeros(2))
+        return state_table.empty_table(torch.zeros(2))
 
     def belief(self, state: list[Tensor], skills: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        unknown, known = keyed.look_up(state, skills).unbind(2)
+        unknown, known = state_table.look_up(state, skills).unbind(2)
         new = unknown + known == 0
         return torch.where(new, 1 - prior, unknown), torch.where(new, prior, known)
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         prior, _, guess, slip, _ = self.rates(candidates.skills).unbind(2)
         unknown, known = self.belief(state, candidates.skills, prior)
         return ((unknown * guess + known * (1 - slip)) * shares(candidates.skills)).sum(1)
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         prior, learn, guess, slip, forget = self.rates(response.skills).unbind(2)
         unknown, known = self.belief(state, response.skills, prior)
         forget, right = forget * float(self.forgetting) + 1e-15, response.correct > 0
@@ -84,7 +84,7 @@ class BKT(FlatModel):
         known = known * torch.where(right, 1 - slip, slip)
         after = [unknown * (1 - learn) + known * forget, unknown * learn + known * (1 - forget)]
         belief = torch.stack(after, 2) / (unknown + known).unsqueeze(2)
-        return keyed.stored(state, response.skills[0], belief[0])
+        return state_table.stored(state, response.skills[0], belief[0])
 
 
 def _running_products(steps: Tensor, place: Tensor, longest: int) -> Tensor:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.responses import Responses
 from ktray.kernels import Kernels
 from ktray.models.base import DataShape, Model, setting
-from ktray.models.embeddings import ItemDifficulty, SkillEmbedding
-from ktray.models.history import FeatureLayer, HistoryForm, HistorySettings
+from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
+from ktray.models.layers.history_head import FeatureLayer, HistoryForm, HistorySettings
+from ktray.sequences.batches import Batch
+from ktray.sequences.responses import Responses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class DKTSettings(HistorySettings):
 
 class DKT(Model):
     name = "dkt"
-    _cost = 0.9
+    fit_cost = 0.9
     Settings = DKTSettings
 
     def __init__(self, settings: DKTSettings, shape: DataShape) -> None:
@@ -43,7 +43,7 @@ class DKT(Model):
         self.feature_scale = 0.1  # There are dozens, and at full size they would drown the answer.
 
     @classmethod
-    def _reads_features(cls, settings: HistorySettings) -> bool:
+    def reads_features(cls, settings: HistorySettings) -> bool:
         return settings.history
 
     def embed(
@@ -70,7 +70,7 @@ class DKT(Model):
     def extra_loss(self) -> Tensor | None:
         return self.form.loss(self.difficulty.loss())
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
         inputs, difficulty = self.difficulty.packed(self.interactions.of_interactions(batch), batch)
         inputs, vectors = self.form.packed_shift(inputs, batch, ops)
@@ -82,14 +82,14 @@ class DKT(Model):
         bias = self.output_bias(asked.skills).view(-1).index_select(0, asked.rows)
         return self.form.packed(logits + bias + difficulty, vectors, batch, asked, ops)
 
-    def _start(self) -> list[Tensor]:
+    def initial_state(self) -> list[Tensor]:
         return [torch.zeros(1, 1, self.lstm.hidden_size), torch.zeros(1, 1, self.lstm.hidden_size)]
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         skills, _, items, features, _ = candidates
         return self.probability(state[0][0], skills, items, features)
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         skills, correct, items, features, _ = response
         step = self.embed(skills, correct, items, features).unsqueeze(0)
         _, (hidden, cell) = self.lstm(step, (state[0], state[1]))

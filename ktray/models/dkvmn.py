@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.responses import Responses
 from ktray.kernels import Kernels, equations
 from ktray.models.base import DataShape, Model, setting
-from ktray.models.embeddings import ItemDifficulty, SkillEmbedding
-from ktray.models.history import HistoryForm, HistorySettings
+from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
+from ktray.models.layers.history_head import HistoryForm, HistorySettings
+from ktray.sequences.batches import Batch
+from ktray.sequences.responses import Responses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class DKVMN(Model):
         self._remembers_features = False
 
     @classmethod
-    def _reads_features(cls, settings: HistorySettings) -> bool:
+    def reads_features(cls, settings: HistorySettings) -> bool:
         return settings.history
 
     def address(self, skills: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,7 +83,7 @@ class DKVMN(Model):
     def extra_loss(self) -> Tensor | None:
         return self.form.loss(self.difficulty.loss())
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
         growth, difficulty = self.difficulty.packed(self.growth.of_interactions(batch), batch)
         growth, vectors = self.form.packed_shift(growth, batch, ops)
@@ -100,15 +100,15 @@ class DKVMN(Model):
         logits = logits + difficulty if self.difficulty.enabled else logits
         return self.form.packed(logits, vectors, batch, asked, ops)
 
-    def _start(self) -> list[Tensor]:
+    def initial_state(self) -> list[Tensor]:
         return [self.value_memory.detach().clone()]
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         weights, key_share = self.address(candidates.skills)
         logits = self.logit(weights @ state[0], key_share, candidates.items)
         return self.form(logits, candidates.skills, candidates.items, candidates.features)
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         weights = self.address(response.skills)[0]
         erase, add = self.gates(response.skills, response.correct, response.items)
         return [equations.write_memory(state[0].unsqueeze(0), weights, erase, add)[0]]

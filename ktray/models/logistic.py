@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.responses import Responses
-from ktray.kernels.chains import add_up
-from ktray.kernels.tallies import keys_of
-from ktray.models import keyed
+from ktray.features import state_table
+from ktray.features.tallies import keys_of
 from ktray.models.base import DataShape, setting
-from ktray.models.chains import Entries, FlatModel, earlier_counts
-from ktray.models.embeddings import ItemDifficulty, lookup, shares
+from ktray.models.layers.embeddings import ItemDifficulty, lookup, shares
+from ktray.models.layers.flat_model import Entries, FlatModel, earlier_counts
+from ktray.sequences.chains import add_up
+from ktray.sequences.responses import Responses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +24,9 @@ class Logistic(FlatModel):
     """Item and skill terms, and log(1 + count) of earlier attempts and successes."""
 
     name = "logistic"
-    _cost = 0.4
+    fit_cost = 0.4
     Settings = LogisticSettings
-    _uses_gpu = False
+    uses_gpu = False
 
     def __init__(self, settings: LogisticSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
@@ -61,16 +61,16 @@ class Logistic(FlatModel):
         loss, of_items = self.by_skill.square().sum() * self.penalty, self.difficulty.loss()
         return loss if of_items is None else loss + of_items
 
-    def _start(self) -> list[Tensor]:
-        return keyed.empty_table(torch.zeros(2, dtype=torch.long))
+    def initial_state(self) -> list[Tensor]:
+        return state_table.empty_table(torch.zeros(2, dtype=torch.long))
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         skills, items = candidates.skills, candidates.items
-        counts = keyed.look_up(state, keys_of(skills, items))
+        counts = state_table.look_up(state, keys_of(skills, items))
         logits = (self.of_skills(skills, counts[:, 2:]) * shares(skills)).sum(-1)
         return torch.sigmoid(logits + self.of_others(items, counts[:, 0], counts[:, 1]))
 
-    def _update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         keys = keys_of(response.skills, response.items)
         added = torch.cat([torch.ones_like(response.correct), response.correct])
-        return keyed.stored(state, keys[0], keyed.look_up(state, keys)[0] + added)
+        return state_table.stored(state, keys[0], state_table.look_up(state, keys)[0] + added)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ktray.data.histories import Histories
+from ktray.features.rates import PRIOR_RESPONSES, count_answers
 from ktray.models.base import DataShape, Memoryless
-from ktray.models.embeddings import shares
-from ktray.models.rates import PRIOR_RESPONSES, count_answers
+from ktray.models.layers.embeddings import shares
+from ktray.sequences.histories import Histories
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class MeanSettings:
 class Mean(Memoryless):
     name = "mean"
     Settings = MeanSettings
-    _uses_gpu = False
+    uses_gpu = False
     skill_rate: Tensor
     item_successes: Tensor
     item_attempts: Tensor
@@ -36,7 +36,7 @@ class Mean(Memoryless):
         successes = self.item_successes[items] + self.prior * of_skills
         return successes / (self.item_attempts[items] + self.prior)
 
-    def _observe(self, training: Histories) -> None:
+    def fit_statistics(self, training: Histories) -> None:
         (successes, attempts), of_items = count_answers(training)
         successes = successes + self.prior * training.correct.mean()
         self.skill_rate.copy_(successes / (attempts + self.prior))

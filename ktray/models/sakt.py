@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.responses import Responses, as_batch, bundled
 from ktray.kernels import Kernels, equations
-from ktray.models.attention import AfterAttention, AttentionSettings, distance_slopes
 from ktray.models.base import DataShape, Model
-from ktray.models.embeddings import ItemDifficulty, SkillEmbedding
-from ktray.models.history import HistoryForm, HistorySettings
+from ktray.models.layers.attention import AfterAttention, AttentionSettings, distance_slopes
+from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
+from ktray.models.layers.history_head import HistoryForm, HistorySettings
+from ktray.sequences.batches import Batch
+from ktray.sequences.responses import Responses, as_batch, bundled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Block(nn.Module):
 
 class SAKT(Model):
     name = "sakt"
-    _cost = 1.8
+    fit_cost = 1.8
     Settings = SAKTSettings
 
     def __init__(self, settings: SAKTSettings, shape: DataShape) -> None:
@@ -66,7 +66,7 @@ class SAKT(Model):
         self._remembers_features = False
 
     @classmethod
-    def _reads_features(cls, settings: HistorySettings) -> bool:
+    def reads_features(cls, settings: HistorySettings) -> bool:
         return settings.history
 
     def embed(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ class SAKT(Model):
     def extra_loss(self) -> Tensor | None:
         return self.form.loss(self.difficulty.loss())
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
         past, difficulty = self.difficulty.packed(self.interactions.of_interactions(batch), batch)
         past, vectors = self.form.packed_shift(past, batch, ops)
@@ -122,7 +122,7 @@ class SAKT(Model):
         logits = x @ self.output.weight.view(-1) + self.output.bias + difficulty
         return self.form.packed(logits, vectors, batch, asked, ops)
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         seen, asked = as_batch(bundled(state)), as_batch(candidates)
         past = self.past(seen.skills, seen.correct, seen.items)
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)

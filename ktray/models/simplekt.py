@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ktray.data.batches import Batch
-from ktray.data.packing import Packing
 from ktray.kernels import Kernels, equations
 from ktray.models.akt import RASCH_PRIOR
-from ktray.models.attention import AfterAttention, AttentionSettings, distance_slopes
 from ktray.models.base import DataShape, Model
-from ktray.models.embeddings import ItemDifficulty, SkillEmbedding, lookup
+from ktray.models.layers.attention import AfterAttention, AttentionSettings, distance_slopes
+from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding, lookup
+from ktray.sequences.batches import Batch
+from ktray.sequences.packing import Packing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Block(nn.Module):
 
 class SimpleKT(Model):
     name = "simplekt"
-    _cost = 2.5
+    fit_cost = 2.5
     Settings = SimpleKTSettings
     positions: Tensor
 
@@ -94,7 +94,7 @@ class SimpleKT(Model):
         prior, of_numbers = self.item_vectors.square().sum() * self.penalty, self.difficulty.loss()
         return prior if of_numbers is None else prior + of_numbers
 
-    def _logits(self, batch: Batch, ops: Kernels) -> Tensor:
+    def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
         z, v = self.concepts.of_exercises(asked, ops), self.variations.of_exercises(asked, ops)
         questions, answered = self.embed(z, v, batch.correct, batch.items)

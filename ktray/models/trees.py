@@ -1,4 +1,4 @@
-"""Boosted trees over the features and the skill. `ktray.training.booster` grows them."""
+"""Boosted trees over the features and the skill. `ktray.training.boosting_learner` grows them."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.histories import Histories
-from ktray.data.responses import Responses
+from ktray.features.rates import count_answers
 from ktray.models.base import DataShape, Memoryless, setting
-from ktray.models.forest import CATEGORIES, Forest
-from ktray.models.rates import count_answers
+from ktray.models.layers.forest import CATEGORIES, Forest
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import Responses
 
 _NODES_AT_ONCE = 65_536  # responses · trees; they stay in the cache
 
@@ -29,9 +29,9 @@ class Trees(Memoryless):
     """Of the skills, and of each column's categories, the 255 commonest are told apart."""
 
     name = "trees"
-    _cost = 0.6
+    fit_cost = 0.6
     Settings = TreeSettings
-    _uses_gpu = False
+    uses_gpu = False
     bias: Tensor
     places: Tensor  # of the inputs that are categories
     offsets: Tensor  # where each of those begins in `codes`
@@ -63,12 +63,12 @@ class Trees(Memoryless):
         logits = torch.cat([self.forest(some) for some in inputs.split(at_once)])
         return torch.sigmoid(logits + self.bias).view(correct.shape)
 
-    def _predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         inputs = self.inputs(candidates.skills, candidates.features)
         return torch.sigmoid(self.forest(inputs) + self.bias)
 
-    def _observe(self, training: Histories) -> None:
-        super()._observe(training)
+    def fit_statistics(self, training: Histories) -> None:
+        super().fit_statistics(training)
         assert self._featurizer is not None
         self.bias.copy_(self._featurizer.rates.overall.logit())
         for column, codes in zip(

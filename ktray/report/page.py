@@ -18,13 +18,13 @@ from ktray.data.tables import csv_bytes
 from ktray.errors import InputError
 from ktray.explain.drawing import colour, render
 from ktray.models.registry import BASELINE, ENSEMBLE, NAMED_SPACES
-from ktray.report import charts, decision, wording
+from ktray.report import charts, decision, sentences
 from ktray.report.concepts import concept_views
 from ktray.report.lines import Lines
 from ktray.report.sensitivity import Sensitivity, searched_ranges, sensitivities
 from ktray.report.slices import slice_views
+from ktray.results.first_attempts import stored_first_attempt_auc
 from ktray.results.ranking import about_final_fits, how_to_read, is_void
-from ktray.results.retries import stored_first_attempt_auc
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
@@ -90,7 +90,7 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
     """The page, the files of its charts, and warnings about the parts that it lacks."""
     record = folder.read_record().changed(state=state_of(folder))
     table = read_leaderboard(folder)
-    inflation = wording.discreet(inflation_of(record) or "")
+    inflation = sentences.discreet(inflation_of(record) or "")
     parts = _Parts(folder, chart_note=inflation)
     if table["recommended"].isna().any():
         table = _with_columns_of_format_3(table, parts, record)
@@ -150,23 +150,23 @@ def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
             colours=colours,
             span=_span(honest),
             history_gains=_history_gains(table),
-            repeats_exactly=wording.repeats_exactly(record),
-            members=wording.members(table),
+            repeats_exactly=sentences.repeats_exactly(record),
+            members=sentences.members(table),
             conclusion=decision.conclusion(record, table),
-            summary=wording.summary_without_notes(record),
-            notes=[wording.discreet(note) for note in record.notes],
+            summary=sentences.summary_without_notes(record),
+            notes=[sentences.discreet(note) for note in record.notes],
             inflation=inflation,
             shows_first_attempts=len(flattered_by_retries(table)) > 0,
             how_to_read=how_to_read(record.settings, table),
             about_final_fits=about_final_fits(record.settings, table),
-            warnings=wording.warnings_of(record, table),
-            lacking=[wording.discreet(warning) for warning in parts.warnings],
+            warnings=sentences.warnings_of(record, table),
+            lacking=[sentences.discreet(warning) for warning in parts.warnings],
             sampled=any(len(s.correct) == charts.MOST_RESPONSES for s in scored)
             * charts.MOST_RESPONSES,
             best=next(
                 iter(table[table["default"] & table["export"].notna()].to_dict("records")), None
             ),
-            command=wording.repeat_command(record, table),
+            command=sentences.repeat_command(record, table),
         )
     )
     return html, parts.files, parts.warnings
@@ -268,7 +268,7 @@ def _environment() -> jinja2.Environment:
     environment.tests["known"] = pd.notna
     environment.filters |= {
         "number": _number,
-        "setting": wording.setting_text,
+        "setting": sentences.setting_text,
         # As an image, an SVG can run no script and fetch nothing, whoever made the run folder.
         "image": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     }

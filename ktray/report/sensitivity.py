@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ktray.explain.drawing import LABEL_POINTS, MUTED, place, short_label
 from ktray.report.lines import draw_note, note_inches
-from ktray.report.wording import setting_text
+from ktray.report.sentences import setting_text
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import hyperparameter_column
 from ktray.training.objective import Objective

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, stdtrit
 
-from ktray.data.encoded import EncodedDataset, Repeat
-from ktray.data.windows import Windows
 from ktray.parallel import run_all
 from ktray.results.scores import mean_logit
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
+from ktray.sequences.encoded import EncodedDataset, Repeat
+from ktray.sequences.windows import Windows
 from ktray.training.objective import AUC, Objective
 
 _ROUNDS = 10

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ktray.data.encoded import EncodedDataset, Repeat
 from ktray.data.split import TEST, VALID
 from ktray.export.latency import step_milliseconds
 from ktray.export.module import Exported
@@ -18,11 +17,12 @@ from ktray.export.torchscript import Export, ParitySample, build_export, gist
 from ktray.models.registry import BASELINE, MODELS
 from ktray.parallel import run_all
 from ktray.results.ensemble import predictions_by_repeat
+from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.scores import mean_logit
-from ktray.results.sense import around_right_answers, right_answer_lowers
 from ktray.runs.leaderboard import Status
 from ktray.runs.record import RunRecord
 from ktray.runs.weights import SavedModel
+from ktray.sequences.encoded import EncodedDataset, Repeat
 from ktray.training.lookahead import looks_ahead
 
 UNSCORED = "Unscored: it was trained on all students, so none was left to validate or test it on."

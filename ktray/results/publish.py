@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.encoded import EncodedDataset
 from ktray.data.split import FINAL_FOLD, TEST
 from ktray.data.tables import write_table
 from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.results.default_model import choose_default
 from ktray.results.ensemble import (
     Validation,
     ensemble_of,
@@ -22,23 +22,23 @@ from ktray.results.ensemble import (
     validation_of,
 )
 from ktray.results.evaluation import Evaluator, Outcome
+from ktray.results.feature_ablation import measure_worth
+from ktray.results.first_attempts import first_attempt_auc
 from ktray.results.ranking import best_single, is_void, ranked
 from ktray.results.recommendation import recommended_rows
-from ktray.results.retries import first_attempt_auc
 from ktray.results.scores import score_models, spread_of_fits, validation_scores
-from ktray.results.shipping import choose_default
 from ktray.results.slices import hard_slices, retries_in_test, score_slices
-from ktray.results.worth import measure_worth
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS, join_warnings, marked, split_warnings
-from ktray.runs.publishing import commit, new_stage
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
+from ktray.runs.staging import commit, new_stage
 from ktray.runs.trials import Trial, curves_table
 from ktray.runs.weights import SavedModel
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.fitted import Fitted
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
 from ktray.training.metrics import auc
 from ktray.training.settings import ModelConfig
 

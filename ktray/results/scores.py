@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ktray.data.encoded import Repeat
 from ktray.results.statistics import (
     COMPARISON_COLUMNS,
     Comparison,
@@ -19,6 +18,7 @@ from ktray.results.statistics import (
     interval,
     verdict,
 )
+from ktray.sequences.encoded import Repeat
 from ktray.training import metrics
 
 _BINS = 10

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.encoded import EncodedDataset
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.split import TEST
-from ktray.results.retries import is_retry
+from ktray.results.first_attempts import is_retry
 from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, gaps, interval
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training import metrics
 
 COLUMNS = (

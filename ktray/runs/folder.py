@@ -157,7 +157,7 @@ class RunFolder:
 
     @property
     def _in_service(self) -> Location:
-        """Where the results are whole: see `ktray.runs.publishing`."""
+        """Where the results are whole: see `ktray.runs.staging`."""
         staged = self.staging.exists() and self.exists() and self.read_record().staged
         return self.staging if staged else self.root
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ktray.data.named import inflation_mark
+from ktray.data.named_sets import inflation_mark
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of

@@ -14,8 +14,8 @@ import ktray
 from ktray.data.dataset import Dataset, summary
 from ktray.data.interactions import InferredOptions, SkillSource
 from ktray.errors import InputError, without_secrets
+from ktray.models.digest.source import matches_digest, source_digest
 from ktray.models.registry import MODELS, NAMED_SPACES
-from ktray.models.source import matches_digest, source_digest
 from ktray.runs.migrate import migrate_record
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location

@@ -9,10 +9,10 @@ from typing import Any, Self
 import torch
 from safetensors import SafetensorError
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.record import FORMAT_VERSION, check_format
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.storage import Location
 from ktray.training.fitted import Fitted, from_safetensors, pack_fits, to_safetensors, unpack_fits
 

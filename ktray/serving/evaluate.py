@@ -12,13 +12,13 @@ from ktray.data.audit import audit_responses, obstacles
 from ktray.data.dataset import load_interactions
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions, Rules, SkillSource
-from ktray.data.named import inflation_mark
+from ktray.data.named_sets import inflation_mark
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
 from ktray.data.tables import json_records
 from ktray.data.time_split import later_than
 from ktray.errors import InputError, without_secrets
-from ktray.results.retries import first_attempt_auc, is_retry
+from ktray.results.first_attempts import first_attempt_auc, is_retry
 from ktray.results.scores import score_models
 from ktray.results.slices import score_slices
 from ktray.serving.gate import REQUIREMENTS, apply_gate

@@ -13,11 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ktray import __version__
 from ktray.data.limits import MAX_SKILLS_A_RESPONSE
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
-from ktray.serving.ids import list_unknown
+from ktray.sequences.vocabulary import Vocabulary
+from ktray.serving.inputs.ids import list_unknown
+from ktray.serving.inputs.rows import Exercises
 from ktray.serving.loading import LoadedExport
-from ktray.serving.rows import Exercises
 from ktray.serving.state import Student, pack_state, unpack_state
 from ktray.serving.student import predict_candidates, take_in
 

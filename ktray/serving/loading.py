@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
@@ -21,6 +20,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import choose_model
 from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.runs.weights import load_model, read_export_notes
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.storage import Location
 
 _STATE_FORMAT = 2  # the latest format that changed what a session holds

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.onnx_check import largest_gap, made_up_history
@@ -18,6 +17,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import choose_model
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import load_model
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.storage import Location
 

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.histories import spans
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions
-from ktray.data.responses import responses_at
-from ktray.data.vocabulary import Vocabulary
+from ktray.data.spans import spans
 from ktray.errors import InputError
 from ktray.export.scoring import score_histories
-from ktray.serving.ids import encode_exercises
+from ktray.sequences.responses import responses_at
+from ktray.sequences.vocabulary import Vocabulary
+from ktray.serving.inputs.ids import encode_exercises
 from ktray.serving.loading import LoadedExport
 from ktray.serving.state import predict_from, state_after
 

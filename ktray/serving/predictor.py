@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from ktray.errors import needing_extra
+from ktray.serving.inputs.rows import Exercises, History, rows_of
 from ktray.serving.loading import LoadedExport, load_export
-from ktray.serving.rows import Exercises, History, rows_of
 from ktray.serving.state import Student, pack_state, unpack_state
 from ktray.serving.student import predict_candidates, take_in
 

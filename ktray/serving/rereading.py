@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ktray.data.cleaning.log import without_unused
 from ktray.data.dataset import Dataset, load_dataset, load_interactions
 from ktray.data.interactions import (
     NO_SKILL,
@@ -16,7 +17,6 @@ from ktray.data.interactions import (
     Rules,
     SkillSource,
 )
-from ktray.data.log import without_unused
 from ktray.data.options import COLUMN_ROLES, ReadOptions, flag_of
 from ktray.data.reading import Reading
 from ktray.data.sources import Data

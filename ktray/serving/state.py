@@ -9,10 +9,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ktray.data.responses import Responses
 from ktray.errors import InputError
 from ktray.export.scoring import arguments
 from ktray.runs.record import FORMAT_VERSION, check_format
+from ktray.sequences.responses import Responses
 from ktray.serving.loading import LoadedExport
 from ktray.training.fitted import from_safetensors, to_safetensors
 

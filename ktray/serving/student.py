@@ -3,17 +3,17 @@
 import numpy as np
 from torch import Tensor
 
-from ktray.data.feature_columns import TIME
 from ktray.data.interactions import Rules
 from ktray.data.limits import MAX_SKILLS_A_RESPONSE
-from ktray.data.responses import Responses
 from ktray.errors import InputError
-from ktray.serving.features import encode_features, values_of
-from ktray.serving.ids import encode_answers, encode_exercises
+from ktray.sequences.feature_columns import TIME
+from ktray.sequences.responses import Responses
+from ktray.serving.inputs.features import encode_features, values_of
+from ktray.serving.inputs.ids import encode_answers, encode_exercises
+from ktray.serving.inputs.rows import Exercises
+from ktray.serving.inputs.times import check_candidate_times, check_history_order, encode_times
 from ktray.serving.loading import LoadedExport
-from ktray.serving.rows import Exercises
 from ktray.serving.state import Student, predict_from, state_after
-from ktray.serving.times import check_candidate_times, check_history_order, encode_times
 
 
 def take_in(export: LoadedExport, student: Student | None, history: Exercises) -> Student:

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.encoded import TrainingData
-from ktray.data.histories import Histories
-from ktray.data.windows import Windows
 from ktray.errors import KtrayError
+from ktray.features.shape import DataShape
 from ktray.models.registry import MODELS
-from ktray.models.shape import DataShape
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.histories import Histories
+from ktray.sequences.windows import Windows
 from ktray.training.curves import Epoch
 from ktray.training.final_fit import went_wrong
 from ktray.training.fitted import (

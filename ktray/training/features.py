@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.batches import Batch, FeatureTable
-from ktray.data.histories import Histories
-from ktray.data.responses import FEATURE_STEPS, known_items, known_skills, responses_at
+from ktray.features.featurizer import Featurizer
+from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
-from ktray.models.featurizer import Featurizer
-from ktray.models.shape import DataShape
+from ktray.sequences.batches import Batch, FeatureTable
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import FEATURE_STEPS, known_items, known_skills, responses_at
 
 _RESPONSES_AT_ONCE = 16_384
 _GROUPS = 10

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.data.histories import Histories
-from ktray.data.responses import Responses, responses_at, stretch, with_features
 from ktray.models.base import Model
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import Responses, responses_at, stretch, with_features
 
 _ROWS, _LONGEST = 48, 200
 _ROUNDING = 1e-5  # between two passes of one shape

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from ktray.data.histories import Histories
-from ktray.data.windows import Windows
+from ktray.features.shape import DataShape
 from ktray.models.mean import Mean, MeanSettings
-from ktray.models.shape import DataShape
+from ktray.sequences.histories import Histories
+from ktray.sequences.windows import Windows
 from ktray.training.curves import Epoch, best_auc
 from ktray.training.metrics import auc
 
@@ -46,7 +46,7 @@ class Plateau:
 
     def _auc(self, histories: Histories, rows: np.ndarray) -> float:
         model, predicted = Mean(MeanSettings(), self.shape), []
-        model._observe(self.training)
+        model.fit_statistics(self.training)
         for some in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
             skills = histories.sets[histories.skill_set[some]]
             given = skills, histories.correct[some], histories.item[some]

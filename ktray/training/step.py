@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ktray.data.batches import Batch
 from ktray.kernels import Kernels
 from ktray.models.base import Model
+from ktray.sequences.batches import Batch
 
 
 def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> Tensor:
@@ -17,7 +17,7 @@ def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> T
     `responses` counts the batches of all workers, so that their gradients sum to that of the mean
     loss over the joined batch.
     """
-    logits = model._logits(batch, ops)
+    logits = model.packed_logits(batch, ops)
     loss = batch.loss(logits)
     extra = model.extra_loss()
     if extra is not None:

@@ -18,7 +18,7 @@ from ktray.training.final_fit import DATA_GROWTH
 from ktray.training.learner import FitPlan
 from ktray.tuning.durations import Durations, measure_slowness, relative_cost
 from ktray.tuning.model_search import FINALISTS, ModelSearch, fit_id
-from ktray.tuning.spaces import Space
+from ktray.tuning.space.spaces import Space
 
 # Responses outside the test, from which the ensemble gets more candidates: runners-up, and further
 # models. They add less than the validation set of a smaller log could tell from noise.
@@ -343,7 +343,7 @@ class Budget:
 
 def _reads_features(search: ModelSearch) -> bool:
     space = search.study.space
-    return find_model(space.reference)._reads_features(space.config(space.defaults).settings)
+    return find_model(space.reference).reads_features(space.config(space.defaults).settings)
 
 
 def _trial_spans(search: ModelSearch) -> list[tuple[float, float]]:

@@ -8,9 +8,9 @@ import torch
 from ktray.data.split import TEST
 from ktray.export.scoring import RESPONSES_A_JOB
 from ktray.parallel import Helper
+from ktray.tuning.launch.resources import this_machine
 from ktray.tuning.preparation import Search
 from ktray.tuning.ray.session import RaySession
-from ktray.tuning.resources import this_machine
 
 _MOST_THREADS = 8
 

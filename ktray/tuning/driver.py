@@ -15,20 +15,20 @@ from ktray.errors import InputError, Interrupted, KtrayError
 from ktray.models.registry import BASELINE
 from ktray.parallel import helped_by
 from ktray.report import finish_run
-from ktray.results.gather import refresh_overview
+from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.heartbeat import driving, outwait
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.naming import check_unused
-from ktray.runs.publishing import settle
+from ktray.runs.staging import settle
 from ktray.runs.weights import SavedModel
 from ktray.tuning.closing import closing_helpers, import_drawing
 from ktray.tuning.journal import quiet_optuna
-from ktray.tuning.local import run_locally
+from ktray.tuning.launch.local import run_locally
+from ktray.tuning.launch.resources import TrialResources, check_this_machine
 from ktray.tuning.preparation import Search, prepare
 from ktray.tuning.progress import Progress, describe_budget
 from ktray.tuning.ray.session import RaySession
-from ktray.tuning.resources import TrialResources, check_this_machine
 from ktray.tuning.resuming import resume_command
 from ktray.tuning.scheduler import SearchScheduler
 from ktray.tuning.signals import stop_requests

@@ -105,7 +105,7 @@ class Durations:
 
 def relative_cost(search: ModelSearch) -> float:
     """Return the time of a fit with the model's defaults, beside that of DKVMN's."""
-    return find_model(search.study.space.reference)._cost
+    return find_model(search.study.space.reference).fit_cost
 
 
 def _whole_fit(trial: Trial) -> float:

@@ -15,9 +15,9 @@ from ktray.runs.trials import State, Trial
 from ktray.training.final_fit import has_enough_epochs, plan_final_fit
 from ktray.training.learner import FitPlan, fit_key
 from ktray.training.settings import ModelConfig
+from ktray.tuning.launch.worker import TrialResult
 from ktray.tuning.pruning import TrialCurve, is_hopeless
 from ktray.tuning.study import FitId, Study
-from ktray.tuning.worker import TrialResult
 
 FINALISTS = 3
 

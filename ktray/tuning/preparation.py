@@ -14,7 +14,6 @@ import pandas as pd
 
 from ktray.data.audit import is_too_small
 from ktray.data.dataset import DEMO, load_dataset, validated_lengths, warnings_with_folds
-from ktray.data.encoded import EncodedDataset
 from ktray.data.interactions import Rules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
@@ -26,13 +25,14 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.final_fit import wants_final_fit
 from ktray.tuning import resuming
 from ktray.tuning.budget import LARGER_LOG
-from ktray.tuning.honesty import refuse_look_ahead
-from ktray.tuning.resources import Workload
-from ktray.tuning.selection import choose_spaces, largest_size
-from ktray.tuning.spaces import Space
+from ktray.tuning.causality import refuse_look_ahead
+from ktray.tuning.launch.resources import Workload
+from ktray.tuning.space.selection import choose_spaces, largest_size
+from ktray.tuning.space.spaces import Space
 
 DEMO_TRIALS = 8
 _QUICK_READING_SECONDS = 1.5

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from ktray.data.dataset import DEMO, Dataset, summary
-from ktray.data.histories import Histories
-from ktray.data.named import NAMED_SETS
+from ktray.data.named_sets import NAMED_SETS
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
@@ -21,9 +20,10 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord, changed_code
 from ktray.runs.settings import SearchSettings, flag
 from ktray.runs.weights import SavedModel
+from ktray.sequences.histories import Histories
 from ktray.serving.loading import load_export
 from ktray.storage import Location
-from ktray.tuning.spaces import Space, read_space_file
+from ktray.tuning.space.spaces import Space, read_space_file
 
 _BUDGET = ("trials", "max_epochs", "time_budget", "folds", "seeds")
 _NEW_RUN = "Leave it as it was, or start a new run under another --name."

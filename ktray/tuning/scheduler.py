@@ -13,12 +13,12 @@ from ktray.runs.weights import read_fit
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import Budget
 from ktray.tuning.journal import open_journal
+from ktray.tuning.launch.worker import TrialResult
 from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.progress import Progress, Standing, Status, score, tally
-from ktray.tuning.spaces import Space
+from ktray.tuning.space.spaces import Space
 from ktray.tuning.study import Study
 from ktray.tuning.trial_logger import TrialLogger
-from ktray.tuning.worker import TrialResult
 
 
 class SearchScheduler:

@@ -23,8 +23,8 @@ from ktray.runs.settings import USUAL_TRIALS, SearchSettings
 from ktray.runs.trials import Trial, supports_importance
 from ktray.training.curves import Epoch
 from ktray.tuning.journal import STATES, Journal, as_attributes, as_trial
-from ktray.tuning.spaces import Range, Space
-from ktray.tuning.starts import first_settings
+from ktray.tuning.space.portfolio import first_settings
+from ktray.tuning.space.spaces import Range, Space
 
 _OPENING_TRIALS = 6  # the first settings and then random ones, before TPE has enough to go on
 _PROPOSALS = 8  # that TPE may make in a row of combinations which have been tried

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.runs.folder import RunFolder
 from ktray.runs.trials import Trial
 from ktray.runs.weights import SavedModel, read_fit
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.final_fit import WENT_WRONG
 from ktray.training.fitted import Fitted
-from ktray.training.learners import was_cut_short
-from ktray.tuning.edges import edge_warnings
+from ktray.training.fitting import was_cut_short
 from ktray.tuning.model_search import ModelSearch
 from ktray.tuning.scheduler import SearchScheduler
+from ktray.tuning.space.boundary_warning import edge_warnings
 from ktray.tuning.study import FitId
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from ktray.cli import live
+from ktray.cli import live_progress
 from ktray.cli.app import main
 from ktray.tuning.ray import connection
 
@@ -86,7 +86,7 @@ def test_the_end_shows_the_leaderboard_and_where_things_are(
 def test_a_terminal_gets_live_progress(ktray, small_log, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("ktray.tuning.progress.Progress", live.LiveProgress)
+    monkeypatch.setattr("ktray.tuning.progress.Progress", live_progress.LiveProgress)
     _, out, _ = ktray("search", "--data", small_log, "--model", "logistic", "--trials", 3, *LOCAL)
     assert "1/3 trials" in out
     assert "best AUC 0." in out

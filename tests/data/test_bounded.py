@@ -22,7 +22,7 @@ import json, resource, sys
 from ktray.data.dataset import load_interactions
 from ktray.data.simulator import simulate
 from ktray.errors import InputError
-from ktray.tuning.space_files import load_yaml
+from ktray.tuning.space.space_files import load_yaml
 
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))

@@ -6,8 +6,8 @@ from ktray.data.dataset import examine, load_dataset, load_interactions, summary
 from ktray.data.options import ReadOptions
 from ktray.data.overview import canonical_table
 from ktray.data.split import TEST
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
+from ktray.sequences.vocabulary import Vocabulary
 
 
 def log_of(students, **columns):

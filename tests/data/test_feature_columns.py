@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ktray.data.feature_columns import FeatureColumn, feature_columns
 from ktray.data.interactions import InferredOptions, Interactions, Rules
 from ktray.data.time_split import TimeSplit
+from ktray.sequences.feature_columns import FeatureColumn, feature_columns
 
 SECONDS = 1_740_000_000 + 60 * np.arange(200.0)
 

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ktray.data.dataset import load_dataset, load_interactions, summary
-from ktray.data.encoded import EncodedDataset
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.data.simulator import simulate
@@ -15,10 +14,11 @@ from ktray.data.split import TEST
 from ktray.errors import InputError
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
+from ktray.sequences.encoded import EncodedDataset
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests import leaky_logs
 from tests.leaky_logs import coin_flips, dates_only, held_out_auc, sorted_by, without_times
 

@@ -10,7 +10,7 @@ import pooch
 import pytest
 
 from ktray.data.dataset import load_dataset, load_interactions
-from ktray.data.named import NAMED_SETS, NamedSet, inflation_mark
+from ktray.data.named_sets import NAMED_SETS, NamedSet, inflation_mark
 from ktray.data.split import parts_of
 from ktray.errors import InputError, StorageError
 

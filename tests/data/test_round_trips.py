@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ktray.data.cleaning.stable_sort import stable_order
 from ktray.data.dataset import load_interactions
 from ktray.data.options import ReadOptions
-from ktray.data.ordering import stable_order
 from ktray.data.overview import canonical_table
 from ktray.data.tables import csv_bytes, write_table
 from ktray.errors import InputError

@@ -2,8 +2,8 @@ import pytest
 
 from ktray.export.member import Member
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.runs_without_ray import SMALL
 
 

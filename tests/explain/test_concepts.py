@@ -8,18 +8,18 @@ import torch
 from sklearn.metrics import adjusted_mutual_info_score
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
-from ktray.data.named import NAMED_SETS
-from ktray.data.responses import bundled
-from ktray.data.vocabulary import Vocabulary
+from ktray.data.named_sets import NAMED_SETS
 from ktray.errors import InputError
 from ktray.explain import relevance
 from ktray.explain.clustering import cluster
-from ktray.explain.of_model import Structure
+from ktray.explain.model_exhibits import Structure
 from ktray.export.member import Member
+from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.responses import bundled
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.runs_without_ray import SMALL
 from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrained
 

@@ -5,14 +5,14 @@ import pytest
 from matplotlib import font_manager, rc_context
 from matplotlib.image import imread
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import render, short_label
-from ktray.explain.of_model import Structure
-from ktray.explain.of_student import Student
+from ktray.explain.model_exhibits import Structure
 from ktray.explain.plots import MOST_ROWS, Graph
 from ktray.explain.relevance import Relevance
+from ktray.explain.student_exhibits import Student
 from ktray.export.member import Member
+from ktray.sequences.vocabulary import Vocabulary
 from tests.explain.awkward import NAMES, texts_of
 from tests.runs_without_ray import SMALL
 from tests.untrained import SINGLE_SKILLS, random_histories, untrained

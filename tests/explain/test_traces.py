@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from benchmarks.mastery import correlations
-from ktray.data.vocabulary import Vocabulary
 from ktray.explain import traces
 from ktray.export.member import Member, members_of
 from ktray.export.module import Exported
 from ktray.runs.weights import SavedModel
+from ktray.sequences.vocabulary import Vocabulary
 from tests.runs_without_ray import SMALL, WINDOW
 from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrained
 

@@ -6,12 +6,12 @@ import onnx
 import pytest
 import torch
 
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError, KtrayError
 from ktray.export import onnx_check
 from ktray.export.module import Exported
 from ktray.export.onnx_graphs import convert
 from ktray.models.registry import MODELS
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.serving import onnx_export
 from tests.models.test_suite import N, small
 from tests.runs_without_ray import make_run
@@ -43,7 +43,7 @@ def test_the_features_are_the_same_to_the_bit_so_that_no_tree_takes_another_bran
     export = Exported([untrained("trees", small("trees", False))], [1.0]).eval()
     weights = torch.randint(-1, 2, [len(SHAPE.features)]) / 8  # Every sum is exact.
     model = export.members[0].model
-    monkeypatch.setattr(model, "_predict", lambda _, asked: (asked.features @ weights).sigmoid())
+    monkeypatch.setattr(model, "predict_next", lambda _, new: (new.features @ weights).sigmoid())
     monkeypatch.setattr(model, "_forward", lambda given: (given.features @ weights).sigmoid())
     monkeypatch.setattr(onnx_check, "_CHECKED_STEPS", 10_000)
     history = onnx_check.made_up_history(VOCABULARY, 10_000)

@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose
 
 import ktray
 from ktray.data.split import TEST
-from ktray.data.vocabulary import Vocabulary
 from ktray.errors import InputError
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.export.torchscript import ParitySample, build_export
 from ktray.results.scores import mean_logit
 from ktray.runs.weights import SavedModel, read_fit, write_fit
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.storage import Location
 from ktray.training.fitted import from_safetensors, to_safetensors
 from tests.untrained import as_served, as_validated, random_histories, tensors_of, untrained

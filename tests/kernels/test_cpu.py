@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from ktray.data.packing import Packing
 from ktray.kernels import cpu, reference
 from ktray.kernels.cpu import layers, threads
+from ktray.sequences.packing import Packing
 
 SIZES = [1, 3, 50, 65, 200]
 LENGTHS = [1, 2, 17, 1, 16, 33, 5, 201, 15]

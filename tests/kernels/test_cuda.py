@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from ktray.data.packing import Packing
 from ktray.kernels import reference
+from ktray.sequences.packing import Packing
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")

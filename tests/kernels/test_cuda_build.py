@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 
-from ktray.data.packing import Packing
+from ktray.sequences.packing import Packing
 
 
 @pytest.mark.slow

@@ -9,15 +9,15 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ktray.data import batches
-from ktray.data.encoded import TrainingData
 from ktray.data.simulator import simulate
-from ktray.data.vocabulary import Vocabulary
 from ktray.kernels import Kernels
-from ktray.models import embeddings
+from ktray.models.layers import embeddings
+from ktray.sequences import batches
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 
 pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")
 HERE = Path(__file__).parent

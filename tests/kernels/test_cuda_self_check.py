@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ktray.data.packing import Packing
 from ktray.kernels import Kernels, reference
 from ktray.kernels.self_check import SAMPLES, SelfCheck
+from ktray.sequences.packing import Packing
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.kernels.test_cuda_epochs import simulated
 
 triton = pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")

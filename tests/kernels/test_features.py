@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from ktray.data.responses import responses_at
-from ktray.models.featurizer import Featurizer
+from ktray.features.featurizer import Featurizer
+from ktray.sequences.responses import responses_at
 from tests.untrained import COLUMNS, SETS, SHAPE, SINGLE_SKILLS, random_histories
 
 ASKED = replace(COLUMNS[0], known="before")

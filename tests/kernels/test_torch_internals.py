@@ -16,7 +16,7 @@ PLACES = {
     "torch._fused_adamw_": ["training/optimizer.py"],
     "Tensor._indices": ["training/optimizer.py"],
     "Tensor._values": ["training/optimizer.py"],
-    "Module._load_from_state_dict": ["models/forest.py"],
+    "Module._load_from_state_dict": ["models/layers/forest.py"],
     "torch.ops": ["kernels/cpu/layers.py"],
 }
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ktray.data.encoded import TrainingData
-from ktray.data.histories import Histories
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.histories import Histories
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 
 # prior, learn, guess, slip, forget
 RATES = np.array(

@@ -9,16 +9,16 @@ import pytest
 import torch
 
 from ktray.data.dataset import examine, load_dataset
-from ktray.data.encoded import EncodedDataset, TrainingData
 from ktray.data.options import ReadOptions
-from ktray.data.responses import responses_at
-from ktray.data.vocabulary import Vocabulary
+from ktray.features.featurizer import Featurizer
 from ktray.kernels import Kernels
-from ktray.models.featurizer import Featurizer
 from ktray.models.registry import MODELS, NAMED_SPACES
+from ktray.sequences.encoded import EncodedDataset, TrainingData
+from ktray.sequences.responses import responses_at
+from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.features import tabulate_features
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
 from ktray.training.settings import ModelConfig
 from tests.runs_without_ray import SMALL
 from tests.untrained import COLUMNS, SHAPE, random_histories

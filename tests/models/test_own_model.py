@@ -14,12 +14,12 @@ from ktray.errors import InputError
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import find_model
-from ktray.results.gather import gather
-from ktray.results.paper import paper_table
+from ktray.results.all_runs import gather
+from ktray.results.paper_table import paper_table
 from ktray.runs.weights import SavedModel
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.runs_without_ray import make_run
 from tests.served_models import ktray, log_of, write_log
 from tests.untrained import as_served, inputs_of

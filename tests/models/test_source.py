@@ -7,9 +7,9 @@ from types import ModuleType
 
 import pytest
 
-from ktray.models.format_2_source import format_2_digest
+from ktray.models.digest.format_2 import format_2_digest
+from ktray.models.digest.source import matches_digest, source_digest
 from ktray.models.registry import find_model, reference_of
-from ktray.models.source import matches_digest, source_digest
 
 MODEL = """\
 import dataclasses

@@ -8,11 +8,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ktray.data.windows import whole_histories
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.kernels import Kernels
 from ktray.models.registry import MODELS, find_model
+from ktray.sequences.windows import whole_histories
 from tests.untrained import (
     COLUMNS,
     as_served,
@@ -129,7 +129,7 @@ def test_the_packed_path_has_the_gradients_of_the_padded_forward(model, options)
         dict(
             zip(weights, torch.autograd.grad(logits @ direction, [*weights.values()]), strict=True)
         )
-        for logits in (padded, module._logits(batch, Kernels("cpu")))
+        for logits in (padded, module.packed_logits(batch, Kernels("cpu")))
     )
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
 

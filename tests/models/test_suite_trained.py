@@ -10,13 +10,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ktray.data.encoded import TrainingData
 from ktray.data.split import TEST
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
+from ktray.sequences.encoded import TrainingData
+from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
-from ktray.training.learners import start_learner
 from ktray.training.metrics import auc
 from ktray.training.settings import ModelConfig
 from tests.runs_without_ray import SEARCHED, SMALL, WINDOW

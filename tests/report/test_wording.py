@@ -7,7 +7,7 @@ from typer.main import get_command
 
 from ktray.cli.app import app
 from ktray.data.dataset import examine
-from ktray.report import wording
+from ktray.report import sentences
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 
@@ -24,7 +24,7 @@ def board():
 def test_a_warning_about_some_models_names_them_and_one_about_all_comes_once():
     table = pd.DataFrame({"model": ["a", "b", "c"], "warnings": ["Few. | Edge."] * 2 + ["Few."]})
     record = record_of().changed(warnings=("Few.",))
-    assert wording.warnings_of(record, table) == ["Few.", "a and b: Edge."]
+    assert sentences.warnings_of(record, table) == ["Few.", "a and b: Edge."]
 
 
 def test_the_ids_that_the_audit_quotes_are_taken_out():
@@ -35,7 +35,7 @@ def test_the_ids_that_the_audit_quotes_are_taken_out():
     messages = [text for data in datasets for text in (*data.warnings, *data.interactions.notes)]
     private = ("Neil", "neil", "say")
     assert [part for part in private if part not in " ".join(messages)] == []
-    shown = " ".join(map(wording.discreet, messages))
+    shown = " ".join(map(sentences.discreet, messages))
     assert not any(part in shown for part in private)
     assert "The column 'fold'" in shown
 
@@ -49,7 +49,7 @@ def test_the_command_gives_the_same_settings_when_a_shell_reads_it():
         folds=3,
         reading={"time_format": "%d/%m %H", "pass_mark": 0, "merge_repeats": True},
     )
-    words = shlex.split(wording.repeat_command(record, board()))
+    words = shlex.split(sentences.repeat_command(record, board()))
     given = get_command(app).commands["search"].make_context("search", words[2:]).params
     assert not given.pop("as_json")
     reading = {name: given.pop(name) for name in vars(record.settings.reading)}
@@ -63,9 +63,10 @@ def test_the_command_gives_the_same_settings_when_a_shell_reads_it():
 def test_a_uri_loses_its_key_and_its_query():
     uri = "s3://AKIA:se/cr+et@school/a@b/log.csv?endpoint_override=inner:9000&token=t@x"
     plain = "s3://AKIA:se/cr+et@school/log.csv?token=secret"
-    command = wording.repeat_command(record_of(data=plain, test=uri), board())
+    command = sentences.repeat_command(record_of(data=plain, test=uri), board())
     assert "--data s3://school/log.csv " in command
     assert not any(part in command for part in ("AKIA", "cr+et", "token", "inner"))
     assert (
-        wording.discreet(f"Cannot read {plain} today.") == "Cannot read s3://school/log.csv today."
+        sentences.discreet(f"Cannot read {plain} today.")
+        == "Cannot read s3://school/log.csv today."
     )

@@ -11,8 +11,8 @@ from ktray.data.dataset import load_dataset
 from ktray.report import write_report
 from ktray.report.decision import conclusion
 from ktray.report.page import build_page
-from ktray.results.gather import gather
-from ktray.results.outside import OutsidePredictions
+from ktray.results.all_runs import gather
+from ktray.results.external_predictions import OutsidePredictions
 from ktray.runs.leaderboard import read_leaderboard
 from tests.runs_without_ray import dataset_of, make_run, small_simulation
 from tests.served_models import copy_run, ktray, log_of

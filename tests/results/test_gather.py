@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from ktray.errors import InputError
-from ktray.results.gather import GATHERED_COLUMNS, gather, refresh_overview, with_verdicts
+from ktray.results.all_runs import GATHERED_COLUMNS, gather, refresh_overview, with_verdicts
 from ktray.results.scores import METRICS
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
@@ -212,7 +212,7 @@ def test_the_overview_lists_every_run_and_keeps_a_name_from_being_a_formula(resu
 
 
 def test_gathering_loads_neither_torch_nor_ray():
-    code = "import sys, ktray.results.gather, ktray.results.paper; print(*sys.modules)"
+    code = "import sys, ktray.results.all_runs, ktray.results.paper_table; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "ktray.results.gather" in loaded
+    assert "ktray.results.all_runs" in loaded
     assert {"torch", "ray", "optuna"}.isdisjoint(loaded)

@@ -5,9 +5,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ktray.errors import InputError
-from ktray.results.gather import gather, with_verdicts
-from ktray.results.outside import OutsidePredictions
-from ktray.results.paper import paper_table
+from ktray.results.all_runs import gather, with_verdicts
+from ktray.results.external_predictions import OutsidePredictions
+from ktray.results.paper_table import paper_table
 from ktray.storage import Location
 from tests.runs_without_ray import dataset_of, make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log

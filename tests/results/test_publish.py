@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, root_mean_squared_error
 
 from ktray.data.dataset import Dataset, load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.split import TEST
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
@@ -22,9 +21,10 @@ from ktray.runs.leaderboard import join_warnings, split_warnings
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
+from ktray.sequences.encoded import EncodedDataset
 from ktray.storage import Location
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
 from ktray.training.settings import ModelConfig
 from tests.runs_without_ray import make_run, small_simulation
 

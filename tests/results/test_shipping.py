@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss
 
 from ktray import Predictor
 from ktray.results import evaluation
+from ktray.results.default_model import choose_default
 from ktray.results.publish import fit_baseline
-from ktray.results.shipping import choose_default
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
 from tests.runs_without_ray import make_run

@@ -10,13 +10,13 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.statistics import gap_rate
 from ktray import run_search
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset
 from ktray.data.split import TEST
 from ktray.errors import InputError
 from ktray.report import write_report
-from ktray.results.sense import around_right_answers, right_answer_lowers
+from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.slices import hard_slices, score_slices
 from ktray.runs.folder import RunFolder
+from ktray.sequences.encoded import EncodedDataset
 from tests.runs_without_ray import dataset_of, small_simulation
 from tests.served_models import ktray, log_of, write_log
 

@@ -22,10 +22,10 @@ from ktray.results import evaluation
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
-from ktray.serving.refit import refit_run
 from ktray.storage import Location
 from ktray.training.metrics import auc
 from ktray.tuning import driver
+from ktray.tuning.refit import refit_run
 from tests.runs.turns import turns
 
 FAULTS = ("stop", "kill", "fail once", "disk full")

@@ -9,8 +9,8 @@ from ktray.data.interactions import NO_SKILL
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.serving.loading import load_export
-from ktray.serving.refit import refit_run
 from ktray.serving.rereading import read_for
+from ktray.tuning.refit import refit_run
 from tests.runs_without_ray import make_run
 from tests.served_models import log_of
 

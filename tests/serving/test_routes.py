@@ -12,10 +12,10 @@ from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose
 
 from ktray import Predictor
-from ktray.data.breaks import Breaks
 from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
+from ktray.sequences.breaks import Breaks
 from tests.runs_without_ray import SMALL, make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
 
@@ -51,7 +51,7 @@ def trained(request, tmp_path_factory):
     place = tmp_path_factory.mktemp("results") / "run"
     configs = {MODEL: SMALL["dkt"] | {"history": True}}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ktray.data.feature_columns.visible_breaks", lambda *_: breaks)
+        patch.setattr("ktray.sequences.feature_columns.visible_breaks", lambda *_: breaks)
         make_run(place, dataset, [MODEL], configs, reading, trials=1, max_epochs=2)
     is_relative = clock.startswith("relative")
     return place, [name for name in CLOCKS if name.startswith("relative") == is_relative]

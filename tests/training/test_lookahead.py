@@ -59,7 +59,7 @@ def test_a_peek_at_any_feature_of_the_next_step_is_caught(feature):
             )
 
     model = Peeks(Settings(), SHAPE).eval()
-    model._observe(HISTORIES)
+    model.fit_statistics(HISTORIES)
     assert looks_ahead(model, HISTORIES) is not None
     model.steps = 0
     assert looks_ahead(model, HISTORIES) is None

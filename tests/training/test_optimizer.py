@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from ktray.data.batches import BatchSource
-from ktray.data.windows import whole_histories
 from ktray.kernels import Kernels
+from ktray.sequences.batches import BatchSource
+from ktray.sequences.windows import whole_histories
 from ktray.training.optimizer import AdamW, WeightAverage
 from ktray.training.settings import TrainingSettings
 from ktray.training.step import backpropagate

@@ -7,18 +7,18 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ktray.data.dataset import load_dataset
-from ktray.data.encoded import EncodedDataset, TrainingData
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
-from ktray.models import embeddings
+from ktray.models.layers import embeddings
+from ktray.sequences.encoded import EncodedDataset, TrainingData
 from ktray.training.curves import Epoch, best_auc
 from ktray.training.epochs import Diverged
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.learners import train
 from ktray.training.metrics import auc, log_loss
+from ktray.training.neural_learner import Trainer
 from ktray.training.objective import AUC
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.runs_without_ray import SMALL
 from tests.untrained import as_validated
 

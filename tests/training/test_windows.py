@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from ktray.data.batches import BatchSource
-from ktray.data.windows import scoring_windows, training_windows, whole_histories
 from ktray.kernels import Kernels
 from ktray.models.base import Model
-from ktray.training import evaluation
+from ktray.sequences.batches import BatchSource
+from ktray.sequences.windows import scoring_windows, training_windows, whole_histories
+from ktray.training import prediction
 from ktray.training.distributed import DistributedContext
 from tests.untrained import SHAPE, random_histories
 
@@ -77,6 +77,6 @@ def test_each_prediction_lands_on_its_own_response_however_the_batches_fall(leng
     known = (torch.ones(count, dtype=torch.bool) for count in (SHAPE.skills, SHAPE.items))
     source, some = BatchSource(histories, *known), everyone(lengths)[::2]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(evaluation._RESPONSES_A_BATCH, "cpu", 40)
-        predictions = evaluation.predict(model, source, some, Kernels("cpu"), DistributedContext())
+        patch.setitem(prediction._RESPONSES_A_BATCH, "cpu", 40)
+        predictions = prediction.predict(model, source, some, Kernels("cpu"), DistributedContext())
     assert_array_equal((predictions * 16).round(), histories.item[some.rows()])

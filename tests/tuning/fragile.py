@@ -12,7 +12,7 @@ from torch import nn
 
 import ktray
 from ktray.training import devices
-from ktray.tuning import worker
+from ktray.tuning.launch import worker
 
 REFERENCE = "tests.tuning.fragile:Fragile"
 ONE_STEP_AN_EPOCH = {"batch_size": 10_000, "patience": 1000}

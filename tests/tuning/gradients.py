@@ -4,10 +4,10 @@ from unittest import mock
 
 import torch
 
-from ktray.training import trainer as fit_module
+from ktray.training import neural_learner as fit_module
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
 from tests.runs_without_ray import SMALL
 from tests.tuning.fragile import REFERENCE
 

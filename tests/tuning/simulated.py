@@ -13,10 +13,10 @@ from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.journal import quiet_optuna
+from ktray.tuning.launch.worker import TrialResult
 from ktray.tuning.progress import Progress
 from ktray.tuning.scheduler import SearchScheduler
-from ktray.tuning.spaces import parse_space
-from ktray.tuning.worker import TrialResult
+from ktray.tuning.space.spaces import parse_space
 
 EPOCHS = 8  # of a trial, of which the fifth is the best
 ENDLESS = {"learning_rate": {"low": 0.01, "high": 0.1}}

@@ -6,7 +6,7 @@ import pytest
 from ktray.data.simulator import simulate
 from ktray.errors import InputError, KtrayError
 from ktray.models.registry import DEFAULT_MODELS
-from ktray.report.wording import repeat_command
+from ktray.report.sentences import repeat_command
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
 from ktray.tuning.preparation import prepare

@@ -14,13 +14,13 @@ from ktray.errors import Interrupted
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
-from ktray.serving.refit import refit_run
 from ktray.training.curves import Epoch
 from ktray.training.final_fit import WENT_WRONG, plan_final_fit, went_wrong
 from ktray.training.learner import FitPlan
+from ktray.training.neural_learner import Trainer
 from ktray.training.optimizer import AdamW
 from ktray.training.settings import ModelConfig
-from ktray.training.trainer import Trainer
+from ktray.tuning.refit import refit_run
 from ktray.tuning.scheduler import SearchScheduler
 from tests.runs_without_ray import small_simulation
 

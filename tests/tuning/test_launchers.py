@@ -16,8 +16,8 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.weights import SavedModel
 from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning import closing, driver
+from ktray.tuning.launch.resources import Node
 from ktray.tuning.ray import connection, idle
-from ktray.tuning.resources import Node
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
 from tests.tuning.gradients import save_first_gradients
 

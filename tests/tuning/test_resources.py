@@ -2,8 +2,8 @@ import pytest
 
 from ktray.errors import InputError
 from ktray.runs.settings import SearchSettings
-from ktray.tuning import resources
-from ktray.tuning.resources import Node, Workload, check_this_machine, trial_resources
+from ktray.tuning.launch import resources
+from ktray.tuning.launch.resources import Node, Workload, check_this_machine, trial_resources
 
 LAPTOP = [Node(4, 0)]
 GPUS = [Node(16, 2, gpu_memory=80e9)] * 2

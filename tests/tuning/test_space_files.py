@@ -1,7 +1,7 @@
 import pytest
 
 from ktray.errors import InputError
-from ktray.tuning.spaces import parse_space, read_space_file
+from ktray.tuning.space.spaces import parse_space, read_space_file
 
 
 @pytest.fixture

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from ktray.data.encoded import TrainingData
 from ktray.errors import InputError
 from ktray.models.base import DataShape, Model
 from ktray.models.registry import NAMED_SPACES
 from ktray.runs.settings import SearchSettings
+from ktray.sequences.encoded import TrainingData
 from ktray.storage import Location
+from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
-from ktray.training.learners import start_learner
-from ktray.tuning.edges import edge_warnings
 from ktray.tuning.journal import Journal
-from ktray.tuning.selection import choose_spaces, largest_size
-from ktray.tuning.spaces import parse_space, standard_space
+from ktray.tuning.space.boundary_warning import edge_warnings
+from ktray.tuning.space.selection import choose_spaces, largest_size
+from ktray.tuning.space.spaces import parse_space, standard_space
 from ktray.tuning.study import Study
 from tests.runs_without_ray import SEARCHED
 
@@ -213,7 +213,7 @@ def test_counting_the_default_models_parameters_imports_no_compiler():
 import sys
 from ktray.models.base import DataShape
 from ktray.models.registry import DEFAULT_MODELS
-from ktray.tuning.selection import largest_size, standard_space
+from ktray.tuning.space.selection import largest_size, standard_space
 shape = DataShape(skills=5, items=5, responses=9)
 assert all(largest_size(standard_space(m), shape) for m in {*DEFAULT_MODELS, "bkt"} - {"trees"})
 assert "torch._dynamo" not in sys.modules

@@ -4,15 +4,15 @@ import pytest
 import yaml
 
 from ktray.models.registry import BASELINE, MODELS, NAMED_SPACES
-from ktray.tuning import starts
-from ktray.tuning.spaces import parse_space, standard_space
-from ktray.tuning.starts import first_settings
+from ktray.tuning.space import portfolio
+from ktray.tuning.space.portfolio import first_settings
+from ktray.tuning.space.spaces import parse_space, standard_space
 
 
 @pytest.mark.parametrize("model", sorted({*MODELS, *NAMED_SPACES} - {BASELINE}))
 def test_every_model_has_starting_settings_within_its_space(model):
     space = standard_space(model)
-    stored = yaml.safe_load(Path(starts.__file__).with_suffix(".yaml").read_text())[model]
+    stored = yaml.safe_load(Path(portfolio.__file__).with_suffix(".yaml").read_text())[model]
     assert len(stored) == 2
     assert first_settings(space) == [space.defaults, *stored]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ktray.data.moments import LATEST, UNITS
+from ktray.data.dates import LATEST, UNITS
 
 EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ktray.data.packing import Packing
 from ktray.kernels.cpu.attention_loops import BIASED, MONOTONIC
 from ktray.kernels.cpu.functions import LOG2_E
 from ktray.kernels.cpu.lanes import LANES
 from ktray.kernels.cpu.operands import empty, round_up, shaped, zeros
 from ktray.kernels.cpu.threads import over_histories
+from ktray.sequences.packing import Packing
 
 
 @lru_cache(maxsize=16)

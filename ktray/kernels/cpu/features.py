@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from ktray.data.responses import FEATURE_STEPS, ROUND_UP_FROM
+from ktray.features.tallies import LOG_10, MOST_SECONDS, QUICK, SESSION_BREAK, SLOW
 from ktray.kernels.cpu.compiling import Doubles, Floats, Integers, Kernel, subroutine
 from ktray.kernels.cpu.operands import empty, shaped
-from ktray.kernels.tallies import LOG_10, MOST_SECONDS, QUICK, SESSION_BREAK, SLOW
+from ktray.sequences.responses import FEATURE_STEPS, ROUND_UP_FROM
 
 # Passed as data, since the cache of compiled kernels watches only this package's files.
 _CONSTANTS = QUICK, SLOW, SESSION_BREAK, FEATURE_STEPS, 1 - ROUND_UP_FROM, LOG_10, MOST_SECONDS

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ktray.data.packing import Packing
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel
 from ktray.kernels.cpu.functions import sigmoid, tanh
 from ktray.kernels.cpu.lanes import LANES, ROWS
@@ -33,6 +32,7 @@ from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, sha
 from ktray.kernels.cpu.products import product
 from ktray.kernels.cpu.shifts import learned_sizes
 from ktray.kernels.cpu.threads import add_up, each_in_a_thread, over_histories
+from ktray.sequences.packing import Packing
 
 
 @Kernel

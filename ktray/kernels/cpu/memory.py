@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ktray.data.packing import Packing
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel, subroutine
 from ktray.kernels.cpu.lanes import LANES, ROWS, Tile, Vector
 from ktray.kernels.cpu.moves import (
@@ -27,6 +26,7 @@ from ktray.kernels.cpu.moves import (
 )
 from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, shaped, zeros
 from ktray.kernels.cpu.threads import add_up, over_histories
+from ktray.sequences.packing import Packing
 
 TILE = ROWS * LANES
 STEPS = 16  # of a stretch, whose replayed states stay in the first-level cache

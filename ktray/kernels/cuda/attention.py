@@ -7,9 +7,9 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ktray.data.packing import Packing
 from ktray.kernels import reference
 from ktray.kernels.cuda.attention_kernels import attend, key_gradients, query_gradients
+from ktray.sequences.packing import Packing
 
 # Padded head width → steps a block and warps, chosen so that no kernel spills registers on sm_90.
 BLOCKS = {16: (32, 4), 32: (32, 8), 64: (16, 8), 128: (16, 8)}

@@ -7,9 +7,9 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ktray.data.packing import Packing
 from ktray.kernels import reference
 from ktray.kernels.cuda.memory_kernels import CHECKPOINT_STEPS, COLUMNS, scan_backward, scan_forward
+from ktray.sequences.packing import Packing
 
 MOST_SLOTS = 256
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import ray
 
 from ktray.errors import KtrayError
+from ktray.tuning.launch.resources import this_machine
 from ktray.tuning.ray.loopback import (
     LOOPBACK_ONLY,
     WITHOUT_OBJECT_STORE,
@@ -19,7 +20,6 @@ from ktray.tuning.ray.loopback import (
     quiet_home,
 )
 from ktray.tuning.ray.private import reading_environment_anew
-from ktray.tuning.resources import this_machine
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
-from ktray.tuning.resources import TrialResources
+from ktray.tuning.launch.resources import TrialResources
 
 
 class Demand:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from ktray.errors import KtrayError
 from ktray.runs.settings import USUAL_TRIALS
 from ktray.training.learner import FitPlan
+from ktray.tuning.launch.resources import TrialResources, trial_resources
 from ktray.tuning.preparation import Search
 from ktray.tuning.ray.demand import Demand
 from ktray.tuning.ray.nodes import Nodes
-from ktray.tuning.resources import TrialResources, trial_resources
 from ktray.tuning.scheduler import SearchScheduler
-from ktray.tuning.spaces import Space
+from ktray.tuning.space.spaces import Space
 
 _SURVEY_SECONDS = 1
 _START_SECONDS = 120  # Workers that take longer than this to start are held up by something.

@@ -11,8 +11,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ktray.errors import DeviceError, InputError
 from ktray.storage import Location
+from ktray.tuning.launch.resources import Node
 from ktray.tuning.ray.probe import probe
-from ktray.tuning.resources import Node
 
 _PROBE_SECONDS = 120
 

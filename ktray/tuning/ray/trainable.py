@@ -4,9 +4,9 @@ from typing import Any
 
 from ray import tune
 
+from ktray.tuning.launch.resources import TrialResources
+from ktray.tuning.launch.worker import Worker
 from ktray.tuning.ray.worker_group import WorkerContext, WorkerGroup
-from ktray.tuning.resources import TrialResources
-from ktray.tuning.worker import Worker
 
 
 class FitTrainable(tune.Trainable):

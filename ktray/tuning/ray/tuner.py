@@ -24,11 +24,11 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from ktray.tuning.launch.worker import GpuLost
 from ktray.tuning.ray.loopback import environment
 from ktray.tuning.ray.monitor import ClusterMonitor
 from ktray.tuning.ray.trainable import FitTrainable
 from ktray.tuning.ray.worker_group import WorkerContext
-from ktray.tuning.worker import GpuLost
 
 RETRIES = 3  # of a fit whose worker died
 # The study and the run folder are the record, so Tune's own files and output are turned off.

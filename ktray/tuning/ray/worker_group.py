@@ -13,12 +13,12 @@ from typing import Any
 import ray
 import torch
 
-from ktray.data.encoded import TrainingData
 from ktray.runs.folder import RunFolder
+from ktray.sequences.encoded import TrainingData
 from ktray.training.learner import FitPlan
+from ktray.tuning.launch.resources import TrialResources
+from ktray.tuning.launch.worker import TrialResult, Worker
 from ktray.tuning.ray.mailbox import Mailbox
-from ktray.tuning.resources import TrialResources
-from ktray.tuning.worker import TrialResult, Worker
 
 _POLL_SECONDS = 1
 _IDLE_SECONDS = 30  # after which a group gives its resources back, for one that may be waiting

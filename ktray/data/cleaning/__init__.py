@@ -1,0 +1,1 @@
+"""From rows as they were stored to one sorted row for each response."""

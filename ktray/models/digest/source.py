@@ -1,0 +1,223 @@
+"""A digest of a user's model, by which a run notices that its code has been edited.
+
+It covers the model's class and all of the user's code that the class names, directly or through
+other code. Comments, docstrings, layout and the rest of the file do not count.
+
+Code in a module is read from its file, not from memory, where a cache may have filled up or a
+constant may be random. A notebook has no file, so its classes are read from memory.
+"""
+
+import ast
+import hashlib
+import inspect
+import sys
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec, resolve_name
+from types import FunctionType, ModuleType
+from typing import Any
+
+from ktray.models.digest.format_2 import format_2_digest
+from ktray.models.digest.statements import (
+    Import,
+    code_text,
+    globals_read_by,
+    imports_in,
+    statements_by_name,
+)
+from ktray.models.registry import find_model
+
+_PREFIX = "3:"  # Digests of format 2 have none.
+
+
+def source_digest(reference: str) -> str:
+    model = find_model(reference)
+    code = _UserCode(package=model.__module__.partition(".")[0])
+    code.add_definition(model)
+    return _PREFIX + hashlib.sha256("\n".join(sorted(code.texts)).encode()).hexdigest()[:16]
+
+
+def matches_digest(reference: str, stored: str) -> bool:
+    """Tell whether the model's code is what it was when a run stored this digest."""
+    if stored.startswith(_PREFIX):
+        return source_digest(reference) == stored
+    model = find_model(reference)
+    # Format 2 counted docstrings. The second digest is that of the code before it gained any.
+    return stored in (format_2_digest(model), format_2_digest(model, code_text))
+
+
+class _UserCode:
+    """Collects the text of each piece of code that a model depends on."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.texts: set[str] = set()
+        self._visited: set[object] = set()
+        self._statements: dict[str, dict[str, list[ast.stmt]]] = {}  # by module, then by name
+
+    def add_definition(self, definition: type | FunctionType) -> None:
+        module = sys.modules.get(definition.__module__)
+        if module is None or not self._is_users(module) or not self._is_new(definition):
+            return
+        name = definition.__qualname__.partition(".")[0]
+        statements = self._statements_of(module)
+        if name in statements:
+            self._add_global(module, name)
+        is_made_by_a_call = "<locals>" in definition.__qualname__
+        if name in statements and not is_made_by_a_call:
+            return
+        if isinstance(definition, type):
+            self._add_class_from_memory(definition)
+        else:
+            self._add_function_from_memory(definition, module)
+
+    def _add_global(self, module: ModuleType, name: str) -> None:
+        if not self._is_users(module) or not self._is_new((module.__name__, name)):
+            return
+        statements = self._statements_of(module)
+        if name not in statements:
+            self._add_without_statement(module, name)
+            return
+        lines = []
+        for statement in statements[name]:
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                lines += [str(entry) for entry in imports_in(statement) if entry.alias == name]
+            else:
+                lines.append(code_text(statement))
+                self._add_names_in(statement, module)
+            for entry in imports_in(statement):
+                if entry.alias == name:
+                    self._add_import(entry, module)
+        self.texts.add("\n".join(lines))
+        self._describe(vars(module).get(name))  # A decorator may have put functions into it.
+
+    def _add_without_statement(self, module: ModuleType, name: str) -> None:
+        """Add a notebook's name, or one that `import *` may have brought."""
+        if name not in vars(module) or name.startswith("__"):
+            return
+        statements = self._statements_of(module)
+        if not statements:
+            self.texts.add(f"{name} = {self._describe(vars(module)[name])}")
+        for statement in statements.get("*", []):
+            for entry in imports_in(statement):
+                self._add_import(entry._replace(attribute=name), module)
+
+    def _add_import(self, entry: Import, module: ModuleType) -> None:
+        source = self._imported_module(entry, module)
+        if source is not None and entry.attribute:
+            self._add_global(source, entry.attribute)
+
+    def _add_names_in(self, code: ast.AST, module: ModuleType) -> None:
+        scope = {}
+        for name in globals_read_by(code):
+            self._add_global(module, name)
+            scope[name] = vars(module).get(name)
+        for entry in imports_in(code):  # A function may import what it needs.
+            self._add_import(entry, module)
+            if source := self._imported_module(entry, module):
+                scope[entry.alias] = entry.value(source)
+
+        nodes = list(ast.walk(code))
+        dotted = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and (owner := _module_named(node.value, scope)):
+                self._add_global(owner, node.attr)
+            whole_module = None if node in dotted else _module_named(node, scope)
+            if whole_module is not None and self._is_users(whole_module):  # as in `getattr`
+                for name in self._statements_of(whole_module):
+                    self._add_global(whole_module, name)
+
+    def _add_class_from_memory(self, definition: type) -> None:
+        self.texts.add(f"class {definition.__name__}{self._describe(definition.__bases__)}")
+        for name, value in vars(definition).items():
+            is_bookkeeping = name.startswith(("__", "_abc_")) and not inspect.isfunction(value)
+            if not is_bookkeeping:
+                self.texts.add(f"{definition.__name__}.{name} = {self._describe(value)}")
+
+    def _add_function_from_memory(self, function: FunctionType, module: ModuleType) -> None:
+        function = inspect.unwrap(function)
+        closure = inspect.getclosurevars(function).nonlocals
+        values = [function.__defaults__, function.__kwdefaults__, closure]
+        self.texts.add(f"{function.__qualname__} with {self._describe(values)}")
+        with suppress(OSError, SyntaxError):  # Generated methods have no source.
+            code = ast.parse(textwrap.dedent(inspect.getsource(function)))
+            self.texts.add(code_text(code))
+            self._add_names_in(code, module)
+
+    def _describe(self, value: Any, within: tuple[int, ...] = ()) -> str:
+        """Spell a value alike in every process, and add the user's definitions that it holds."""
+        if id(value) in within:
+            return "..."
+        describe = partial(self._describe, within=(*within, id(value)))
+        if isinstance(value, bool | int | float | str | bytes | None):
+            return repr(value)
+        if isinstance(value, type | FunctionType):
+            self.add_definition(value)
+        if isinstance(value, staticmethod | classmethod):
+            return describe(value.__func__)
+        if isinstance(value, property):
+            return describe(value.fget)
+        if isinstance(value, partial):
+            return describe([value.func, value.args, value.keywords])
+        if inspect.isroutine(value) or isinstance(value, type | ModuleType):
+            return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', '')}"
+        if isinstance(value, Mapping):
+            return describe(list(value.items()))
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(describe, value))}]"
+        if isinstance(value, set | frozenset):
+            return f"{{{', '.join(sorted(map(describe, value)))}}}"
+        return describe([type(value), _settings_of(value)])
+
+    def _imported_module(self, entry: Import, importer: ModuleType) -> ModuleType | None:
+        """Import the module that the entry names, unless it is a library's or is broken."""
+        with suppress(Exception):  # Importing runs the user's code.
+            name = resolve_name(entry.module, importer.__package__)
+            top = find_spec(name.partition(".")[0])
+            if top is not None and self._is_users_place(top.name, top.origin or top.name):
+                return import_module(name)
+        return None
+
+    def _statements_of(self, module: ModuleType) -> dict[str, list[ast.stmt]]:
+        if module.__name__ not in self._statements:
+            self._statements[module.__name__] = statements_by_name(module)
+        return self._statements[module.__name__]
+
+    def _is_users(self, module: ModuleType) -> bool:
+        return self._is_users_place(module.__name__, getattr(module, "__file__", None))
+
+    def _is_users_place(self, module_name: str, file: str | None) -> bool:
+        """Tell whether a module is of the model's own package, or of no installed library."""
+        top = module_name.partition(".")[0]
+        if top in (self.package, "__main__"):
+            return True
+        is_library = top == "ktray" or top in sys.stdlib_module_names
+        return not is_library and file is not None and "-packages" not in file
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._visited
+        self._visited.add(key)
+        return is_new
+
+
+def _module_named(node: ast.AST, scope: Mapping[str, Any]) -> ModuleType | None:
+    """Find the module that an expression such as `layers` or `package.layers` stands for."""
+    value = None
+    if isinstance(node, ast.Name):
+        value = scope.get(node.id)
+    elif isinstance(node, ast.Attribute) and (owner := _module_named(node.value, scope)):
+        value = vars(owner).get(node.attr)
+    return value if isinstance(value, ModuleType) else None
+
+
+def _settings_of(instance: object) -> dict[str, Any]:
+    """Pick the attributes of an object that are plain values, such as a layer's or a config's."""
+    attributes = getattr(instance, "__dict__", {})
+    return {
+        name: value
+        for name, value in attributes.items()
+        if isinstance(value, int | float | str) and name != "training"
+    }

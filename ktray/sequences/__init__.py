@@ -1,0 +1,1 @@
+"""From a clean table to tensors: the vocabulary, histories, windows and batches."""

@@ -1,0 +1,151 @@
+"""The time and the user's own columns, as the numbers that a model is given."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from ktray.data.dates import EARLIEST, LATEST, epoch_units, seconds_since_1970, unit_since_1970
+from ktray.data.interactions import Interactions, Rules
+from ktray.data.options import ASKED
+from ktray.sequences.breaks import JUDGED_ROWS, Breaks, visible_breaks
+
+TIME = "time"
+# A log of plain numbers whose usual gap is longer than this is taken to count in smaller units.
+_LONGEST_USUAL_GAP = 300
+_LARGEST_COUNT = 2.0**63  # No clock counts further.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureColumn:
+    """A time is known `before` the answer if it is that of asking."""
+
+    name: str
+    kind: Literal["time", "number", "category"]
+    known: Literal["before", "after"]
+    categories: tuple[str, ...] = ()  # They count from 1, and 0 stands for any other.
+    per_second: int = 0  # how many of the log's numbers make a second of time; 1 for dates
+    since_1970: bool = False  # whether the times are dates, or numbers that stand for dates
+    breaks: Breaks = Breaks.HALF_HOURS  # of a time; the default is that of formats 1 and 2
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        column = cls(**stored)
+        return replace(column, categories=tuple(column.categories), breaks=Breaks(column.breaks))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Saved sessions hold a hash of this, so a column of format 2 must gain no key."""
+        stored = asdict(self)
+        if self.breaks == Breaks.HALF_HOURS:
+            del stored["breaks"]
+        if not self.since_1970:
+            del stored["since_1970"]
+        return stored
+
+    @property
+    def holds_dates(self) -> bool:
+        """Format 2 marked such a time by storing no unit."""
+        return self.kind == "time" and (self.since_1970 or self.per_second == 0)
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {category: index for index, category in enumerate(self.categories, 1)}
+
+    def read(self, table: pd.DataFrame) -> np.ndarray:
+        """[responses] float64 from the table of `Interactions`; NaN where it has nothing."""
+        name = TIME if self.kind == "time" else f"{self.known}:{self.name}"
+        return self.encode(table[name]) if name in table else np.full(len(table), np.nan)
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        """Seconds, the numbers themselves, or each category's index."""
+        if self.kind == "category":
+            labels = cells.astype("category").array
+            indices = [self.indices.get(category, 0) for category in labels.categories.tolist()]
+            return np.append(indices, np.nan)[labels.codes]  # a gap's code is −1
+        if self.kind == "number":
+            return cells.to_numpy(np.float64)
+        seconds = self.seconds(cells.to_numpy())
+        if self.since_1970:
+            seconds[self.is_impossible(seconds)] = np.nan
+        return seconds
+
+    def seconds(self, times: np.ndarray) -> np.ndarray:
+        """Convert datetimes or numbers, each by itself, so that no time changes another's unit."""
+        if times.dtype.kind == "M":
+            seconds = seconds_since_1970(times)
+        elif self.holds_dates:
+            seconds = times / (self.per_second or 1)
+            # Few times, if any, count in another unit, and finding each one's is slow.
+            others = np.flatnonzero((seconds <= EARLIEST) | (seconds >= LATEST))
+            units = epoch_units(times[others])
+            seconds[others[units > 0]] = times[others[units > 0]] / units[units > 0]
+        else:
+            seconds = times / self.per_second
+        if self.since_1970:
+            seconds[seconds == 0] = np.nan  # Programs write 0 where they have no date.
+        return seconds
+
+    def is_impossible(self, seconds: np.ndarray) -> np.ndarray:
+        """Mark the times at which no response can have been given. A missing one is possible."""
+        if self.holds_dates:
+            earliest = EARLIEST if self.since_1970 else 0
+            return (seconds < earliest) | (seconds >= LATEST)
+        return np.abs(seconds) >= _LARGEST_COUNT / self.per_second
+
+
+def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[FeatureColumn, ...]:
+    """The time, if there is one, and then the user's columns with the categories of these rows."""
+    table = interactions.table
+    columns = []
+    if TIME in table:
+        time = _time_column(interactions)
+        seconds = time.read(table.iloc[:JUDGED_ROWS])
+        columns.append(replace(time, breaks=visible_breaks(interactions, rows, seconds)))
+    for column in interactions.own_columns:
+        known: Any
+        known, _, name = column.partition(":")
+        if isinstance(cells := table[column].array, pd.Categorical):
+            met = np.bincount(cells.codes[rows].astype(np.intp) + 1, minlength=1)[1:]
+            categories = tuple(sorted(cells.categories[np.flatnonzero(met)]))
+            columns.append(
+                FeatureColumn(name=name, kind="category", known=known, categories=categories)
+            )
+        else:
+            columns.append(FeatureColumn(name=name, kind="number", known=known))
+    return tuple(columns)
+
+
+def _time_column(interactions: Interactions) -> FeatureColumn:
+    """Settle the unit of the log's times, which the model then keeps for every later log."""
+    column = FeatureColumn(
+        name=TIME, kind="time", known="before" if interactions.time_is == ASKED else "after"
+    )
+    times = interactions.table[TIME].to_numpy()
+    are_datetimes = times.dtype.kind == "M"
+    if interactions.precedent.rules == Rules.FORMAT_2:
+        if are_datetimes or _share_one_epoch_unit(times):
+            return column
+    elif are_datetimes:
+        are_real_dates = unit_since_1970(seconds_since_1970(times)) == 1
+        return replace(column, per_second=1, since_1970=are_real_dates)
+    elif unit := unit_since_1970(times):
+        return replace(column, per_second=unit, since_1970=True)
+    return replace(column, per_second=_unit_by_gaps(times, interactions.offsets))
+
+
+def _share_one_epoch_unit(times: np.ndarray) -> bool:
+    units = epoch_units(times)
+    return bool(units[0] > 0 and (units == units[0]).all())
+
+
+def _unit_by_gaps(times: np.ndarray, offsets: np.ndarray) -> int:
+    """Milliseconds taken for seconds would end a session at each answer, and show its duration."""
+    gaps = np.delete(np.diff(times), offsets[1:-1] - 1)
+    gaps = gaps[gaps > 0]
+    usual_gap = np.median(gaps) if len(gaps) else 0
+    unit = 1
+    while usual_gap > _LONGEST_USUAL_GAP * unit and unit < 10**9:
+        unit *= 1000
+    return unit

@@ -1,0 +1,1 @@
+"""Running fits: the worker, its resources, and the launcher that needs no Ray."""

@@ -1,0 +1,1 @@
+"""Search spaces: which values of each hyperparameter a search may try."""
