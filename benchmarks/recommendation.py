@@ -14,7 +14,7 @@ from ktray.runs.settings import SearchSettings
 from ktray.sequences.encoded import EncodedDataset
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan, Learner
-from ktray.training.objective import AUC
+from ktray.training.metrics import AUC
 from ktray.training.settings import ModelConfig
 
 STUDENTS = 200

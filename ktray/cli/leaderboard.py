@@ -49,9 +49,9 @@ def leaderboard(
     from ktray.results.external_predictions import OutsidePredictions
     from ktray.results.labels import column_titles
     from ktray.results.paper_table import latex_table, markdown_table, paper_table
-    from ktray.results.scores import AUC, METRICS
     from ktray.runs.folder import RunFolder
     from ktray.runs.naming import results_folder
+    from ktray.training.metrics import AUC, METRICS
 
     location, chosen = results_folder(results), METRICS[metric]
     if one_run := location.is_folder() and RunFolder(location).exists():

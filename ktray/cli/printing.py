@@ -11,7 +11,6 @@ import typer
 
 from ktray.data.tables import json_records
 from ktray.results.all_runs import row_names
-from ktray.results.scores import AUC, METRICS, Metric
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import (
     choose_model,
@@ -19,6 +18,7 @@ from ktray.runs.leaderboard import (
     read_leaderboard,
     split_warnings,
 )
+from ktray.training.metrics import AUC, METRICS, Metric
 
 # These are left out in turn while a terminal is too narrow.
 _DISPENSABLE = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a fit")
@@ -38,7 +38,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
         "95% interval": _pairs(table["test_auc_low"], "–", table["test_auc_high"]),
         "on first attempts": _scores(first_attempts),
         "test AUC of a fit": _pairs(table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]),
-        f"test {metric.title}": _scores(table[metric.column]),
+        f"test {metric.name}": _scores(table[metric.test_column]),
         "verdict": table["verdict"].astype("str").fillna(table["status"].replace("ok", "")),
         "step ms": ["" if pd.isna(ms) else f"{ms:.1f}" for ms in table["step_milliseconds"]],
         "trials": table["trials"].astype("str").fillna(""),

@@ -147,9 +147,9 @@ def _conclude(result: "SearchResult") -> None:
     from ktray.cli.printing import print_leaderboard, print_paragraph
     from ktray.report.decision import conclusion
     from ktray.results.ranking import how_to_read
-    from ktray.results.scores import METRICS
     from ktray.runs.folder import RunFolder
     from ktray.runs.leaderboard import choose_model
+    from ktray.training.metrics import METRICS
 
     folder, table = RunFolder.open(result.path), result.leaderboard
     settings = (record := folder.read_record()).settings

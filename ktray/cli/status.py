@@ -13,7 +13,7 @@ def status(
 ) -> None:
     """Say how far a search has got, and whether its driver is alive."""
     from ktray.runs.folder import RunFolder
-    from ktray.training.objective import OBJECTIVES
+    from ktray.training.metrics import METRICS
     from ktray.tuning.progress import score, tally, with_time_left
     from ktray.tuning.status import run_status
 
@@ -28,7 +28,7 @@ def status(
         )
     typer.echo(f"{found.run}: {found.state}. {driver}")
     for own in found.models:
-        done, metric = tally(own.trials_done, own.trials), OBJECTIVES[found.metric].name
+        done, metric = tally(own.trials_done, own.trials), METRICS[found.metric].name
         typer.echo(f"{own.model}: {done} trials, best validation {metric} {score(own.best)}")
     if found.inflated:
         typer.echo(found.inflated)

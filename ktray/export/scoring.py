@@ -1,77 +1,95 @@
-"""Running an export over packed histories."""
+"""Predict every response of many histories with an exported model."""
 
 import io
 import threading
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
+from joblib import Parallel, delayed
 from torch import Tensor
 
-from ktray.parallel import run_all
 from ktray.sequences.histories import Histories
 from ktray.sequences.packing import Packing
 from ktray.sequences.responses import Responses, bundled, responses_at
 from ktray.sequences.windows import similar_lengths
 
 # With more histories at once, the recurrent state and the layers around it fall out of the cache.
-_CELLS_A_BATCH, _HISTORIES_A_BATCH = 32_768, 48
+_CELLS_A_BATCH = 32_768  # histories × the length that they are padded to
+_HISTORIES_A_BATCH = 48
 RESPONSES_A_JOB = 125_000
-# For compiling, loading and timing. The compiler and the filter of warnings belong to all threads.
+# Hold this to compile, load or time an export: threads share the compiler and the warning filter.
 ONE_AT_A_TIME = threading.Lock()
 
 
 @torch.no_grad()
 def score_histories(export: Callable[..., Tensor], histories: Histories) -> np.ndarray:
-    """P(correct) for every response, in padded batches of bounded size."""
+    """Return P(correct) for every response, in padded batches of bounded size."""
     lengths = histories.lengths
     probability = np.empty(histories.responses, np.float32)
     # The optimising executor compiles again for each new shape, and here no two are alike.
     with torch.jit.optimized_execution(False):
         for students in similar_lengths(lengths, _CELLS_A_BATCH, _HISTORIES_A_BATCH):
-            rows, packing = histories.rows_of(students), Packing.of(lengths[students])
-            padded = bundled([*map(packing.pad, responses_at(histories, rows))])
+            rows = histories.rows_of(students)
+            packing = Packing.of(lengths[students])
+            padded = bundled([packing.pad(tensor) for tensor in responses_at(histories, rows)])
             probability[rows] = packing.unpad(export(*arguments(padded))).numpy()
     return probability
 
 
 def is_scored_in_parts(responses: int) -> bool:
+    """Tell whether a log is large enough that sharing it among threads pays."""
     return responses >= 2 * RESPONSES_A_JOB
 
 
 def score_in_parts(
     export: Callable[..., Tensor], content: bytes | None, histories: Histories
 ) -> tuple[np.ndarray, float]:
-    """Also the seconds that it took in all. Helpers can share it if the export has a file."""
+    """Return P(correct) for every response, and the seconds of computing summed over threads.
+
+    A large log is cut into parts for joblib's threads. Each part loads its own copy of the export
+    from `content`, the export's file, because a user's model may store values as it predicts.
+    """
     if content is None or not is_scored_in_parts(histories.responses):
-        return _timed(export, histories)
-    order = np.argsort(-histories.lengths, kind="stable")
-    cuts = np.flatnonzero(np.diff(histories.lengths[order].cumsum() // RESPONSES_A_JOB)) + 1
-    jobs = [partial(_from_file, content, histories.take(some)) for some in np.split(order, cuts)]
-    parts, seconds = zip(*run_all(jobs), strict=True)
+        return _score_and_time(export, histories)
+
+    longest_first = np.argsort(-histories.lengths, kind="stable")
+    part_numbers = histories.lengths[longest_first].cumsum() // RESPONSES_A_JOB
+    part_starts = np.flatnonzero(np.diff(part_numbers)) + 1
+    jobs = [
+        delayed(_from_file)(content, histories.take(students))
+        for students in np.split(longest_first, part_starts)
+    ]
+    parts, seconds = zip(*Parallel(require="sharedmem")(jobs), strict=True)
+
     probability = np.empty(histories.responses, np.float32)
-    probability[histories.rows_of(order)] = np.concatenate(parts)
+    probability[histories.rows_of(longest_first)] = np.concatenate(parts)
     return probability, sum(seconds)
 
 
 def _from_file(content: bytes, histories: Histories) -> tuple[np.ndarray, float]:
-    with ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):  # It says that it is deprecated.
+    """Load a copy of the export, and score the histories with it."""
+    with ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):  # `jit.load` is deprecated.
         export = torch.jit.load(io.BytesIO(content))
-    return _timed(export, histories)
+    return _score_and_time(export, histories)
 
 
-def _timed(export: Callable[..., Tensor], histories: Histories) -> tuple[np.ndarray, float]:
+def _score_and_time(
+    export: Callable[..., Tensor], histories: Histories
+) -> tuple[np.ndarray, float]:
     started = time.perf_counter()
-    return score_histories(export, histories), time.perf_counter() - started
+    probability = score_histories(export, histories)
+    return probability, time.perf_counter() - started
 
 
 def arguments(responses: Responses) -> tuple[Tensor, ...]:
-    """As an export's `forward` and `update` take them. Its `predict` takes no `correct`.
+    """Return the tensors that an export's `forward` and `update` take, in their order.
 
-    An export of format 1 takes no columns, and its vocabulary has none.
+    The export's `predict` takes the same without `correct`. An export that reads neither the time
+    nor a user column takes no `columns`.
     """
-    skills, correct, items, _, columns = responses
-    return (skills, correct, items, columns) if columns.size(-1) else (skills, correct, items)
+    if responses.columns.size(-1) == 0:
+        return responses.skills, responses.correct, responses.items
+    return responses.skills, responses.correct, responses.items, responses.columns

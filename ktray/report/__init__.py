@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ktray.parallel import run_all
+from joblib import Parallel, delayed
+
 from ktray.runs.folder import RunFolder
 
 
@@ -30,8 +31,8 @@ def _attempt(what: str, write: Callable[[], list[str]]) -> list[str]:
 def _all_concepts(folder: RunFolder, deadline: float) -> list[str]:
     from ktray.explain.run import searched_models
 
-    jobs = [partial(_concepts, folder, model, deadline) for model in searched_models(folder)]
-    return [warning for own in run_all(jobs) for warning in own]
+    jobs = [delayed(_concepts)(folder, model, deadline) for model in searched_models(folder)]
+    return [warning for warnings in Parallel(require="sharedmem")(jobs) for warning in warnings]
 
 
 def _concepts(folder: RunFolder, model: str, deadline: float) -> list[str]:

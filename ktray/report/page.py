@@ -28,6 +28,7 @@ from ktray.results.ranking import about_final_fits, how_to_read, is_void
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
+from ktray.runs.migrate import format_has_table
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import supports_importance
 
@@ -71,8 +72,8 @@ class _Parts:
         """An empty table where the run has none, unless a finished search must have written it."""
         record = self.folder.read_record()
         if not (location := self.folder.table(name)).exists():
-            is_new = name == "slices" and record.format_version == 1
-            if record.state == "complete" and not (record.refit_of or is_new):
+            is_finished_search = record.state == "complete" and not record.refit_of
+            if is_finished_search and format_has_table(record.format_version, name):
                 raise InputError(f"{location.name} is missing.")
             return pd.DataFrame(columns=["model", *columns])
         return self.folder.read_table(name, record.table_lines.get(name, 0))
@@ -224,7 +225,7 @@ def _gains(table: pd.DataFrame, trials: pd.DataFrame, record: RunRecord) -> list
         complete = trials[(trials["model"] == model) & (trials["state"] == "complete")]
         if not complete["trial"].eq(0).any():
             continue
-        scores = complete.set_index("trial")[objective.column]
+        scores = complete.set_index("trial")[objective.valid_column]
         best = max(scores, key=objective.merit)
         count = trials["model"].eq(model).sum()
         gains.append({"model": model, "trials": count, "defaults": scores[0], "best": best})

@@ -17,7 +17,7 @@ from ktray.report.lines import draw_note, note_inches
 from ktray.report.sentences import setting_text
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import hyperparameter_column
-from ktray.training.objective import Objective
+from ktray.training.metrics import Metric
 
 _COLUMNS = 3  # of panels
 # In inches:
@@ -47,7 +47,7 @@ class Sensitivity:
 
     model: str
     colour: str
-    objective: Objective
+    objective: Metric
     ranges: Mapping[str, Mapping[str, Any]]  # by hyperparameter, as run.json has them
     trials: pd.DataFrame  # rows of trials.csv that have a score
     note: str = ""  # drawn below it
@@ -62,7 +62,7 @@ class Sensitivity:
 
     def table(self) -> pd.DataFrame:
         """Return the points that are drawn, with a row for each trial."""
-        columns = ["trial", "state", self.objective.column]
+        columns = ["trial", "state", self.objective.valid_column]
         table = self.trials[[*columns, *map(hyperparameter_column, self.ranges)]]
         return table.assign(note=self.note) if self.note else table
 
@@ -73,7 +73,7 @@ class Sensitivity:
         down, across = self.ranges
         complete = self.trials[self.trials["state"] == "complete"]
         scores = complete.pivot_table(
-            self.objective.column, hyperparameter_column(down), hyperparameter_column(across)
+            self.objective.valid_column, hyperparameter_column(down), hyperparameter_column(across)
         )
         is_full = scores.size >= 4 and scores.notna().all(axis=None)
         if not is_full or scores.size > _MOST_GRID_CELLS:
@@ -106,7 +106,7 @@ class Sensitivity:
     def _draw_panel(self, axes: Axes, hyperparameter: str) -> list[Line2D]:
         values = self.trials[hyperparameter_column(hyperparameter)]
         x, ticks = _positions(values, self.ranges[hyperparameter])
-        y = self.trials[self.objective.column].to_numpy()
+        y = self.trials[self.objective.valid_column].to_numpy()
         pruned = (self.trials["state"] == "pruned").to_numpy()
         handles = axes.plot(x[~pruned], y[~pruned], "o", color=self.colour, ms=4, label="complete")
         if pruned.any():

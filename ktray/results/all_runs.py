@@ -17,11 +17,10 @@ from ktray.results.first_attempts import stored_first_attempt_auc
 from ktray.results.labels import column_titles, row_labels
 from ktray.results.ranking import best_single, is_void, ranked
 from ktray.results.scores import (
-    AUC,
-    Metric,
     comparisons_table,
     mean_logit,
     paired_tests,
+    score_by,
     score_models,
     spread_of_fits,
     validation_scores,
@@ -30,9 +29,10 @@ from ktray.results.statistics import COMPARISON_COLUMNS, verdict
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import COLUMNS, read_leaderboard
+from ktray.runs.migrate import digest_method
 from ktray.runs.record import RunRecord
 from ktray.storage import Location
-from ktray.training.objective import OBJECTIVES
+from ktray.training.metrics import AUC, METRICS, Metric
 
 _LATER = COLUMNS.index("status")
 GATHERED_COLUMNS = ("data", "run", *COLUMNS[:_LATER], "max_epochs", "pinned", *COLUMNS[_LATER:])
@@ -142,7 +142,9 @@ def with_verdicts(
         }
         verdicts[reference] = "reference" if against else "best"
         table.loc[tested.index, "verdict"] = names[tested.index].map(verdicts)
-        comparisons.append(comparisons_table(pairs).assign(scored=scored, metric=metric.column))
+        comparisons.append(
+            comparisons_table(pairs).assign(scored=scored, metric=metric.test_column)
+        )
     return table, _joined(comparisons, (*COMPARISON_COLUMNS, "scored", "metric"))
 
 
@@ -215,7 +217,7 @@ def _ranked_together(
     # Runs on the same data have the same baseline, and one row of it is enough.
     rows = rows.sort_values("test_auc", key=pd.isna, kind="stable")
     rows = rows[~(rows.duplicated(["model", "valid_auc"]) & (rows.model == BASELINE))]
-    group = ranked(rows, OBJECTIVES[metrics.pop() if len(metrics) == 1 else "auc"])
+    group = ranked(rows, METRICS[metrics.pop() if len(metrics) == 1 else "auc"])
     notes += _budget_notes(group) + _final_fit_notes(group)
     return group.assign(verdict=None)
 
@@ -274,7 +276,7 @@ def _outside_row(
     if outside.name in {*rows["model"]}:
         raise InputError(f"{titles[scored]} already has a {outside.name}. Give it another NAME.")
     row = score_models(responses[scored], {"": mean_logit(fits)}, "").table.iloc[0].to_dict()
-    row |= spread_of_fits("fold_test_auc", [AUC.score(responses[scored], p) for p in fits])
+    row |= spread_of_fits("fold_test_auc", [score_by(AUC, responses[scored], p) for p in fits])
     row["test_auc_first_attempts"] = stored_first_attempt_auc(responses[scored], mean_logit(fits))
     if outside.has_validation:
         folds = _by_fold(gathered.responses(rows, "valid"), int(rows["valid_folds"].min()))
@@ -293,8 +295,7 @@ def _as_exported(gathered: Gathered, row: Any) -> np.ndarray:
 
 def _code_notes(records: Mapping[str, RunRecord]) -> list[str]:
     versions = {source for record in records.values() for source in record.sources.items()}
-    # Digests of format 2 have no prefix, and cannot be compared with later ones.
-    kinds = Counter((model, digest.rpartition(":")[0]) for model, digest in versions)
+    kinds = Counter((model, digest_method(digest)) for model, digest in versions)
     changed = {model for (model, _), count in kinds.items() if count > 1}
     return [
         f"The code of {model} changed between runs. If it is another model now, rename it."

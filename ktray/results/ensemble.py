@@ -4,20 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy.special import expit, logit, stdtrit
 
-from ktray.parallel import run_all
 from ktray.results.scores import mean_logit
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset, Repeat
 from ktray.sequences.windows import Windows
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 
 _ROUNDS = 10
 _GROUPS = 20  # of each fold's students
@@ -55,7 +54,7 @@ class Validation:
             {name: np.concatenate([p[r] for r in repeats]) for name, p in own.items()},
         )
 
-    def leads(self, first: np.ndarray, second: np.ndarray, objective: Objective) -> bool:
+    def leads(self, first: np.ndarray, second: np.ndarray, objective: Metric) -> bool:
         """Beyond noise: a t-test of the first predictions' lead within each group."""
         masks = (self.groups == group for group in np.unique(self.groups))
         scores = [
@@ -64,7 +63,7 @@ class Validation:
         leads = pd.Series([objective.direction * (a - b) for a, b in scores]).dropna()
         return len(leads) > 1 and bool(leads.mean() > stdtrit(len(leads) - 1, 0.975) * leads.sem())
 
-    def cross_fitted(self, names: Collection[str], objective: Objective) -> np.ndarray:
+    def cross_fitted(self, names: Collection[str], objective: Metric) -> np.ndarray:
         """Each half of the students, predicted by an ensemble that was chosen on the other."""
         predicted = np.empty(len(self.correct), np.float32)
         for half in (self.groups % 2 == 0, self.groups % 2 == 1):
@@ -94,19 +93,20 @@ def ensemble_of(
     return SavedModel.mixed(chosen)
 
 
-def runners_up_help(validation: Validation, winners: Collection[str], objective: Objective) -> bool:
+def runners_up_help(validation: Validation, winners: Collection[str], objective: Metric) -> bool:
     """More candidates always score higher on the students that chose them, so others judge."""
     choices = [*validation.predictions], [*winners]
     if len(choices[0]) == len(winners) or len(np.unique(validation.groups)) < _GROUPS:
         return False
-    wide, narrow = run_all([partial(validation.cross_fitted, own, objective) for own in choices])
+    jobs = [delayed(validation.cross_fitted)(names, objective) for names in choices]
+    wide, narrow = Parallel(require="sharedmem")(jobs)
     return validation.leads(wide, narrow, objective)
 
 
 def choose_members(
     correct: np.ndarray,
     predictions: Mapping[str, np.ndarray],
-    objective: Objective = AUC,
+    objective: Metric = AUC,
     allows: Callable[[set[str]], bool] = lambda _: True,
 ) -> dict[str, float]:
     """Each member's share, by greedy selection with replacement (Caruana et al., 2004).

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from ktray.data.split import TEST, VALID
 from ktray.export.latency import step_milliseconds
@@ -15,7 +16,6 @@ from ktray.export.notes import ExportNotes
 from ktray.export.scoring import is_scored_in_parts, score_histories, score_in_parts
 from ktray.export.torchscript import Export, ParitySample, build_export, gist
 from ktray.models.registry import BASELINE, MODELS
-from ktray.parallel import run_all
 from ktray.results.ensemble import predictions_by_repeat
 from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.scores import mean_logit
@@ -61,16 +61,14 @@ class Evaluator:
 
     def evaluate_all(self, models: Mapping[str, SavedModel]) -> dict[str, Outcome]:
         """Evaluate single models, side by side where that is safe and pays."""
-        jobs = [partial(self.evaluate, name, model) for name, model in models.items()]
         fits = [fit for model in models.values() for fit in model.fits]
         has_user_code = any(fit.config.model not in MODELS for fit in fits)
         needs_exact_steps = self.record.settings.max_latency is not None
         test_responses = int(self.data.scored(TEST).lengths.sum())
         if has_user_code or needs_exact_steps or is_scored_in_parts(test_responses):
-            outcomes = [job() for job in jobs]
-        else:
-            outcomes = run_all(jobs, only_here=True)
-        return dict(zip(models, outcomes, strict=True))
+            return {name: self.evaluate(name, model) for name, model in models.items()}
+        jobs = [delayed(self.evaluate)(name, model) for name, model in models.items()]
+        return dict(zip(models, Parallel(require="sharedmem")(jobs), strict=True))
 
     def evaluate(
         self, name: str, model: SavedModel, members: Mapping[str, Outcome] | None = None

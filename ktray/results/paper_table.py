@@ -9,10 +9,11 @@ import pandas as pd
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.all_runs import Gathered, row_names
 from ktray.results.labels import column_titles, row_labels
-from ktray.results.scores import AUC, Metric, mean_and_sd, paired_tests
+from ktray.results.scores import mean_and_sd, paired_tests, score_by
 from ktray.results.statistics import ALPHA, verdict
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of
 from ktray.runs.record import RunRecord
+from ktray.training.metrics import AUC, Metric
 
 _MARKS = {"better": "*", "worse": "†"}
 _LATEX_MARKS = {"*": r"\rlap{$^{*}$}", "†": r"\rlap{$^{\dagger}$}", "": ""}
@@ -59,7 +60,7 @@ def paper_table(gathered: Gathered, metric: Metric = AUC, against: str | None = 
         reference = references.get(scored, "")
         pairs = paired_tests(responses, fits, metric, reference) if reference in fits else []
         for row in column.itertuples():
-            mean, sd = mean_and_sd([metric.score(responses, p) for p in fits[row.name]])
+            mean, sd = mean_and_sd([score_by(metric, responses, p) for p in fits[row.name]])
             cells[row.label, scored] = Cell(
                 f"{mean:.4f}" + f" ± {sd:.4f}" * (len(fits[row.name]) > 1),
                 row.rank == column["rank"].min(),
@@ -118,7 +119,7 @@ def _lines(
 
 def _caption(rows: pd.DataFrame, metric: Metric, against: str | None) -> Iterator[str]:
     several = rows["fold_test_auc_mean"].notna()
-    yield f"Test {metric.title}; {'higher' if metric.direction > 0 else 'lower'} is better."
+    yield f"Test {metric.name}; {'higher' if metric.direction > 0 else 'lower'} is better."
     if several.any():
         yield "Mean ± standard deviation over a model's fits, one for each fold and seed."
     yield "Bold is the best on validation, which need not be the best on the test."

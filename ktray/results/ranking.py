@@ -5,12 +5,12 @@ import pandas as pd
 
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.runs.settings import SearchSettings
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 
 
-def ranked(rows: pd.DataFrame, objective: Objective = AUC) -> pd.DataFrame:
+def ranked(rows: pd.DataFrame, objective: Metric = AUC) -> pd.DataFrame:
     """Best on validation first, and void scores last. In a tie an ensemble comes second."""
-    merit = rows[objective.column].round(7).map(objective.merit)
+    merit = rows[objective.valid_column].round(7).map(objective.merit)
     order = np.lexsort([rows["model"] == ENSEMBLE, -merit, is_void(rows)])
     table = rows.iloc[order].reset_index(drop=True)
     return table.assign(rank=table.index + 1)

@@ -7,12 +7,12 @@ import pandas as pd
 
 from ktray.data.split import VALID
 from ktray.models.registry import BASELINE
-from ktray.results.scores import AUC, mean_logit
+from ktray.results.scores import bootstrap_scores, mean_logit
 from ktray.results.statistics import ALPHA, lead_p_values, simes
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import is_too_slow
 from ktray.runs.settings import SearchSettings
-from ktray.training.metrics import auc
+from ktray.training.metrics import AUC, auc
 
 
 def recommended_rows(
@@ -67,7 +67,7 @@ def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.nd
 
     # A baseline that falls below 0.5 by bad luck is easy to beat, so a coin toss is a rival too.
     rivals = [baseline["probability"].to_numpy(), np.full_like(predicted, 0.5)]
-    model_draws, *rivals_draws = AUC.draws(responses, [predicted, *rivals])
+    model_draws, *rivals_draws = bootstrap_scores(AUC, responses, [predicted, *rivals])
     lengths = responses.groupby("student", observed=True).size().to_numpy()
     for rival, rival_draws in zip(rivals, rivals_draws, strict=True):
         leads = auc(correct, predicted) - auc(correct, rival) - luck

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,63 +20,31 @@ from ktray.results.statistics import (
 )
 from ktray.sequences.encoded import Repeat
 from ktray.training import metrics
+from ktray.training.metrics import AUC, METRICS, Metric
 
 _BINS = 10
 
 
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    column: str  # of the leaderboard
-    measure: Callable[[np.ndarray, np.ndarray], float]  # of answers and probabilities
-    direction: int  # 1 if higher is better, else −1
-    # For all but AUC: each response's term, and the score from the means [draws, bins] of those.
-    terms: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    of_means: Callable[[np.ndarray], np.ndarray] = lambda means: means.sum(1)
-    first_position: int = 0
-
-    def score(self, responses: pd.DataFrame, probability: np.ndarray) -> float:
-        kept = responses["position"].to_numpy() >= self.first_position
-        return self.measure(responses["correct"].to_numpy()[kept], probability[kept])
-
-    def draws(self, responses: pd.DataFrame, predicted: Sequence[np.ndarray]) -> np.ndarray:
-        """[predicted, draws], on the same resampled students in every call."""
-        kept = responses["position"].to_numpy() >= self.first_position
-        correct = responses["correct"].to_numpy()[kept]
-        students, rng = pd.factorize(responses["student"])[0][kept], np.random.default_rng(0)
-        if self.terms is None:
-            return bootstrap_aucs(correct, [p[kept] for p in predicted], students, rng)
-        terms = [self.terms(correct, p[kept].astype(np.float64)) for p in predicted]
-        bins = [np.minimum(p[kept] * _BINS, _BINS - 1).astype(np.intp) for p in predicted]
-        return np.array([*map(self.of_means, bootstrap_means(terms, bins, students, rng))])
+def score_by(metric: Metric, responses: pd.DataFrame, probability: np.ndarray) -> float:
+    """Score one model's predictions of the `responses` (position, correct)."""
+    kept = responses["position"].to_numpy() >= metric.first_position
+    return metric.measure(responses["correct"].to_numpy()[kept], probability[kept])
 
 
-def _surprise(correct: np.ndarray, p: np.ndarray) -> np.ndarray:
-    return -np.log(np.maximum(np.where(correct, p, 1 - p), metrics.LEAST_LIKELIHOOD))
-
-
-AUC = Metric("AUC", "test_auc", metrics.auc, 1)
-METRICS = {
-    "auc": AUC,
-    "accuracy": Metric(
-        "accuracy", "test_accuracy", metrics.accuracy, 1, lambda y, p: (p >= 0.5) == y
-    ),
-    "log-loss": Metric("log loss", "test_log_loss", metrics.log_loss, -1, _surprise),
-    "rmse": Metric(
-        "RMSE", "test_rmse", metrics.rmse, -1, lambda y, p: (p - y) ** 2, lambda m: m.sum(1) ** 0.5
-    ),
-    "calibration-error": Metric(
-        "calibration error",
-        "test_calibration_error",
-        metrics.calibration_error,
-        -1,
-        lambda y, p: p - y,
-        lambda means: np.abs(means).sum(1),
-    ),
-    "auc-after-first": Metric(
-        "AUC after the first response", "test_auc_after_first", metrics.auc, 1, first_position=1
-    ),
-}
+def bootstrap_scores(
+    metric: Metric, responses: pd.DataFrame, predicted: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Return scores [models, draws] on resampled students, who are the same in every call."""
+    kept = responses["position"].to_numpy() >= metric.first_position
+    correct = responses["correct"].to_numpy()[kept]
+    students = pd.factorize(responses["student"])[0][kept]
+    rng = np.random.default_rng(0)
+    if metric.terms is None:
+        return bootstrap_aucs(correct, [p[kept] for p in predicted], students, rng)
+    terms = [metric.terms(correct, p[kept].astype(np.float64)) for p in predicted]
+    bins = [np.minimum(p[kept] * _BINS, _BINS - 1).astype(np.intp) for p in predicted]
+    means_by_model = bootstrap_means(terms, bins, students, rng)
+    return np.array([metric.of_means(means) for means in means_by_model])
 
 
 @dataclass(frozen=True)
@@ -98,9 +66,10 @@ def score_models(
     """
     names, predicted = list(probabilities), list(probabilities.values())
     table = pd.DataFrame(
-        {m.column: [m.score(responses, p) for p in predicted] for m in METRICS.values()}, names
+        {m.test_column: [score_by(m, responses, p) for p in predicted] for m in METRICS.values()},
+        names,
     )
-    draws = AUC.draws(responses, predicted)
+    draws = bootstrap_scores(AUC, responses, predicted)
     sound = [number for number, name in enumerate(names) if name not in void]
     pairs = compare([names[n] for n in sound], table["test_auc"].to_numpy()[sound], draws[sound])
     low, high = zip(*map(interval, draws), strict=True)
@@ -118,8 +87,8 @@ def paired_tests(
     against: str | None = None,
 ) -> list[Comparison]:
     """Of each model's mean score over its fits: every pair, or each other model with `against`."""
-    means = [np.mean([metric.score(responses, p) for p in own]) for own in fits.values()]
-    draws = np.array([metric.draws(responses, own).mean(0) for own in fits.values()])
+    means = [np.mean([score_by(metric, responses, p) for p in own]) for own in fits.values()]
+    draws = np.array([bootstrap_scores(metric, responses, own).mean(0) for own in fits.values()])
     return compare(list(fits), np.array(means), draws, against)
 
 

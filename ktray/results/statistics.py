@@ -4,13 +4,12 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Literal
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy import special
 
-from ktray.parallel import run_all
 from ktray.results.weighted_auc import weighted_aucs
 
 ALPHA = 0.05
@@ -63,7 +62,8 @@ def bootstrap_aucs(
     if len(codes) * draws <= _MOST_KEPT:
         blocks = list(blocks)
     shared = correct.astype(bool, copy=False), students.astype(np.uint32), blocks
-    aucs = run_all([partial(weighted_aucs, own, *shared) for own in probabilities])
+    jobs = [delayed(weighted_aucs)(probability, *shared) for probability in probabilities]
+    aucs = Parallel(require="sharedmem")(jobs)
     return np.reshape(aucs, (len(probabilities), draws))
 
 

@@ -13,7 +13,7 @@ from ktray.errors import InputError
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import Trial, curves_table, trials_table
 from ktray.storage import Location
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 
 # What is replaced together when results are published, with the suffixes of each folder's files.
 RESULT_TABLES = ("comparisons", "slices", "leaderboard")
@@ -70,7 +70,7 @@ class RunFolder:
     def write_table(self, name: str, frame: pd.DataFrame) -> None:
         write_table(frame, self.table(name))
 
-    def write_trials(self, trials: Sequence[Trial], objective: Objective = AUC) -> None:
+    def write_trials(self, trials: Sequence[Trial], objective: Metric = AUC) -> None:
         self.write_table("trials", trials_table(trials, objective))
         self.write_table("curves", curves_table(trials))
 

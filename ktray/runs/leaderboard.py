@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from ktray.data.named_sets import inflation_mark
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import state_of
+from ktray.runs.migrate import may_be_half_written, migrate_leaderboard
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 
@@ -25,11 +25,7 @@ COLUMNS = (
     "final_fit",
 )  # fmt: skip
 Status = Literal["ok", "leaks", "failed", "no export", "untested", "unscored", "outside"]
-_SINCE_FORMAT_3 = {"recommended": np.nan, "test_auc_first_attempts": np.nan, "final_fit": False}
 _NOTABLE_FLATTERY = 0.01  # in AUC
-_LEAK_IN_FORMAT_1 = (
-    "Its predictions change with the answer being predicted, so its scores are void."
-)
 
 
 def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
@@ -41,12 +37,9 @@ def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
         if not location.exists():
             raise ValueError("it is missing")
         table = folder.read_table("leaderboard")
-        if "status" not in table:
-            table = _from_format_1(table)
-            if folder.read_record().state != "complete":  # It may have died while it wrote them.
-                saved = []
-        lacking = {name: value for name, value in _SINCE_FORMAT_3.items() if name not in table}
-        table = table.assign(**lacking)
+        if may_be_half_written(table, folder.read_record().state):
+            saved = []
+        table = migrate_leaderboard(table)
         table = table[list(COLUMNS)].sort_values("rank", ignore_index=True)
         table["config"].map(json.loads)
         if lost := sorted({*saved} - {*table["model"]}) or table.empty * ["any model"]:
@@ -112,21 +105,3 @@ def join_warnings(warnings: Iterable[str]) -> str:
 
 def split_warnings(cell: object) -> list[str]:
     return cell.split(" | ") if isinstance(cell, str) and cell else []
-
-
-def _from_format_1(table: pd.DataFrame) -> pd.DataFrame:
-    """It ended before `status`, ranked on one fold, and marked a leak by a warning."""
-    tested, exported = table["test_auc"].notna(), table["export"].notna()
-    signs: dict[Status, np.ndarray] = {
-        "leaks": np.array(
-            [_LEAK_IN_FORMAT_1 in split_warnings(c) for c in table["warnings"]], bool
-        ),
-        "unscored": table["scored"].str.startswith("unscored").to_numpy(bool),
-        "untested": np.full(len(table), not tested.any()),
-        "failed": ~tested.to_numpy(),
-        "no export": ~exported.to_numpy(),
-    }
-    table = table.assign(status=np.select([*signs.values()], [*signs], "ok"), valid_folds=1)
-    table["default"] = exported & (table["rank"] == table["rank"][exported].min())
-    since_format_2 = COLUMNS[COLUMNS.index("status") : COLUMNS.index("recommended")]
-    return table.assign(**{name: np.nan for name in since_format_2 if name not in table})

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.models.registry import DEFAULT_MODELS, reference_of
-from ktray.training.objective import OBJECTIVES, Objective
+from ktray.training.metrics import METRICS, Metric
 
 USUAL_TRIALS = 40
 
@@ -86,8 +86,8 @@ class SearchSettings(BaseModel):
     kernel: Literal["auto", "reference"] = Field("auto", exclude=True)
 
     @property
-    def objective(self) -> Objective:
-        return OBJECTIVES[self.metric]
+    def objective(self) -> Metric:
+        return METRICS[self.metric]
 
     @property
     def ends_by_itself(self) -> bool:

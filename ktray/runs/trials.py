@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from ktray.training.curves import Epoch
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 
 State = Literal["complete", "pruned", "failed"]
 _TRIAL_COLUMNS = ["model", "trial", "state", "valid_auc", "epochs", "seconds", "finished_at"]
@@ -27,7 +27,7 @@ class Trial:
     finished_at: float  # seconds since 1970
     error: str = ""
 
-    def scores(self, objective: Objective) -> tuple[float, float]:
+    def scores(self, objective: Metric) -> tuple[float, float]:
         """The validation AUC and log loss of its best epoch."""
         if self.state == "failed":
             return math.nan, math.nan
@@ -40,7 +40,7 @@ def supports_importance(complete_trials: int, hyperparameters: int) -> bool:
     return hyperparameters > 1 and complete_trials >= max(10, hyperparameters + 5)
 
 
-def trials_table(trials: Sequence[Trial], objective: Objective) -> pd.DataFrame:
+def trials_table(trials: Sequence[Trial], objective: Metric) -> pd.DataFrame:
     rows = [
         (t.model, t.number, t.state, t.scores(objective)[0], len(t.curve), t.seconds, t.finished_at)
         for t in trials

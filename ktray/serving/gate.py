@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from ktray.results.scores import METRICS, Metric, paired_tests
+from ktray.results.scores import paired_tests
 from ktray.results.statistics import ALPHA, Comparison
+from ktray.training.metrics import METRICS, Metric
 
 REQUIREMENTS = ("better", "not-worse")
 MARGIN = 0.005  # of AUC and of log loss: about what a search gains over a model's defaults
@@ -46,10 +47,10 @@ def _doubt(metric: Metric, pair: Comparison) -> str | None:
     if least > -MARGIN:
         return None
     if most < 0:
-        return f"Its {metric.title} is worse, perhaps by more than {MARGIN}."
-    return f"There are too few responses to rule out a loss of {MARGIN} in {metric.title}."
+        return f"Its {metric.name} is worse, perhaps by more than {MARGIN}."
+    return f"There are too few responses to rule out a loss of {MARGIN} in {metric.name}."
 
 
 def _change(metric: Metric, pair: Comparison) -> str:
     interval = "" if np.isnan(pair.low) else f" [{pair.low:+.4f}, {pair.high:+.4f}]"
-    return f"{metric.title} {pair.difference:+.4f}{interval}"
+    return f"{metric.name} {pair.difference:+.4f}{interval}"

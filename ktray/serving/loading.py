@@ -18,12 +18,11 @@ from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import choose_model
+from ktray.runs.migrate import session_layout_tag
 from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.runs.weights import load_model, read_export_notes
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.storage import Location
-
-_STATE_FORMAT = 2  # the latest format that changed what a session holds
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,7 @@ class LoadedExport:
     def identity(self) -> str:
         """Equal for equal weights and ids, wherever the file lies and whenever it was written."""
         digest = hashlib.sha256(self.vocabulary.to_json().encode())
-        if self.format_version > 1:  # The same weights kept another kind of state in format 1.
-            digest.update(bytes([_STATE_FORMAT]))
+        digest.update(session_layout_tag(self.format_version))
         for name, tensor in self.module.state_dict().items():
             digest.update(name.encode() + tensor.numpy().tobytes())
         return digest.hexdigest()[:16]

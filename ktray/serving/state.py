@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ktray.errors import InputError
 from ktray.export.scoring import arguments
+from ktray.runs.migrate import migrate_session_notes
 from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.sequences.responses import Responses
 from ktray.serving.loading import LoadedExport
@@ -69,8 +70,8 @@ def unpack_state(export: LoadedExport, saved: bytes) -> Student:
     try:  # Anyone can compute a checksum.
         tensors, notes = from_safetensors(body)
         check_format(notes["format_version"], "This saved session")
-        parts = notes.get("parts", range(len(tensors)))
-        state = [tensors[str(number)] for number in parts]
+        notes = migrate_session_notes(notes, len(tensors))
+        state = [tensors[str(number)] for number in notes["parts"]]
         model = notes["model"]
         last_time = float(notes.get("last_time", math.nan))
     except (SafetensorError, KeyError, TypeError, ValueError, OverflowError, RuntimeError) as error:

@@ -8,8 +8,8 @@ from ktray.sequences.encoded import TrainingData
 from ktray.training.curves import Epoch
 from ktray.training.fitted import Fitted
 from ktray.training.learner import FitPlan, Learner
+from ktray.training.metrics import Metric
 from ktray.training.neural_learner import Trainer
-from ktray.training.objective import Objective
 from ktray.training.settings import BoostingSettings
 
 
@@ -29,7 +29,7 @@ def train(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu")
     return learner
 
 
-def was_cut_short(fitted: Fitted, curve: Sequence[Epoch], objective: Objective) -> bool:
+def was_cut_short(fitted: Fitted, curve: Sequence[Epoch], objective: Metric) -> bool:
     """The curve tells, where the budget cannot: a resume may have raised that since."""
     if objective.has_stalled(curve, fitted.config.training.patience):
         return False

@@ -8,7 +8,7 @@ from typing import Protocol
 from ktray.data.split import FINAL_FOLD
 from ktray.training.curves import Epoch
 from ktray.training.fitted import Fitted
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 from ktray.training.settings import ModelConfig
 
 
@@ -21,7 +21,7 @@ class FitPlan:
     seed: int = 0
     max_epochs: int = 100
     kernel: str = "auto"
-    objective: Objective = AUC
+    objective: Metric = AUC
     trial: int = 0
     is_repeat: bool = False  # of a finished trial
     max_seconds: float = math.inf

@@ -8,12 +8,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import joblib
 import pandas as pd
 import torch
 
 from ktray.errors import InputError, Interrupted, KtrayError
 from ktray.models.registry import BASELINE
-from ktray.parallel import helped_by
 from ktray.report import finish_run
 from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
@@ -22,10 +22,9 @@ from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.naming import check_unused
 from ktray.runs.staging import settle
 from ktray.runs.weights import SavedModel
-from ktray.tuning.closing import closing_helpers, import_drawing
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch.local import run_locally
-from ktray.tuning.launch.resources import TrialResources, check_this_machine
+from ktray.tuning.launch.resources import TrialResources, check_this_machine, this_machine
 from ktray.tuning.preparation import Search, prepare
 from ktray.tuning.progress import Progress, describe_budget
 from ktray.tuning.ray.session import RaySession
@@ -35,6 +34,7 @@ from ktray.tuning.signals import stop_requests
 from ktray.tuning.winners import failures, runners_up, time_warnings, winners
 
 _SHOW_SECONDS = 0.2
+_MOST_PUBLISHING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,6 @@ class _Driver:
         )
         self.baseline = fit_baseline(search.data, self.settings)
         self._shown, self._resources, self._stopping = -math.inf, set[TrialResources](), False
-        self._workers = 0  # that a cluster has had at once
 
     def run(self) -> None:
         try:
@@ -145,20 +144,8 @@ class _Driver:
         from ktray.tuning.ray.monitor import ClusterMonitor
         from ktray.tuning.ray.tuner import run_tuner
 
-        importing = threading.Thread(target=import_drawing)
-
-        def tick() -> None:
-            self._tick()
-            if not (importing.ident or self.scheduler.has_work()):
-                importing.start()
-
         monitor = ClusterMonitor(self.search, self.scheduler, self._announce, self.ray.has_cluster)
-        try:
-            run_tuner(monitor, tick, self._stop)
-        finally:
-            if importing.ident:
-                importing.join()
-        self._workers = monitor.most_at_once
+        run_tuner(monitor, self._tick, self._stop)
         if not self.ray.has_cluster:
             self.ray.close()
         if monitor.start_up_outweighed_training():
@@ -290,7 +277,7 @@ class _Driver:
         deadline = budget.ends_at - budget.durations.last_pictures()
         if not self.scheduler.training_seconds:  # A resume that only publishes is in no hurry.
             deadline = math.inf
-        with helped_by(closing_helpers(self.search, self.ray, self._workers)):
+        with joblib.parallel_config(backend="threading", n_jobs=self._publishing_threads()):
             publisher.publish(models, runners_up(self.scheduler, self.search.data.vocabulary))
             warnings = *refresh_overview(folder.root.parent), *finish_run(folder, deadline)
         for warning in warnings:
@@ -300,6 +287,11 @@ class _Driver:
         if state == "complete":
             logger.delete(folder.checkpoints)
         logger.flush()
+
+    def _publishing_threads(self) -> int:
+        """Count the threads that share the exports, the bootstrap and the concepts."""
+        cores = max(int(this_machine().cpus) // torch.get_num_threads(), 1)
+        return min(cores, self.settings.max_concurrent or cores, _MOST_PUBLISHING_THREADS)
 
     def _results(self, state: str) -> tuple[Publisher, dict[str, SavedModel]]:
         record, data = self.record, self.search.data

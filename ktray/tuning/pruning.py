@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ktray.training.curves import Epoch
-from ktray.training.objective import AUC, Objective
+from ktray.training.metrics import AUC, Metric
 
 _FIRST_EPOCH = 3
 _NEARLY = 0.95  # of the way from chance to a trial's best score
@@ -28,7 +28,7 @@ class TrialCurve:
 
 
 def is_hopeless(
-    trial: TrialCurve, peers: Sequence[TrialCurve], bar: float, objective: Objective = AUC
+    trial: TrialCurve, peers: Sequence[TrialCurve], bar: float, objective: Metric = AUC
 ) -> bool:
     """`peers` are the complete trials, and `bar` is the merit to beat."""
     if len(trial.curve) < _FIRST_EPOCH or not peers:

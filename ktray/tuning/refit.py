@@ -18,6 +18,7 @@ from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import driving
 from ktray.runs.leaderboard import choose_model
+from ktray.runs.migrate import final_fit_for_refit
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
@@ -60,9 +61,10 @@ def refit_run(
     changes = {"model": references, "data": data, "valid": None, "test": None, "kernel": kernel}
     changes |= {"test_after": None, "by": None}
     reading = dataset.interactions.options
-    if source_record.format_version < 3:
-        changes["final_fit"] = None  # The run did without one only because there was none yet.
-    settings = source_record.settings.model_copy(update=changes | {"reading": reading})
+    inherited = final_fit_for_refit(source_record.settings.final_fit, source_record.format_version)
+    settings = source_record.settings.model_copy(
+        update=changes | {"reading": reading, "final_fit": inherited}
+    )
     record = RunRecord.of(settings, dataset, references)
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     settings = settings.model_copy(update={"final_fit": final_fit})

@@ -15,7 +15,7 @@ from ktray.runs.trials import Trial
 from ktray.storage import Location
 from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
-from ktray.training.objective import Objective
+from ktray.training.metrics import Metric
 from ktray.tuning.journal import Journal
 from ktray.tuning.study import Study
 
@@ -52,7 +52,7 @@ class TrialLogger:
         if ended:
             del self._events[plan.key]
 
-    def log_trials(self, trials: Sequence[Trial], objective: Objective) -> None:
+    def log_trials(self, trials: Sequence[Trial], objective: Metric) -> None:
         """Rewrite the tables, unless that would take the driver's time too often."""
 
         def write() -> None:

@@ -4,8 +4,7 @@ from scipy.special import expit
 
 from ktray.results.ensemble import Validation, choose_members, runners_up_help
 from ktray.results.scores import mean_logit
-from ktray.training.metrics import auc
-from ktray.training.objective import AUC
+from ktray.training.metrics import AUC, auc
 
 
 @pytest.fixture(scope="module")

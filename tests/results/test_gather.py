@@ -9,10 +9,10 @@ import pytest
 
 from ktray.errors import InputError
 from ktray.results.all_runs import GATHERED_COLUMNS, gather, refresh_overview, with_verdicts
-from ktray.results.scores import METRICS
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
 from ktray.storage import Location
+from ktray.training.metrics import METRICS
 from tests.runs_without_ray import SMALL, dataset_of, make_run
 
 SHORT = {"trials": 1, "max_epochs": 2}

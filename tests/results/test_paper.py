@@ -12,9 +12,9 @@ from sklearn.metrics import log_loss
 from ktray.results.all_runs import gather
 from ktray.results.labels import column_titles, row_labels
 from ktray.results.paper_table import Cell, PaperTable, latex_table, markdown_table, paper_table
-from ktray.results.scores import METRICS
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
+from ktray.training.metrics import METRICS
 from tests.runs_without_ray import SMALL, make_run
 
 HOSTILE = [

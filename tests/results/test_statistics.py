@@ -8,9 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.statistics import error_rates, simulate
 from ktray.results import statistics
-from ktray.results.scores import METRICS
+from ktray.results.scores import bootstrap_scores, score_by
 from ktray.results.statistics import Comparison, bootstrap_aucs, compare, interval, verdict
-from ktray.training.metrics import auc
+from ktray.training.metrics import METRICS, auc
 
 
 def rng(seed=0):
@@ -148,5 +148,7 @@ def test_a_metrics_draws_are_its_scores_on_the_resampled_students(name):
     counts = next(iter(statistics._Draws(40, size, 2000, seed)))
     metric, rows = METRICS[name], np.arange(len(students))
     drawn = [rows.repeat(counts[students, draw]) for draw in range(3)]
-    expected = [metric.score(responses.iloc[own], probability[own]) for own in drawn]
-    assert metric.draws(responses, [probability])[0, :3] == pytest.approx(expected, abs=1e-6)
+    expected = [score_by(metric, responses.iloc[own], probability[own]) for own in drawn]
+    assert bootstrap_scores(metric, responses, [probability])[0, :3] == pytest.approx(
+        expected, abs=1e-6
+    )

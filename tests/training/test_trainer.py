@@ -15,9 +15,8 @@ from ktray.training.curves import Epoch, best_auc
 from ktray.training.epochs import Diverged
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.metrics import auc, log_loss
+from ktray.training.metrics import AUC, auc, log_loss
 from ktray.training.neural_learner import Trainer
-from ktray.training.objective import AUC
 from ktray.training.settings import ModelConfig
 from tests.runs_without_ray import SMALL
 from tests.untrained import as_validated

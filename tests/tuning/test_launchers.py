@@ -11,13 +11,11 @@ from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 import ktray
-from ktray.export import scoring
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import SavedModel
 from ktray.training.devices import LOGICAL_GPUS
-from ktray.tuning import closing, driver
 from ktray.tuning.launch.resources import Node
-from ktray.tuning.ray import connection, idle
+from ktray.tuning.ray import connection
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
 from tests.tuning.gradients import save_first_gradients
 
@@ -157,30 +155,3 @@ def test_the_manuals_own_model_is_searched_and_exported(search, cluster):
     row = run.read_table("leaderboard").query("model != 'mean'").iloc[0]
     assert (row["trials"], row["export"]) == (2, f"models/{row['model']}.pt")
     assert ray.is_initialized()  # A cluster that the search did not start stays up.
-
-
-def test_idle_workers_score_bootstrap_and_explain(search, monkeypatch):
-    alone = search("alone", model="dkvmn,logistic", set=SMALL_DKVMN, launcher="local")
-    done, run = [], idle._RemoteHelper.run
-
-    def when_started(*arguments):
-        helpers = [own for own in helpers_of(*arguments) if isinstance(own, idle._RemoteHelper)]
-        ray.get([own._started for own in helpers], timeout=300)
-        return helpers
-
-    def noted(self, job):
-        result = run(self, job)
-        done.append(job.func.__name__)
-        return result
-
-    helpers_of = driver.closing_helpers
-    monkeypatch.setattr(driver, "closing_helpers", when_started)
-    monkeypatch.setattr(idle._RemoteHelper, "run", noted)
-    for module in (closing, scoring):
-        monkeypatch.setattr(module, "RESPONSES_A_JOB", 100)
-    helped = search("helped", model="dkvmn,logistic", set=SMALL_DKVMN)
-    assert {*done} == {"_from_file", "weighted_aucs", "_concepts"}
-    pd.testing.assert_frame_equal(
-        alone.read_table("slices"), helped.read_table("slices"), atol=1e-4
-    )
-    assert (helped.explain / "dkvmn-concepts.svg").exists()

@@ -12,7 +12,7 @@ import ktray
 from ktray.errors import DeviceError, InputError
 from ktray.runs.settings import SearchSettings
 from ktray.training import devices, metrics
-from ktray.training.objective import AUC
+from ktray.training.metrics import AUC
 from ktray.tuning.launch import local, resources
 from ktray.tuning.launch.resources import Node
 from tests.tuning.fragile import REFERENCE, Fragile, read_notes

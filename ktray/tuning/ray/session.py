@@ -4,7 +4,6 @@ import signal
 import threading
 from contextlib import ExitStack
 
-from ktray.parallel import Helper
 from ktray.tuning.ray.loopback import has_cluster
 
 
@@ -22,14 +21,6 @@ class RaySession:
             self.is_open = True
             if handler is not None and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, handler)  # Ray has put its own in its place.
-
-    def helpers(self, count: int) -> list[Helper]:
-        """Workers for the final computations. They end with the session."""
-        if not self.is_open:
-            return []
-        from ktray.tuning.ray.idle import idle_workers
-
-        return self._stack.enter_context(idle_workers(count))
 
     def close(self) -> None:
         self.is_open = False
