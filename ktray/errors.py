@@ -1,28 +1,36 @@
-"""Errors that the command line shows as a message, without a traceback."""
+"""The errors that the command line shows as a message, without a traceback."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A secret may hold a slash, but a port is followed by one: hdfs://host:8020/a@b has no secret.
-_KEY_BEFORE_HOST = re.compile(r"(?<=://)[^\s:/@\"]*:(?!\d+/[^?\s]*@[^/?\s]*\.\w+)[^\s\"?]*@")
-_SECRET_IN_QUERY = re.compile(
+# The `key:secret@` in `s3://key:secret@bucket`. A secret may hold a slash. The negative lookahead
+# spares a port followed by a path with an e-mail address, as in `hdfs://host:8020/ann@school.org`.
+_CREDENTIALS_BEFORE_HOST = re.compile(
+    r"(?<=://)[^\s:/@\"]*:(?!\d+/[^?\s]*@[^/?\s]*\.\w+)[^\s\"?]*@"
+)
+# A parameter of a URI's query, such as `secret_key=…&`.
+_CREDENTIALS_IN_QUERY = re.compile(
     r"(?<=[?&])\w*(?:key|secret|token|sig|password|credential)\w*=[^\s&\"']*&?", re.IGNORECASE
 )
 
 
 def without_secrets(text: str) -> str:
-    """Any text, without the keys and tokens that URIs in it carry."""
-    return _SECRET_IN_QUERY.sub("", _KEY_BEFORE_HOST.sub("", text)) if "://" in text else text
+    """Return text with the keys, passwords and tokens removed from every URI in it."""
+    if "://" not in text:
+        return text
+    text = _CREDENTIALS_BEFORE_HOST.sub("", text)
+    return _CREDENTIALS_IN_QUERY.sub("", text)
 
 
 class KtrayError(Exception):
-    """Something that ktray can explain in a few lines."""
+    """An error that ktray can explain in a few lines. Its message never holds a URI's secrets."""
 
     exit_code = 1
 
-    def __init__(self, *words: object) -> None:
-        super().__init__(*(without_secrets(w) if isinstance(w, str) else w for w in words))
+    def __init__(self, *args: object) -> None:
+        safe_args = [without_secrets(arg) if isinstance(arg, str) else arg for arg in args]
+        super().__init__(*safe_args)
 
 
 class InputError(KtrayError):
@@ -42,12 +50,12 @@ class DeviceError(KtrayError):
 class Interrupted(KtrayError):
     """A search was stopped on request, and can be resumed."""
 
-    exit_code = 130
+    exit_code = 130  # as a shell reports Ctrl-C
 
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around imports of libraries that only this extra installs."""
+    """Turn a failed import in the `with` block into advice to install `ktray[extra]`."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,7 @@
-"""Files on a local disk or behind a URI, written whole or not at all."""
+"""`Location` is a path on a local disk or behind a URI such as s3://, with atomic writes.
+
+A file that is written through a `Location` appears whole or not at all.
+"""
 
 import functools
 import io
@@ -8,7 +11,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, Self
@@ -18,43 +21,54 @@ from pyarrow import fs
 
 from ktray.errors import InputError, StorageError, without_secrets
 
-_URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+://[^/?]*)([^?]*)(\?.*)?")
+_URI = re.compile(r"(?P<bucket>[a-zA-Z][a-zA-Z0-9+.-]+://[^/?]*)(?P<path>[^?]*)(?P<query>\?.*)?")
 
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It pickles as text, so each process connects with its own credentials."""
+    """The address of a file or folder, which need not exist.
 
-    path: str
-    bucket: str = ""  # "s3://name"; empty on a local disk
+    It holds only text and no connection, so it can be pickled, and each process that receives it
+    connects with its own credentials.
+    """
+
+    path: str  # absolute, on the local disk or within the bucket
+    bucket: str = ""  # the URI's scheme and host, such as "s3://name"; empty on a local disk
     options: str = ""  # the URI's query, such as "?endpoint_override=…"
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> Self:
-        """A path, made absolute, or a URI that `pyarrow.fs` understands."""
+        """Parse a local path, which is made absolute, or a URI that `pyarrow.fs` understands."""
         text = os.fspath(text)
         uri = _URI.fullmatch(text)
         if uri is None:
             return cls(Path(text).expanduser().resolve().as_posix())
-        if "@" not in uri[1] and without_secrets(uri[1] + uri[2]) != uri[1] + uri[2]:
+
+        # In `s3://key:sec/ret@name`, the slash ends the bucket before the secret has ended.
+        before_query = uri["bucket"] + uri["path"]
+        has_secret = without_secrets(before_query) != before_query
+        if has_secret and "@" not in uri["bucket"]:
             raise InputError(f"Cannot use {text}: in a secret, write each / as %2F.")
-        if uri[1] == "file://":
-            return cls(_connect(text)[1])
-        return cls(uri[2].rstrip("/"), uri[1], uri[3] or "")
+        if uri["bucket"] == "file://":
+            _, local_path = _connect(text)
+            return cls(local_path)
+        return cls(path=uri["path"].rstrip("/"), bucket=uri["bucket"], options=uri["query"] or "")
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(f"{self.path.rstrip('/')}/{name}", self.bucket, self.options)
+        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        """For people and files, so without a key or a secret."""
-        return without_secrets(self.uri).rstrip("?&") if self.bucket else self.path
+        """Return the path or URI without credentials, so that it can be shown or stored."""
+        if self.is_local:
+            return self.path
+        return without_secrets(self.uri).rstrip("?&")
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
 
     @property
     def uri(self) -> str:
-        """What `parse` takes, credentials and all."""
+        """The full path or URI, including any credentials, from which `parse` gives this back."""
         return f"{self.bucket}{self.path}{self.options}"
 
     @property
@@ -67,20 +81,22 @@ class Location:
 
     @property
     def parent(self) -> Self:
-        return type(self)(self.path.rpartition("/")[0] or "/", self.bucket, self.options)
+        folder, _, _ = self.path.rpartition("/")
+        return replace(self, path=folder or "/")
 
     @property
     def is_local(self) -> bool:
         return not self.bucket
 
     def resolve(self) -> tuple[fs.FileSystem, str]:
-        """The file system, and this location's path in it."""
+        """Return the `pyarrow` file system of this location, and the location's path in it."""
         if self.is_local:
             return fs.LocalFileSystem(), self.path
         filesystem, root = _connect(self.bucket + self.options)
         return filesystem, (root.rstrip("/") + self.path).rstrip("/")
 
     def info(self) -> fs.FileInfo:
+        """Look up the type and size of what is here. The type is `NotFound` if nothing is."""
         with self._access("reach") as (filesystem, path):
             return filesystem.get_file_info(path)
 
@@ -91,14 +107,14 @@ class Location:
         return bool(self.info().type == fs.FileType.Directory)
 
     def children(self) -> list[Self]:
-        """The entries of a folder by name, without hidden ones; none if there is no folder."""
+        """List a folder's entries by name, without hidden ones. A missing folder gives []."""
         with self._access("list") as (filesystem, path):
             entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
         names = sorted(entry.base_name for entry in entries)
         return [self / name for name in names if not name.startswith(".")]
 
     def open(self) -> pa.NativeFile:
-        """The file's bytes as they are stored, for random access."""
+        """Open the file for reading with random access, without decompressing it."""
         with self._access("read") as (filesystem, path):
             return filesystem.open_input_file(path)
 
@@ -107,7 +123,10 @@ class Location:
             return bytes(file.read())
 
     def read_if_there(self) -> bytes | None:
-        """In one step, so that the file cannot go between a look and the reading."""
+        """Return the file's bytes, or None if there is no such file.
+
+        Unlike `exists` followed by `read_bytes`, this is safe while another process deletes it.
+        """
         with (
             self._access("read") as (filesystem, path),
             suppress(FileNotFoundError),
@@ -117,29 +136,39 @@ class Location:
         return None
 
     def write_bytes(self, content: bytes) -> None:
+        """Create or replace the file atomically, and create its folders if need be."""
         self.write_with(lambda file: file.write(content), io.BytesIO)
 
     def write_with(
-        self, write: Callable[[IO[bytes]], object], spool: Callable[[], Any] = TemporaryFile
+        self, write: Callable[[IO[bytes]], object], make_buffer: Callable[[], Any] = TemporaryFile
     ) -> None:
-        """What `write` puts into a file, piece by piece. Nothing appears if it raises."""
+        """Create or replace the file with what `write` writes. Nothing changes if `write` raises.
+
+        For a remote file, `write` fills a local buffer from `make_buffer`, which is then uploaded.
+        """
         with self._access("write") as (filesystem, path):
             if self.is_local:
                 _replace(Path(path), write)
                 return
-            with spool() as whole:  # Closing an upload completes it, even after an error.
-                write(whole)
-                whole.seek(0)
-                with filesystem.open_output_stream(path, compression=None) as file:
-                    shutil.copyfileobj(whole, file)
+            # Closing an upload completes it, even after an error. So the upload starts only once
+            # the whole content is in the buffer.
+            with make_buffer() as buffer:
+                write(buffer)
+                buffer.seek(0)
+                with filesystem.open_output_stream(path, compression=None) as upload:
+                    shutil.copyfileobj(buffer, upload)
 
     def delete(self) -> None:
         """Remove a file, or a folder with its contents, if it is there."""
         with self._access("delete") as (filesystem, path), suppress(FileNotFoundError):
-            (filesystem.delete_dir if self.is_folder() else filesystem.delete_file)(path)
+            if self.is_folder():
+                filesystem.delete_dir(path)
+            else:
+                filesystem.delete_file(path)
 
     @contextmanager
     def _access(self, verb: str) -> Iterator[tuple[fs.FileSystem, str]]:
+        """Yield the file system and path, and turn an `OSError` into "Cannot VERB LOCATION"."""
         try:
             yield self.resolve()
         except OSError as error:
@@ -148,6 +177,7 @@ class Location:
 
 @functools.cache
 def _connect(uri: str) -> tuple[fs.FileSystem, str]:
+    """Return a URI's file system and the path in it. Each process connects once for each URI."""
     try:
         filesystem, root = fs.FileSystem.from_uri(uri)
     except pa.ArrowException as error:
@@ -156,11 +186,12 @@ def _connect(uri: str) -> tuple[fs.FileSystem, str]:
 
 
 def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Write a local file atomically, by writing a hidden file beside it and renaming that."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with temporary.open("wb") as file:
             write(file)
-        partial.replace(path)
+        temporary.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

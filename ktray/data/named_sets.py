@@ -1,4 +1,7 @@
-"""Public data sets, fetched from their authors at a fixed commit and checked by SHA-256."""
+"""The named sets are public data sets that can be given by name, as in `--data assist2009`.
+
+Each is downloaded from its authors' repository at a fixed commit, checked by SHA-256, and cached.
+"""
 
 import csv
 import os
@@ -23,9 +26,12 @@ _TERMS = "Its owners' terms of use apply."
 
 @dataclass(frozen=True, kw_only=True)
 class NamedSet:
-    url: str  # of the folder
-    files: Mapping[str, tuple[str, str]]  # train, valid, test or names → file name and SHA-256
-    credit: str
+    """Where a public data set is downloaded from, and what users are told about it."""
+
+    url: str  # of the folder that holds the files
+    # "train", "valid", "test" or "names" (of the skills) → (file name, SHA-256)
+    files: Mapping[str, tuple[str, str]]
+    credit: str  # who collected and prepared the data, and on what terms
     inflation: str | None = None  # why its scores are too high, and which set to use instead
 
 
@@ -153,38 +159,44 @@ NAMED_SETS = {
 
 
 def inflation_mark(data: object) -> str | None:
-    """Return the sentence that must stand beside every score on this `--data`, if there is one."""
+    """Return the warning to show beside every score, if `data` names a set with a known leak."""
     if isinstance(data, str) and data in NAMED_SETS:
         return NAMED_SETS[data].inflation
     return None
 
 
 def fetch(name: str) -> dict[str, Path]:
-    """The set's files by part. Those in the cache are used without a network."""
+    """Download a named set's files unless they are cached, and return part → local path.
+
+    The parts are the keys of `NamedSet.files`, such as "train" and "test".
+    """
     import pooch  # slow to import, and only named sets need it
 
     pooch.get_logger().setLevel("WARNING")
-    named = NAMED_SETS[name]
-    folder = Path(os.environ.get("KTRAY_CACHE") or pooch.os_cache("ktray")).expanduser() / name
+    named_set = NAMED_SETS[name]
+    cache = Path(os.environ.get("KTRAY_CACHE") or pooch.os_cache("ktray")).expanduser()
+    folder = cache / name
+    file_names = [file_name for file_name, _ in named_set.files.values()]
     paths = {}
-    for part, (file, sha256) in named.files.items():
-        url = f"{named.url}/{file}"
+    for part, (file_name, sha256) in named_set.files.items():
+        url = f"{named_set.url}/{file_name}"
         try:
-            paths[part] = Path(pooch.retrieve(url, f"sha256:{sha256}", fname=file, path=folder))
-        except ValueError as error:
+            path = pooch.retrieve(url, f"sha256:{sha256}", fname=file_name, path=folder)
+        except ValueError as error:  # how pooch reports a wrong hash
             raise StorageError(
                 f"{url} is not the file that {name} was made from: its SHA-256 is not {sha256}."
             ) from error
         except OSError as error:
             raise InputError(
                 f"Cannot download {url} ({type(error).__name__}). Without a network, put "
-                f"{', '.join(file for file, _ in named.files.values())} into {folder}. "
+                f"{', '.join(file_names)} into {folder}. "
                 "KTRAY_CACHE chooses another cache folder."
             ) from error
+        paths[part] = Path(path)
     return paths
 
 
 def read_skill_names(path: Path) -> dict[str, str]:
-    """A line a skill: its id, a tab and its name."""
+    """Return skill id → name, from a file in which each line has an id, a tab and a name."""
     with path.open(encoding="utf-8", newline="") as file:
         return {row[0]: row[1].strip() for row in csv.reader(file, delimiter="\t") if row}

@@ -1,4 +1,9 @@
-"""The options that one log is read with: the flags given, over those that a model remembers."""
+"""`Reading` holds the options with which one particular log is read.
+
+A trained model remembers the flags that its training data was read with, and a new log is read
+with them too. A flag that the user gives always holds. A *remembered* one holds only where it fits
+the new log: `--encoding cp1252`, for example, is dropped for a file that is valid UTF-8.
+"""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -9,39 +14,50 @@ from ktray.data.options import ReadOptions
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(ReadOptions):
-    """A flag always holds. The step that uses a remembered option forgets it if it does not fit."""
+    """The reading flags, with where they came from and what else is known about the log."""
 
+    # The names of the options that come from a trained model, and not from the user's flags.
     remembered: frozenset[str] = frozenset()
-    follows: InferredOptions | None = None  # only for a log that a trained model will score
-    skills_are_listed: bool = False  # in the table of --items, which may have attributes alone
+    # What was inferred from the model's training data, such as whether dates are day-first. It is
+    # set only for a log that a trained model will score, and is None for training data.
+    follows: InferredOptions | None = None
+    item_table_has_skills: bool = False  # The table of --items may also have only attributes.
     rules: Rules = Rules.CURRENT
-    is_published: bool = False  # a named set, whose rows stay as its authors left them
+    is_published: bool = False  # The log is a named set, whose rows stay as its authors left them.
 
     @classmethod
     def over(
-        cls, given: ReadOptions, memory: dict[str, Any], follows: InferredOptions | None = None
+        cls, flags: ReadOptions, memory: dict[str, Any], follows: InferredOptions | None = None
     ) -> Self:
-        remembered = frozenset(memory.keys() - given.chosen.keys())
+        """Combine the user's flags with `memory`, the options that a model remembers. Flags win."""
+        options = memory | flags.chosen
+        remembered = frozenset(name for name in memory if name not in flags.chosen)
         rules = Rules.CURRENT if follows is None else follows.rules
-        return cls(**memory | given.chosen, remembered=remembered, follows=follows, rules=rules)
+        return cls(**options, remembered=remembered, follows=follows, rules=rules)
 
     @property
     def is_format_2(self) -> bool:
-        """Whether the log is read for a run of format 1 or 2, and so as that run read its own."""
+        """Whether the log is for a run stored in format 1 or 2, whose reading rules then apply."""
         return self.rules == Rules.FORMAT_2
 
     @property
     def merges_copies(self) -> bool:
+        """Whether copied rows are merged. Without a flag they are, except in a named set."""
         if self.merge_repeats is None:
             return not self.is_published
         return self.merge_repeats
 
     def forgetting(self, *names: str) -> Self:
-        """Without those of these options that are only remembered."""
+        """Return a copy with the named options reset to their defaults, if they are remembered.
+
+        An option that the user gave as a flag is kept.
+        """
         forgotten = self.remembered.intersection(names)
-        unset: dict[str, Any] = {name: getattr(ReadOptions, name) for name in forgotten}
-        return replace(self, **unset, remembered=self.remembered.difference(names))
+        defaults: dict[str, Any] = {name: getattr(ReadOptions, name) for name in forgotten}
+        return replace(self, **defaults, remembered=self.remembered - forgotten)
 
     @property
     def options(self) -> ReadOptions:
-        return ReadOptions(**{one.name: getattr(self, one.name) for one in fields(ReadOptions)})
+        """The reading flags alone, as a plain `ReadOptions` that a run can store."""
+        values = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        return ReadOptions(**values)

@@ -1,4 +1,4 @@
-"""From files, folders, URIs and DataFrames to one table."""
+"""Read files, folders, URIs and DataFrames, and clean them into one `Interactions` table."""
 
 import os
 import posixpath
@@ -19,11 +19,12 @@ from ktray.data.cleaning.steps import clean
 from ktray.data.interactions import Interactions
 from ktray.data.named_sets import NAMED_SETS
 from ktray.data.options import ReadOptions, flag_of
-from ktray.data.readers.columns import FILE, listed
+from ktray.data.readers.columns import FILE
 from ktray.data.readers.folders import data_files, stem
 from ktray.data.readers.formats import read_item_table, read_responses
 from ktray.data.readers.partitions import Partition, partition_of
 from ktray.data.readers.records import Records
+from ktray.data.readers.roles import describe_header
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 from ktray.storage import Location
@@ -32,170 +33,242 @@ Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)
-class _File:
+class _InputFile:
+    """One file or DataFrame that is to be read."""
+
     split: str  # train, valid or test
     data: Location | pd.DataFrame
-    partition: Partition
+    partition: Partition  # the columns that its `key=value` folders add
 
     @property
     def path(self) -> str:
+        """The file's path. A DataFrame has none, so its split's name stands in."""
         return self.split if isinstance(self.data, pd.DataFrame) else self.data.path
 
 
 def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
-    """`sources` has the key "train", and "valid" or "test" where the split is ready-made."""
+    """Read all the data, with the table of --items if there is one, and clean it.
+
+    `sources` has the key "train", and also "valid" or "test" if the user gives the split.
+    """
     notes = []
     if "items" in reading.remembered and not Location.parse(str(reading.items)).exists():
         notes.append(f"The model's --items, {reading.items}, is not found, and is not used.")
         reading = reading.forgetting("items")
-    items = _existing(reading.items) if reading.items else None
-    files = [
-        file for split, data in sources.items() for file in _files(split, data, items, reading)
-    ]
-    item_table = read_item_table(items, reading) if items else None
-    has_skills = item_table is not None and "skill" in item_table.columns
-    reading = replace(reading, skills_are_listed=has_skills)
-    parts = _read_files(files, reading)
-    companions = [part for part in parts if part.records.layout.is_companion]
-    parts = [part for part in parts if not part.records.layout.is_companion]
-    if not parts:
-        records = companions[0].records
-        raise InputError(
-            f"{records.source} is {records.layout.name}, and holds no answers. Put it into a "
-            "folder with the answers, and name the folder."
-        )
-    parts.sort(key=lambda part: part.records.rows == 0)  # The first describes them all.
-    others = [*(part.records for part in companions[:1]), *filter(None, [item_table])]
-    for one in parts if reading.follows is None else ():
-        _require_own_columns(reading, [one.records, *others])
-    parts[0] = _without_agreeing_orders(parts[0], files, reading)
+    items_location = _existing_location(reading.items) if reading.items else None
+    files = []
+    for split, data in sources.items():
+        files += _list_input_files(split, data, items_location, reading)
+
+    item_table = read_item_table(items_location, reading) if items_location else None
+    item_table_has_skills = item_table is not None and "skill" in item_table.columns
+    reading = replace(reading, item_table_has_skills=item_table_has_skills)
+    parts, companions = _separate_companions(_read_files(files, reading))
+    # Cleaning takes the layout and the columns from the first part, so empty files go last.
+    parts.sort(key=lambda part: part.records.rows == 0)
+
+    is_training_data = reading.follows is None
+    if is_training_data:  # A log that is only scored may lack the user's columns.
+        joined_tables = [companions[0].records] if companions else []
+        if item_table is not None:
+            joined_tables.append(item_table)
+        for part in parts:
+            _require_user_columns(reading, [part.records, *joined_tables])
+    parts[0] = _drop_agreeing_order_candidates(parts[0], files, reading)
+
     log = Log.of(parts)
     log.notes += notes
-    log.notes += dict.fromkeys(note for part in parts for note in part.records.notes)
-    _note_folder_keys(log)
+    log.notes += _distinct_notes(parts)
+    _refuse_folders_by_outcome(log)
+    log.notes += _notes_on_folder_columns(log)
     if companions:
         join_companion(log, Log.of(companions))
     return clean(log, item_table)
 
 
-def _read_files(files: Sequence[_File], reading: Reading) -> list[Part]:
-    labels = _labels(files)
-    stems = Counter((file.split, stem(file.path)) for file in files)
-    stems_are_shared = reading.student_column == FILE and max(stems.values()) > 1
+def _existing_location(path: str | os.PathLike[str]) -> Location:
+    """Parse a path or URI, and raise if nothing is there."""
+    text = os.fspath(path)
+    location = Location.parse(text)
+    if text and location.exists():
+        return location
+    message = f"There is no file or folder {text!r}: not found."
+    may_be_misspelled_named_set = re.fullmatch(r"[\w-]*", text) is not None
+    if may_be_misspelled_named_set:
+        message += f" The named sets are demo, {', '.join(NAMED_SETS)}."
+    raise InputError(message)
+
+
+def _list_input_files(
+    split: str, data: Data, items_location: Location | None, reading: Reading
+) -> list[_InputFile]:
+    """List what one source holds: a DataFrame, a single file, or the data files in a folder."""
+    if isinstance(data, pd.DataFrame):
+        return [_InputFile(split, data, partition={})]
+    location = _existing_location(data)
+    if not location.is_folder():
+        return [_InputFile(split, location, partition={})]
+
+    files = []
+    for file in data_files(location, items_location, reading.is_format_2):
+        partition = {} if reading.is_format_2 else partition_of(file, location)
+        files.append(_InputFile(split, file, partition))
+    return files
+
+
+def _read_files(files: Sequence[_InputFile], reading: Reading) -> list[Part]:
+    """Read each file into a `Part`, which holds its records, its label and its split."""
+    labels = _label_files(files)
+    files_per_stem = Counter((file.split, stem(file.path)) for file in files)
+    students_need_folders = reading.student_column == FILE and max(files_per_stem.values()) > 1
+
     parts: list[Part] = []
     for label, file in zip(labels, files, strict=True):
-        prefix = f"{label}:" if len(files) > 1 else ""
-        records = read_responses(file.data, reading, prefix, file.partition)
+        student_prefix = f"{label}:" if len(files) > 1 else ""
+        records = read_responses(file.data, reading, student_prefix, file.partition)
         if records.layout.file_is_student and "student" not in records.columns:
-            records = _with_student(records, file, label if stems_are_shared else None)
+            records = _name_student_after_file(records, file, label, students_need_folders)
         parts.append(Part(label, file.split, records))
-        # The first file that shows its times settles their column for those that have it too.
-        time_column = records.columns.get("time")
-        if time_column and records.rows and not (reading.time_column or reading.is_format_2):
-            remembered = reading.remembered | {"time_column"}
-            reading = replace(reading, time_column=time_column, remembered=remembered)
+        reading = _remember_time_column(reading, records)
     return parts
 
 
-def _with_student(records: Records, file: _File, path: str | None) -> Records:
-    """Call the student by the file's name, or by its `path` where several files share a name."""
+def _label_files(files: Sequence[_InputFile]) -> list[str]:
+    """Give each file a unique label: its stem, or else its path below the files' common folder."""
+    paths = [file.path for file in files]
+    for path, count in Counter(paths).items():
+        if count > 1:
+            raise InputError(f"{path} is given twice. --data, --valid and --test must not overlap.")
+    stems = [stem(path) for path in paths]
+    if len(set(stems)) == len(stems):
+        return stems
+    absolute_paths = [posixpath.join("/", path) for path in paths]
+    common_folder = posixpath.commonpath(absolute_paths)
+    return [posixpath.relpath(path, common_folder) for path in absolute_paths]
+
+
+def _name_student_after_file(
+    records: Records, file: _InputFile, label: str, include_folders: bool
+) -> Records:
+    """Add a student column to a file that holds one student, with the file's stem as the id.
+
+    With `include_folders`, the id also has the folders in the file's label, as in `ann/reviews`.
+    """
     if isinstance(file.data, pd.DataFrame):
         raise InputError(f"{records.source} has no column of students. Add one, called student.")
-    if path is None:
-        student = stem(file.path)
-    else:
-        student = posixpath.join(posixpath.dirname(path), stem(path))
+    if include_folders:
+        student = posixpath.join(posixpath.dirname(label), stem(label))
         note = "Files in different folders share a name. Each is taken as a student of its own."
         records = replace(records, notes=(*records.notes, note))
-    cells = pa.DictionaryArray.from_arrays(np.zeros(records.rows, np.int32), [student])
-    columns = {"student": "the file's name", **records.columns}
-    return replace(records, columns=columns, chunks={**records.chunks, "student": [cells]})
+    else:
+        student = stem(file.path)
+    student_cells = pa.DictionaryArray.from_arrays(np.zeros(records.rows, np.int32), [student])
+    return replace(
+        records,
+        columns={"student": "the file's name", **records.columns},
+        chunks={**records.chunks, "student": [student_cells]},
+    )
 
 
-def _without_agreeing_orders(part: Part, files: Sequence[_File], reading: Reading) -> Part:
-    """Leave in `may_give_order` only the columns that would change the files' order."""
+def _remember_time_column(reading: Reading, records: Records) -> Reading:
+    """Return options under which later files use this file's time column, if they have it too."""
+    time_column = records.columns.get("time")
+    if not time_column or records.rows == 0 or reading.time_column or reading.is_format_2:
+        return reading
+    remembered = reading.remembered | {"time_column"}
+    return replace(reading, time_column=time_column, remembered=remembered)
+
+
+def _separate_companions(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
+    """Return the files with answers, and the companion tables that only add columns to them."""
+    answer_parts = [part for part in parts if not part.records.layout.is_companion]
+    companions = [part for part in parts if part.records.layout.is_companion]
+    if not answer_parts:
+        records = companions[0].records
+        raise InputError(
+            f"{records.source} is {records.layout.name}, and holds no answers. Put it into a "
+            "folder with the answers, and name the folder."
+        )
+    return answer_parts, companions
+
+
+def _require_user_columns(options: ReadOptions, tables: Sequence[Records]) -> None:
+    """Raise if --known-before or --known-after names a column that none of the tables has."""
+    for column, name in options.own_columns.items():
+        if any(column in table.columns for table in tables):
+            continue
+        sources = " with ".join(table.source for table in tables)
+        message = f"{sources} has no column {name!r}, which {flag_of(column)} names."
+        available_names = []
+        for table in tables:
+            available_names += [*table.columns.values(), *table.unused]
+        if available_names:
+            message += f" {describe_header(available_names)}"
+        raise InputError(message)
+
+
+def _drop_agreeing_order_candidates(
+    part: Part, files: Sequence[_InputFile], reading: Reading
+) -> Part:
+    """Keep only those candidates for a time column that would change the order of the answers.
+
+    A log without times is taken in file order, and cleaning asks for --time-column if an unused
+    column might give another. A column that agrees with the file order is no reason to ask.
+    """
     records = part.records
-    has_order = "time" in records.columns or "answer" in records.columns or reading.time_column
-    if has_order or reading.follows is not None or reading.is_format_2:
+    is_ordered = "time" in records.columns or "answer" in records.columns
+    if is_ordered or reading.time_column or reading.follows is not None or reading.is_format_2:
         return part
-    names = [name for name in records.may_give_order if not _is_sorted_by(name, files, reading)]
-    return replace(part, records=replace(records, may_give_order=names))
+    disagreeing_columns = [
+        name for name in records.may_give_order if not _agrees_with_file_order(name, files, reading)
+    ]
+    return replace(part, records=replace(records, may_give_order=disagreeing_columns))
 
 
-def _is_sorted_by(column: str, files: Sequence[_File], reading: Reading) -> bool:
-    """Read the files again, and tell whether the column never falls within a student."""
+def _agrees_with_file_order(column: str, files: Sequence[_InputFile], reading: Reading) -> bool:
+    """Read the files again, and tell whether a column's values never fall within a student."""
     try:
         log = Log.of(_read_files(files, replace(reading, time_column=column)))
     except InputError:  # Some file lacks the column.
         return False
-    if log.frame["time"].dtype == "category":
+    is_text = log.frame["time"].dtype == "category"
+    if is_text:
         return False
-    order = stable_order(log.codes("student"), [])
-    students = log.codes("student")[order]
-    values = log.frame["time"].to_numpy()[order]
-    falls = (students[1:] == students[:-1]) & (values[1:] < values[:-1])
-    return not falls.any()
+    by_student = stable_order(log.codes("student"), [])
+    students = log.codes("student")[by_student]
+    values = log.frame["time"].to_numpy()[by_student]
+    is_same_student = students[1:] == students[:-1]
+    value_falls = values[1:] < values[:-1]
+    return not (is_same_student & value_falls).any()
 
 
-def _note_folder_keys(log: Log) -> None:
+def _distinct_notes(parts: Sequence[Part]) -> list[str]:
+    """List the notes from reading the files, each once however many files have it."""
+    return list(dict.fromkeys(note for part in parts for note in part.records.notes))
+
+
+def _refuse_folders_by_outcome(log: Log) -> None:
+    """Raise if folders such as `correct=1` group the answers, and nothing gives their order."""
     records = log.parts[0].records
-    keys = records.folder_keys
-    if not keys:
-        return
-    has_order = "time" in log.frame or "answer" in log.frame
-    if records.columns["correct"] in keys and not has_order:
+    is_ordered = "time" in log.frame or "answer" in log.frame
+    if records.columns.get("correct") in records.folder_columns and not is_ordered:
         raise InputError(
-            f"The folders of {log.source} part the answers by their outcome, and no column says "
+            f"The folders of {log.source} group the answers by their outcome, and no column says "
             "in which order they were given. Export them with their times, or name those with "
             "--time-column."
         )
-    log.notes.append(f"The names of the folders are read as columns: {', '.join(keys)}.")
-    if "split" in keys and len({part.split for part in log.parts}) == 1:
-        log.notes.append(
+
+
+def _notes_on_folder_columns(log: Log) -> list[str]:
+    """Return the sentences that tell the user how `key=value` folders were read, if any were."""
+    folder_columns = log.parts[0].records.folder_columns
+    if not folder_columns:
+        return []
+    notes = [f"The names of the folders are read as columns: {', '.join(folder_columns)}."]
+    is_one_split = len({part.split for part in log.parts}) == 1
+    if "split" in folder_columns and is_one_split:
+        notes.append(
             "The folders split=… are read together. To keep that split, name one each with "
             "--data, --valid and --test."
         )
-
-
-def _require_own_columns(options: ReadOptions, tables: Sequence[Records]) -> None:
-    for column, name in options.own_columns.items():
-        if not any(column in table.columns for table in tables):
-            names = [one for table in tables for one in (*table.columns.values(), *table.unused)]
-            raise InputError(
-                f"{' with '.join(table.source for table in tables)} has no column {name!r}, which "
-                f"{flag_of(column)} names. {listed(names) if names else ''}".strip()
-            )
-
-
-def _existing(path: str | os.PathLike[str]) -> Location:
-    location = Location.parse(path)
-    if not os.fspath(path) or not location.exists():
-        is_word = re.fullmatch(r"[\w-]*", os.fspath(path))
-        hint = f" The named sets are demo, {', '.join(NAMED_SETS)}." if is_word else ""
-        raise InputError(f"There is no file or folder {os.fspath(path)!r}: not found.{hint}")
-    return location
-
-
-def _files(split: str, data: Data, items: Location | None, reading: Reading) -> list[_File]:
-    if isinstance(data, pd.DataFrame):
-        return [_File(split, data, {})]
-    location = _existing(data)
-    if not location.is_folder():
-        return [_File(split, location, {})]
-    return [
-        _File(split, file, {} if reading.is_format_2 else partition_of(file, location))
-        for file in data_files(location, items, reading.is_format_2)
-    ]
-
-
-def _labels(files: Sequence[_File]) -> list[str]:
-    """A short name for each file: its stem, or as much of its path as tells it apart."""
-    paths = [file.path for file in files]
-    if len(set(paths)) < len(paths):
-        twice = next(path for path in paths if paths.count(path) > 1)
-        raise InputError(f"{twice} is given twice. --data, --valid and --test must not overlap.")
-    stems = [stem(path) for path in paths]
-    if len(set(stems)) == len(stems):
-        return stems
-    paths = [posixpath.join("/", path) for path in paths]
-    return [posixpath.relpath(path, posixpath.commonpath(paths)) for path in paths]
+    return notes

@@ -1,4 +1,4 @@
-"""Writing tables, as CSV that is safe to open in a spreadsheet or as exact Parquet."""
+"""Write tables as CSV that is safe to open in a spreadsheet, or as Parquet, which is exact."""
 
 import io
 from collections.abc import Iterable
@@ -18,75 +18,96 @@ from ktray.storage import Location
 # already has apostrophes there gets one more, so that reading can always take exactly one off.
 _FORMULA = r"'*[=+\-@\t\r]"
 _NEGATIVE_NUMBER = r"-\d+(?:\.\d+)?$"
-_ROWS_AT_ONCE = 100_000  # as text, they take far more memory than in the frame
+_CSV_ROWS_AT_ONCE = 100_000  # As text, rows take far more memory than in a DataFrame.
+_TEXT_DTYPES = ["object", "str", "string", "category"]
 
 
 def write_table(frame: pd.DataFrame, location: Location) -> None:
-    """CSV or Parquet by the suffix, without the index. The file appears whole or not at all."""
+    """Write a frame atomically and without its index, as CSV or Parquet by the file's suffix."""
     check_table_name(location)
-    is_csv = location.name.lower().endswith(".csv")
-    location.write_bytes(csv_bytes(frame) if is_csv else frame.to_parquet(index=False))
+    content = csv_bytes(frame) if _is_csv(location) else frame.to_parquet(index=False)
+    location.write_bytes(content)
 
 
 def write_parts(parts: Iterable[pd.DataFrame], location: Location) -> None:
-    """`write_table`, for a table that is never in memory as a whole."""
+    """Write several frames atomically as one CSV or Parquet table, holding one at a time."""
     check_table_name(location)
-    is_csv = location.name.lower().endswith(".csv")
-    location.write_with(partial(_write_csv if is_csv else _write_parquet, parts))
+    write = _write_csv if _is_csv(location) else _write_parquet
+    location.write_with(partial(write, parts))
 
 
 def check_not_read(target: Location, *sources: str | None) -> None:
-    """A file written into a folder of data would be read with it from then on."""
-    for source in map(Location.parse, filter(None, sources)):
-        if target.bucket == source.bucket and f"{target.path}/".startswith(f"{source.path}/"):
+    """Raise if an output file is one of the input paths, or lies in one of the input folders.
+
+    A file that is written into a folder of data would be read as part of that data ever after.
+    """
+    for path in sources:
+        if not path:
+            continue
+        source = Location.parse(path)
+        is_at_or_below_source = f"{target.path}/".startswith(f"{source.path}/")
+        if target.bucket == source.bucket and is_at_or_below_source:
             raise InputError(f"{target} is among the data being read. Choose another name.")
 
 
 def check_table_name(location: Location) -> None:
-    """For a command to call before the work whose result it will write."""
+    """Raise unless a name ends in .csv or .parquet. Commands check this before they do any work."""
     if not location.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"Cannot write {location}: the name must end in .csv or .parquet.")
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """UTF-8 CSV in which text such as `=SUM(A1)` is written `'=SUM(A1)`, and so stays text."""
-    _write_csv([frame], content := io.BytesIO())
+    """Return a frame as UTF-8 CSV, with `=SUM(A1)` written `'=SUM(A1)` so that it stays text."""
+    content = io.BytesIO()
+    _write_csv([frame], content)
     return content.getvalue()
 
 
 def json_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Its rows, with None for what is missing."""
+    """Return a dict for each row, with None in place of NaN, so that the result is valid JSON."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def _write_csv(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
-    for frame in parts:
-        for start in range(0, len(frame) or 1, _ROWS_AT_ONCE):
-            safe = frame.iloc[start : start + _ROWS_AT_ONCE].copy(deep=False)
-            for name in frame.select_dtypes(["object", "str", "string", "category"]):
-                safe[name] = _escape_formulas(safe[name])
-            text = safe.to_csv(index=False, header=not file.tell(), lineterminator="\n")
-            file.write(text.encode())
-
-
-def _write_parquet(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
-    """Each part is a row group, which lists only the categories that it uses."""
-    with ExitStack() as stack:
-        writer = None
-        for frame in parts:
-            writer = writer or stack.enter_context(
-                pq.ParquetWriter(file, pa.Schema.from_pandas(frame, preserve_index=False))
-            )
-            categorical = frame.select_dtypes("category")
-            used = {name: frame[name].cat.remove_unused_categories() for name in categorical}
-            writer.write_table(pa.Table.from_pandas(frame.assign(**used), writer.schema, False))
-
-
 def unescape_formulas(cells: pa.Array) -> pa.Array:
-    """Text as it was before `csv_bytes` wrote it."""
+    """Remove the apostrophe that `csv_bytes` puts before text such as `=SUM(A1)`."""
     return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
 
 
 def _escape_formulas(column: pd.Series) -> pd.Series:
-    text = column.astype("str")
-    return text.mask(text.str.match(_FORMULA) & ~text.str.match(_NEGATIVE_NUMBER), "'" + text)
+    """Put an apostrophe before each text that a spreadsheet would run, but not before `-5`."""
+    texts = column.astype("str")
+    is_formula = texts.str.match(_FORMULA) & ~texts.str.match(_NEGATIVE_NUMBER)
+    return texts.mask(is_formula, "'" + texts)
+
+
+def _is_csv(location: Location) -> bool:
+    return location.name.lower().endswith(".csv")
+
+
+def _write_csv(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    """Write frames to a file under one header, with formulas escaped."""
+    for frame in parts:
+        # An empty frame goes through the loop once, so that its header is written.
+        for start in range(0, max(len(frame), 1), _CSV_ROWS_AT_ONCE):
+            rows = frame.iloc[start : start + _CSV_ROWS_AT_ONCE].copy(deep=False)
+            for name in frame.select_dtypes(_TEXT_DTYPES):
+                rows[name] = _escape_formulas(rows[name])
+            is_start_of_file = file.tell() == 0
+            text = rows.to_csv(index=False, header=is_start_of_file, lineterminator="\n")
+            file.write(text.encode())
+
+
+def _write_parquet(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    """Write each frame as a Parquet row group, which lists only the categories that it uses."""
+    with ExitStack() as stack:
+        writer = None
+        for frame in parts:
+            if writer is None:  # The first frame sets the schema.
+                schema = pa.Schema.from_pandas(frame, preserve_index=False)
+                writer = stack.enter_context(pq.ParquetWriter(file, schema))
+            trimmed_columns = {
+                name: frame[name].cat.remove_unused_categories()
+                for name in frame.select_dtypes("category")
+            }
+            frame = frame.assign(**trimmed_columns)
+            writer.write_table(pa.Table.from_pandas(frame, writer.schema, preserve_index=False))

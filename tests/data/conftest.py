@@ -6,6 +6,8 @@ from ktray.data.options import ReadOptions
 
 @pytest.fixture
 def write(tmp_path):
+    """A function that writes text or bytes to a file in the test's folder, and returns its path."""
+
     def write(content, name="log.csv"):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -17,15 +19,20 @@ def write(tmp_path):
 
 @pytest.fixture
 def read(write):
-    """The interactions in a file with this content."""
-    return lambda content, name="log.csv", **flags: load_interactions(
-        write(content, name), ReadOptions(**flags)
-    )
+    """A function that writes a file, reads it with the given flags, and returns `Interactions`."""
+
+    def read(content, name="log.csv", **flags):
+        return load_interactions(write(content, name), ReadOptions(**flags))
+
+    return read
 
 
 @pytest.fixture(scope="session")
 def responses():
-    """Interactions as a list of "student skill correct"."""
-    return lambda interactions: [
-        f"{row.student} {row.skill} {row.correct}" for row in interactions.table.itertuples()
-    ]
+    """A function that turns `Interactions` into a list of "student skill correct"."""
+
+    def responses(interactions):
+        rows = interactions.table.itertuples()
+        return [f"{row.student} {row.skill} {row.correct}" for row in rows]
+
+    return responses

@@ -1,9 +1,13 @@
-"""Workbooks, row by row: one stray cell in a far corner makes a sheet of 17 billion cells."""
+"""Read an Excel workbook.
+
+Worksheets are read row by row and only as wide as is needed, because one stray cell in the far
+corner would otherwise make a table of 17 billion cells.
+"""
 
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,91 +16,146 @@ import pyarrow as pa
 
 from ktray.data import limits
 from ktray.data.options import ReadOptions
-from ktray.data.readers.columns import Columns, known_names
-from ktray.data.readers.sheet import HEAD_LINES, find_header
-from ktray.data.readers.typed import to_arrow
+from ktray.data.readers.columns import Columns
+from ktray.data.readers.dataframe import series_to_arrow
+from ktray.data.readers.header import MIN_KNOWN_NAMES, find_header
+from ktray.data.readers.roles import known_names_in
+from ktray.data.readers.sheet import HEAD_LINES
 from ktray.errors import InputError
 from ktray.storage import Location
 
-_LAST_ROW = 1_048_576
-_NOTHING = {"", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"}
+_EXCEL_MAX_ROWS = 1_048_576
+_EMPTY_OR_ERROR = {"", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"}
 
 
 class ExcelSheet:
-    def __init__(self, location: Location, cells: Any, options: ReadOptions) -> None:
-        self._location, self._cells = location, cells
-        cells.reset_dimensions()  # those that a file declares are often wrong
-        rows = cells.iter_rows(max_row=HEAD_LINES, values_only=True)
-        head = [["" if (v := _value(cell)) is None else str(v) for cell in row] for row in rows]
-        width = max((at + 1 for row in head for at, c in enumerate(row) if c.strip()), default=0)
-        head = [[*row, *[""] * (width - len(row))][:width] for row in head] or [[]]
-        start = find_header(head, options)
-        self.header = [name.strip() for name in head[start]]
-        self.first_rows = head[start + 1 :]
-        self._first_row = start + 2
+    """The `Sheet` of one openpyxl worksheet."""
+
+    def __init__(self, location: Location, worksheet: Any, options: ReadOptions) -> None:
+        self._location = location
+        self._worksheet = worksheet
+        worksheet.reset_dimensions()  # The dimensions that a file declares are often wrong.
+        head = _read_head(worksheet)
+        header_index = find_header(head, options)
+        self.header = [name.strip() for name in head[header_index]]
+        self.first_rows = head[header_index + 1 :]
+        header_row_number = header_index + 1  # Excel counts rows from 1.
+        self._first_row_number = header_row_number + 1
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
-        positions = columns.positions
-        with _opening(self._location):
-            rows = self._cells.iter_rows(
-                self._first_row, _LAST_ROW, max_col=max(positions) + 1, values_only=True
+        """Yield the used columns as one chunk, up to the last row that has a value in them."""
+        positions = columns.used_positions
+        filled_rows = self._read_filled_rows(positions)
+        if not filled_rows:
+            return
+        names = [self.header[position] for position in positions]
+        frame = pd.DataFrame(list(filled_rows.values()), columns=names, dtype=object)
+        arrays = [series_to_arrow(column) for _, column in frame.items()]
+        table = pa.table(arrays, names=[str(position) for position in positions])
+
+        # Blank rows are put back as nulls, so that a row's index still leads to its row in Excel.
+        table_row = pd.Series(range(len(filled_rows)), index=list(filled_rows))
+        table_row = table_row.reindex(range(max(filled_rows) + 1))
+        yield table.take(pa.array(table_row.astype("Int64")))
+
+    def locate_row(self, row: int) -> str:
+        return f"{self._location}, row {row + self._first_row_number}"
+
+    def _read_filled_rows(self, positions: Sequence[int]) -> dict[int, list[object]]:
+        """Return index below the header → values, for the rows with a value in these columns."""
+        filled_rows = {}
+        with _explain_workbook_errors(self._location):
+            rows = self._worksheet.iter_rows(
+                min_row=self._first_row_number,
+                max_row=_EXCEL_MAX_ROWS,
+                max_col=max(positions) + 1,
+                values_only=True,
             )
-            filled = {
-                number: [_value(row[at]) for at in positions]
-                for number, row in enumerate(rows)
-                if row.count(None) < len(row)
-            }
-        if numbers := [number for number, row in filled.items() if row.count(None) < len(row)]:
-            frame = pd.DataFrame([filled[number] for number in numbers], dtype=object)
-            frame.columns = [self.header[at] for at in positions]
-            below_header = pd.Series(range(len(numbers)), numbers).reindex(range(numbers[-1] + 1))
-            table = pa.table(
-                {str(at): to_arrow(frame.iloc[:, i]) for i, at in enumerate(positions)}
-            )
-            yield table.take(pa.array(below_header.astype("Int64")))
-
-    def place(self, row: int) -> str:
-        return f"{self._location}, row {row + self._first_row}"
+            for index, row in enumerate(rows):
+                if _is_blank(row):  # a quick way past what may be a million empty rows
+                    continue
+                values = [_cell_value(row[position]) for position in positions]
+                if not _is_blank(values):
+                    filled_rows[index] = values
+        return filled_rows
 
 
-def excel_sheet(location: Location, options: ReadOptions) -> ExcelSheet:
-    """The workbook's one sheet of data; sheets of notes are passed over."""
+def open_workbook(location: Location, options: ReadOptions) -> ExcelSheet:
+    """Open a workbook and return its one worksheet of data, ignoring worksheets of notes."""
     import openpyxl  # slow to import
 
     content = location.read_bytes()
-    with _opening(location):
-        unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-        limits.check_unpacked(unpacked, len(content), str(location))
-        book = openpyxl.load_workbook(
+    with _explain_workbook_errors(location):
+        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        unpacked_bytes = sum(member.file_size for member in members)
+        limits.check_unpacked(unpacked_bytes, len(content), str(location))
+        workbook = openpyxl.load_workbook(
             io.BytesIO(content), read_only=True, data_only=True, keep_links=False
         )
-        sheets = {cells.title: ExcelSheet(location, cells, options) for cells in book.worksheets}
-        scores = {
-            name: len(known_names([sheet.header], options)[0]) for name, sheet in sheets.items()
+        sheets = {
+            worksheet.title: ExcelSheet(location, worksheet, options)
+            for worksheet in workbook.worksheets
         }
-        best = [name for name, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and scores[best[0]] >= 2:
+    return _choose_data_sheet(location, sheets, options)
+
+
+def _choose_data_sheet(
+    location: Location, sheets: Mapping[str, ExcelSheet], options: ReadOptions
+) -> ExcelSheet:
+    """Return the worksheet with the most known column names. Raise if several look like data."""
+    known_name_counts = {
+        title: len(known_names_in(sheet.header, options))
+        for title, sheet in sheets.items()
+        if sheet.header
+    }
+    if not known_name_counts:
+        raise InputError(f"{location} is empty.")
+    highest_count = max(known_name_counts.values())
+    best_titles = [title for title, count in known_name_counts.items() if count == highest_count]
+    if len(best_titles) > 1 and highest_count >= MIN_KNOWN_NAMES:
+        titles = ", ".join(repr(title) for title in best_titles)
         raise InputError(
-            f"{location} has data in several sheets: {', '.join(map(repr, best))}. "
+            f"{location} has data in several sheets: {titles}. "
             "Save each as a file in one folder, and name the folder or the file."
         )
-    if not any(sheet.header for sheet in sheets.values()):
-        raise InputError(f"{location} is empty.")
-    return sheets[max(best, key=lambda name: bool(sheets[name].header))]
+    return sheets[best_titles[0]]
+
+
+def _read_head(worksheet: Any) -> list[list[str]]:
+    """Return a worksheet's first rows as text, all cut or padded to the last filled column."""
+    rows = []
+    width = 0
+    for cells in worksheet.iter_rows(max_row=HEAD_LINES, values_only=True):
+        values = [_cell_value(cell) for cell in cells]
+        rows.append(["" if value is None else str(value) for value in values])
+        for column_number, value in enumerate(values, start=1):
+            if value is not None:
+                width = max(width, column_number)
+    if not rows:
+        return [[]]
+    padding = [""] * width
+    return [(row + padding)[:width] for row in rows]
 
 
 @contextmanager
-def _opening(location: Location) -> Iterator[None]:
-    faults = (zipfile.BadZipFile, zlib.error, ValueError, LookupError, OSError, SyntaxError)
+def _explain_workbook_errors(location: Location) -> Iterator[None]:
+    """Turn the many exceptions that openpyxl raises for a damaged file into an `InputError`."""
     try:
         yield
-    except faults as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, LookupError, OSError, SyntaxError) as error:
         raise InputError(
             f"Cannot read {location} as a workbook ({error}). Save it as .xlsx or .csv."
         ) from error
 
 
-def _value(cell: object) -> object:
-    if isinstance(cell, str):
-        return None if cell.strip() in _NOTHING else cell
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+def _cell_value(cell: object) -> object:
+    """Return a cell's value, with None for blank text or a formula's error, and 7 for 7.0."""
+    if isinstance(cell, str) and cell.strip() in _EMPTY_OR_ERROR:
+        return None
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return cell
+
+
+def _is_blank(row: Sequence[object]) -> bool:
+    return row.count(None) == len(row)

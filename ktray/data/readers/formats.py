@@ -1,130 +1,181 @@
-"""Choosing the reader for a file."""
+"""Tell a file's format from --format, its suffix or its content, and read it accordingly."""
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
-import pyarrow as pa
 
 from ktray.data.options import FORMATS
-from ktray.data.readers.columns import (
-    FILE,
-    NONE,
-    Columns,
-    companion_columns,
-    fitted_to_header,
-    item_columns,
-    known_names,
-    response_columns,
+from ktray.data.readers.columns import NONE
+from ktray.data.readers.dataframe import DataFrameSheet
+from ktray.data.readers.delimited import DelimitedSheet, split_at_any_separator
+from ktray.data.readers.excel import open_workbook
+from ktray.data.readers.extraction import (
+    records_from_item_sheet,
+    records_from_line_file,
+    records_from_log_sheet,
 )
-from ktray.data.readers.delimited import DelimitedSheet, rough_cells
-from ktray.data.readers.excel import excel_sheet
+from ktray.data.readers.header import MIN_KNOWN_NAMES
 from ktray.data.readers.json_lines import JsonLinesSheet, is_json_lines
-from ktray.data.readers.layouts import PYKT, TABLE
-from ktray.data.readers.lines import LINE_FORMATS, LineFile, LineFormat, line_format
-from ktray.data.readers.names import may_count_attempts
-from ktray.data.readers.partitions import Partition, PartitionedSheet
-from ktray.data.readers.pyedmine import FIRST_LINE, PyedmineSheet, q_table
-from ktray.data.readers.pykt import PyktLists
-from ktray.data.readers.records import Records, by_role, gather
-from ktray.data.readers.sample import Sample
-from ktray.data.readers.sheet import Sheet, is_cut_short
-from ktray.data.readers.text import COMPRESSED, TextFile
-from ktray.data.readers.time_column import may_give_order, with_best_time
-from ktray.data.readers.typed import FrameSheet, ParquetSheet
+from ktray.data.readers.line_formats import LINE_FORMATS, LineFormat, detect_line_format
+from ktray.data.readers.parquet import ParquetSheet
+from ktray.data.readers.partitions import Partition
+from ktray.data.readers.pyedmine import PyedmineSheet, is_pyedmine, read_q_table
+from ktray.data.readers.records import Records
+from ktray.data.readers.roles import known_names_in
+from ktray.data.readers.sheet import Sheet, is_head_full
+from ktray.data.readers.text import COMPRESSED_SUFFIXES, TextFile
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 from ktray.storage import Location
 
-TYPED_FORMATS = {
+BINARY_FORMAT_BY_SUFFIX = {
     ".parquet": "parquet",
     ".pq": "parquet",
     ".xlsx": "excel",
     ".xlsm": "excel",
     ".xls": "excel",
 }
-_STARTS = {b"PAR1": "parquet", b"PK\3\4": "excel"}
-_FRAME = "the DataFrame"
-_SQLITE_START = "SQLite format 3\0"
+_BINARY_FORMATS = ("parquet", "excel")
+_BINARY_FORMAT_BY_MAGIC = {b"PAR1": "parquet", b"PK\3\4": "excel"}  # A workbook is a zip file.
+_MAGIC_BYTES = 4
+_SQLITE_MAGIC = "SQLite format 3\0"
+_DATAFRAME_SOURCE = "the DataFrame"  # what messages call it
 
 
 def read_responses(
-    data: Location | pd.DataFrame, options: Reading, prefix: str, partition: Partition
+    data: Location | pd.DataFrame, reading: Reading, student_prefix: str, partition: Partition
 ) -> Records:
-    """Read one file's answers. Students without an id are called `prefix` and their number."""
+    """Read the answers in one file or DataFrame.
+
+    Students whom the file gives no id are called `student_prefix` followed by their number.
+    `partition` holds the columns that the file's `key=value` folders add.
+    """
     if isinstance(data, pd.DataFrame):
-        options = options.forgetting("format", "encoding")
-        return _from_sheet(_FRAME, FrameSheet(data, _FRAME), options, partition)
-    if options.format not in (None, *FORMATS):
-        raise InputError(f"--format is {options.format!r}. Choose from {', '.join(FORMATS)}.")
-    source = str(data)
-    options = _fitted_to_file(options, data)
-    if sheet := _typed_sheet(data, options):
-        return _from_sheet(source, sheet, options, partition)
-    file = TextFile(data, options.encoding)
-    head = _head(file)
+        frame_sheet = DataFrameSheet(data, _DATAFRAME_SOURCE)
+        reading = reading.forgetting("format", "encoding")
+        return records_from_log_sheet(_DATAFRAME_SOURCE, frame_sheet, reading, partition)
+
+    if reading.format is not None and reading.format not in FORMATS:
+        raise InputError(f"--format is {reading.format!r}. Choose from {', '.join(FORMATS)}.")
+    reading = _forget_unfit_format(reading, data)
+    reading = _forget_unfit_encoding(reading, data)
+    binary_sheet = _open_binary_sheet(data, reading)
+    if binary_sheet is not None:
+        return records_from_log_sheet(str(data), binary_sheet, reading, partition)
+    return _read_text_log(TextFile(data, reading.encoding), reading, student_prefix, partition)
+
+
+def _read_text_log(
+    file: TextFile, reading: Reading, student_prefix: str, partition: Partition
+) -> Records:
+    """Read the answers in a text file, whose first lines show which format it is in."""
+    source = str(file.location)
+    head = _read_head(file)
+    sheet: Sheet
     if is_json_lines(head):
-        return _from_sheet(source, JsonLinesSheet(file), options.forgetting("format"), partition)
-    if FIRST_LINE.fullmatch(head[0][:2000]):
-        sheet = PyedmineSheet(file, head[0])
-        return _from_sheet(source, sheet, options.forgetting("format"), partition)
-    if form := _line_format(source, head, options):
-        return _from_lines(file, form, options, prefix)
-    if options.format != "tsv" or not any("\t" in line for line in head):
-        options = options.forgetting("format")
-    return _from_sheet(source, DelimitedSheet(file, head, options), options, partition)
+        reading = reading.forgetting("format")
+        sheet = JsonLinesSheet(file)
+    elif is_pyedmine(head):
+        reading = reading.forgetting("format")
+        sheet = PyedmineSheet(file, first_line=head[0])
+    elif line_format := _choose_line_format(source, head, reading):
+        return records_from_line_file(file, line_format, reading, student_prefix)
+    else:
+        tsv_still_fits = reading.format == "tsv" and any("\t" in line for line in head)
+        if not tsv_still_fits:
+            reading = reading.forgetting("format")
+        sheet = DelimitedSheet(file, head, reading)
+    return records_from_log_sheet(source, sheet, reading, partition)
 
 
-def read_item_table(location: Location, options: Reading) -> Records:
-    """Read the table that --items names. Its kind goes by its own name, not by --format."""
-    options = replace(options, format=None, time_format=None, time_column=NONE)
-    options = _fitted_to_file(options, location)
-    file = TextFile(location, options.encoding)
-    sheet = q_table(location) if file.suffix == ".npy" else _typed_sheet(location, options)
-    if sheet is None:
-        head = _head(file)
-        sheet = JsonLinesSheet(file) if is_json_lines(head) else DelimitedSheet(file, head, options)
-    columns = item_columns(str(location), sheet.header, options)
-    return _records(str(location), sheet, columns, options, isinstance(sheet, DelimitedSheet))
+def read_item_table(location: Location, reading: Reading) -> Records:
+    """Read the table that --items names. --format and the flags about times are not for it."""
+    reading = replace(reading, format=None, time_format=None, time_column=NONE)
+    reading = _forget_unfit_encoding(reading, location)
+    return records_from_item_sheet(str(location), _open_item_sheet(location, reading), reading)
 
 
-def _fitted_to_file(options: Reading, location: Location) -> Reading:
-    """Without a remembered format or encoding that the file shows not to be its own."""
-    file = TextFile(location)
-    if "format" in options.remembered:
-        with location.open() as stored:
-            kind = TYPED_FORMATS.get(file.suffix) or _STARTS.get(stored.read(4))
-        kind = None if file.suffix in COMPRESSED else kind
-        if kind != (options.format if options.format in _STARTS.values() else None):
-            options = options.forgetting("format")
-    if "encoding" in options.remembered:
-        is_other = codecs.lookup(str(options.encoding)).name != "utf-8"
-        if file.suffix in TYPED_FORMATS or (is_other and file.is_utf8()):
-            options = options.forgetting("encoding")  # since any bytes would pass for cp1252
-    return options
+def _open_item_sheet(location: Location, reading: Reading) -> Sheet:
+    """Open an item table, which is a NumPy matrix, Parquet, Excel, JSON Lines or CSV."""
+    file = TextFile(location, reading.encoding)
+    if file.suffix == ".npy":
+        return read_q_table(location)
+    binary_sheet = _open_binary_sheet(location, reading)
+    if binary_sheet is not None:
+        return binary_sheet
+    head = _read_head(file)
+    if is_json_lines(head):
+        return JsonLinesSheet(file)
+    return DelimitedSheet(file, head, reading)
 
 
-def _typed_sheet(location: Location, options: Reading) -> Sheet | None:
-    kind = options.format or TYPED_FORMATS.get(TextFile(location).suffix)
-    if kind is None and not location.suffix:  # as Hive, Athena and BigQuery name their files
-        with location.open() as stored:
-            kind = "parquet" if stored.read(4) == b"PAR1" else None
-    if kind == "parquet":
+def _forget_unfit_format(reading: Reading, location: Location) -> Reading:
+    """Drop the --format that a model remembers, if this file is plainly of another kind.
+
+    The kinds are Parquet, Excel and text. Text formats are told apart later, by their first lines.
+    """
+    if "format" not in reading.remembered:
+        return reading
+    suffix = location.suffix.lower()
+    if suffix in COMPRESSED_SUFFIXES:
+        binary_format = None  # Only text is read from a compressed file.
+    elif suffix in BINARY_FORMAT_BY_SUFFIX:
+        binary_format = BINARY_FORMAT_BY_SUFFIX[suffix]
+    else:
+        binary_format = _binary_format_by_magic(location)
+    remembered_binary_format = reading.format if reading.format in _BINARY_FORMATS else None
+    if binary_format == remembered_binary_format:
+        return reading
+    return reading.forgetting("format")
+
+
+def _forget_unfit_encoding(reading: Reading, location: Location) -> Reading:
+    """Drop the --encoding that a model remembers, if this file is not text or is valid UTF-8."""
+    if "encoding" not in reading.remembered:
+        return reading
+    if location.suffix.lower() in BINARY_FORMAT_BY_SUFFIX:
+        return reading.forgetting("encoding")
+    # Nearly any bytes pass for an encoding such as cp1252, so only a test for UTF-8 can tell.
+    remembers_utf8 = codecs.lookup(str(reading.encoding)).name == "utf-8"
+    if not remembers_utf8 and TextFile(location).is_utf8():
+        return reading.forgetting("encoding")
+    return reading
+
+
+def _binary_format_by_magic(location: Location) -> str | None:
+    """Return "parquet" or "excel" if the file begins with that format's magic bytes."""
+    with location.open() as file:
+        return _BINARY_FORMAT_BY_MAGIC.get(file.read(_MAGIC_BYTES))
+
+
+def _open_binary_sheet(location: Location, reading: Reading) -> Sheet | None:
+    """Open a Parquet file or an Excel workbook. Return None for a file that is to be text."""
+    file_format = reading.format or BINARY_FORMAT_BY_SUFFIX.get(location.suffix.lower())
+    if file_format == "parquet":
         return ParquetSheet(location)
-    return excel_sheet(location, options) if kind == "excel" else None
+    if file_format == "excel":
+        return open_workbook(location, reading)
+    # Hive, Athena and BigQuery write Parquet files without a suffix.
+    is_unlabelled = file_format is None and not location.suffix
+    if is_unlabelled and _binary_format_by_magic(location) == "parquet":
+        return ParquetSheet(location)
+    return None
 
 
-def _head(file: TextFile) -> list[str]:
-    # Bytes that do not decode matter only in a column that is needed, which is not yet known.
+def _read_head(file: TextFile) -> list[str]:
+    """Return a file's first lines. Raise if it is a database, plain JSON, not text, or empty."""
+    head: list[str] = []
+    # Bytes that do not decode matter only in a used column, and those are not yet known.
     with file.lines(errors="replace") as lines:
-        head: list[str] = []
         for line in lines:
             head.append(line)
-            if is_cut_short(head):
+            if is_head_full(head):
                 break
-    if head and head[0].startswith(_SQLITE_START):
+
+    if head and head[0].startswith(_SQLITE_MAGIC):
         raise InputError(
             f"{file.location} is an SQLite database, which ktray does not read. Export the table "
             f'of answers: sqlite3 -header -csv {file.location.name} "SELECT * FROM answers" > '
@@ -133,109 +184,23 @@ def _head(file: TextFile) -> list[str]:
     if not is_json_lines(head):
         file.refuse_json(head)
     if any("\0" in line for line in head):
-        raise file.undecodable()
-    if not re.search(r'[^\s,;"]', "".join(head)):
+        raise file.encoding_error()
+    has_content = re.search(r'[^\s,;"]', "".join(head)) is not None
+    if not has_content:
         raise InputError(f"{file.location} is empty.")
     return head
 
 
-def _line_format(source: str, head: Sequence[str], options: Reading) -> LineFormat | None:
-    if options.format and "format" not in options.remembered:
-        return line_format(source, head, options.format) if options.format in LINE_FORMATS else None
-    if any(len(known_names([rough_cells(line)], options)[0]) >= 2 for line in head):
-        return None
-    return line_format(source, head, None, preferred=options.format)
+def _choose_line_format(source: str, head: Sequence[str], reading: Reading) -> LineFormat | None:
+    """Return the line format (three-line and so on) of a file, or None if the file is a table."""
+    has_format_flag = bool(reading.format) and "format" not in reading.remembered
+    if has_format_flag:
+        if reading.format not in LINE_FORMATS:
+            return None
+        return detect_line_format(source, head, required=reading.format)
 
-
-def _from_lines(file: TextFile, form: LineFormat, options: Reading, prefix: str) -> Records:
-    notes = []
-    # A model that was trained on a table remembers its outcome column, and --items for that table.
-    were_for_a_table = {"items", "correct_column"} <= options.remembered
-    if options.items and "item" not in form.roles and not (were_for_a_table or options.is_format_2):
-        form = replace(form, roles=("item", "correct"))
-        notes.append("The ids in a student's second line are taken as the items of --items.")
-    if options.student_column == FILE and "student_column" not in options.remembered:
-        form = replace(form, layout=replace(form.layout, file_is_student=True))
-    source = str(file.location)
-    lines = LineFile(file, form, prefix)
-    options = fitted_to_header(options, [])
-    if options.format != form.layout.name:
-        options = options.forgetting("format")
-    chunks, rows = gather(source, lines.chunks(), form.layout, options, is_csv=False)
-    if options.time_column == NONE:
-        chunks.pop("time", None)
-    own = {role: name for role, name in options.own_columns.items() if name in form.others}
-    chunks |= {role: chunks.get(name, []) for role, name in own.items()}
-    return Records(
-        source=source,
-        reading=options,
-        layout=form.layout,
-        columns=own,
-        chunks={role: cells for role, cells in chunks.items() if role not in form.others},
-        rows=rows,
-        place=lines.place,
-        notes=tuple(notes),
-        unused=[name for name in form.others if name not in own.values()],
-        may_be_swapped=form.layout.name == "four-line" and not lines.names_students,
-    )
-
-
-def _from_sheet(source: str, stored: Sheet, options: Reading, partition: Partition) -> Records:
-    is_csv = isinstance(stored, DelimitedSheet)
-    if companion := companion_columns(source, stored.header, options):
-        return _records(source, stored, companion, options, is_csv)
-    sheet = PartitionedSheet(stored, partition)
-    sample = Sample(sheet.header, lambda: sheet.first_rows)
-    options = fitted_to_header(options, sheet.header)
-    try:
-        columns = response_columns(source, sheet.header, sample, options)
-    except InputError:
-        if isinstance(stored, JsonLinesSheet):  # The missing column may be inside an object.
-            stored.refuse_nested()
-        raise
-    is_time_open = columns.layout.name == TABLE.name and not options.time_column
-    if is_time_open and not options.is_format_2:
-        columns = with_best_time(source, columns, sample, sheet.keys)
-    return replace(
-        _records(source, sheet, columns, options, is_csv),
-        notes=tuple(_notes(stored, columns)),
-        may_give_order=() if options.time_column else may_give_order(columns, sample),
-        folder_keys=sheet.keys,
-    )
-
-
-def _records(
-    source: str, sheet: Sheet, columns: Columns, options: Reading, is_csv: bool
-) -> Records:
-    cells, place = (by_role(table, columns) for table in sheet.read(columns)), sheet.place
-    if columns.layout.name == PYKT.name:
-        lists = PyktLists(source, sheet, columns)
-        cells, place = (chunk for chunk in lists.chunks()), lists.place
-    try:
-        chunks, rows = gather(source, cells, columns.layout, options, is_csv=is_csv)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(f"A column of {source} cannot be read as text: {error}") from error
-    finally:
-        cells.close()
-    return Records(
-        source=source,
-        reading=options,
-        layout=columns.layout,
-        columns=columns.names,
-        chunks=chunks,
-        rows=rows,
-        place=place,
-        unused=columns.unused,
-        stamps_asking=columns.stamps_asking,
-        has_choices=columns.has_choices,
-    )
-
-
-def _notes(sheet: Sheet, columns: Columns) -> Iterator[str]:
-    if isinstance(sheet, DelimitedSheet) and sheet.has_row_names:
-        yield "The header is one cell short, so each row's first cell is taken as R's row name."
-    yield from columns.notes
-    if columns.layout.note:
-        yield columns.layout.note
-    for name in may_count_attempts(columns.unused):
-        yield f"Every row is taken as a response, also if {name!r} marks it as a retry."
+    for line in head:
+        is_header = len(known_names_in(split_at_any_separator(line), reading)) >= MIN_KNOWN_NAMES
+        if is_header:
+            return None
+    return detect_line_format(source, head, preferred=reading.format)

@@ -1,4 +1,19 @@
-"""The tables that ktray knows by their header. To add one, add a row."""
+"""The exports that ktray recognises by their header. To add one, add a `Layout` to `LOG_LAYOUTS`.
+
+A layout says which column plays which role. The roles are:
+
+| role | the column holds |
+|---|---|
+| `student`, `item`, `skill`, `correct`, `time`, `fold` | what `Interactions` has under that name |
+| `skill_name` | a readable name for the skill's id |
+| `bundle` | an id that is shared by answers that were handed in together |
+| `answer` | an answer's id, which reveals copied rows, and gives an order if there are no times |
+| `event` | an answer's id, by which a companion table is joined |
+| `key` | the right option, where `correct` holds the option that the student chose |
+| `attempt` | the attempt's number. Only attempt 1 is a response. |
+| `tie`, `tie_group` | `tie` orders the rows of one time within each `tie_group` |
+| `repeat`, `mask` | pyKT's marks for a copied answer, and for one that is not to be scored |
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,27 +21,36 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Names match whatever their case and punctuation. `a + b` joins two columns."""
+    """One kind of export: how to recognise it, what its columns mean, and its quirks.
+
+    A list of column names is written as one string, such as "timestamp, date + time", in which
+    `a + b` joins two columns. Names match whatever their case and punctuation.
+    """
 
     name: str
-    signature: str = ""  # the columns that identify it
-    roles: Mapping[str, str] = field(default_factory=dict)  # role → its names, the best first
-    skill_separator: str = ""  # a pattern, besides `~~`
-    no_skill: tuple[str, ...] = ()  # cells that mean an empty one
-    not_answers: Mapping[str, str] = field(default_factory=dict)  # outcome → what such a row is
-    asked: str = ""  # the column of times that stamp the asking, and not the answer
-    choice: str = ""  # the column of outcomes that are right where they equal the role `key`
-    empty_choice_is_wrong: bool = False
-    file_is_student: bool = False
-    is_companion: bool = False  # it holds no answers, but more columns for each `event`
-    without_times: str = ""  # where they are to be found
-    note: str = ""
-    encoding: str = ""
-    unquoted: bool = False  # quotation marks are part of the text
+    signature: str = ""  # the columns that a header must have to be of this layout
+    roles: Mapping[str, str] = field(default_factory=dict)  # role → its columns, the best first
+    skill_separator: str = ""  # a regular expression for what separates skills, besides `~~`
+    no_skill_cells: tuple[str, ...] = ()  # what the export writes for a row without a skill
+    # An outcome that marks a row as no answer → what such a row is, such as a lecture.
+    not_answers: Mapping[str, str] = field(default_factory=dict)
+    asked_at_column: str = ""  # a time column that stamps the asking, and not the answer
+    choice_column: str = ""  # holds the chosen option, which is right if it equals the role `key`
+    empty_choice_is_wrong: bool = False  # Otherwise a row without a choice is dropped.
+    file_is_student: bool = False  # Each file holds one student, whose id is the file's name.
+    is_companion: bool = False  # The table has no answers, but more columns for each `event`.
+    without_times: str = ""  # advice on where to find the times, for a log that lacks them
+    note: str = ""  # shown to the user whenever a file has this layout
+    encoding: str | None = None  # applies unless --encoding is given; None is UTF-8
+    quotes_are_text: bool = False  # Quotation marks are part of a cell, and do not enclose it.
+
+    def names_for(self, role: str) -> list[str]:
+        """List the names that a role's column may have in this layout, the best first."""
+        if role not in self.roles:
+            return []
+        return self.roles[role].split(", ")
 
 
-# Besides the roles of `Interactions`: `answer` is an id that tells copies and gives an order, `tie`
-# orders the rows of one time within a `tie_group`, and only `attempt` 1 is a response.
 _DATASHOP = Layout(
     name="DataShop",
     signature="Anon Student Id, Problem Name, Step Name",
@@ -36,10 +60,10 @@ _DATASHOP = Layout(
         "correct": "First Attempt, Correct First Attempt",
         "time": "First Transaction Time, Step Start Time",
     },
-    no_skill=(".",),
+    no_skill_cells=(".",),
     not_answers={"study": "study trial"},
-    asked="Step Start Time",
-    unquoted=True,
+    asked_at_column="Step Start Time",
+    quotes_are_text=True,
 )
 _EDUSTUDIO = Layout(
     name="EduStudio",
@@ -54,27 +78,42 @@ _EDUSTUDIO = Layout(
     },
     skill_separator=",",
 )
+PYKT = Layout(
+    name="pyKT",
+    signature="uid, responses",
+    roles={
+        "student": "uid",
+        "item": "questions",
+        "skill": "concepts",
+        "correct": "responses",
+        "time": "timestamps",
+        "repeat": "is_repeat",
+        "mask": "selectmasks",
+    },
+    skill_separator="_",
+)
 
-LAYOUTS = (
+# The layouts of logs. The first whose signature is in the header wins, so specific ones go first.
+LOG_LAYOUTS = (
     Layout(
         name="ASSISTments 2012",
         signature="user_id, problem_id, skill_id, start_time, correct, problem_log_id",
         roles={"skill": "skill_id", "skill_name": "skill", "time": "start_time"},
-        asked="start_time",
-        no_skill=("NA",),
+        asked_at_column="start_time",
+        no_skill_cells=("NA",),
     ),
     Layout(
         name="ASSISTments 2009",
         signature="order_id, user_id, problem_id, skill_id, correct, original",
         skill_separator="_",
-        no_skill=("NA",),
+        no_skill_cells=("NA",),
         encoding="latin-1",
     ),
     Layout(
         name="ASSISTments 2009, some columns",
         signature="order_id, user_id, problem_id, skill_id, correct",
         skill_separator=r"(?<=\d)_(?=\d)",
-        no_skill=("NA",),
+        no_skill_cells=("NA",),
     ),
     Layout(
         name="FORGET-SE",
@@ -90,7 +129,7 @@ LAYOUTS = (
         name="ASSISTments 2017",
         signature="studentId, problemId, skill, startTime, correct",
         roles={"time": "startTime"},
-        asked="startTime",
+        asked_at_column="startTime",
     ),
     replace(
         _DATASHOP,
@@ -141,9 +180,9 @@ LAYOUTS = (
             "bundle": "solving_id",
         },
         skill_separator=";",
-        no_skill=("-1",),
-        asked="timestamp",
-        choice="user_answer",
+        no_skill_cells=("-1",),
+        asked_at_column="timestamp",
+        choice_column="user_answer",
         file_is_student=True,
     ),
     Layout(
@@ -155,7 +194,7 @@ LAYOUTS = (
             "key": "place_asked",
             "time": "inserted",
         },
-        choice="place_answered",
+        choice_column="place_answered",
         empty_choice_is_wrong=True,
     ),
     _EDUSTUDIO,
@@ -170,10 +209,11 @@ LAYOUTS = (
         },
     ),
     Layout(name="Gervet et al.", signature="user_id, item_id, timestamp, correct, skill_id"),
+    PYKT,
 )
 
-# A table beside the answers, in their folder.
-COMPANIONS = (
+# Tables that stand in a folder beside the answers, and add columns to them.
+COMPANION_LAYOUTS = (
     Layout(
         name="Eedi's answer metadata",
         signature="AnswerId, DateAnswered",
@@ -182,23 +222,8 @@ COMPANIONS = (
     ),
 )
 
-PYKT = Layout(
-    name="pyKT",
-    signature="uid, responses",
-    roles={
-        "student": "uid",
-        "item": "questions",
-        "skill": "concepts",
-        "correct": "responses",
-        "time": "timestamps",
-        "repeat": "is_repeat",
-        "mask": "selectmasks",
-    },
-    skill_separator="_",
-)
-
-# Any other table. These names also fill the roles that a known layout leaves open.
-TABLE = Layout(
+# The layout of any other table. Its names also fill the roles that a known layout leaves open.
+GENERIC_TABLE = Layout(
     name="table",
     roles={
         "student": "student_id, student, user_id, user, learner_id, learner, pupil_id, pupil, "
@@ -219,7 +244,8 @@ TABLE = Layout(
     },
 )
 
-# How Moodle's database grades a question, and its states of one that has no grade.
+# The states of a graded question in Moodle's database, as scores. The infinite ones are right and
+# wrong under any --pass-mark.
 MOODLE_SCORES = {
     "gradedright": float("inf"),
     "mangrright": float("inf"),
@@ -228,6 +254,7 @@ MOODLE_SCORES = {
     "gradedwrong": float("-inf"),
     "mangrwrong": float("-inf"),
 }
+# The states of a question that has no grade in Moodle.
 MOODLE_UNGRADED = (
     "notstarted",
     "todo",
@@ -240,14 +267,14 @@ MOODLE_UNGRADED = (
     "mangrgaveup",
 )
 
-# The second table of --items.
+# The layouts of the table that --items names, which gives each item's skills.
 ITEM_LAYOUTS = (
     Layout(
         name="EdNet",
         signature="question_id, bundle_id, explanation_id, correct_answer, tags",
         roles={"key": "correct_answer"},
         skill_separator=";",
-        no_skill=("-1",),
+        no_skill_cells=("-1",),
     ),
     replace(_EDUSTUDIO, signature="exer_id:token"),
     Layout(name="Riiid", signature="question_id, bundle_id, tags", skill_separator=r"\s+"),

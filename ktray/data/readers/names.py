@@ -1,14 +1,19 @@
-"""Matching the names of columns, and what a name suggests."""
+"""Match column names whatever their case and punctuation, and guess what a name means."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ktray.data.limits import MAX_COLUMNS
 from ktray.data.options import AFTER, BEFORE, flag_of
 
-_ATTEMPT = re.compile(r"(attempt|try|retry)(n|no|nr|num|number|index|id)?|is(retry|firstattempt)")
-# Only a name that is made of these alone is taken to be known when the question is asked.
+# Where a role's cells stand in the header. That is one position, or several if columns are joined.
+Positions = tuple[int, ...]
+
+_ATTEMPT_COUNTER = re.compile(
+    r"(attempt|try|retry)(n|no|nr|num|number|index|id)?|is(retry|firstattempt)"
+)
+# A column is taken to be known when the question is asked only if its name has no other words.
 _KNOWN_BEFORE = re.compile(
     "(school|class(room)?|teacher|course|cohort|district|country|gender|age|language|device|subject"
     "|unit|chapter|lesson|module|section|level|difficulty|kind|type|format|item|question|problem"
@@ -18,36 +23,48 @@ _KNOWN_BEFORE = re.compile(
 
 @lru_cache(MAX_COLUMNS)
 def key(name: str) -> str:
+    """Normalize a column's name for matching: `Student ID` and `student_id` give `studentid`."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def keys(names: str) -> list[str]:
-    """Of a layout's list, such as `a, b + c`."""
-    return [key(name) for name in re.split(r", | \+ ", names) if name]
+def normalized_names(name_list: str) -> list[str]:
+    """Normalize every column name in a list as `layouts.py` writes it, such as `a, b + c`."""
+    return [key(name) for name in re.split(r", | \+ ", name_list) if name]
 
 
 def words(name: str) -> set[str]:
+    """Split a name in snake_case or camelCase into its words, in lower case."""
     return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
-def find(header: Sequence[str], name: str) -> tuple[int, ...]:
-    """The position of the column, or those of `a + b`; none if the header lacks it."""
-    return _find(tuple(header), name)
+def find_column(header: Sequence[str], name: str) -> Positions:
+    """Return the position of the named column, or the positions of both columns for `a + b`.
+
+    An exact match is preferred to one that ignores case and punctuation. The result is empty if
+    the header lacks a column.
+    """
+    return _find_column_cached(tuple(header), name)
 
 
-@lru_cache(1000)  # for a folder of many files
-def _find(header: tuple[str, ...], name: str) -> tuple[int, ...]:
+@lru_cache(1000)  # A folder may have thousands of files with the same header.
+def _find_column_cached(header: tuple[str, ...], name: str) -> Positions:
     if name and name in header:
         return (header.index(name),)
-    known, wanted = list(map(key, header)), [key(part) for part in name.split(" + ")]
-    found = all(part and part in known for part in wanted)
-    return tuple(map(known.index, wanted)) if found else ()
+    normalized_header = [key(column) for column in header]
+    wanted_names = [key(part) for part in name.split(" + ")]
+    if all(wanted and wanted in normalized_header for wanted in wanted_names):
+        return tuple(normalized_header.index(wanted) for wanted in wanted_names)
+    return ()
 
 
-def may_count_attempts(names: Sequence[str]) -> Iterator[str]:
-    return (name for name in names if _ATTEMPT.fullmatch(key(name)))
+def is_attempt_counter(name: str) -> bool:
+    """Tell whether a column's name, such as `attempt_no` or `is_retry`, suggests retries."""
+    return _ATTEMPT_COUNTER.fullmatch(key(name)) is not None
 
 
 def suggested_flag(name: str) -> str:
-    """Suggest a flag for an unused column of the log. --known-after cannot leak."""
+    """Suggest --known-before or --known-after for an unused column of the log.
+
+    In doubt the suggestion is --known-after, because that cannot leak the answer.
+    """
     return flag_of(BEFORE if _KNOWN_BEFORE.fullmatch(key(name)) else AFTER)

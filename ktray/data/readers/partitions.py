@@ -1,4 +1,7 @@
-"""The columns that Spark, Hive, Athena and BigQuery store in folders called `key=value`."""
+"""Read the columns that Spark, Hive, Athena and BigQuery store in folders called `key=value`.
+
+The file `log/skill=ratio/0.parquet` has no column of skills. All its rows have the skill "ratio".
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,62 +11,70 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ktray.data.readers.columns import Columns
-from ktray.data.readers.names import find
+from ktray.data.readers.names import find_column
 from ktray.data.readers.sheet import Sheet
 from ktray.errors import InputError
 from ktray.storage import Location
 
-Partition = Mapping[str, str | None]  # key → value; None is an empty cell
+Partition = Mapping[str, str | None]  # column → its value in every row; None is an empty cell
 
 
 def partition_of(file: Location, folder: Location) -> Partition:
-    """Read the keys and values of the folders between `folder` and a file in it."""
-    names = PurePosixPath(file.path).relative_to(folder.path or "/").parts[:-1]
-    # A folder that is one partition keeps its key. But fold=2 is where people keep a whole split.
+    """Return column → value for the `key=value` folders from `folder` down to a file in it."""
+    folder_names = PurePosixPath(file.path).relative_to(folder.path or "/").parent.parts
+    # The folder that the user named may itself be one partition, and then it counts too. The
+    # exception is a name such as fold=2, under which people keep a whole split.
     if not folder.name.startswith("fold="):
-        names = (folder.name, *names)
-    keys = dict.fromkeys(unquote(name.partition("=")[0]) for name in names if "=" in name[1:])
-    if not keys:
+        folder_names = (folder.name, *folder_names)
+    # A name that only begins with "=" has no key.
+    encoded_columns = [name.partition("=")[0] for name in folder_names if "=" in name[1:]]
+    columns = list(dict.fromkeys(unquote(column) for column in encoded_columns))
+    if not columns:
         return {}
 
     import pyarrow.dataset  # slow to import
 
-    # As text, so that 007 stays 007.
-    hive = pyarrow.dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in keys]))
+    schema = pa.schema([(column, pa.string()) for column in columns])  # so that 007 stays 007
+    partitioning = pyarrow.dataset.HivePartitioning(schema)
+    path = "/".join([*folder_names, file.name])
     try:
-        values = pyarrow.dataset.get_partition_keys(hive.parse("/".join([*names, file.name])))
+        values = pyarrow.dataset.get_partition_keys(partitioning.parse(path))
     except pa.ArrowInvalid as error:
         raise InputError(f"Cannot read the folders of {file}: {error}. Rename it.") from error
-    return {name: values.get(name) for name in keys}
+    return {column: values.get(column) for column in columns}
 
 
 class PartitionedSheet:
-    """A file's columns, followed by those that only its folders have."""
+    """A `Sheet` with a file's own columns, followed by those that only its folders' names give."""
 
     def __init__(self, sheet: Sheet, partition: Partition) -> None:
         self._sheet = sheet
-        self._width = len(sheet.header)
-        self.keys = [name for name in partition if not find(sheet.header, name)]
-        self._cells = [partition[name] for name in self.keys]
-        self.header = [*sheet.header, *self.keys]
+        self._file_width = len(sheet.header)
+        self.folder_columns = [name for name in partition if not find_column(sheet.header, name)]
+        self._folder_values = [partition[name] for name in self.folder_columns]
+        self.header = [*sheet.header, *self.folder_columns]
 
     @property
     def first_rows(self) -> Sequence[Sequence[object]]:
-        whole_rows = [row for row in self._sheet.first_rows if len(row) >= self._width]
-        return [[*row[: self._width], *self._cells] for row in whole_rows]
+        """The file's first rows with the folders' values appended, leaving out short rows."""
+        whole_rows = [row for row in self._sheet.first_rows if len(row) >= self._file_width]
+        return [[*row[: self._file_width], *self._folder_values] for row in whole_rows]
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
-        stored = {
-            role: tuple(at for at in positions if at < self._width)
-            for role, positions in columns.roles.items()
-        }
-        if not any(stored.values()):
-            stored = {"rows": (0,)}  # One column is read, to count them.
-        for table in self._sheet.read(replace(columns, roles=stored)):
-            for position, value in enumerate(self._cells, start=self._width):
+        """Yield the file's used columns in chunks, with a constant column for each folder key."""
+        roles_in_file = {}
+        for role, positions in columns.roles.items():
+            roles_in_file[role] = tuple(
+                position for position in positions if position < self._file_width
+            )
+        if not any(roles_in_file.values()):
+            roles_in_file = {"rows": (0,)}  # One column is still read, to count the rows.
+
+        for table in self._sheet.read(replace(columns, roles=roles_in_file)):
+            for position, value in enumerate(self._folder_values, start=self._file_width):
                 cells = pa.repeat(pa.scalar(value, pa.string()), len(table))
                 table = table.append_column(str(position), cells)
             yield table
 
-    def place(self, row: int) -> str:
-        return self._sheet.place(row)
+    def locate_row(self, row: int) -> str:
+        return self._sheet.locate_row(row)

@@ -1,8 +1,18 @@
-"""pyedmine's text, whose first line names the lines of each student, and its table of skills."""
+"""Read the text files of the pyedmine toolkit, and its matrix of the items' skills.
+
+The first line names the lines that follow for each student. Those before the semicolon hold one
+value, and those after it hold a list, which may be padded beyond `seq_len`:
+
+    user_id,seq_len;question_seq,correctness_seq
+    5
+    2
+    7,8,0
+    1,0,0
+"""
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -12,73 +22,104 @@ import pyarrow.compute as pc
 
 from ktray.data import limits
 from ktray.data.readers.columns import Columns
-from ktray.data.readers.sheet import in_chunks
-from ktray.data.readers.text import TextFile
-from ktray.data.readers.typed import FrameSheet
+from ktray.data.readers.dataframe import DataFrameSheet
+from ktray.data.readers.sheet import history_of_answer, in_chunks
+from ktray.data.readers.text import NumberedLine, TextFile
 from ktray.errors import InputError
 from ktray.storage import Location
 
-# The lines with one value, a semicolon, and the lines with a value a response.
-FIRST_LINE = re.compile(r"(\w+,)*seq_len(,\w+)*;\w+_seq(,\w+)*\s*")
+_FIRST_LINE = re.compile(r"(\w+,)*seq_len(,\w+)*;\w+_seq(,\w+)*\s*")
+_MAX_FIRST_LINE_CHARACTERS = 2000
+
+
+def is_pyedmine(head: Sequence[str]) -> bool:
+    """Tell whether a file's first line has pyedmine's form: `user_id,seq_len;question_seq,…`."""
+    return _FIRST_LINE.fullmatch(head[0][:_MAX_FIRST_LINE_CHARACTERS]) is not None
 
 
 class PyedmineSheet:
-    first_rows = ()
+    """The `Sheet` of a pyedmine text file. Each of a student's lines becomes a column."""
+
+    first_rows = ()  # The names in the first line settle every role, so no sample is needed.
 
     def __init__(self, file: TextFile, first_line: str) -> None:
-        single, lists = (names.split(",") for names in first_line.strip().split(";"))
-        self._file, self._singles = file, len(single)
-        self.header = [*single, *lists]
-        self._lengths: list[int] = []
-        self._first_lines: list[int] = []
+        self._file = file
+        single_value_part, list_part = first_line.strip().split(";")
+        single_value_names = single_value_part.split(",")
+        self.header = single_value_names + list_part.split(",")
+        self._first_list_position = len(single_value_names)
+        # Both lists have an entry for each student read so far.
+        self._history_lengths: list[int] = []
+        self._start_line_numbers: list[int] = []
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
-        yield from in_chunks(self._students(columns.positions))
+        yield from in_chunks(self._read_histories(columns.used_positions))
 
-    def place(self, row: int) -> str:
-        student = np.searchsorted(np.cumsum(self._lengths), row, "right")
-        return f"{self._file.location}, the student from line {self._first_lines[student]}"
+    def locate_row(self, row: int) -> str:
+        line_number = self._start_line_numbers[history_of_answer(row, self._history_lengths)]
+        return f"{self._file.location}, the student from line {line_number}"
 
-    def _students(self, positions: list[int]) -> Iterator[pa.RecordBatch]:
-        with self._file.lines() as text:
-            numbered = islice(enumerate(map(str.strip, text), start=1), 1, None)
-            lines = (line for line in numbered if line[1])
-            while own := list(islice(lines, len(self.header))):
-                length = self._length(own)
-                self._lengths.append(length)
-                self._first_lines.append(own[0][0])
-                yield pa.record_batch(
-                    {
-                        str(at): pa.repeat(own[at][1], length)
-                        if at < self._singles
-                        else pc.split_pattern([own[at][1]], ",").flatten()[:length]  # then padding
-                        for at in positions
-                    }
-                )
+    def _read_histories(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        """Yield a batch for each student, with a row for each answer and without padding."""
+        for student_lines in self._lines_by_student():
+            length = self._checked_history_length(student_lines)
+            self._history_lengths.append(length)
+            self._start_line_numbers.append(student_lines[0].number)
+            cells = {}
+            for position in positions:
+                text = student_lines[position].text
+                if position < self._first_list_position:
+                    cells[str(position)] = pa.repeat(text, length)
+                else:
+                    cells[str(position)] = pc.split_pattern([text], ",").flatten()[:length]
+            yield pa.record_batch(cells)
 
-    def _length(self, own: list[tuple[int, str]]) -> int:
-        def fault(line: int, what: str) -> InputError:
-            return InputError(f"{self._file.location}, line {line}: {what}. Mend the line.")
+    def _lines_by_student(self) -> Iterator[list[NumberedLine]]:
+        """Yield the non-blank lines below the first, in groups as long as the header."""
+        with self._file.lines() as lines:
+            next(lines)  # the line of names
+            filled_lines = (
+                NumberedLine(number, line.strip())
+                for number, line in enumerate(lines, start=2)
+                if line.strip()
+            )
+            while student_lines := list(islice(filled_lines, len(self.header))):
+                yield student_lines
 
-        if len(own) < len(self.header):
-            raise fault(own[0][0], "the file ends before this student's lines do")
-        line, length = own[self.header.index("seq_len")]
-        if not re.fullmatch("[0-9]{1,9}", length):
-            raise fault(line, f"expected seq_len, but found {length[:40]!r}")
-        for name, (line, cells) in list(zip(self.header, own, strict=True))[self._singles :]:
-            if (found := cells.count(",") + 1) < int(length):
-                raise fault(line, f"{found} values of {name}, not {length}")
-        return int(length)
+    def _checked_history_length(self, student_lines: Sequence[NumberedLine]) -> int:
+        """Return a student's `seq_len`. Raise if a line is missing, or a list is too short."""
+        if len(student_lines) < len(self.header):
+            raise self._line_error(student_lines[0], "the file ends before this student's lines do")
+        length_line = student_lines[self.header.index("seq_len")]
+        if not re.fullmatch("[0-9]{1,9}", length_line.text):
+            problem = f"expected seq_len, but found {length_line.text[:40]!r}"
+            raise self._line_error(length_line, problem)
+
+        length = int(length_line.text)
+        for position in range(self._first_list_position, len(self.header)):
+            line = student_lines[position]
+            value_count = line.text.count(",") + 1
+            if value_count < length:
+                problem = f"{value_count} values of {self.header[position]}, not {length}"
+                raise self._line_error(line, problem)
+        return length
+
+    def _line_error(self, line: NumberedLine, problem: str) -> InputError:
+        return InputError(f"{self._file.location}, line {line.number}: {problem}. Fix the line.")
 
 
-def q_table(location: Location) -> FrameSheet:
-    """Q_table.npy has a row an item and a column a skill, both numbered from 0."""
+def read_q_table(location: Location) -> DataFrameSheet:
+    """Read pyedmine's Q_table.npy as an item table, with a row for each skill of each item.
+
+    The file is a matrix [items, skills], nonzero where an item has a skill. Ids count from 0.
+    """
     try:
         matrix = np.lib.format.read_array(io.BytesIO(location.read_bytes()))
         limits.check_rows(int(np.count_nonzero(matrix)), str(location))
         items, skills = np.nonzero(matrix)
     except (ValueError, MemoryError) as error:
         raise InputError(
-            f"Cannot read {location} as a matrix with a row an item and a column a skill: {error}"
+            f"Cannot read {location} as a matrix with a row for each item and a column for each "
+            f"skill: {error}"
         ) from error
-    return FrameSheet(pd.DataFrame({"item": items, "skill": skills}), str(location))
+    return DataFrameSheet(pd.DataFrame({"item": items, "skill": skills}), str(location))

@@ -1,6 +1,11 @@
-"""Choosing the column of times by what it holds, where the names do not settle it."""
+"""Choose the time column by what the columns hold, where their names do not settle it.
+
+For example, a column called `time` often holds how long an answer took, while another one, such as
+`started`, holds the dates.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,165 +15,211 @@ from ktray.data.readers.names import key, words
 from ktray.data.readers.sample import Content, Sample
 from ktray.errors import InputError
 
-_DATES = (Content.MOMENTS, Content.DAYS)
+_DATE_TEXT = (Content.DATETIMES, Content.DAYS)
 _NUMBERS = (Content.DATE_NUMBERS, Content.OTHER_NUMBERS)
 
 _WHEN = "date|time|stamp|ts|dt|day|when|at|on|utc|gmt|local|server|client|unix|epoch|ms"
 _ANSWERING = "answer(ed)?|respon(se|ded)|submit(ted)?|submission|review(ed)?|attempt(ed)?"
 _STARTING = "start(ed)?|begin|began|asked|shown"
 _LOGGING = "end(ed)?|finish(ed)?|completed?|done|log(ged)?|event|created?|inserted|recorded"
-# Names that can only mean the time of the answer, the likeliest first.
-_TIME_NAMES = [
+# Names that can only mean the time of an answer, the likeliest first. For example: `answered_at`,
+# `start_time`, `created_on`, `timestamp_utc`.
+_ANSWER_TIME_NAMES = [
     re.compile(f"({_WHEN})*({event})({_WHEN})*") for event in (_ANSWERING, _STARTING, _LOGGING, "")
 ]
-_OTHER_DATES = re.compile(
+_NAME_OF_ANOTHER_DATE = re.compile(
     "birth|dob|born|due|deadline|enrol|regist|signup|joined|expir|export|publish|release|login"
 )
-_WORDS_OF_TIMES = {"date", "datetime", "time", "timestamp", "ts", "when", "at", "on", "created"}
+_TIME_WORDS = {"date", "datetime", "time", "timestamp", "ts", "when", "at", "on", "created"}
 _NAME_OF_A_COUNTER = re.compile(
     "(order|sequence|seq|log|row|step|pos|position|timestep|t|day|id)(id|no|nr|num|number|index)?"
     "|(answer|event|interaction|sort)(order|seq)|timestamp|ts|.*(submit|logged|start)(time|at)"
 )
-_CLOCK_WITHOUT_COLON = re.compile(r"([01]?\d|2[0-3])\.?[0-5]\d(\.?[0-5]\d)?")
-_DURATION_WITH_UNIT = re.compile(r"([\d.,]+ ?(ms|s|secs?|seconds?|m|mins?|minutes?) ?)+", re.I)
-_FEWEST_STEPS = 10  # Fewer durations may rise by chance.
+_CLOCK_WITHOUT_COLON = re.compile(r"([01]?\d|2[0-3])\.?[0-5]\d(\.?[0-5]\d)?")  # 1430 or 14.30
+_DURATION_WITH_UNIT = re.compile(
+    r"([\d.,]+ ?(ms|s|secs?|seconds?|m|mins?|minutes?) ?)+", re.IGNORECASE
+)
+_MIN_RISING_STEPS = 10  # Fewer durations than this may all rise by chance.
+_MIN_ANSWERS_TO_SHOW_A_FIXED_DATE = 3
+_MAX_ROWS_PER_COUNTER_VALUE = 3  # on average, within a student
+_MAX_CANDIDATES_SHOWN = 4
 
 
-def with_best_time(
-    source: str, columns: Columns, sample: Sample, folder_keys: Collection[str]
+def choose_time_column(
+    source: str, columns: Columns, sample: Sample, folder_columns: Collection[str]
 ) -> Columns:
-    """Take the times from a column of dates, if the names gave none, or a worse one."""
-    named = columns.roles.get("time", ())
-    is_folder_key = bool(named) and columns.header[named[0]] in folder_keys
-    is_called_time = bool(named) and key(columns.header[named[-1]]) == "time"
-    if named and not (is_folder_key or is_called_time):
-        return columns
-    dated = _dated(columns, sample, [*named, *columns.unused_positions])
-    dated = [at for at in dated if not _describes_students(columns, sample, at)]
-    if not named:
-        answer_id = columns.roles.get("answer")
-        ids_give_order = answer_id is not None and sample.content(answer_id[0]) in _NUMBERS
-        best = _likeliest(columns, sample, dated)
-        if ids_give_order or len(best) != 1:
-            return columns
-        return _with_time(columns, best[0], "")
+    """Return `columns` with a better time column, if the one that was found by name is doubtful.
 
-    name = columns.header[named[-1]]
-    if is_folder_key:  # It has the day, and the files may have the moment.
-        exact = [at for at in dated if sample.content(at) != Content.DAYS]
-        best = _likeliest(columns, sample, exact)
+    There are three doubtful cases: no time column was found, it comes from a `key=value` folder,
+    or it is called just `time` and so may hold durations.
+    """
+    time_positions = columns.roles.get("time")
+    if not time_positions:
+        return _add_time_column(columns, sample)
+
+    if columns.header[time_positions[0]] in folder_columns:
+        # A folder's name has only the day, and the files in it may have the exact time.
+        exact = _with_time_of_day(sample, _candidate_dates(columns, sample))
+        best = _best_named(columns, sample, exact)
         if len(best) == 1:
-            return _with_time(columns, best[0], "")
-    if not is_called_time or not _holds_durations(columns, sample, dated):
+            return _with_time_column(columns, best[0])
+
+    if key(columns.header[time_positions[-1]]) == "time":
+        return _replace_durations_with_dates(source, columns, sample)
+    return columns
+
+
+def _add_time_column(columns: Columns, sample: Sample) -> Columns:
+    """Give a log without a time column one, if exactly one column of dates has the best name."""
+    best = _best_named(columns, sample, _candidate_dates(columns, sample))
+    answer_id = columns.roles.get("answer")
+    answer_ids_give_order = answer_id is not None and sample.content(answer_id[0]) in _NUMBERS
+    if answer_ids_give_order or len(best) != 1:
         return columns
-    best = _likeliest(columns, sample, dated) or dated
+    return _with_time_column(columns, best[0])
+
+
+def _replace_durations_with_dates(source: str, columns: Columns, sample: Sample) -> Columns:
+    """Take the times from a column of dates, if the column called `time` holds durations.
+
+    Raise if several columns of dates are equally likely.
+    """
+    candidates = _candidate_dates(columns, sample)
+    if not candidates or not _holds_durations(columns, sample, candidates):
+        return columns
+    time_name = columns.header[columns.roles["time"][-1]]
+    best = _best_named(columns, sample, candidates) or candidates
     if len(best) > 1:
-        names = " or ".join(repr(columns.header[at]) for at in best[:4])
+        names = [repr(columns.header[position]) for position in best[:_MAX_CANDIDATES_SHOWN]]
         raise InputError(
-            f"The column {name!r} of {source} seems to hold the time taken. Say with "
-            f"--time-column whether {names} tells when the answers were given."
+            f"The column {time_name!r} of {source} seems to hold the time taken. Say with "
+            f"--time-column whether {' or '.join(names)} tells when the answers were given."
         )
-    if not best:
-        return columns
-    return _with_time(columns, best[0], f", since {name!r} seems to be the time taken")
+    return _with_time_column(columns, best[0], f"{time_name!r} seems to be the time taken")
 
 
-def may_give_order(columns: Columns, sample: Sample) -> list[str]:
-    """Name the unused columns that may say in which order the answers were given."""
+def find_order_candidates(columns: Columns, sample: Sample) -> list[str]:
+    """Name the unused columns, dates or counters, that may give the order of the answers."""
     unused = columns.unused_positions
-    dated = _dated(columns, sample, unused)
-    counters = [at for at in unused if _is_counter(columns, sample, at)]
-    return list(dict.fromkeys(columns.header[at] for at in (*dated, *counters)))
+    dates = [position for position in unused if _holds_dates(columns, sample, position)]
+    counters = [position for position in unused if _is_answer_counter(columns, sample, position)]
+    return list(dict.fromkeys(columns.header[position] for position in dates + counters))
 
 
-def _with_time(columns: Columns, position: int, reason: str) -> Columns:
-    note = (
-        f"The times are taken from the column {columns.header[position]!r}{reason}. "
-        "--time-column names another."
-    )
+def _with_time_column(columns: Columns, position: int, reason: str | None = None) -> Columns:
+    """Return `columns` with the time taken from this position, and a note that tells the user."""
+    note = f"The times are taken from the column {columns.header[position]!r}"
+    if reason:
+        note += f", since {reason}"
+    note += ". --time-column names another."
     roles = {**columns.roles, "time": (position,)}
     return replace(columns, roles=roles, notes=(*columns.notes, note))
 
 
-def _dated(columns: Columns, sample: Sample, positions: Sequence[int]) -> list[int]:
-    """Select the columns with dates that may be those of the answers."""
-    dated = []
-    for position in positions:
-        name = columns.header[position]
-        if not name or _OTHER_DATES.search(key(name)):
-            continue
-        content = sample.content(position)
-        has_time_name = _has_time_name(name) or bool(words(name) & _WORDS_OF_TIMES)
-        if content in _DATES or (content == Content.DATE_NUMBERS and has_time_name):
-            dated.append(position)
-    return dated
+def _candidate_dates(columns: Columns, sample: Sample) -> list[int]:
+    """Return the positions of the time columns and unused columns that may date the answers."""
+    positions = [*columns.roles.get("time", ()), *columns.unused_positions]
+    return [
+        position
+        for position in positions
+        if _holds_dates(columns, sample, position)
+        and not _is_fixed_per_student(columns, sample, position)
+    ]
 
 
-def _has_time_name(name: str) -> bool:
-    return any(pattern.fullmatch(key(name)) for pattern in _TIME_NAMES)
+def _holds_dates(columns: Columns, sample: Sample, position: int) -> bool:
+    """Tell whether a column holds dates, other than those of a birth, a deadline or the like."""
+    name = columns.header[position]
+    if not name or _NAME_OF_ANOTHER_DATE.search(key(name)):
+        return False
+    content = sample.content(position)
+    if content == Content.DATE_NUMBERS:  # Such numbers may be ids, so the name must agree.
+        is_answer_time_name = any(pattern.fullmatch(key(name)) for pattern in _ANSWER_TIME_NAMES)
+        return is_answer_time_name or not _TIME_WORDS.isdisjoint(words(name))
+    return content in _DATE_TEXT
 
 
-def _likeliest(columns: Columns, sample: Sample, dated: Sequence[int]) -> list[int]:
-    """Select the columns with the best name for the time of an answer, and exact ones first."""
-    exact = [at for at in dated if sample.content(at) != Content.DAYS]
-    for positions in (exact, dated):
-        for pattern in _TIME_NAMES:
-            matches = [at for at in positions if pattern.fullmatch(key(columns.header[at]))]
+def _with_time_of_day(sample: Sample, date_positions: Sequence[int]) -> list[int]:
+    """Select the columns of dates that are more exact than a day."""
+    return [position for position in date_positions if sample.content(position) != Content.DAYS]
+
+
+def _best_named(columns: Columns, sample: Sample, date_positions: Sequence[int]) -> list[int]:
+    """Select the columns of dates whose names most likely mean the time of an answer.
+
+    Columns with a time of day go before those with only days. The result may be empty.
+    """
+    for positions in (_with_time_of_day(sample, date_positions), date_positions):
+        for pattern in _ANSWER_TIME_NAMES:
+            matches = [
+                position
+                for position in positions
+                if pattern.fullmatch(key(columns.header[position]))
+            ]
             if matches:
                 return matches
     return []
 
 
-def _holds_durations(columns: Columns, sample: Sample, dated: Sequence[int]) -> bool:
-    """Tell whether the column called `time`, alone or after `date`, holds the time taken."""
-    *date, position = columns.roles["time"]
-    values = sample.values(position)
-    content = sample.content(position)
-    if not values or content in (*_DATES, Content.DATE_NUMBERS):
+def _holds_durations(columns: Columns, sample: Sample, candidate_dates: Sequence[int]) -> bool:
+    """Tell whether the column called `time`, alone or joined to `date`, holds the time taken."""
+    *joined_dates, time_position = columns.roles["time"]
+    content = sample.content(time_position)
+    if content not in (Content.OTHER_NUMBERS, Content.TEXT):
         return False
-    if not date and _rises(columns, sample, position):
+    if not joined_dates and _rises_within_students(columns, sample, time_position):
         return False
-    if any(sample.content(at) != Content.DAYS for at in date or dated):
+    # If the dates have their own time of day, then `time` must be something else.
+    if _with_time_of_day(sample, joined_dates or candidate_dates):
         return True
-    # Beside a mere day, 14:30 and 1430 may be the time of day.
+
+    # Beside dates that are only days, 14:30 and 1430 may be the time of day.
+    values = sample.values(time_position)
     if content == Content.OTHER_NUMBERS:
-        return not all(map(_CLOCK_WITHOUT_COLON.fullmatch, values))
-    return all(map(_DURATION_WITH_UNIT.fullmatch, values))
+        return not all(_CLOCK_WITHOUT_COLON.fullmatch(value) for value in values)
+    return all(_DURATION_WITH_UNIT.fullmatch(value) for value in values)
 
 
-def _rises(columns: Columns, sample: Sample, position: int) -> bool:
+def _rises_within_students(columns: Columns, sample: Sample, position: int) -> bool:
     """Tell whether each student's numbers only rise, as steps or seconds since a start do."""
     steps: list[float] = []
-    for cells in _by_student(columns, sample, position):
+    for cells in _cells_by_student(columns, sample, position):
         numbers = [float(cell) for cell in cells if cell.replace(".", "", 1).isdecimal()]
         steps += [later - earlier for earlier, later in pairwise(numbers) if later != earlier]
-    return len(steps) >= _FEWEST_STEPS and min(steps) > 0
+    return len(steps) >= _MIN_RISING_STEPS and min(steps) > 0
 
 
-def _describes_students(columns: Columns, sample: Sample, position: int) -> bool:
-    """Tell whether each student keeps a date of their own, such as that of their account."""
-    histories = [cells for cells in _by_student(columns, sample, position) if len(cells) > 2]
-    is_fixed = all(len(set(cells)) == 1 for cells in histories)
-    return is_fixed and len({cells[0] for cells in histories}) > 1
+def _is_fixed_per_student(columns: Columns, sample: Sample, position: int) -> bool:
+    """Tell whether a column differs between students but not within one, as a sign-up date does."""
+    histories = [
+        cells
+        for cells in _cells_by_student(columns, sample, position)
+        if len(cells) >= _MIN_ANSWERS_TO_SHOW_A_FIXED_DATE
+    ]
+    is_constant_within_students = all(len(set(cells)) == 1 for cells in histories)
+    differs_between_students = len({cells[0] for cells in histories}) > 1
+    return is_constant_within_students and differs_between_students
 
 
-def _is_counter(columns: Columns, sample: Sample, position: int) -> bool:
-    """Tell whether a column numbers the answers, and does not start again with each question."""
+def _is_answer_counter(columns: Columns, sample: Sample, position: int) -> bool:
+    """Tell whether a column numbers a student's answers, without restarting at each question."""
     if not _NAME_OF_A_COUNTER.fullmatch(key(columns.header[position])):
         return False
     if sample.content(position) not in _NUMBERS:
         return False
-    histories = _by_student(columns, sample, position)
-    distinct = sum(len(set(cells)) for cells in histories)
-    return 3 * distinct > sum(map(len, histories))
+    histories = _cells_by_student(columns, sample, position)
+    row_count = sum(len(cells) for cells in histories)
+    distinct_count = sum(len(set(cells)) for cells in histories)
+    return row_count < _MAX_ROWS_PER_COUNTER_VALUE * distinct_count
 
 
-def _by_student(columns: Columns, sample: Sample, position: int) -> list[list[str]]:
+def _cells_by_student(columns: Columns, sample: Sample, position: int) -> list[list[str]]:
+    """Group a column's sampled cells by student. Without a student column they form one group."""
     cells = sample.cells(position)
-    student = columns.roles.get("student")
-    if student is None:
+    if "student" not in columns.roles:
         return [cells]
-    histories: dict[str, list[str]] = {}
-    for name, cell in zip(sample.cells(student[0]), cells, strict=True):
-        histories.setdefault(name, []).append(cell)
-    return list(histories.values())
+    students = sample.cells(columns.roles["student"][0])
+    cells_by_student = defaultdict(list)
+    for student, cell in zip(students, cells, strict=True):
+        cells_by_student[student].append(cell)
+    return list(cells_by_student.values())

@@ -1,4 +1,4 @@
-"""Small files and flags that stand for huge ones, in a process with little memory and time."""
+"""Small inputs that expand into huge ones are refused, under caps on memory and CPU time."""
 
 import gzip
 import json
@@ -29,9 +29,11 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for case in sys.argv[1:]:
     try:
         if case.startswith("{"):
-            result = simulate(**json.loads(case)) and "simulated"
+            simulate(**json.loads(case))
+            result = "simulated"
         elif case.endswith(".yaml"):
-            result = load_yaml(case) and "loaded"
+            load_yaml(case)
+            result = "loaded"
         else:
             result = f"{len(load_interactions(case).table)} responses"
     except InputError as error:
@@ -76,9 +78,14 @@ def outcomes(tmp_path_factory):
     with zipfile.ZipFile(folder / "packed.xlsx", "a", zipfile.ZIP_DEFLATED) as book:
         book.writestr("xl/more.xml", bytes(101 << 20))
     # Joined streams unpack as one, so each of these is 4 GB.
-    rows, block = HEADER + b"a,x,1\n" * 200, b"a" * (16 << 20)
+    rows = HEADER + b"a,x,1\n" * 200
+    block = b"a" * (16 << 20)
     endless = gzip.compress(block) * 250
-    aliases = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+    # Each YAML alias lists the previous one nine times, which makes 9**9 values.
+    aliases = ""
+    for level in range(1, 10):
+        references = ", ".join([f"*a{level - 1}"] * 9)
+        aliases += f"  a{level}: &a{level} [{references}]\n"
     files = {
         "first-line.csv.gz": endless,
         "later-line.csv.gz": gzip.compress(rows) + endless,
@@ -92,11 +99,13 @@ def outcomes(tmp_path_factory):
     }
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    done = subprocess.run(
+    process = subprocess.run(
         [sys.executable, "-c", CAPPED, *OUTCOMES], cwd=folder, capture_output=True, text=True
     )
-    results = [*map(json.loads, done.stdout.splitlines()), *[done.stderr] * len(OUTCOMES)]
-    return dict(zip(OUTCOMES, results, strict=False))
+    results = [json.loads(line) for line in process.stdout.splitlines()]
+    # If the process died, the cases that it did not finish show its error.
+    results += [process.stderr] * (len(OUTCOMES) - len(results))
+    return dict(zip(OUTCOMES, results, strict=True))
 
 
 @pytest.mark.parametrize("case", OUTCOMES)

@@ -1,4 +1,4 @@
-"""One log, saved in the ways that people and programs save it."""
+"""One log gives the same table however it was saved, and a faulty file gives a clear error."""
 
 import bz2
 import gzip
@@ -29,8 +29,8 @@ HEADER, *ROWS = LOG.splitlines()
 FRAME = pd.read_csv(io.StringIO(LOG), dtype={"student": str}, parse_dates=["time"])
 
 
-def dated(spelling):
-    return FRAME.to_csv(index=False, date_format=spelling)
+def csv_with_dates(date_format):
+    return FRAME.to_csv(index=False, date_format=date_format)
 
 
 def zipped(**members):
@@ -49,7 +49,7 @@ def workbook(**sheets):
     return content.getvalue()
 
 
-SAME = {
+SAVED_VARIANTS = {
     "semicolons.csv": LOG.replace(",", ";"),
     "tabs.txt": LOG.replace(",", "\t"),
     "bars.csv": LOG.replace(",", "|"),
@@ -71,13 +71,15 @@ SAME = {
     "words.csv": LOG.replace(",1,", ",Yes,").replace(",0,", ",INCORRECT,"),
     "decimal-commas.csv": LOG.replace(",", ";").replace(";1;", ";1,0;"),
     "percent.csv": LOG.replace(",1,", ",100%,"),
-    "day-first.csv": dated("%d/%m/%Y %H:%M"),
-    "month-first.csv": dated("%m/%d/%y %I:%M %p"),
-    "lower-case-pm.csv": dated("%m/%d/%Y %I:%M %p").replace("AM", "am").replace("PM", "pm"),
-    "dotted-pm.csv": dated("%m/%d/%Y %I:%M%p").replace("AM", "a.m.").replace("PM", "p.m."),
+    "day-first.csv": csv_with_dates("%d/%m/%Y %H:%M"),
+    "month-first.csv": csv_with_dates("%m/%d/%y %I:%M %p"),
+    "lower-case-pm.csv": csv_with_dates("%m/%d/%Y %I:%M %p")
+    .replace("AM", "am")
+    .replace("PM", "pm"),
+    "dotted-pm.csv": csv_with_dates("%m/%d/%Y %I:%M%p").replace("AM", "a.m.").replace("PM", "p.m."),
     "gmt-offset.csv": LOG.replace("2025-03-14 09:05:00", "2025/03/14 1:05:00 AM GMT-8"),
     "utc-offset.csv": LOG.replace("2025-03-14 09:05:00", "2025/03/14 14:35 UTC+5:30"),
-    "javascript.csv": dated("%a %b %d %Y %H:%M:%S GMT+0000 (UTC)").replace(
+    "javascript.csv": csv_with_dates("%a %b %d %Y %H:%M:%S GMT+0000 (UTC)").replace(
         "09:05:00 GMT+0000", "01:05:00 GMT-0800"
     ),
     "time-taken.csv": FRAME.rename(columns={"time": "date"}).assign(time="1:23").to_csv(),
@@ -88,10 +90,12 @@ SAME = {
         for part, quoting in [(FRAME[:1], 0), (FRAME[1:2], 0), (FRAME[2:], 1)]
     ),
     "arrays.csv": FRAME.assign(skill=FRAME["skill"].str.split("~~").map(np.array)).to_csv(),
-    "month-names.csv": dated("%d %b %Y %H:%M"),
+    "month-names.csv": csv_with_dates("%d %b %Y %H:%M"),
     "two-spellings.csv": LOG.replace("2025-03-14 09:05:00", "14.03.2025 09:05"),
     "time-zone.csv": LOG.replace(" 09:05:00", "T11:05:00+02:00"),
-    "date-and-time.csv": dated("%Y-%m-%d@%H:%M").replace("@", ",").replace("time", "date,time"),
+    "date-and-time.csv": csv_with_dates("%Y-%m-%d@%H:%M")
+    .replace("@", ",")
+    .replace("time", "date,time"),
     "log.csv.gz": gzip.compress(LOG.encode()),
     "log.csv.bz2": bz2.compress(LOG.encode()),
     "log.csv.xz": lzma.compress(LOG.encode()),
@@ -114,14 +118,19 @@ def hashes():
 
 
 def test_the_log_is_sorted_by_student_and_time(read, responses):
-    found = read(LOG)
-    assert responses(found) == ["007 Ratio 0", "007 Ratio~~Área 1", "Zoë Área 0", "Zoë Ratio 1"]
-    assert found.table["row"].tolist() == [2, 3, 1, 0]
+    interactions = read(LOG)
+    assert responses(interactions) == [
+        "007 Ratio 0",
+        "007 Ratio~~Área 1",
+        "Zoë Área 0",
+        "Zoë Ratio 1",
+    ]
+    assert interactions.table["row"].tolist() == [2, 3, 1, 0]
 
 
-@pytest.mark.parametrize("name", SAME)
+@pytest.mark.parametrize("name", SAVED_VARIANTS)
 def test_a_file_saved_another_way_gives_the_same_table_and_split(name, write, hashes):
-    assert hashes(write(SAME[name], name)) == hashes(write(LOG, "clean.csv"))
+    assert hashes(write(SAVED_VARIANTS[name], name)) == hashes(write(LOG, "clean.csv"))
 
 
 @pytest.mark.parametrize("change", [("q3", "q4"), (",1,", ",0,"), ("08:00", "08:01"), ("Á", "A")])
@@ -162,35 +171,47 @@ def test_a_row_leads_back_to_the_source(write):
     assert pd.read_csv(path).iloc[table["row"]]["item"].tolist() == table["item"].tolist()
 
 
-def test_chunks_join_up(write, hashes, monkeypatch):
+def test_reading_in_tiny_chunks_gives_the_same_table(write, hashes, monkeypatch):
     whole = hashes(FRAME)
     monkeypatch.setattr("ktray.data.readers.sheet.CHUNK_ROWS", 1)
-    monkeypatch.setattr("ktray.data.readers.typed.CHUNK_ROWS", 1)
+    monkeypatch.setattr("ktray.data.readers.dataframe.CHUNK_ROWS", 1)
     monkeypatch.setattr("ktray.data.readers.delimited._BLOCK_BYTES", 64)
-    assert hashes(FRAME) == hashes(write(SAME["two-spellings.csv"])) == whole
+    assert hashes(FRAME) == hashes(write(SAVED_VARIANTS["two-spellings.csv"])) == whole
     assert hashes(write(LOG.replace("007,q3", " \n007,q3"))) == whole
 
 
-NOTED = 'student,skill,correct,note\na,x,1,"two\nlines"\n\n'
+LOG_WITH_TWO_LINE_CELL = 'student,skill,correct,note\na,x,1,"two\nlines"\n\n'
 FAULTS = {
-    "short-row.csv": (NOTED + "a,x\n", "line 5: 2 cells"),
-    "long-row.csv": (NOTED + "a,x,1,b,c\n", "line 5: 5 cells"),
-    "footer.csv": (NOTED.encode() + b"Export\xe9\n", "line 5: 1 cells"),
-    "open-quote.csv": (NOTED + 'a,x,1,"oops\na,x,0,b\n', "line 5: a quotation mark"),
-    "two-stray-quotes.csv": (NOTED + 'a,x,1,"b\na,x,0,"c\n', "line 5: a quotation mark"),
-    "outcome.csv": ("Title\n" + NOTED + "a,x,maybe,\n", "line 6: the outcome 'maybe'"),
-    "bytes.csv": (NOTED.encode() + b"\xe9,x,1,\n", "line 5 is not UTF-8"),
+    "short-row.csv": (LOG_WITH_TWO_LINE_CELL + "a,x\n", "line 5: 2 cells"),
+    "long-row.csv": (LOG_WITH_TWO_LINE_CELL + "a,x,1,b,c\n", "line 5: 5 cells"),
+    "footer.csv": (LOG_WITH_TWO_LINE_CELL.encode() + b"Export\xe9\n", "line 5: 1 cells"),
+    "open-quote.csv": (
+        LOG_WITH_TWO_LINE_CELL + 'a,x,1,"oops\na,x,0,b\n',
+        "line 5: a quotation mark",
+    ),
+    "two-stray-quotes.csv": (
+        LOG_WITH_TWO_LINE_CELL + 'a,x,1,"b\na,x,0,"c\n',
+        "line 5: a quotation mark",
+    ),
+    "outcome.csv": (
+        "Title\n" + LOG_WITH_TWO_LINE_CELL + "a,x,maybe,\n",
+        "line 6: the outcome 'maybe'",
+    ),
+    "bytes.csv": (LOG_WITH_TWO_LINE_CELL.encode() + b"\xe9,x,1,\n", "line 5 is not UTF-8"),
     "time.csv": (LOG.replace("2025-02-03", "2025-02-31"), "line 5: '2025-02-31 08:00:00'"),
     "infinite.csv": ("student,skill,correct,time\na,x,1,5\na,x,1,inf\n", "line 3: 'inf'"),
     "garbled.csv": ("élève,sujet,réussi\na,x,1\n".encode("cp1252"), "--encoding"),
-    "huge-row.csv": (NOTED + "a,x,1," + "z" * 5_000_000, "line 5: .* longer than 2 MB"),
-    "clock.csv": (dated("%H:%M"), "line 2: '09:05' is not a time"),
-    "mixed-dates.csv": (dated("%d/%m/%Y").replace("25/01", "01/25"), "mix day-first"),
+    "huge-row.csv": (
+        LOG_WITH_TWO_LINE_CELL + "a,x,1," + "z" * 5_000_000,
+        "line 5: .* longer than 2 MB",
+    ),
+    "clock.csv": (csv_with_dates("%H:%M"), "line 2: '09:05' is not a time"),
+    "mixed-dates.csv": (csv_with_dates("%d/%m/%Y").replace("25/01", "01/25"), "mix day-first"),
     "twice.csv": ("student,skill,correct,correct\na,x,1,0\n", "two columns called 'correct'"),
     "empty.csv": ("\n", "is empty"),
     "header-only.csv": (HEADER, "no responses"),
     "all-dropped.csv": ("student,skill,correct\na,x,\n", r"1 \(no outcome\)"),
-    "cut-short.csv.gz": (SAME["log.csv.gz"][:-20], "Cannot read"),
+    "cut-short.csv.gz": (SAVED_VARIANTS["log.csv.gz"][:-20], "Cannot read"),
     "two.zip": (zipped(a=LOG, b=LOG), "holds 2 files"),
     "text.parquet": (LOG, "as Parquet"),
     "text.xlsx": (LOG, "as a workbook"),
@@ -263,6 +284,6 @@ def test_parquet_uuids_are_read_as_they_are_written(tmp_path, responses):
 
 
 def test_a_row_without_a_time_stays_after_its_students_previous_row(read, responses):
-    found = read("student,skill,correct,timestamp\na,x,1,20\nb,x,1,1\na,y,1,\na,z,1,10\n")
-    assert responses(found) == ["a z 1", "a x 1", "a y 1", "b x 1"]
-    assert any("1 rows have no time" in note for note in found.notes)
+    interactions = read("student,skill,correct,timestamp\na,x,1,20\nb,x,1,1\na,y,1,\na,z,1,10\n")
+    assert responses(interactions) == ["a z 1", "a x 1", "a y 1", "b x 1"]
+    assert any("1 rows have no time" in note for note in interactions.notes)

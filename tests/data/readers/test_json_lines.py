@@ -8,7 +8,7 @@ from ktray.errors import InputError
 
 
 def lines(*objects):
-    return "".join(json.dumps(one) + "\n" for one in objects)
+    return "".join(json.dumps(answer) + "\n" for answer in objects)
 
 
 LOG = lines(

@@ -1,3 +1,5 @@
+"""Known layouts, line formats and item tables are recognised, and unreadable tables refused."""
+
 import sqlite3
 from contextlib import closing
 
@@ -39,9 +41,9 @@ EXPORTS = {
 
 @pytest.mark.parametrize("layout", EXPORTS)
 def test_an_export_is_recognised(layout, read, responses):
-    content, wanted = EXPORTS[layout]
-    found = read(content)
-    assert (found.layout, responses(found)) == (layout, wanted)
+    content, expected = EXPORTS[layout]
+    interactions = read(content)
+    assert (interactions.layout, responses(interactions)) == (layout, expected)
 
 
 def test_skill_names_are_kept(read):
@@ -62,8 +64,10 @@ def test_several_skill_models_without_a_default_are_shown(read):
     ],
 )
 def test_skills_come_from_an_item_table(table, read, write, responses):
-    found = read("student,item,correct\na,1,1\na,2,0\n", items=str(write(table, "items.csv")))
-    assert (responses(found), found.dropped) == (["a 131~~51 1"], {"no skill": 1})
+    interactions = read(
+        "student,item,correct\na,1,1\na,2,0\n", items=str(write(table, "items.csv"))
+    )
+    assert (responses(interactions), interactions.dropped) == (["a 131~~51 1"], {"no skill": 1})
 
 
 def test_an_item_table_for_other_items_is_refused(read, write):
@@ -72,8 +76,8 @@ def test_an_item_table_for_other_items_is_refused(read, write):
 
 
 def test_dropped_rows_are_counted_by_reason(read):
-    found = read("student,skill,correct\na,x,1\n,x,1\na,,1\na,x,\na,x,NA\n,,\n")
-    assert found.dropped == {"blank": 1, "no student": 1, "no skill": 1, "no outcome": 2}
+    interactions = read("student,skill,correct\na,x,1\n,x,1\na,,1\na,x,\na,x,NA\n,,\n")
+    assert interactions.dropped == {"blank": 1, "no student": 1, "no skill": 1, "no outcome": 2}
 
 
 def test_lines_that_fit_two_formats_need_the_flag(read, responses):
@@ -110,7 +114,7 @@ def test_a_fault_in_a_list_is_named_with_its_line(content, message, read):
         ("id,question_id,skill\n1,2,x\n2,1,y\n", "yx"),
     ],
 )
-def test_the_item_table_s_key_is_told_from_its_text(table, skills, read, write):
+def test_the_item_table_is_joined_on_the_column_that_holds_the_items(table, skills, read, write):
     log = read("student,item,correct\na,1,1\na,2,0\n", items=write(table, "items.csv"))
     assert log.table["skill"].tolist() == list(skills)
 
@@ -139,7 +143,7 @@ def test_a_log_to_be_scored_keeps_the_key_of_training(read, write, responses):
         ("2\ts1\tstep1\tcarry\n1\ts2\tstep2\tborrow\n", (None, None, None)),
     ],
 )
-def test_no_flags_make_a_header_of_an_answer(content, flags, read):
+def test_a_table_without_a_header_is_refused_whatever_the_flags(content, flags, read):
     student, skill, correct = flags
     with pytest.raises(InputError, match="no header") as error:
         read(content, student_column=student, skill_column=skill, correct_column=correct)
@@ -155,7 +159,7 @@ def test_no_flags_make_a_header_of_an_answer(content, flags, read):
         'who;skill;correct\n11;a;"x, y";1\n12;a;z;0\n',
     ],
 )
-def test_r_s_row_names_are_passed_over(content, read, responses):
+def test_row_names_written_by_r_are_ignored(content, read, responses):
     flags = {"student_column": "who"} if "who" in content else {}
     assert responses(read(content, **flags)) == ["a x, y 1", "a z 0"]
 
@@ -175,8 +179,9 @@ def test_the_unknown_names_above_row_names_are_shown(read):
     ],
 )
 def test_a_pair_of_columns_a_question_is_named_as_the_cause(header, flags, read):
+    row = ",".join(["a"] + ["1"] * header.count(","))
     with pytest.raises(InputError, match="a column a question"):
-        read(f"{header}\na{',1' * header.count(',')}\n", **flags)
+        read(f"{header}\n{row}\n", **flags)
 
 
 def test_a_database_is_named_as_the_cause(tmp_path):

@@ -1,4 +1,4 @@
-"""What tests/data/cases cannot show of the well-known exports: counts, warnings and variants."""
+"""The counts, warnings and variants of well-known exports, which `cases.json` cannot express."""
 
 import io
 import shutil
@@ -15,7 +15,7 @@ from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 EEDI = CASES / "eedi-with-metadata"
 
 
@@ -27,8 +27,8 @@ def test_retries_and_study_trials_are_counted_as_dropped():
 def test_transactions_without_their_attempts_are_pointed_out():
     log = pd.read_csv(CASES / "tx-retries.txt", sep="\t")
     for changed in (log.drop(columns="Attempt At Step"), log.assign(**{"Attempt At Step": ""})):
-        read = load_interactions(changed)
-        assert "'Attempt At Step'" in " ".join([*read.notes, *read.warnings])
+        interactions = load_interactions(changed)
+        assert "'Attempt At Step'" in " ".join([*interactions.notes, *interactions.warnings])
 
 
 def test_a_named_skill_model_brings_all_its_columns(read):
@@ -37,31 +37,31 @@ def test_a_named_skill_model_brings_all_its_columns(read):
         assert read(log, **flags).table["skill"][0] == "gender~~nouns"
 
 
-def test_eedi_s_answers_and_metadata_each_name_the_other():
+def test_eedi_answers_or_metadata_alone_ask_for_the_other_file():
     with pytest.raises(InputError, match=r"'DateAnswered'.*--time-column none"):
         load_interactions(EEDI / "train_task.csv")
     with pytest.raises(InputError, match="folder with the answers"):
         load_interactions(EEDI / "answer_metadata.csv")
 
 
-def test_eedi_s_metadata_may_have_gaps_and_columns_to_name(tmp_path):
+def test_eedi_metadata_may_have_gaps_and_columns_to_name(tmp_path):
     shutil.copytree(EEDI, tmp_path / "eedi")
     metadata = tmp_path / "eedi" / "answer_metadata.csv"
     metadata.write_text(metadata.read_text().replace("7731,", ","))
-    found = load_interactions(tmp_path / "eedi", ReadOptions(known_after="Confidence"))
-    assert found.table["item"].tolist()[3:] == ["41", "23", "17"]
-    assert found.table["after:Confidence"].tolist()[4:] == [50, 75]
-    assert "1 rows have no time" in found.notes[0]
+    interactions = load_interactions(tmp_path / "eedi", ReadOptions(known_after="Confidence"))
+    assert interactions.table["item"].tolist()[3:] == ["41", "23", "17"]
+    assert interactions.table["after:Confidence"].tolist()[4:] == [50, 75]
+    assert "1 rows have no time" in interactions.notes[0]
 
 
-def test_ednet_needs_its_key_and_drops_what_it_cannot_mark(write, responses):
+def test_ednet_needs_its_answer_key_and_drops_rows_it_cannot_grade(write, responses):
     rows = "1,1,q11,c,5\n2,2,q12,,5\n3,3,q99,a,5\n4,4,q14,b,5\n"
     log = write(f"timestamp,solving_id,question_id,user_answer,elapsed_time\n{rows}", "u7.csv")
     with pytest.raises(InputError, match="--items"):
         load_interactions(log)
-    found = load_interactions(log, ReadOptions(items=CASES / "ednet-questions.csv"))
-    assert (responses(found), found.time_is) == (["u7 31~~8 1"], "asked")
-    assert found.dropped == {"no outcome": 2, "no skill": 1}
+    interactions = load_interactions(log, ReadOptions(items=CASES / "ednet-questions.csv"))
+    assert (responses(interactions), interactions.time_is) == (["u7 31~~8 1"], "asked")
+    assert interactions.dropped == {"no outcome": 2, "no skill": 1}
 
 
 def test_slepemapy_reads_the_same_after_pandas_has_saved_it(read, responses):
@@ -69,33 +69,35 @@ def test_slepemapy_reads_the_same_after_pandas_has_saved_it(read, responses):
     assert responses(read(saved)) == responses(load_interactions(CASES / "slepemapy.csv"))
 
 
-def test_junyi_s_exercises_of_one_quarter_hour_are_not_interleaved(read):
+def test_junyi_exercises_of_one_quarter_hour_are_not_interleaved(read):
     rows = "".join(f"1,u,{c},{c}{n},{n},True\n" for n in (2, 1, 10) for c in "ab")
-    found = read(f"timestamp_TW,uuid,ucid,upid,problem_number,is_correct\n{rows}")
-    assert found.table["item"].tolist() == ["a1", "a2", "a10", "b1", "b2", "b10"]
+    interactions = read(f"timestamp_TW,uuid,ucid,upid,problem_number,is_correct\n{rows}")
+    assert interactions.table["item"].tolist() == ["a1", "a2", "a10", "b1", "b2", "b10"]
 
 
-def test_pyedmine_s_padding_is_cut_and_its_matrix_gives_the_skills(read, write, responses):
+def test_pyedmine_padding_is_cut_and_its_matrix_gives_the_skills(read, write, responses):
     matrix = io.BytesIO()
     np.save(matrix, [[1, 0, 1], [0, 1, 0]])
     log = "user_id,seq_len;question_seq,correctness_seq,use_time_seq\n5\n2\n1,0,0\n1,0,0\n8,9,0\n"
-    found = read(log, items=write(matrix.getvalue(), "Q_table.npy"), known_after="use_time_seq")
-    assert responses(found) == ["5 1 1", "5 0~~2 0"]
-    assert found.table["after:use_time_seq"].tolist() == [8, 9]
+    interactions = read(
+        log, items=write(matrix.getvalue(), "Q_table.npy"), known_after="use_time_seq"
+    )
+    assert responses(interactions) == ["5 1 1", "5 0~~2 0"]
+    assert interactions.table["after:use_time_seq"].tolist() == [8, 9]
     with pytest.raises(InputError, match="line 4: 3 values of question_seq, not 4"):
         read(log.replace("\n2\n", "\n4\n"))
 
 
-def test_one_answer_in_gikt_s_format_is_read_as_the_model_s_data_was(write, responses):
+def test_one_answer_in_gikt_format_is_read_as_the_training_data_was(write, responses):
     follows = load_interactions(CASES / "gikt-four-line.csv").precedent
     for precedent, skill in [(follows, "0"), (InferredOptions(), "12")]:
-        found = load_interactions(write("1\n0\n12\n1\n"), Reading(follows=precedent))
-        assert responses(found) == [f"1 {skill} 1"]
+        interactions = load_interactions(write("1\n0\n12\n1\n"), Reading(follows=precedent))
+        assert responses(interactions) == [f"1 {skill} 1"]
 
 
-def test_gikt_s_items_can_be_left_out():
-    found = load_interactions(CASES / "gikt-four-line.csv", ReadOptions(item_column="none"))
-    assert found.skills == ["0", "1"] and "item" not in found.table
+def test_gikt_items_can_be_left_out():
+    interactions = load_interactions(CASES / "gikt-four-line.csv", ReadOptions(item_column="none"))
+    assert interactions.skills == ["0", "1"] and "item" not in interactions.table
 
 
 def test_an_id_that_answers_share_still_orders_them():
@@ -113,14 +115,16 @@ def test_an_id_that_answers_share_still_orders_them():
         ("timestamp,step", ",1", "'step'"),
     ],
 )
-def test_file_order_comes_with_the_columns_that_might_give_another(columns, cells, named, read):
+def test_a_log_without_times_is_refused_if_an_unused_column_may_give_the_order(
+    columns, cells, named, read
+):
     log = f"student,skill,correct,{columns}\na,x,1,{cells}\n"
     with pytest.raises(InputError, match=f"{named}.*--time-column none"):
         read(log)
     assert not read(log, time_column="none").warnings
 
 
-def test_file_order_is_told_even_without_such_a_column(write):
+def test_the_summary_says_when_answers_are_taken_in_file_order(write):
     assert "file order" in summary(examine(write("student,skill,correct\na,x,1\n")))
     assert "file order" not in summary(examine(write("student,skill,correct,time\na,x,1,5\n")))
 
@@ -135,7 +139,8 @@ def test_duplicated_runs_are_found_and_a_streak_of_right_answers_is_none():
     assert not obstacles(as_published) and "inflated" in audit_responses(as_published)[-1]
     at_other_times = copied.assign(timestamp=range(len(copied)))
     streaks = log.assign(correct=log["correct"] | (log["student"] > 5))
-    assert not any(obstacles(load_interactions(one)) for one in (at_other_times, streaks))
+    assert not obstacles(load_interactions(at_other_times))
+    assert not obstacles(load_interactions(streaks))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +180,7 @@ def test_a_message_names_the_real_cause(content, message, read):
         read(content)
 
 
-def test_the_data_s_name_can_be_given(write):
+def test_the_data_name_can_be_given(write):
     log = write("student,skill,correct\na,x,1\n")
     assert examine(log, reading=ReadOptions(data_name="Spring term")).name == "Spring term"
     with pytest.raises(InputError, match="--data-name"):

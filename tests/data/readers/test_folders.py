@@ -1,4 +1,4 @@
-"""Folders with `key=value` partitions, and with a file a student."""
+"""Folders with `key=value` partitions, and folders with a file for each student."""
 
 import pandas as pd
 import pyarrow as pa
@@ -96,7 +96,7 @@ def test_a_column_called_file_goes_before_the_name(read, responses):
     assert responses(read("file,skill,correct\na,x,1\n", student_column="file")) == ["a x 1"]
 
 
-def test_a_remembered_file_a_student_yields_to_a_column_of_students(write, responses):
+def test_a_student_column_overrides_a_remembered_student_per_file(write, responses):
     reading = Reading.over(ReadOptions(), {"student_column": "file"})
     assert responses(load_interactions(write("skill,correct\nx,1\n"), reading)) == ["log x 1"]
     log = write("user_id,skill,correct\na,x,1\n")
