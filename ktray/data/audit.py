@@ -1,11 +1,9 @@
-"""Faults in a log that reading cannot mend.
+"""Check a cleaned log for faults that cleaning cannot mend.
 
-An obstacle would make a score wrong, so nothing is trained or scored until it is gone. A warning
-is for what leaves the score honest.
+An *obstacle* would make a score wrong, so nothing is trained or scored until it is gone. A
+*warning* is shown, and the work goes on. Each check returns a list of messages, which is empty if
+it finds nothing.
 """
-
-import re
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -13,161 +11,168 @@ import pandas as pd
 from ktray.data.cleaning.leaks import format_2_copies
 from ktray.data.cleaning.leaks.coded_rows import as_previous
 from ktray.data.cleaning.leaks.steps import FEWEST_COPIES
-from ktray.data.interactions import SKILL_SEPARATOR, Interactions, Rules, SkillSource
+from ktray.data.interactions import Interactions, Rules
 from ktray.data.leaky_columns import leaky_columns
 from ktray.data.readers.cells import ROUNDED_NUMBER
+from ktray.data.unsplit_skills import unsplit_skill_lists
 
 MIN_VALID_STUDENTS = 20
 MIN_VALID_RESPONSES = 2_000
-_MOST_DROPPED = 0.1
-_LONG_RUN = 20
-_MOST_IN_RUNS = 0.05  # Clean logs have under 2%, and the known bad one 19%.
-_FEWEST_IN_RUNS = 200
-_OTHER_SEPARATOR = re.compile(r"[;,|_]|(?<=\d) (?= *\d)")
-_FEWEST_LISTS = 0.01  # as a share of the responses
+_MAX_DROPPED_SHARE = 0.1
 
-
-def audit(
-    interactions: Interactions, validated: np.ndarray, by_time: bool = False
-) -> tuple[str, ...]:
-    """List all warnings. `validated` counts each student's responses in the validation set."""
-    return (*audit_responses(interactions), *small_validation(validated, not by_time))
+# A long run is this many identical responses in a row.
+_LONG_RUN_LENGTH = 20
+_MAX_SHARE_IN_LONG_RUNS = 0.05  # Clean logs have under 2%, and the known bad one has 19%.
+_MIN_ROWS_IN_LONG_RUNS = 200
 
 
 def audit_responses(interactions: Interactions) -> tuple[str, ...]:
-    """List the warnings about a log, whatever its split."""
-    warnings = [*interactions.warnings, *_many_dropped(interactions), *_alike_ids(interactions)]
-    if interactions.precedent.rules == Rules.FORMAT_2:  # Such a run must go on as it began.
-        warnings += [*_format_2_copies(interactions), *_faults(interactions), *_runs(interactions)]
-    elif interactions.options.merge_repeats is False:
-        warnings += _runs(interactions)
+    """List the warnings about a log that do not depend on how it is split."""
+    warnings = list(interactions.warnings)
+    warnings += _check_dropped_share(interactions)
+    warnings += _check_similar_ids(interactions)
+    if interactions.precedent.rules == Rules.FORMAT_2:
+        # A run of format 1 or 2 must still resume, so what would be an obstacle is a warning.
+        warnings += _check_copies_kept_by_format_2(interactions)
+        warnings += _check_columns(interactions)
+        warnings += _check_long_runs(interactions)
+    elif _user_keeps_copies(interactions):
+        warnings += _check_long_runs(interactions)
     return tuple(warnings)
 
 
 def obstacles(interactions: Interactions) -> list[str]:
-    """List the reasons why no honest score can be had from a log."""
+    """List the faults of a log that would make any score on it wrong."""
     if interactions.precedent.rules == Rules.FORMAT_2:
         return []
-    faults = _faults(interactions)
-    if interactions.options.merge_repeats is not False:
-        way_out = "To reproduce a figure that was published with them, give --no-merge-repeats."
-        faults += [f"{fault} {way_out}" for fault in _runs(interactions)]
+    faults = _check_columns(interactions)
+    if not _user_keeps_copies(interactions):
+        advice = "To reproduce a figure that was published with them, give --no-merge-repeats."
+        faults += [f"{fault} {advice}" for fault in _check_long_runs(interactions)]
     return faults
 
 
-def _faults(interactions: Interactions) -> list[str]:
-    return [*leaky_columns(interactions), *_rounded_ids(interactions), *_skill_lists(interactions)]
+def is_too_small(valid_counts: np.ndarray) -> bool:
+    """Tell whether a validation set is too small to rank trials.
+
+    `valid_counts` holds each student's number of validation responses.
+    """
+    has_few_students = np.count_nonzero(valid_counts) < MIN_VALID_STUDENTS
+    has_few_responses = valid_counts.sum() < MIN_VALID_RESPONSES
+    return bool(has_few_students or has_few_responses)
 
 
-def _format_2_copies(interactions: Interactions) -> Iterator[str]:
+def check_validation_size(valid_counts: np.ndarray, *, suggest_folds: bool) -> list[str]:
+    """Warn of a small validation set, given each student's number of validation responses."""
+    if not is_too_small(valid_counts):
+        return []
+    advice = "; --folds 5 chooses each model's settings on more students" if suggest_folds else ""
+    return [
+        "The validation set is too small to tell trials apart: "
+        f"{np.count_nonzero(valid_counts):,} students and {valid_counts.sum():,} responses. "
+        f"The winner is partly luck{advice}."
+    ]
+
+
+def _user_keeps_copies(interactions: Interactions) -> bool:
+    """Tell whether --no-merge-repeats was given. Without either flag, the option is None."""
+    return interactions.options.merge_repeats is False
+
+
+def _check_columns(interactions: Interactions) -> list[str]:
+    """Report user columns that leak the answer, rounded ids, and skill lists left unsplit."""
+    return [
+        *leaky_columns(interactions),
+        *_check_rounded_ids(interactions),
+        *unsplit_skill_lists(interactions),
+    ]
+
+
+def _check_copies_kept_by_format_2(interactions: Interactions) -> list[str]:
+    """Report rows that look like copies of an answer, which a run of format 1 or 2 keeps."""
     if format_2_copies.MERGED in interactions.merged:
-        return  # what still looks alike after --merge-repeats was kept as a retry
+        return []  # What still looks like a copy after --merge-repeats was kept as a retry.
     is_copy = format_2_copies.suspected_copies(interactions.table)
-    if is_copy.mean() >= FEWEST_COPIES:
-        yield (
-            f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
-            "repeated answers, which this run keeps. A new search or `ktray refit` merges them."
-        )
+    if is_copy.mean() < FEWEST_COPIES:
+        return []
+    return [
+        f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
+        "repeated answers, which this run keeps. A new search or `ktray refit` merges them."
+    ]
 
 
-def _runs(interactions: Interactions) -> Iterator[str]:
-    """Good students and easy skills give long runs too, but only of right answers."""
+def _check_long_runs(interactions: Interactions) -> list[str]:
+    """Report a log in which many responses lie in long runs of identical rows, as duplicates do.
+
+    Good students and easy skills give long runs too, but only of right answers. So the runs must
+    also hold a large share of the wrong answers.
+    """
     table = interactions.table
     roles = [role for role in ("student", "skill", "correct", "item", "time") if role in table]
-    follows = as_previous(table, roles)
-    if follows.mean() < _MOST_IN_RUNS / 2:  # which spares most large logs the rest
-        return
-    lengths = np.diff(np.flatnonzero(~follows), append=len(follows))
-    in_run = np.repeat(lengths >= _LONG_RUN, lengths) & interactions.scored
+    equals_previous = as_previous(table, roles)
+    if equals_previous.mean() < _MAX_SHARE_IN_LONG_RUNS / 2:
+        return []  # There cannot be enough runs. This spares most large logs the work below.
+
+    starts_run = ~equals_previous
+    run_lengths = np.diff(np.flatnonzero(starts_run), append=len(table))
+    is_in_long_run = np.repeat(run_lengths >= _LONG_RUN_LENGTH, run_lengths) & interactions.scored
     is_wrong = table["correct"].to_numpy() == 0
-    if in_run.sum() < _FEWEST_IN_RUNS or not is_wrong.any():
-        return
-    if min(in_run.mean(), in_run[is_wrong].mean()) > _MOST_IN_RUNS:
-        yield (
-            f"{in_run.sum():,} responses ({in_run.mean():.0%}) lie in runs of {_LONG_RUN} or more "
-            "with one skill and outcome, as duplicated rows do, and scores on them are inflated. "
-            "Use an export without duplicates, or one with an id or a time for each answer."
-        )
+    if is_in_long_run.sum() < _MIN_ROWS_IN_LONG_RUNS or not is_wrong.any():
+        return []
+
+    share_of_all = is_in_long_run.mean()
+    share_of_wrong = is_in_long_run[is_wrong].mean()
+    if min(share_of_all, share_of_wrong) <= _MAX_SHARE_IN_LONG_RUNS:
+        return []
+    return [
+        f"{is_in_long_run.sum():,} responses ({share_of_all:.0%}) lie in runs of "
+        f"{_LONG_RUN_LENGTH} or more with one skill and outcome, as duplicated rows do, and scores "
+        "on them are inflated. Use an export without duplicates, or one with an id or a time for "
+        "each answer."
+    ]
 
 
-def _many_dropped(interactions: Interactions) -> Iterator[str]:
-    incomplete = {why: rows for why, rows in interactions.dropped.items() if why.startswith("no ")}
-    share = sum(incomplete.values()) / (len(interactions.table) + sum(incomplete.values()))
-    if share > _MOST_DROPPED:
-        yield f"{share:.0%} of the answers were dropped for having {' or '.join(incomplete)}."
+def _check_dropped_share(interactions: Interactions) -> list[str]:
+    """Report a log that lost many answers for lack of a student, an outcome or a skill."""
+    reasons = [reason for reason in interactions.dropped if reason.startswith("no ")]
+    dropped_count = sum(interactions.dropped[reason] for reason in reasons)
+    share = dropped_count / (len(interactions.table) + dropped_count)
+    if share <= _MAX_DROPPED_SHARE:
+        return []
+    return [f"{share:.0%} of the answers were dropped for having {' or '.join(reasons)}."]
 
 
-def _rounded_ids(interactions: Interactions) -> Iterator[str]:
+def _check_rounded_ids(interactions: Interactions) -> list[str]:
+    """Report each id column in which a spreadsheet has rounded an id to a form like 1.23E+11."""
+    messages = []
     for role in interactions.table.columns.intersection(["student", "skill", "item"]):
         ids = interactions.table[role].cat.categories
-        rounded = ids[ids.str.fullmatch(ROUNDED_NUMBER)]
-        if len(rounded):
-            yield (
-                f"The {role} id {rounded[0]!r} was rounded by a spreadsheet, which makes different "
-                f"{role}s one. Export the ids as text."
+        rounded_ids = ids[ids.str.fullmatch(ROUNDED_NUMBER)]
+        if len(rounded_ids):
+            messages.append(
+                f"The {role} id {rounded_ids[0]!r} was rounded by a spreadsheet, which makes "
+                f"different {role}s one. Export the ids as text."
             )
+    return messages
 
 
-def _alike_ids(interactions: Interactions) -> Iterator[str]:
-    """Systems that tell ids apart by case are common, so such ids count as they are written."""
-    for role, ids in _ids(interactions).items():
-        plain = ids.str.normalize("NFKC").str.lower().str.replace("’", "'").str.rstrip(".")
-        if plain.has_duplicates:
-            first, second = ids[plain == plain[plain.duplicated()][0]][:2]
-            yield f"{first!r} and {second!r} are taken as different {role}s: ids count as written."
+def _check_similar_ids(interactions: Interactions) -> list[str]:
+    """Report two students, or two skills, whose ids differ only in case or typography.
 
-
-def _skill_lists(interactions: Interactions) -> Iterator[str]:
-    if interactions.options.skill_separator or interactions.skill_source == SkillSource.ITEMS:
-        return
-    skills = {skill.strip("{}") for skill in interactions.skills}
-    underscores = {skill.count("_") for skill in skills}
-    is_numbering = len(skills) > 2 and len(underscores) == 1  # as in 3_1, 3_2 and 4_1
-    separators = {skill: _separator(skill, skills, is_numbering) for skill in interactions.skills}
-    lists = [skill for skill, separator in separators.items() if separator]
-    if not lists:
-        return
-    cells = interactions.table["skill"].array
-    has_list = [any(map(separators.get, cell.split(SKILL_SEPARATOR))) for cell in cells.categories]
-    if np.array(has_list)[cells.codes].mean() >= _FEWEST_LISTS:
-        yield (
-            f"The skill {lists[0]!r} may be several. If so, give --skill-separator "
-            f"'{separators[lists[0]]}'. If it is one, give --skill-separator '{SKILL_SEPARATOR}'."
-        )
-
-
-def _separator(skill: str, skills: set[str], is_numbering: bool) -> str | None:
-    """Give the character that seems to join several skills in this one, if there is one."""
-    match = _OTHER_SEPARATOR.search(skill)
-    if match is None:
-        return None
-    parts = [part.strip() for part in skill.strip("{}").split(match[0])]
-    are_numbers = all(part.isdigit() for part in parts)
-    are_skills = all(part in skills for part in parts)
-    if match[0] == "_":  # also in names such as add_fractions
-        is_list = are_skills or (are_numbers and not is_numbering)
-    elif match[0] == ",":  # also in names such as "Area, irregular"
-        is_list = are_skills or are_numbers or skill.startswith("{")
-    else:
-        is_list = are_numbers or any(part in skills for part in parts)
-    return match[0] if is_list else None
-
-
-def _ids(interactions: Interactions) -> dict[str, pd.Index]:
-    return {"student": interactions.students, "skill": pd.Index(interactions.skills, dtype="str")}
-
-
-def is_too_small(validated: np.ndarray) -> bool:
-    """Tell whether trials can hardly be told apart, from each student's validated responses."""
-    students = np.count_nonzero(validated)
-    return bool(students < MIN_VALID_STUDENTS or validated.sum() < MIN_VALID_RESPONSES)
-
-
-def small_validation(validated: np.ndarray, more_folds_help: bool) -> Iterator[str]:
-    if is_too_small(validated):
-        advice = "; --folds 5 chooses each model's settings on more students"
-        yield (
-            "The validation set is too small to tell trials apart: "
-            f"{np.count_nonzero(validated):,} students and {validated.sum():,} responses. "
-            f"The winner is partly luck{advice if more_folds_help else ''}."
-        )
+    They are not merged, because many systems do tell ids apart by case.
+    """
+    ids_of_role = {
+        "student": interactions.students,
+        "skill": pd.Index(interactions.skills, dtype="str"),
+    }
+    messages = []
+    for role, ids in ids_of_role.items():
+        normalised = ids.str.normalize("NFKC").str.lower().str.replace("’", "'").str.rstrip(".")
+        if normalised.has_duplicates:
+            first_duplicate = normalised[normalised.duplicated()][0]
+            similar_ids = ids[normalised == first_duplicate]
+            messages.append(
+                f"{similar_ids[0]!r} and {similar_ids[1]!r} are taken as different {role}s: ids "
+                "count as written."
+            )
+    return messages

@@ -1,8 +1,13 @@
-"""Data ready for a search: read, split by student and audited."""
+"""Load a log as a `Dataset`: cleaned, split into training, validation and test, and audited.
+
+`load_dataset` is what a search calls. `examine` does the same without refusing data that is unfit
+for a search, and `load_interactions` only reads and cleans.
+"""
 
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.audit import audit, obstacles, small_validation
+from ktray.data.audit import audit_responses, check_validation_size, obstacles
 from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions
 from ktray.data.named_sets import NAMED_SETS, fetch, read_skill_names
@@ -24,54 +29,68 @@ from ktray.errors import InputError
 from ktray.storage import Location
 
 DEMO = "demo"
-_CREDITS = {name: named.credit for name, named in NAMED_SETS.items()} | {
-    DEMO: "The students of demo are simulated. Use --data for real ones."
+# The names that can be given in place of a file, and the credit that is printed for each.
+_CREDIT_OF_BUILT_IN = {
+    **{name: named_set.credit for name, named_set in NAMED_SETS.items()},
+    DEMO: "The students of demo are simulated. Use --data for real ones.",
 }
 _DEFAULT_READING = ReadOptions()
+
+# Runs store both hashes, so the way in which they are computed must not change.
+_HASHED_COLUMNS = ("student", "skill", "correct", "item", "time", "scored")
+_HASH_LENGTH = 16  # hexadecimal digits
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A cleaned log with its split, which is by student unless `by_time` is set."""
+
     name: str
     interactions: Interactions
-    folds: np.ndarray  # [students] int8: TEST or a fold, of which 0 validates
+    folds: np.ndarray  # [students] int8: TEST, or a fold, of which fold 0 validates
     warnings: tuple[str, ...] = ()
-    credit: str = ""
+    credit: str = ""  # says where a built-in data set comes from
     groups: pd.Series | None = None  # [responses]: the column that --by names
-    by_time: TimeSplit | None = None  # If it is set, every student's fold is one that trains.
+    by_time: TimeSplit | None = None  # If it is set, every student is in a training fold.
 
     @cached_property
     def past(self) -> Interactions:
-        """The log without what followed the date of a split by time."""
-        return self.by_time.past(self.interactions) if self.by_time else self.interactions
+        """The log up to the date of a split by time, or the whole log in a split by student."""
+        if self.by_time is None:
+            return self.interactions
+        return self.by_time.past(self.interactions)
 
     @cached_property
     def past_folds(self) -> np.ndarray:
-        """Of the students of `past`."""
-        return self.folds[self.by_time.known > 0] if self.by_time else self.folds
+        """The folds of the students in `past`, which lacks those who began after the date."""
+        if self.by_time is None:
+            return self.folds
+        return self.folds[self.by_time.known > 0]
 
     @cached_property
     def data_hash(self) -> str:
-        """Equal for equal responses, wherever they were stored and however they were spelled."""
+        """A hash of the cleaned responses, which does not depend on how the source stored them."""
         table = self.interactions.table
         digest = hashlib.sha256()
-        roles = ("student", "skill", "correct", "item", "time", "scored")
-        for name in (*roles, *self.interactions.own_columns):
+        for name in (*_HASHED_COLUMNS, *self.interactions.own_columns):
             if name in table:
                 digest.update(name.encode() + _column_hash(table[name]))
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:_HASH_LENGTH]
 
     @cached_property
     def split_hash(self) -> str:
-        """Equal when the same students are in the same folds."""
-        cuts = [self.by_time.trained, self.by_time.known] if self.by_time else [self.folds]
-        places = json.dumps([self.interactions.students.tolist(), *(c.tolist() for c in cuts)])
-        return hashlib.sha256(places.encode()).hexdigest()[:16]
+        """A hash of the student ids with each one's fold, or with their cuts in a split by time."""
+        students = self.interactions.students.tolist()
+        if self.by_time is None:
+            split = [students, self.folds.tolist()]
+        else:
+            split = [students, self.by_time.trained.tolist(), self.by_time.known.tolist()]
+        return hashlib.sha256(json.dumps(split).encode()).hexdigest()[:_HASH_LENGTH]
 
 
 def load_interactions(data: Data, reading: ReadOptions = _DEFAULT_READING) -> Interactions:
-    """The responses in a file, folder, URI, DataFrame or named set, however few they are."""
-    return _read(data, None, None, reading)
+    """Read and clean a file, folder, URI, DataFrame or named set, however small it is."""
+    return _read(data, valid=None, test=None, options=reading)
 
 
 def load_dataset(
@@ -84,25 +103,20 @@ def load_dataset(
     test_after: str | None = None,
     by: str | None = None,
 ) -> Dataset:
-    """As `examine`, but data that no model could be trained and scored on is an error."""
+    """Read, split and audit data for a search. Refuse it if no model can be trained and scored.
+
+    The split is by student, unless `test_after` gives a date. `by` names a column by whose values
+    the scores will be broken down.
+    """
     dataset = examine(data, valid=valid, test=test, reading=reading, split_seed=split_seed)
     if test_after is not None:
-        dataset = split_by_time(dataset, test_after)
+        dataset = _split_by_time(dataset, test_after)
     if obstacle := obstacle_to_search(dataset):
         raise InputError("\n".join([obstacle, *dataset.interactions.warnings]))
-    if by is not None:
-        groups = read_groups(by, dataset.interactions, partial(_read, data, valid, test))
-        return replace(dataset, groups=groups)
-    return dataset
-
-
-def split_by_time(dataset: Dataset, after: str) -> Dataset:
-    interactions = dataset.interactions
-    by_time = TimeSplit.of(interactions, after)
-    validates = interactions.scored & (by_time.parts(interactions) == PARTS.index("validation"))
-    warnings = audit(interactions, _count_by_student(interactions, validates), by_time=True)
-    folds = np.full_like(dataset.folds, VALID + 1)
-    return replace(dataset, folds=folds, by_time=by_time, warnings=warnings)
+    if by is None:
+        return dataset
+    read_again = partial(_read, data, valid, test)
+    return replace(dataset, groups=read_groups(by, dataset.interactions, read_again))
 
 
 def examine(
@@ -113,131 +127,226 @@ def examine(
     reading: ReadOptions = _DEFAULT_READING,
     split_seed: int = 0,
 ) -> Dataset:
-    """Read, split and audit the data, whether or not it is enough for a search."""
+    """Read the data, split it by student and audit it, whether or not it is fit for a search."""
     interactions = _read(data, valid, test, reading)
-    folds = split_students(interactions, split_seed)
-    credit = _CREDITS.get(data, "") if isinstance(data, str) else ""
-    name = reading.data_name or _name(data)
-    dataset = Dataset(name, interactions, folds, credit=credit)
-    return replace(dataset, warnings=audit(interactions, validated_lengths(dataset, folds=1)))
+    dataset = Dataset(
+        name=reading.data_name or _default_name(data),
+        interactions=interactions,
+        folds=split_students(interactions, split_seed),
+        credit=_CREDIT_OF_BUILT_IN.get(data, "") if isinstance(data, str) else "",
+    )
+    size_warnings = _validation_size_warnings(dataset, folds=1)
+    return replace(dataset, warnings=(*audit_responses(interactions), *size_warnings))
+
+
+def _split_by_time(dataset: Dataset, after: str) -> Dataset:
+    """Replace the split by student by one in which the responses later than `after` test."""
+    interactions = dataset.interactions
+    by_time = TimeSplit.of(interactions, after)
+    is_validation = by_time.parts(interactions) == PARTS.index("validation")
+    valid_counts = _count_by_student(interactions, is_validation & interactions.scored)
+    size_warnings = check_validation_size(valid_counts, suggest_folds=False)
+    return replace(
+        dataset,
+        folds=np.full_like(dataset.folds, VALID + 1),  # No student is held out as a whole.
+        by_time=by_time,
+        warnings=(*audit_responses(interactions), *size_warnings),
+    )
 
 
 def validated_lengths(dataset: Dataset, folds: int) -> np.ndarray:
-    """Count each student's responses that are scored when so many folds validate."""
+    """Count each student's scored validation responses, if the first `folds` folds validate.
+
+    The result has the shape [students], and is 0 for the students of other folds and of the test.
+    """
     interactions = dataset.interactions
-    validates = (dataset.folds >= VALID) & (dataset.folds < folds)
-    return _count_by_student(interactions, interactions.scored) * validates
+    is_validation_student = (dataset.folds >= VALID) & (dataset.folds < folds)
+    counts = _count_by_student(interactions, interactions.scored)
+    return np.where(is_validation_student, counts, 0)
 
 
 def warnings_with_folds(dataset: Dataset, folds: int) -> tuple[str, ...]:
-    """Return the data's warnings, with the size of the validation set judged over its folds."""
+    """Return the data's warnings for a search that cross-validates on `folds` folds.
+
+    `Dataset.warnings` judges the size of the validation set by one fold. Here it is judged by all.
+    """
     if folds == 1:
         return dataset.warnings
-    of_one_fold = set(small_validation(validated_lengths(dataset, 1), more_folds_help=True))
-    others = [warning for warning in dataset.warnings if warning not in of_one_fold]
-    return *others, *small_validation(validated_lengths(dataset, folds), folds < FOLDS)
+    one_fold_warnings = _validation_size_warnings(dataset, folds=1)
+    other_warnings = [warning for warning in dataset.warnings if warning not in one_fold_warnings]
+    return (*other_warnings, *_validation_size_warnings(dataset, folds))
+
+
+def _validation_size_warnings(dataset: Dataset, folds: int) -> list[str]:
+    return check_validation_size(validated_lengths(dataset, folds), suggest_folds=folds < FOLDS)
+
+
+def _count_by_student(interactions: Interactions, is_counted: np.ndarray) -> np.ndarray:
+    """Sum a [responses] mask for each student."""
+    return np.add.reduceat(is_counted, interactions.offsets[:-1], dtype=np.int32)
 
 
 def obstacle_to_search(dataset: Dataset) -> str | None:
-    """Why no model can be trained and scored on this data, if that is so."""
-    name, folds, interactions = dataset.name, dataset.folds, dataset.interactions
-    faults = obstacles(interactions)
+    """Say why no model can be trained and scored on the data, or return None if one can."""
+    faults = obstacles(dataset.interactions)
     if faults:
         return "\n".join(faults)
-    if len(folds) < limits.MIN_STUDENTS:
+
+    student_count = len(dataset.folds)
+    if student_count < limits.MIN_STUDENTS:
         return (
-            f"{name} has too few students: {len(folds)}, where a search needs at least "
+            f"{dataset.name} has too few students: {student_count}, where a search needs at least "
             f"{limits.MIN_STUDENTS}. If there should be more, check --student-column."
         )
-    correct, starts = interactions.table["correct"].to_numpy(), interactions.offsets[:-1]
-    worst, best = np.minimum.reduceat(correct, starts), np.maximum.reduceat(correct, starts)
-    if worst.min() == best.max():
+    if outcome := _only_outcome(dataset.interactions.table["correct"].to_numpy()):
         return (
-            f"All answers in {name} are {'correct' if best.max() else 'wrong'}, so there is "
-            "nothing to predict. Check --correct-column, --correct-values and --pass-mark."
+            f"All answers in {dataset.name} are {outcome}, so there is nothing to predict. "
+            "Check --correct-column, --correct-values and --pass-mark."
         )
-    if dataset.by_time:
-        parts = dataset.by_time.parts(interactions)
-        alike = (part for n, part in enumerate(PARTS) if np.ptp(correct[parts == n]) == 0)
-        advice = "Give another --test-after."
-        return next((f"All {part} answers of {name} are alike. {advice}" for part in alike), None)
-    way_out = "Add students, try another --split-seed, or give a split with --valid and --test."
-    for part, students in parts_of(folds).items():
-        if not students.any():
-            return f"{name} has too few students: none falls in the {part} set. {way_out}"
-        if worst[students].min() == best[students].max():
-            outcome = "correct" if best[students].max() else "wrong"
-            return f"All answers in the {part} set of {name} are {outcome}. {way_out}"
+    if dataset.by_time is None:
+        return _obstacle_in_student_split(dataset)
+    return _obstacle_in_time_split(dataset, dataset.by_time)
+
+
+def _obstacle_in_student_split(dataset: Dataset) -> str | None:
+    """Name the first of training, validation and test that lacks right or wrong answers."""
+    correct = dataset.interactions.table["correct"].to_numpy()
+    first_rows = dataset.interactions.offsets[:-1]
+    # A student's lowest and highest outcome stand for all of theirs.
+    lowest = np.minimum.reduceat(correct, first_rows)
+    highest = np.maximum.reduceat(correct, first_rows)
+    extremes = np.stack([lowest, highest], axis=1)  # [students, 2]
+
+    advice = "Add students, try another --split-seed, or give a split with --valid and --test."
+    for part, is_in_part in parts_of(dataset.folds).items():
+        if not is_in_part.any():
+            return f"{dataset.name} has too few students: none falls in the {part} set. {advice}"
+        if outcome := _only_outcome(extremes[is_in_part]):
+            return f"All answers in the {part} set of {dataset.name} are {outcome}. {advice}"
+    return None
+
+
+def _obstacle_in_time_split(dataset: Dataset, by_time: TimeSplit) -> str | None:
+    """Name the first of training, validation and test that lacks right or wrong answers."""
+    correct = dataset.interactions.table["correct"].to_numpy()
+    part_of_response = by_time.parts(dataset.interactions)
+    for index, part in enumerate(PARTS):
+        if outcome := _only_outcome(correct[part_of_response == index]):
+            return f"All {part} answers of {dataset.name} are {outcome}. Give another --test-after."
+    return None
+
+
+def _only_outcome(correct: np.ndarray) -> str | None:
+    """Return "correct" if the outcomes are all 1, "wrong" if they are all 0, and else None."""
+    if correct.min() == 1:
+        return "correct"
+    if correct.max() == 0:
+        return "wrong"
     return None
 
 
 def summary(dataset: Dataset) -> str:
-    """Describe the data for the start of a search. The caller prints warnings and credit."""
-    interactions, table = dataset.interactions, dataset.interactions.table
-    sizes = [
+    """Describe the data's size, split and cleaning, for the start of a search.
+
+    The warnings and the credit are left to the caller.
+    """
+    interactions = dataset.interactions
+    sentences = [_describe_split(dataset)]
+    if interactions.dropped:
+        sentences.append(f"Rows dropped: {_describe_reasons(interactions.dropped)}.")
+    if interactions.merged:
+        sentences.append(f"Rows merged: {_describe_reasons(interactions.merged)}.")
+    if not interactions.ordered_by:
+        sentences.append("Answers are taken in file order.")
+
+    headline = f"{dataset.name} ({interactions.layout}): {_describe_size(interactions)}."
+    return "\n".join([headline, " ".join(sentences), *interactions.notes])
+
+
+def _describe_size(interactions: Interactions) -> str:
+    table = interactions.table
+    facts = [
         f"{len(interactions.students):,} students",
         f"{len(table):,} responses",
         f"{len(interactions.skills):,} skills",
-        *([f"{len(table['item'].cat.categories):,} items"] if "item" in table else []),
-        f"{table['correct'].mean():.0%} correct",
     ]
-    split = ", ".join(f"{mask.sum():,} {part}" for part, mask in parts_of(dataset.folds).items())
-    split = dataset.by_time.describe(interactions) if dataset.by_time else f"Students: {split}."
-    changes = [
-        f" Rows {verb}: {', '.join(f'{rows:,} ({reason})' for reason, rows in counts.items())}."
-        for verb, counts in (("dropped", interactions.dropped), ("merged", interactions.merged))
-        if counts
-    ]
-    order = "" if interactions.ordered_by else " Answers are taken in file order."
-    lines = [
-        f"{dataset.name} ({interactions.layout}): {', '.join(sizes)}.",
-        f"{split}{''.join(changes)}{order}",
-        *interactions.notes,
-    ]
-    return "\n".join(lines)
+    if "item" in table:
+        facts.append(f"{len(table['item'].cat.categories):,} items")
+    facts.append(f"{table['correct'].mean():.0%} correct")
+    return ", ".join(facts)
 
 
-def _count_by_student(interactions: Interactions, is_marked: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(is_marked, interactions.offsets[:-1], dtype=np.int32)
+def _describe_split(dataset: Dataset) -> str:
+    if dataset.by_time is not None:
+        return dataset.by_time.describe(dataset.interactions)
+    sizes = [f"{mask.sum():,} {part}" for part, mask in parts_of(dataset.folds).items()]
+    return f"Students: {', '.join(sizes)}."
+
+
+def _describe_reasons(rows_by_reason: Mapping[str, int]) -> str:
+    return ", ".join(f"{rows:,} ({reason})" for reason, rows in rows_by_reason.items())
 
 
 def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOptions) -> Interactions:
+    """Read and clean the user's data with its held-out files, or a built-in data set by name."""
     reading = options if isinstance(options, Reading) else Reading(**options.chosen)
-    held_out = {part: at for part, at in (("valid", valid), ("test", test)) if at is not None}
-    if not isinstance(data, str) or data not in _CREDITS:
+    held_out: dict[str, Data] = {}
+    if valid is not None:
+        held_out["valid"] = valid
+    if test is not None:
+        held_out["test"] = test
+
+    if not isinstance(data, str) or data not in _CREDIT_OF_BUILT_IN:
         return read_sources({"train": data, **held_out}, reading)
     if held_out:
         raise InputError(f"{data} has its own split. Leave out --valid and --test.")
     if data == DEMO:
-        return _demo(reading)
-    files = fetch(data)
-    names = read_skill_names(files.pop("names")) if "names" in files else {}
-    published = read_sources(files, replace(reading, is_published=True))
-    return replace(published, skill_names=names)
+        return _read_demo(reading)
+    return _read_named_set(data, reading)
 
 
-def _demo(reading: Reading) -> Interactions:
+def _read_named_set(name: str, reading: Reading) -> Interactions:
+    """Read a public data set as its authors published it, downloading it if it is not cached."""
+    files = fetch(name)
+    skill_names = read_skill_names(files.pop("names")) if "names" in files else {}
+    interactions = read_sources(files, replace(reading, is_published=True))
+    return replace(interactions, skill_names=skill_names)
+
+
+def _read_demo(reading: Reading) -> Interactions:
+    """Simulate the demo's log, and read it as any other, so that user columns can be named.
+
+    Flags that describe a file, such as the names of its columns, are ignored.
+    """
     simulation = simulate()
-    plain = simulation.interactions
-    log = plain.table.drop(columns="row").join(simulation.others)
-    own = {name: getattr(reading, name) for name in ("known_before", "known_after", "time_is")}
-    read = read_sources(
-        {"train": log}, Reading(**own, follows=reading.follows, rules=reading.rules)
+    simulated = simulation.interactions
+    frame = simulated.table.drop(columns="row").join(simulation.others)
+    demo_reading = Reading(
+        known_before=reading.known_before,
+        known_after=reading.known_after,
+        time_is=reading.time_is,
+        follows=reading.follows,
+        rules=reading.rules,
     )
-    return replace(read, skill_names=plain.skill_names, layout=plain.layout)
+    interactions = read_sources({"train": frame}, demo_reading)
+    return replace(interactions, skill_names=simulated.skill_names, layout=simulated.layout)
 
 
-def _name(data: Data) -> str:
+def _default_name(data: Data) -> str:
+    """Name the data by its built-in name, or by its file's name without the extension."""
     if isinstance(data, pd.DataFrame):
         return "dataframe"
-    return os.fspath(data) if data in _CREDITS else stem(Location.parse(data).name)
+    if data in _CREDIT_OF_BUILT_IN:
+        return os.fspath(data)
+    return stem(Location.parse(data).name)
 
 
 def _column_hash(column: pd.Series) -> bytes:
+    """Hash a column's values. For a text column, those are its categories and its codes."""
     digest = hashlib.sha256()
     if isinstance(column.dtype, pd.CategoricalDtype):
         digest.update(json.dumps(column.cat.categories.tolist()).encode())
-        values = column.array.codes  # as narrow as the number of categories allows
+        values = column.array.codes  # Their integer type depends only on the number of categories.
     else:
         values = column.to_numpy()
     digest.update(np.ascontiguousarray(values).view(np.uint8).data)

@@ -1,77 +1,98 @@
-"""The times of a log as dates, where they are dates."""
+"""Recognise Unix times among a log's numeric times, and convert them to datetimes.
+
+A *unit* here is a number of ticks per second: 1 for seconds, 1000 for milliseconds, and so on. The
+size of a number shows its unit. For example, 1.7e9 is a plausible date only as seconds since 1970,
+and 1.7e12 only as milliseconds.
+"""
 
 import numpy as np
 import pandas as pd
 
 from ktray.data.interactions import Interactions
 
-EARLIEST = 6e8  # 1989, in seconds since 1970
+# The range of plausible dates, in seconds since 1970. Within it, no two units give the same number.
+EARLIEST = 6e8  # 1989
 LATEST = 4e9  # 2096
-# How many make a second. Between these two years, the counts of no two units overlap.
 UNITS = (1, 10**3, 10**6, 10**9)
-SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100 as a spreadsheet's dates, which count days
+
+# A spreadsheet stores a date as a serial number, which counts days.
+SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100
 SERIAL_1970 = 25_569
 
-_RANGE_ENDS = np.outer(UNITS, [EARLIEST, LATEST]).ravel()
-_UNIT_OF_RANGE = np.zeros(len(_RANGE_ENDS) + 1, np.int32)  # 0 between the units' ranges
-_UNIT_OF_RANGE[1::2] = UNITS
+# The ends of each unit's range, in rising order, divide the numbers into intervals. Every second
+# interval is a unit's range, and the others have the unit 0.
+_INTERVAL_ENDS = np.outer(UNITS, [EARLIEST, LATEST]).ravel()
+_UNIT_OF_INTERVAL = np.zeros(len(_INTERVAL_ENDS) + 1, np.int32)
+_UNIT_OF_INTERVAL[1::2] = UNITS
 
-_SAMPLE = 100_000  # times that a log's unit is judged by
-_STRAY_VALUES = 2  # distinct placeholders, such as 1 or 9999999999, that any log may have
-_STRAY_SHARE = 0.02  # of the distinct values of a large log
+_SAMPLE_SIZE = 100_000
+# A log of Unix times may have this many distinct other values, such as 1 or 9999999999 for a
+# missing time: a number, or a share of its distinct values if that is more.
+_MAX_STRAY_VALUES = 2
+_MAX_STRAY_SHARE = 0.02
 
 
 def moments(interactions: Interactions) -> np.ndarray | None:
-    """Give each response's time as a UTC datetime, or as a number if it does not count from 1970.
+    """Return the [responses] times as UTC datetimes if they are dates or Unix times.
 
-    A missing time is NaT or NaN. The result is None for a log without times.
+    Other numbers are returned as they are. A missing time is NaT or NaN. The result is None for a
+    log without times.
     """
     if "time" not in interactions.table:
         return None
     times = interactions.table["time"].to_numpy()
-    if times.dtype.kind == "M" or not unit_since_1970(times):
+    is_datetime = times.dtype.kind == "M"
+    if is_datetime or not unit_since_1970(times):
         return times
+
     units = epoch_units(times)
-    is_date = units > 0
-    microseconds = np.rint(times[is_date] * (1e6 / units[is_date])).astype(np.int64)
-    dates = np.full(len(times), np.datetime64("NaT", "us"))
-    dates[is_date] = microseconds.view("datetime64[us]")
-    return dates
+    is_unix_time = units > 0
+    microseconds = np.rint(times[is_unix_time] * (1e6 / units[is_unix_time])).astype(np.int64)
+    datetimes = np.full(len(times), np.datetime64("NaT", "us"))
+    datetimes[is_unix_time] = microseconds.view("datetime64[us]")
+    return datetimes
 
 
 def seconds_since_1970(datetimes: np.ndarray) -> np.ndarray:
+    """Convert datetimes to Unix times in seconds, as floats. NaT becomes NaN."""
     return (datetimes - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def without_gaps(times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
-    """Fill each missing time with the student's previous one, or else with their first.
+    """Fill each missing time with the student's previous time, or else with their first.
 
-    This places a response before or after a date. A student without any time keeps the gaps.
+    `times` has an entry for each row of `table`. The filled times place every response before or
+    after a date. A student who has no time at all keeps the missing values.
     """
     if not pd.isna(times).any():
         return times
-    student = table["student"].array.codes
-    return pd.Series(times).groupby(student).ffill().groupby(student).bfill().to_numpy()
+    students = table["student"].array.codes
+    return pd.Series(times).groupby(students).ffill().groupby(students).bfill().to_numpy()
 
 
 def epoch_units(numbers: np.ndarray) -> np.ndarray:
-    """Say for each number how many make a second if it counts from 1970, and 0 if it cannot."""
-    return _UNIT_OF_RANGE[np.searchsorted(_RANGE_ENDS, numbers)]
+    """Return for each number the ticks per second that make it a plausible Unix time, or else 0."""
+    return _UNIT_OF_INTERVAL[np.searchsorted(_INTERVAL_ENDS, numbers)]
 
 
 def unit_since_1970(times: np.ndarray) -> int:
-    """Say how many of a log's numbers make a second if they count from 1970, and else give 0.
+    """Return the ticks per second of a log's numeric times if they are Unix times, and else 0.
 
-    The typical time decides, so a few placeholders change nothing. It is not enough by itself:
-    milliseconds since a student's first answer look like a date from the second week on.
+    The median gives the unit, so a few placeholders change nothing. But nearly all the values must
+    be plausible dates, because milliseconds since a student's first answer look like Unix seconds
+    from the second week on.
     """
     is_positive = times > 0
     if not is_positive.all():
         times = times[is_positive]
-    sample = times[:: len(times) // _SAMPLE + 1]
-    distinct = np.unique(sample)
-    strays = np.count_nonzero(epoch_units(distinct) == 0)
-    if not len(sample) or strays > max(_STRAY_VALUES, _STRAY_SHARE * len(distinct)):
+    if not len(times):
         return 0
-    typical = np.quantile(sample, [0.5], method="higher")
-    return int(epoch_units(typical)[0])
+    stride = len(times) // _SAMPLE_SIZE + 1
+    sample = times[::stride]
+
+    distinct_values = np.unique(sample)
+    stray_count = np.count_nonzero(epoch_units(distinct_values) == 0)
+    if stray_count > max(_MAX_STRAY_VALUES, _MAX_STRAY_SHARE * len(distinct_values)):
+        return 0
+    median = np.quantile(sample, [0.5], method="higher")
+    return int(epoch_units(median)[0])

@@ -1,4 +1,4 @@
-"""The one table that every source becomes."""
+"""`Interactions` is the cleaned table of responses that every kind of log becomes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,19 +10,22 @@ import pandas as pd
 
 from ktray.data.options import AFTER, ANSWERED, BEFORE, ReadOptions
 
-SKILL_SEPARATOR = "~~"
-NO_SKILL = "(unknown)"  # of an item that is to be scored, though nothing gives its skills
+SKILL_SEPARATOR = "~~"  # joins the skills of one response, as in `a~~b`
+NO_SKILL = "(unknown)"  # stands in for the skill of an item that must be predicted but has none
 
 
 class Rules(IntEnum):
-    """The rules that a log is read by. A run keeps those that it was made with."""
+    """The version of the cleaning rules. A run reads all logs by the version it was made with."""
 
-    FORMAT_2 = 2  # also those of format 1: copies, ties, bundles and ids stay as they are stored
+    FORMAT_2 = 2  # for runs of format 1 and 2: copies, ties, bundles and ids stay as stored
     CURRENT = 3
 
 
 class SkillSource(StrEnum):
-    """Where a log's skills come from. Stored runs have `ITEMS` as the name of a skill column."""
+    """Where a log's skills come from.
+
+    Stored runs have the text of `ITEMS` as the name of their skill column, so it must not change.
+    """
 
     COLUMN = "a column"
     ITEM_TABLE = "the item table"
@@ -32,28 +35,49 @@ class SkillSource(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class InferredOptions:
-    """What reading a model's own data settled, and a small log to be scored may leave open."""
+    """What cleaning inferred about a model's training data, stored with the model.
 
-    outcome_column: str | None = None  # the one that a pass mark is meant for
-    wrong_outcomes: tuple[str, ...] = ()  # by --pass-mark or --correct-values, the lowest few
-    item_key: str | None = None  # the column of --items that has the log's items
+    A log that the model scores later may be too small to show these things, such as whether
+    01/02/2025 has the day first. It is then read in the same way as the training data.
+    """
+
+    # The source's column of outcomes, to which a remembered --pass-mark applies.
+    outcome_column: str | None = None
+    # The lowest few outcomes that --pass-mark or --correct-values made wrong.
+    wrong_outcomes: tuple[str, ...] = ()
+    # The column of the --items table on which it was joined to the log.
+    item_key: str | None = None
+    # Whether dates have the day before the month. None if the data did not show it.
     day_first: bool | None = None
-    items_without_skills: tuple[str, ...] = ()  # by --items, so that their rows were dropped
-    categorical: tuple[str, ...] = ()  # of the user's own columns; the others are numbers
+    # The items whose rows were dropped because the --items table has no skill for them.
+    items_without_skills: tuple[str, ...] = ()
+    # The user columns that hold categories. The others hold numbers.
+    categorical: tuple[str, ...] = ()
+    # Whether a row's time is when the question was `ASKED` or when it was `ANSWERED`.
     time_is: str = ANSWERED
-    skills_first: bool | None = None  # in the four-line format
-    has_dates: bool = False  # or counts since 1970, as its times
+    # Whether a four-line file lists the skills before the items. None for other formats.
+    skills_first: bool | None = None
+    # Whether the times are dates or Unix times, and not plain numbers.
+    has_dates: bool = False
+    # Whether the file ran from the newest answer to the oldest.
     newest_first: bool = False
-    copy_patterns: tuple[str, ...] = ()  # the names of those that were merged
-    copied_skills: tuple[tuple[str, str], ...] = ()  # without items: a skill, and that of its copy
-    sorted_ties: str | None = None  # the column within which ties were sorted by outcome
+    # The names of the patterns of copied rows that were merged.
+    copy_patterns: tuple[str, ...] = ()
+    # In a log without items, the pairs of an answer's skill and the skill of its copy.
+    copied_skills: tuple[tuple[str, str], ...] = ()
+    # The column within which rows of the same time were sorted by outcome, if they were.
+    sorted_ties: str | None = None
+    # Whether a student's rows of the same time were taken as handed in together.
     ties_are_bundles: bool = False
-    rules: Rules = Rules.FORMAT_2  # The default is for stored runs that do not name theirs.
+    # The default is for stored runs that do not name their rules.
+    rules: Rules = Rules.FORMAT_2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Interactions:
-    """A row a response, grouped by student and in the order answered.
+    """A cleaned log, with a record of how it was read.
+
+    `table` has one row for each response, grouped by student and in the order answered.
 
     | column | type | |
     |---|---|---|
@@ -69,38 +93,39 @@ class Interactions:
     | `before:NAME` | float64 or categorical text | named by --known-before; may have gaps |
     | `after:NAME` | float64 or categorical text | named by --known-after; may have gaps |
 
-    `row` counts from 0 within each file. In a table it counts the rows below the header, dropped
-    ones included and empty lines not, so `pandas.read_csv(file).iloc[row]` is the response (and
-    `frame.iloc[row]` for a DataFrame). Where a line holds a whole history, it counts the answers
-    through the file. A merged response has the row of its first copy.
+    `row` counts from 0 within each file. In a table it counts the rows below the header, including
+    dropped rows but not empty lines, so `pandas.read_csv(file).iloc[row]` is the response (and
+    `frame.iloc[row]` for a DataFrame). In a format with a whole history on one line, it counts the
+    answers through the file. A merged response has the row of its first copy.
     """
 
     table: pd.DataFrame
-    skill_names: Mapping[str, str] = field(default_factory=dict)
-    layout: str = "table"
+    skill_names: Mapping[str, str] = field(default_factory=dict)  # skill id → name
+    layout: str = "table"  # the name of the kind of export that was recognised
     columns: Mapping[str, str] = field(default_factory=dict)  # role → the source's column
     dropped: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
-    parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test
-    notes: tuple[str, ...] = ()  # what reading decided for the user, a sentence each
-    warnings: tuple[str, ...] = ()  # what reading noticed; `audit` adds what the table shows
-    ordered_by: tuple[str, ...] = ()  # roles; without any, the rows are in file order
+    parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test, if split
+    notes: tuple[str, ...] = ()  # what reading decided for the user, one sentence each
+    warnings: tuple[str, ...] = ()  # from reading; `audit` adds those that the table shows
+    ordered_by: tuple[str, ...] = ()  # the roles sorted by; without any, rows are in file order
     skill_source: SkillSource = SkillSource.COLUMN
-    options: ReadOptions = field(default_factory=ReadOptions)  # those that held in the end
-    precedent: InferredOptions = field(default_factory=InferredOptions)
-    time_is: str = ANSWERED  # or ASKED: the moment that `time` stamps
+    options: ReadOptions = field(default_factory=ReadOptions)  # the flags that were applied
+    precedent: InferredOptions = field(default_factory=InferredOptions)  # for reading later logs
+    time_is: str = ANSWERED  # or ASKED: the moment that `time` records
     unused: Mapping[str, str] = field(default_factory=dict)  # column → the flag that may suit it
 
     @property
     def own_columns(self) -> list[str]:
-        """Those of the table that --known-before and --known-after named."""
+        """The table's user columns, which --known-before and --known-after named."""
         return [name for name in self.table if name.startswith((BEFORE, AFTER))]
 
     @property
     def scored(self) -> np.ndarray:
-        """[responses]: which ones a model is trained and scored on.
+        """A [responses] mask of the responses that count in the loss and the metrics.
 
-        The others follow a response of their own bundle, or may be copies. They are history only.
+        The others serve only as history. They were handed in together with an earlier response,
+        or may be copies of one.
         """
         if "scored" in self.table:
             return self.table["scored"].to_numpy()
@@ -108,23 +133,28 @@ class Interactions:
 
     @property
     def order(self) -> str:
-        """In words, for the user."""
+        """The order of the rows in words, such as "by timestamp" or "file order"."""
+        if not self.ordered_by:
+            return "file order"
         names = [self.columns.get(role, role) for role in self.ordered_by]
-        return f"by {', then '.join(names)}" if names else "file order"
+        return "by " + ", then ".join(names)
 
     @property
     def students(self) -> pd.Index:
+        """The student ids, in the order of the table."""
         return self.table["student"].cat.categories
 
     @cached_property
     def skills(self) -> list[str]:
-        """The single skills, sorted."""
-        sets = self.table["skill"].cat.categories.tolist()
-        return sorted({skill for ids in sets for skill in ids.split(SKILL_SEPARATOR)})
+        """The distinct skill ids, sorted. A cell such as `a~~b` counts as `a` and `b`."""
+        skills: set[str] = set()
+        for skill_set in self.table["skill"].cat.categories.tolist():
+            skills.update(skill_set.split(SKILL_SEPARATOR))
+        return sorted(skills)
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        """[students + 1]: student s has the rows from `offsets[s]` up to `offsets[s + 1]`."""
+        """[students + 1] row numbers: student s has the rows `offsets[s] : offsets[s + 1]`."""
         codes = self.table["student"].array.codes
-        starts = np.searchsorted(codes, np.arange(len(self.students), dtype=codes.dtype))
-        return np.append(starts, len(codes))
+        first_rows = np.searchsorted(codes, np.arange(len(self.students), dtype=codes.dtype))
+        return np.append(first_rows, len(codes))

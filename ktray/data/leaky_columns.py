@@ -1,6 +1,10 @@
-"""Columns that are said to be known before an answer, but seem to come with it."""
+"""Find the columns of --known-before that leak the answer of their own row.
 
-from collections.abc import Iterator
+What is really known before an answer depends on the item, the student or the history. The first
+two explain nothing once the item's and the student's success rates are subtracted from the outcome.
+The history says at least as much about the previous answer as about this one. So a column leaks if
+it explains much of this row's residual and far less of the previous row's, as hints do.
+"""
 
 import numpy as np
 import pandas as pd
@@ -9,61 +13,84 @@ from ktray.data.cleaning.leaks.coded_rows import coded_rows, surprises
 from ktray.data.interactions import Interactions
 from ktray.data.options import BEFORE
 
-_ROWS = 500_000  # enough to judge by
-_BINS = 10
-_MIN_ROWS = 50
-_EXPLAINED = 0.05  # of the variance that the item and the student leave
-_OWN_TO_PREVIOUS = 3
+_SAMPLE_ROWS = 500_000
+_QUANTILE_BINS = 10
+_MIN_ROWS = 50  # Fewer show nothing.
+_CHANCE_MARGIN = 4  # in standard deviations
+
+# A column leaks if it explains more than this share of the variance of its own row's residual, and
+# more than this many times the share that it explains for the previous row.
+_LEAK_VARIANCE_SHARE = 0.05
+_LEAK_RATIO_TO_PREVIOUS = 3
 
 
-def leaky_columns(interactions: Interactions) -> Iterator[str]:
-    """Describe each column of --known-before that tells its own row's answer.
-
-    What is known beforehand belongs to the item, the student or the history.
-    The first two explain nothing once their rates of success are taken out. The history says at
-    least as much about the previous answer as about this one. Hints and durations do neither.
-    """
-    table = interactions.table.iloc[:_ROWS]
-    if not (columns := [name for name in table if name.startswith(BEFORE)]):
-        return
+def leaky_columns(interactions: Interactions) -> list[str]:
+    """Return a message for each column of --known-before that gives away its own row's answer."""
+    table = interactions.table.iloc[:_SAMPLE_ROWS]
+    columns = [name for name in table if name.startswith(BEFORE)]
+    if not columns:
+        return []
     rows = coded_rows(table)
-    item = rows["item"].to_numpy(np.intp) + 1
-    student = rows["student"].to_numpy(np.intp) + 1
-    surprise = surprises(rows)
+    items = rows["item"].to_numpy(np.intp) + 1  # An empty cell has the code −1.
+    students = rows["student"].to_numpy(np.intp) + 1
+    residuals = surprises(rows)
+
+    messages = []
     for column in columns:
-        bins = _binned(table[column])
-        if _is_fixed_by(item, bins) or _is_fixed_by(student, bins):
+        bins = _bin_values(table[column])
+        if _is_constant_within_groups(bins, items) or _is_constant_within_groups(bins, students):
             continue
-        own, previous = _explained(bins, surprise), _explained(bins[1:], surprise[:-1])
-        if own > max(_EXPLAINED, _OWN_TO_PREVIOUS * previous):
-            name = column.removeprefix(BEFORE)
-            yield (
-                f"{name!r} gives away its own row's answer: it explains {own:.0%} of what the "
-                "item and the student do not. So it is known only with the answer, as hints and "
-                "durations are. Name it with --known-after."
+        share_of_same_row = _variance_explained(bins, residuals)
+        share_of_previous_row = _variance_explained(bins[1:], residuals[:-1])
+        threshold = max(_LEAK_VARIANCE_SHARE, _LEAK_RATIO_TO_PREVIOUS * share_of_previous_row)
+        if share_of_same_row > threshold:
+            messages.append(
+                f"{column.removeprefix(BEFORE)!r} gives away its own row's answer: it explains "
+                f"{share_of_same_row:.0%} of what the item and the student do not. So it is known "
+                "only with the answer, as hints and durations are. Name it with --known-after."
             )
+    return messages
 
 
-def _binned(column: pd.Series) -> np.ndarray:
-    """[rows]: 0 for an empty cell, and else its category or the rank of its number, coarsely."""
+def _bin_values(column: pd.Series) -> np.ndarray:
+    """Return a [rows] bin number for each cell. Bin 0 holds the empty cells.
+
+    Each category is a bin. So is each number if there are few, and otherwise each decile.
+    """
     if column.dtype == "category":
         return column.array.codes.astype(np.intp) + 1
-    ranks = column.rank(method="min", pct=True) if column.nunique() > _BINS else None
-    return pd.factorize(column if ranks is None else np.ceil(ranks * _BINS))[0] + 1
+    if column.nunique() > _QUANTILE_BINS:
+        column = np.ceil(column.rank(method="min", pct=True) * _QUANTILE_BINS)
+    codes, _ = pd.factorize(column)
+    return codes + 1
 
 
-def _is_fixed_by(groups: np.ndarray, bins: np.ndarray) -> bool:
-    last = np.zeros(groups.max() + 1, dtype=bins.dtype)
-    last[groups] = bins
-    repeats = len(groups) - np.count_nonzero(np.bincount(groups))
-    return bool(repeats >= _MIN_ROWS and (last[groups] == bins).all())
+def _is_constant_within_groups(bins: np.ndarray, groups: np.ndarray) -> bool:
+    """Tell whether all rows of each group, such as an item, are in one bin. Both are [rows].
+
+    Groups of one row show nothing, so enough rows must repeat a group.
+    """
+    group_count = np.count_nonzero(np.bincount(groups))
+    repeating_rows = len(groups) - group_count
+    if repeating_rows < _MIN_ROWS:
+        return False
+    last_bin_of_group = np.zeros(groups.max() + 1, dtype=bins.dtype)
+    last_bin_of_group[groups] = bins
+    return bool((last_bin_of_group[groups] == bins).all())
 
 
-def _explained(bins: np.ndarray, values: np.ndarray) -> float:
-    """The share of the variance between bins, less the most that chance is likely to give."""
-    if len(values) < _MIN_ROWS or not values.var():
+def _variance_explained(bins: np.ndarray, values: np.ndarray) -> float:
+    """Return the share of the variance of `values` that lies between bins, beyond chance.
+
+    This is the R² of a one-way ANOVA, less the most that chance is likely to give.
+    """
+    if len(values) < _MIN_ROWS or values.var() == 0:
         return 0.0
-    counts, sums = np.bincount(bins), np.bincount(bins, values - values.mean())
-    freedom = np.count_nonzero(counts) - 1
-    between = (sums**2 / np.maximum(counts, 1)).sum() / values.var()
-    return float(between - freedom - 4 * np.sqrt(2 * freedom)) / len(values)
+    counts = np.bincount(bins)
+    centred_sums = np.bincount(bins, weights=values - values.mean())
+    chi_squared = (centred_sums**2 / np.maximum(counts, 1)).sum() / values.var()
+
+    # By chance, a chi-squared statistic with k degrees of freedom has mean k and variance 2k.
+    degrees_of_freedom = np.count_nonzero(counts) - 1
+    margin = _CHANCE_MARGIN * np.sqrt(2 * degrees_of_freedom)
+    return float(chi_squared - degrees_of_freedom - margin) / len(values)

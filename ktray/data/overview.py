@@ -1,4 +1,4 @@
-"""What was read, as a plain record and as the table that `ktray data convert` writes."""
+"""Show what was read: the facts of `ktray data inspect`, and the table of `ktray data convert`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from ktray.data.time_split import TimeSplit
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
-    """Its fields are the keys of `ktray data inspect --json`."""
+    """The facts about a data set. The fields are the keys of `ktray data inspect --json`."""
 
     name: str
     layout: str
     columns: Mapping[str, str]  # role → the source's column
     order: str
-    time_is: str | None  # asked or answered
-    own_columns: Mapping[str, str]  # before:NAME or after:NAME → numbers or categories
+    time_is: str | None  # asked or answered; None for a log without times
+    own_columns: Mapping[str, str]  # user column (before:NAME, after:NAME) → numbers or categories
     unused_columns: Mapping[str, str]  # the source's column → the flag that may suit it
     students: int
     responses: int
@@ -32,10 +32,10 @@ class Overview:
     multi_skill_responses: int
     history_lengths: Mapping[str, int]  # min, median and max
     correct_rate: float
-    split: Mapping[str, int]  # part → students
+    split: Mapping[str, int]  # training, validation or test → students
     dropped: Mapping[str, int]  # reason → rows
     merged: Mapping[str, int]  # reason → rows
-    notes: list[str]  # what reading decided
+    notes: list[str]  # what reading decided for the user
     warnings: list[str]
     credit: str
     data_hash: str
@@ -43,9 +43,9 @@ class Overview:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        interactions, table = dataset.interactions, dataset.interactions.table
-        lengths = np.quantile(np.diff(interactions.offsets), [0, 0.5, 1], method="lower")
-        has_several = table["skill"].cat.categories.str.contains(SKILL_SEPARATOR)
+        """Collect the facts. If a search would refuse the data, the last warning says why."""
+        interactions = dataset.interactions
+        table = interactions.table
         warnings = list(dataset.warnings)
         if obstacle := obstacle_to_search(dataset):
             warnings.append(f"A search would be refused. {obstacle}")
@@ -64,8 +64,8 @@ class Overview:
             responses=len(table),
             skills=len(interactions.skills),
             items=len(table["item"].cat.categories) if "item" in table else 0,
-            multi_skill_responses=int(has_several[table["skill"].array.codes].sum()),
-            history_lengths=dict(zip(("min", "median", "max"), lengths.tolist(), strict=True)),
+            multi_skill_responses=_count_multi_skill_responses(interactions),
+            history_lengths=_summarise_history_lengths(interactions),
             correct_rate=float(table["correct"].mean()),
             split={part: int(mask.sum()) for part, mask in parts_of(dataset.folds).items()},
             dropped=dict(interactions.dropped),
@@ -78,34 +78,71 @@ class Overview:
         )
 
 
+def _count_multi_skill_responses(interactions: Interactions) -> int:
+    skill_sets = interactions.table["skill"].array
+    has_several_skills = skill_sets.categories.str.contains(SKILL_SEPARATOR)
+    return int(has_several_skills[skill_sets.codes].sum())
+
+
+def _summarise_history_lengths(interactions: Interactions) -> dict[str, int]:
+    lengths = np.diff(interactions.offsets)
+    return {
+        "min": int(lengths.min()),
+        "median": int(np.quantile(lengths, 0.5, method="lower")),
+        "max": int(lengths.max()),
+    }
+
+
 def canonical_table(interactions: Interactions) -> pd.DataFrame:
-    """The table that reads back to the same responses, bundles, skill names and folds."""
+    """Return the log as a table with ktray's standard column names.
+
+    Reading that table gives the same responses, bundles, skill names and folds again.
+    """
     table = interactions.table
     frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
-    if interactions.parts:
+    if interactions.parts:  # The split came as separate files, so one table needs a column for it.
         frame["fold"] = np.repeat(split_students(interactions), np.diff(interactions.offsets))
     elif "fold" in frame:
         frame["fold"] = frame["fold"].astype("Int8").mask(frame["fold"] == UNASSIGNED)
-    if "scored" in table:  # Each scored response opens a bundle, and the others follow in it.
+
+    if "scored" in table:
+        # Only a bundle's first response is scored, so each scored response starts a bundle.
         frame["bundle"] = table["scored"].cumsum()
-    if names := interactions.skill_names:
-        named = {
-            ids: SKILL_SEPARATOR.join(names.get(skill, "") for skill in ids.split(SKILL_SEPARATOR))
-            for ids in table["skill"].cat.categories.tolist()
-        }
-        frame["skill_name"] = table["skill"].map(named)
+    if interactions.skill_names:
+        frame["skill_name"] = _skill_name_column(interactions)
+
     for column in interactions.own_columns:
-        name = column.partition(":")[2]
+        # `before:NAME` is written as NAME, unless the table already has a column of that name.
+        _, _, name = column.partition(":")
         frame[column if name in frame else name] = table[column]
     return frame
 
 
-def split_columns(log: Interactions, seed: int | None, test_after: str | None) -> dict[str, Any]:
-    """What another toolkit needs to train on a search's split, and to name what it predicts."""
+def _skill_name_column(interactions: Interactions) -> pd.Series:
+    """Return each response's skill names, joined in the order of its skill ids."""
+    skill_sets = interactions.table["skill"]
+    names_of_set = {}
+    for skill_set in skill_sets.cat.categories.tolist():
+        skills = skill_set.split(SKILL_SEPARATOR)
+        names = [interactions.skill_names.get(skill, "") for skill in skills]
+        names_of_set[skill_set] = SKILL_SEPARATOR.join(names)
+    return skill_sets.map(names_of_set)
+
+
+def split_columns(
+    interactions: Interactions, seed: int | None, test_after: str | None
+) -> dict[str, Any]:
+    """Return the extra columns with which another toolkit can train on the same split as a search.
+
+    `position` is a response's index in its history, and identifies a prediction. With `test_after`
+    there is a column `split`, and with only `seed` a column `fold`. With neither there are none.
+    """
     if seed is None and test_after is None:
         return {}
-    lengths = np.diff(log.offsets)
-    position = {"position": spans(np.zeros_like(lengths), lengths)}
+    lengths = np.diff(interactions.offsets)
+    columns: dict[str, Any] = {"position": spans(np.zeros_like(lengths), lengths)}
     if test_after is not None:
-        return position | {"split": TimeSplit.of(log, test_after).column(log)}
-    return position | {"fold": np.repeat(split_students(log, seed or 0), lengths)}
+        columns["split"] = TimeSplit.of(interactions, test_after).split_labels(interactions)
+    elif seed is not None:
+        columns["fold"] = np.repeat(split_students(interactions, seed), lengths)
+    return columns

@@ -1,4 +1,8 @@
-"""Which students train, validate and test."""
+"""Assign each student to the test set or to one of five cross-validation folds.
+
+Fold 0 validates, and the others train. Unless the data brings a split, a student's place depends
+only on a hash of their id and the seed, so neither row order nor a growing log moves anyone.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,28 +14,37 @@ from ktray.data.interactions import Interactions
 TEST = -1
 VALID = 0
 FOLDS = 5
-UNASSIGNED = 127  # in a `fold` column: the source gives this student none
-FINAL_FOLD = UNASSIGNED  # of a final fit, which holds no fold out
+UNASSIGNED = 127  # in a `fold` column: the source gives this student no fold
+FINAL_FOLD = UNASSIGNED  # the fold that a final fit holds out: no student is in it
 TEST_SHARE = 0.2
 
 
 def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
-    """[students] int8: `TEST` or a fold. What the source has settled stays; the rest is hashed."""
-    for_test, for_fold = _draws(interactions.students.tolist(), seed)
-    first_rows = interactions.table.iloc[interactions.offsets[:-1]]
-    parts = np.full(len(first_rows), "train")
-    if interactions.parts:
-        parts = first_rows["file"].map(interactions.parts).to_numpy(dtype=str)
+    """Return each student's fold, or `TEST`, as [students] int8.
 
-    lowest = VALID + 1 if "valid" in interactions.parts.values() else VALID
-    folds = (lowest + for_fold * (FOLDS - lowest)).astype(np.int8)
+    Files for validation or the test come first, then a `fold` column, and then the hash of the id.
+    If the data has no test students, about a fifth of those in the training files become them.
+    """
+    test_draws, fold_draws = _hash_to_uniform(interactions.students.tolist(), seed)
+    first_rows = interactions.table.iloc[interactions.offsets[:-1]]
+    if interactions.parts:
+        file_splits = first_rows["file"].map(interactions.parts).to_numpy(dtype=str)
+    else:
+        file_splits = np.full(len(first_rows), "train")
+    has_valid_file = "valid" in interactions.parts.values()
+    has_test_file = "test" in interactions.parts.values()
+
+    lowest_free_fold = VALID + 1 if has_valid_file else VALID
+    folds = (lowest_free_fold + fold_draws * (FOLDS - lowest_free_fold)).astype(np.int8)
     if "fold" in first_rows:
-        own = first_rows["fold"].to_numpy()
-        folds = np.where((own == TEST) | ((own >= lowest) & (own != UNASSIGNED)), own, folds)
-    folds[parts == "valid"] = VALID
-    folds[parts == "test"] = TEST
-    if "test" not in interactions.parts.values() and not (folds == TEST).any():
-        folds[(for_test < TEST_SHARE) & (parts == "train")] = TEST
+        column_folds = first_rows["fold"].to_numpy()
+        is_free_fold = (column_folds >= lowest_free_fold) & (column_folds != UNASSIGNED)
+        folds = np.where(is_free_fold | (column_folds == TEST), column_folds, folds)
+    folds[file_splits == "valid"] = VALID
+    folds[file_splits == "test"] = TEST
+
+    if not has_test_file and not (folds == TEST).any():
+        folds[(test_draws < TEST_SHARE) & (file_splits == "train")] = TEST
     return folds
 
 
@@ -43,13 +56,17 @@ def comes_with_validation(interactions: Interactions) -> bool:
 
 
 def parts_of(folds: np.ndarray) -> dict[str, np.ndarray]:
-    """For each part of the split, a mask of its students."""
+    """Return a [students] mask for each of "training", "validation" and "test"."""
     return {"training": folds > VALID, "validation": folds == VALID, "test": folds == TEST}
 
 
-def _draws(students: Iterable[str], seed: int) -> np.ndarray:
-    """[2, students]: numbers in [0, 1) that depend on nothing but the id and the seed."""
+def _hash_to_uniform(students: Iterable[str], seed: int) -> np.ndarray:
+    """Return [2, students] uniform numbers in [0, 1) that depend only on the id and the seed.
+
+    They are the first two 32-bit words of a SHA-256 digest.
+    """
     digests = b"".join(
         hashlib.sha256(f"{seed}:{student}".encode()).digest()[:8] for student in students
     )
-    return np.frombuffer(digests, dtype=">u4").reshape(-1, 2).T / 2**32
+    words = np.frombuffer(digests, dtype=">u4").reshape(-1, 2)
+    return words.T / 2**32

@@ -1,6 +1,9 @@
-"""The split of `--test-after`: earlier responses train and validate, and later ones test."""
+"""Split a log by time, for `--test-after`: earlier responses train and validate, later ones test.
 
-import contextlib
+Of the responses up to the date, the latest fifth validate. Unlike in the usual split by student,
+one student can have responses in all three parts.
+"""
+
 import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -21,87 +24,124 @@ PARTS = ("training", "validation", "test")
 
 @dataclass(frozen=True)
 class TimeSplit:
-    """A student's history runs from training through validation to the test. Any may be empty."""
+    """Where each student's history is cut into training, validation and test responses.
 
-    after: str
-    valid_after: str
-    trained: np.ndarray  # [students]: how many of their first responses train
-    known: np.ndarray  # [students]: how many were given up to the date
+    Student s trains on the positions before `trained[s]`, validates from there up to `known[s]`,
+    and tests on the rest. Any of the three parts may be empty.
+    """
+
+    after: str  # the value of --test-after
+    valid_after: str  # the time of the last training response
+    trained: np.ndarray  # [students]: the number of training responses
+    known: np.ndarray  # [students]: the number of responses up to `after`
 
     @classmethod
     def of(cls, interactions: Interactions, after: str) -> Self:
-        times, later = later_than(interactions, after, "--test-after")
-        earlier = np.sort(times[~later & pd.notna(times)])
-        if not len(earlier) or earlier[0] == earlier[-1]:
+        """Split the log at `after`, a date or a number. Refuse a split with an empty part."""
+        times, is_test = later_than(interactions, after, "--test-after")
+        earlier_times = np.sort(times[~is_test & pd.notna(times)])
+        has_two_distinct_times = len(earlier_times) > 0 and earlier_times[0] != earlier_times[-1]
+        if not has_two_distinct_times:
             raise InputError(
-                f"{_span(times)}, so --test-after {after} leaves nothing to train and validate "
-                "on. Give a later one."
+                f"{_describe_time_range(times)}, so --test-after {after} leaves nothing to train "
+                "and validate on. Give a later one."
             )
-        # Responses of one moment stay together, and the last moment always validates.
-        last = min(int(len(earlier) * (1 - VALID_SHARE)), earlier.searchsorted(earlier[-1])) - 1
-        masks = ~(times > earlier[last]), ~later  # A student without any time only trains.
-        trained, known = (np.add.reduceat(m, interactions.offsets[:-1], dtype=int) for m in masks)
-        return cls(after, _show(earlier[last]), trained, known)
+
+        # The cut is a time, so responses of the same time stay together. The latest time always
+        # validates, so that validation is never empty.
+        wanted_count = int(len(earlier_times) * (1 - VALID_SHARE))
+        count_before_latest_time = earlier_times.searchsorted(earlier_times[-1])
+        last_training_time = earlier_times[min(wanted_count, count_before_latest_time) - 1]
+        # Unlike `<=`, this is true of a missing time, so a student without times only trains.
+        is_training = ~(times > last_training_time)
+
+        first_rows = interactions.offsets[:-1]
+        return cls(
+            after=after,
+            valid_after=_format_time(last_training_time),
+            trained=np.add.reduceat(is_training, first_rows, dtype=int),
+            known=np.add.reduceat(~is_test, first_rows, dtype=int),
+        )
 
     def parts(self, interactions: Interactions) -> np.ndarray:
-        """[responses]: an index into `PARTS`."""
+        """Return each response's part, as [responses] int8 indices into `PARTS`."""
         lengths = np.diff(interactions.offsets)
-        counts = np.stack([self.trained, self.known - self.trained, lengths - self.known], 1)
-        return np.tile(np.arange(3, dtype=np.int8), len(lengths)).repeat(counts.ravel())
+        valid_counts = self.known - self.trained
+        test_counts = lengths - self.known
+        counts = np.stack([self.trained, valid_counts, test_counts], axis=1)  # [students, parts]
+        part_indices = np.tile(np.arange(len(PARTS), dtype=np.int8), len(lengths))
+        return part_indices.repeat(counts.ravel())
 
     def past(self, interactions: Interactions) -> Interactions:
-        """The log as it was on the date. Not even an id that came later is left in it."""
+        """Return the log without its test responses, and without the ids that only those have."""
         table = interactions.table.iloc[spans(interactions.offsets[:-1], self.known)]
-        ids = {name: without_unused(table[name].array) for name in table.select_dtypes("category")}
-        return replace(interactions, table=table.assign(**ids).reset_index(drop=True))
+        text_columns = {
+            name: without_unused(table[name].array) for name in table.select_dtypes("category")
+        }
+        return replace(interactions, table=table.assign(**text_columns).reset_index(drop=True))
 
     def describe(self, interactions: Interactions) -> str:
+        """Say in a sentence how many scored responses each part has, and where the cuts are."""
         scored_parts = self.parts(interactions)[interactions.scored]
-        training, valid, test = np.bincount(scored_parts, minlength=3)
+        training, valid, test = np.bincount(scored_parts, minlength=len(PARTS))
         return (
             f"Responses: {training:,} training (up to {self.valid_after}), {valid:,} validation, "
             f"{test:,} test (after {self.after})."
         )
 
-    def column(self, interactions: Interactions) -> pd.Categorical:
-        """In the words of the column `split` of stored predictions."""
+    def split_labels(self, interactions: Interactions) -> pd.Categorical:
+        """Label each response "train", "valid" or "test", as stored predictions do in `split`."""
         return pd.Categorical.from_codes(self.parts(interactions), ["train", "valid", "test"])
 
 
 def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.ndarray, np.ndarray]:
-    """Give each response's time, and whether it is later than a date or a number of the log's own.
+    """Return each response's time, and a mask of the responses that are later than `after`.
 
-    A response without a time is placed with the student's previous one.
+    `after` is a date, or a number in the unit of the log's numeric times. `flag` names it in
+    errors. A response without a time takes that of the student's previous response.
     """
-    cut = parse_moment(after, flag)
+    cutoff = _parse_cutoff(after, flag)
+    cutoff_is_number = isinstance(cutoff, float)
     times = moments(interactions)
     if times is None:
         raise InputError(f"{flag} needs times, and the log has none. Check --time-column.")
-    if isinstance(cut, float) and interactions.table["time"].dtype.kind != "M":
-        times = interactions.table["time"].to_numpy()
+    time_column = interactions.table["time"]
+    if cutoff_is_number and time_column.dtype.kind != "M":
+        times = time_column.to_numpy()  # Unix times are compared as the log has them.
     times = without_gaps(times, interactions.table)
-    if (times.dtype.kind == "M") == isinstance(cut, float):
-        wanted = "date such as 2025-04-01" if isinstance(cut, float) else "number in that range"
-        raise InputError(f"{_span(times)}, so {flag} must be a {wanted}.")
-    if not (later := times > cut).any():
-        raise InputError(f"{_span(times)}, so no response is later. Give an earlier {flag}.")
-    return times, later
+
+    times_are_numbers = times.dtype.kind != "M"
+    if times_are_numbers != cutoff_is_number:
+        expected = "number in that range" if times_are_numbers else "date such as 2025-04-01"
+        raise InputError(f"{_describe_time_range(times)}, so {flag} must be a {expected}.")
+    is_later = times > cutoff
+    if not is_later.any():
+        raise InputError(
+            f"{_describe_time_range(times)}, so no response is later. Give an earlier {flag}."
+        )
+    return times, is_later
 
 
-def parse_moment(text: str, flag: str) -> np.datetime64 | float:
+def _parse_cutoff(text: str, flag: str) -> np.datetime64 | float:
+    """Parse a flag's value as a number, or as an ISO date, which is converted to UTC."""
     if re.fullmatch(r"-?\d+(\.\d*)?", text):
         return float(text)
-    with contextlib.suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        in_utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-        return np.datetime64(in_utc)
-    raise InputError(f"{flag} is {text!r}. Give a date such as 2025-04-01 or 2025-04-01T12:00.")
+    try:
+        cutoff = datetime.fromisoformat(text)
+        if cutoff.tzinfo:
+            cutoff = cutoff.astimezone(UTC).replace(tzinfo=None)
+    except ValueError:
+        raise InputError(
+            f"{flag} is {text!r}. Give a date such as 2025-04-01 or 2025-04-01T12:00."
+        ) from None
+    return np.datetime64(cutoff)
 
 
-def _span(times: np.ndarray) -> str:
+def _describe_time_range(times: np.ndarray) -> str:
     times = times[pd.notna(times)]
-    return f"The log's times run from {_show(times.min())} to {_show(times.max())}"
+    return f"The log's times run from {_format_time(times.min())} to {_format_time(times.max())}"
 
 
-def _show(time: np.generic) -> str:
+def _format_time(time: np.generic) -> str:
+    """Write a datetime to the second, and a number as it is."""
     return str(time.astype("datetime64[s]") if time.dtype.kind == "M" else time)

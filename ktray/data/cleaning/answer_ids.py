@@ -1,4 +1,8 @@
-"""A column of answer ids, which can order a log's rows and tell its copies."""
+"""Use a log's answer ids, such as ASSISTments' `order_id`, to merge copies of an answer.
+
+Some exports write one answer as several rows, one for each of its skills. Those rows share an
+answer id. Numeric ids also give the order of the answers in a log that has no times.
+"""
 
 from decimal import Decimal
 
@@ -8,88 +12,139 @@ import pandas as pd
 from ktray.data.cleaning.leaks.coded_rows import as_previous, plain_values
 from ktray.data.cleaning.log import Log, without_unused
 from ktray.data.cleaning.merging import OTHER_SKILL, merge_with_previous
-from ktray.data.cleaning.outcomes import EMPTY
 from ktray.data.cleaning.stable_sort import stable_order
 from ktray.data.readers.cells import ROUNDED_NUMBER
+from ktray.data.readers.sample import EMPTY
 
-# With this many different answers under shared ids, the column holds something else.
-_MOST_CONFLICTS = 50
-_MOST_CONFLICTS_SHARE = 0.05
-_NEARLY_ALL = 0.99
+# A conflict is a row that shares its id with a different answer. A column with this many
+# conflicts, both in number and as a share of the rows, is not a column of answer ids.
+_CONFLICT_LIMIT = 50
+_CONFLICT_SHARE_LIMIT = 0.05
+
+# Times are ignored if this many of the rows that repeat an id agree in all but the time.
+_MIN_COPIES_TO_IGNORE_TIME = 50
+_MIN_SHARE_TO_IGNORE_TIME = 0.99
+
+_NUMBER = r"-?\d+(\.\d*)?"
+_EXACT_FLOAT_LIMIT = 2**53  # From here on, float64 cannot tell neighbouring integers apart.
 
 
-def settle_answer_ids(log: Log) -> None:
-    """Leave `answer` as numbers if it can order the rows, and as text if it only tells copies."""
+def parse_answer_ids(log: Log) -> None:
+    """Make the column `answer` numeric if the ids can order the rows, and else leave it as text.
+
+    Ids that a spreadsheet has rounded are removed, since different answers would share them.
+    """
     frame = log.frame
     if "repeat" in frame:
-        frame["answer"] = np.cumsum(~log.where("repeat", frame["repeat"].cat.categories == "1"))
-    elif "answer" in frame and frame["answer"].dtype == "category":
-        ids = without_unused(frame["answer"].array)
-        ids = ids.remove_categories(ids.categories[ids.categories.str.lower().isin(EMPTY)])
-        frame["answer"] = ids
-        rounded = ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]
-        if len(rounded):
-            log.notes.append(
-                f"The answer ids are not used: {rounded[0]!r} was rounded by a spreadsheet."
-            )
-            del frame["answer"]
-        elif ids.categories.str.fullmatch(r"-?\d+(\.\d*)?").all():
-            ranks = _numeric_ranks(ids.categories)
-            frame["answer"] = pd.api.extensions.take(ranks, ids.codes, allow_fill=True)
-
-
-def merge_identified(log: Log) -> None:
-    """Merge the rows that share a student and an answer id, and agree about the answer."""
-    ids = plain_values(log.frame["answer"])
-    if np.all(ids[1:] > ids[:-1]):
+        # pyKT has no ids. Its `is_repeat` is 1 on each row that copies the row before.
+        is_copy = log.where("repeat", frame["repeat"].cat.categories == "1")
+        frame["answer"] = np.cumsum(~is_copy)
         return
-    order = stable_order(log.codes("student"), [ids])
-    same_id = as_previous(log.frame[["student", "answer"]].take(order), ["student", "answer"])
-    same_id &= log.frame["answer"].notna().to_numpy()[order]
-    rows = np.sort(order[same_id | np.append(same_id[1:], False)])
+    if "answer" not in frame or frame["answer"].dtype != "category":
+        return
+
+    ids = without_unused(frame["answer"].array)
+    placeholders = ids.categories[ids.categories.str.lower().isin(EMPTY)]
+    ids = ids.remove_categories(placeholders)
+    rounded_ids = ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]
+    if len(rounded_ids):
+        log.notes.append(
+            f"The answer ids are not used: {rounded_ids[0]!r} was rounded by a spreadsheet."
+        )
+        del frame["answer"]
+    elif ids.categories.str.fullmatch(_NUMBER).all():
+        ranks = _numeric_ranks(ids.categories)
+        frame["answer"] = pd.api.extensions.take(ranks, ids.codes, allow_fill=True)
+    else:
+        frame["answer"] = ids
+
+
+def merge_by_answer_id(log: Log) -> None:
+    """Merge the rows that have the same student, answer id, outcome, item and time.
+
+    Rows that share an id but differ otherwise stay separate. If there are many such conflicts,
+    the column does not identify answers, and nothing is merged.
+    """
+    rows, repeated_id_count = _rows_sharing_an_id(log)
     if not len(rows):
         return
+    sorted_rows, is_copy = _find_copies(log, rows, repeated_id_count)
 
-    roles = [role for role in ("student", "answer", "correct", "item", "time") if role in log.frame]
-    pairs = np.count_nonzero(same_id)
-    ordered, is_copy = _copies(log, rows, roles)
-    if "time" in roles and not log.reading.is_format_2:
-        # Two exports may write one time differently.
-        at_any_time = _copies(log, rows, roles[:-1])
-        if at_any_time[1].sum() >= max(_MOST_CONFLICTS, _NEARLY_ALL * pairs):
-            ordered, is_copy = at_any_time
-
-    conflicts = pairs - np.count_nonzero(is_copy)
-    column = log.parts[0].records.columns.get("answer", "is_repeat")
-    if conflicts >= max(_MOST_CONFLICTS, int(len(ids) * _MOST_CONFLICTS_SHARE)):
+    conflicts = repeated_id_count - np.count_nonzero(is_copy)
+    id_column = log.first_file.columns.get("answer", "is_repeat")
+    if conflicts >= max(_CONFLICT_LIMIT, int(len(log.frame) * _CONFLICT_SHARE_LIMIT)):
         log.notes.append(
-            f"The column {column!r} merges no rows: {conflicts:,} different answers share its "
+            f"The column {id_column!r} merges no rows: {conflicts:,} different answers share its "
             "values."
         )
         return
     if conflicts:
         log.notes.append(
-            f"{conflicts:,} rows share their {column} with a different answer, and stay separate."
+            f"{conflicts:,} rows share their {id_column} with a different answer, and stay "
+            "separate."
         )
-    merge_with_previous(log, ordered, is_copy, OTHER_SKILL)
+    merge_with_previous(log, sorted_rows, is_copy, OTHER_SKILL)
 
 
-def _copies(log: Log, rows: np.ndarray, roles: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Sort these rows by the roles, and mark those that equal the one before."""
-    students, *keys = (_comparable(log.frame[role])[rows] for role in roles)
-    order = stable_order(students, keys)
-    table = pd.DataFrame(dict(zip(roles, [students, *keys], strict=True))).take(order)
-    return rows[order], as_previous(table, roles)
+def _rows_sharing_an_id(log: Log) -> tuple[np.ndarray, int]:
+    """Find the rows whose student has another row with the same answer id.
+
+    Return their indices, and how many of them are not the first row with their id.
+    """
+    ids = plain_values(log.frame["answer"])
+    ids_only_increase = np.all(ids[1:] > ids[:-1])
+    if ids_only_increase:
+        return np.empty(0, dtype=np.intp), 0
+
+    order = stable_order(log.codes("student"), [ids])
+    roles = ["student", "answer"]
+    has_id_of_previous = as_previous(log.frame[roles].take(order), roles)
+    has_id_of_previous &= log.frame["answer"].notna().to_numpy()[order]
+    has_id_of_next = np.append(has_id_of_previous[1:], False)
+    rows = np.sort(order[has_id_of_previous | has_id_of_next])
+    return rows, int(np.count_nonzero(has_id_of_previous))
 
 
-def _comparable(column: pd.Series) -> np.ndarray:
-    """Give the column's values in a form in which two missing times are equal."""
-    return pd.factorize(column, sort=True)[0] if column.hasnans else plain_values(column)
+def _find_copies(
+    log: Log, rows: np.ndarray, repeated_id_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sort `rows` so that each copy follows its original. Return them and a mask of the copies."""
+    roles = [role for role in ("student", "answer", "correct", "item") if role in log.frame]
+    if "time" not in log.frame:
+        return _sort_and_mark_equal_rows(log, rows, roles)
+
+    if not log.reading.is_format_2:
+        # Two exports may write one time differently, so first compare without the times.
+        sorted_rows, is_copy = _sort_and_mark_equal_rows(log, rows, roles)
+        enough = max(_MIN_COPIES_TO_IGNORE_TIME, _MIN_SHARE_TO_IGNORE_TIME * repeated_id_count)
+        if is_copy.sum() >= enough:
+            return sorted_rows, is_copy
+    return _sort_and_mark_equal_rows(log, rows, [*roles, "time"])
+
+
+def _sort_and_mark_equal_rows(
+    log: Log, rows: np.ndarray, roles: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sort `rows` by the columns `roles`, and mark each row that equals the one before in all."""
+    columns = {role: _comparable_values(log.frame[role])[rows] for role in roles}
+    other_keys = [columns[role] for role in roles if role != "student"]
+    order = stable_order(columns["student"], other_keys)
+    sorted_table = pd.DataFrame(columns).take(order)
+    return rows[order], as_previous(sorted_table, roles)
+
+
+def _comparable_values(column: pd.Series) -> np.ndarray:
+    """Return values that sort as the column does, and in which two missing cells are equal."""
+    if not column.hasnans:
+        return plain_values(column)
+    codes, _ = pd.factorize(column, sort=True)
+    return codes
 
 
 def _numeric_ranks(texts: pd.Index) -> np.ndarray:
-    """Rank numbers exactly, however many digits they have."""
+    """Rank numbers that are written as text, exactly, however many digits they have."""
     numbers = texts.astype(float).to_numpy()
-    if np.any(np.abs(numbers) >= 2**53):
+    if np.any(np.abs(numbers) >= _EXACT_FLOAT_LIMIT):
         numbers = np.array([Decimal(text) for text in texts])
-    return np.unique(numbers, return_inverse=True)[1]
+    _, ranks = np.unique(numbers, return_inverse=True)
+    return ranks

@@ -1,4 +1,9 @@
-"""Putting each student's rows in the order answered, and saying what that order rests on."""
+"""Sort each student's rows into the order in which the answers were given.
+
+The order is that of the times, or else of numeric answer ids, or else of the file. Rows of one
+student with the same time are *ties*. They keep the file's order, reversed if the file runs from
+newest to oldest.
+"""
 
 from dataclasses import replace
 
@@ -10,140 +15,191 @@ from ktray.data.cleaning.stable_sort import stable_order
 from ktray.errors import InputError
 
 _LONGEST_DURATION = 1_000_000  # in any unit; times since 1970 are larger
-_SAMPLE = 100_000  # rows that show which way a file runs
-_MOSTLY = 0.95
-_FEWEST_STEPS = 3
+_SAMPLE_ROWS = 100_000
+_MAX_COLUMNS_SUGGESTED = 4
+
+# A file runs in one direction if this share of the steps from one time to the next go that way.
+_ONE_DIRECTION_SHARE = 0.95
+_MIN_STEPS_TO_SHOW_DIRECTION = 3
 
 
 def sort_rows(log: Log) -> list[str]:
-    """Sort the log, and return the roles that gave the order. Ties stay in the file's order."""
-    frame = log.frame
-    roles = [role for role in ("time", "tie_group", "tie") if role in frame]
-    has_ids = "answer" in frame and "answer" in log.columns
-    if not roles and has_ids and frame["answer"].dtype != "category":
-        roles = ["answer"]
+    """Sort the log by student and then in the order answered. Return the columns sorted by.
 
-    order = _order(log, roles)
+    An empty list means that each student's rows stay in the file's order. The columns that serve
+    only to order the rows are removed.
+    """
+    roles = _ordering_roles(log)
+    order = _sorted_order(log, roles)
     if not roles:
-        _check_file_order(log)
+        _refuse_doubtful_file_order(log)
     elif roles == ["time"] and not log.reading.is_format_2:
-        _settle_direction(log, order)
-        is_reversed = _students_to_reverse(log)
-        if is_reversed.any() and _has_ties(log, order):
-            _reverse_students(log, is_reversed)
-            order = _order(log, roles)
+        _detect_file_direction(log, order)
+        is_newest_first = _newest_first_students(log)
+        if is_newest_first.any() and _has_ties(log, order):
+            _reverse_rows_of_students(log, is_newest_first)
+            order = _sorted_order(log, roles)
 
     for role in log.frame.columns.intersection(["answer", "tie_group", "tie"]):
         del log.frame[role]
-    if np.any(order[1:] < order[:-1]):
+    is_already_sorted = not np.any(order[1:] < order[:-1])
+    if not is_already_sorted:
         log.take(order)
     return roles
 
 
-def _order(log: Log, roles: list[str]) -> np.ndarray:
-    students = log.codes("student")
-    return stable_order(students, [_key(log.frame[role], role, students) for role in roles])
+def _ordering_roles(log: Log) -> list[str]:
+    """Choose the columns that order a student's rows, the most significant first."""
+    frame = log.frame
+    # Some layouts break ties in time with `tie`, a position within a `tie_group`.
+    roles = [role for role in ("time", "tie_group", "tie") if role in frame]
+    if roles:
+        return roles
+    # Ids that were made from pyKT's `is_repeat` are in the frame, but not in `log.columns`.
+    file_has_answer_ids = "answer" in frame and "answer" in log.columns
+    if file_has_answer_ids and frame["answer"].dtype != "category":
+        return ["answer"]
+    return []
 
 
-def _key(column: pd.Series, role: str, students: np.ndarray) -> np.ndarray:
+def _sorted_order(log: Log, roles: list[str]) -> np.ndarray:
+    """Return the row indices that sort the log by student, and then by the columns `roles`."""
+    return stable_order(log.codes("student"), [_sort_key(log, role) for role in roles])
+
+
+def _sort_key(log: Log, role: str) -> np.ndarray:
+    """Return a column as [rows] sortable values, without missing ones.
+
+    A row without a value takes that of its student's previous row, and so stays behind that row.
+    If there is no previous row, it sorts first.
+    """
+    column = log.frame[role]
     if column.dtype == "category":
-        if role == "tie_group":
+        if role == "tie_group":  # It only has to keep a group's rows together.
             return column.array.codes
         numbers = pd.to_numeric(column.cat.categories, errors="coerce").to_numpy(dtype=float)
         column = pd.Series(np.append(numbers, np.nan)[column.array.codes])
-    if column.hasnans:  # such a row stays after its student's previous one
-        earliest = column.min() - pd.Timedelta(days=1) if column.dtype.kind == "M" else -np.inf
-        column = column.groupby(students).ffill().fillna(earliest)
+    if column.hasnans:
+        is_datetime = column.dtype.kind == "M"
+        before_all = column.min() - pd.Timedelta(days=1) if is_datetime else -np.inf
+        column = column.groupby(log.codes("student")).ffill().fillna(before_all)
     return column.to_numpy()
 
 
-def _check_file_order(log: Log) -> None:
-    """Stop if the log has no order of its own, and there is reason to doubt the file's."""
-    records = log.parts[0].records
+def _refuse_doubtful_file_order(log: Log) -> None:
+    """Refuse a log without times if its file may not be in the order answered.
+
+    That is so if its layout is known to keep the times elsewhere, or if an unused column might
+    hold them. With `--time-column none`, the user vouches for the file's order.
+    """
     if log.reading.time_column or log.reading.is_format_2:
         return
-    in_order = "If the file is in the order answered, give --time-column none."
-    if records.layout.without_times:
-        raise InputError(f"{log.source} has no times. {records.layout.without_times} {in_order}")
-    if records.may_give_order and log.reading.follows is None:
-        names = " or ".join(map(repr, records.may_give_order[:4]))
+    file = log.first_file
+    advice = "If the file is in the order answered, give --time-column none."
+    if file.layout.without_times:
+        raise InputError(f"{log.source} has no times. {file.layout.without_times} {advice}")
+    if file.may_give_order and not log.is_for_trained_model:
+        names = " or ".join(repr(name) for name in file.may_give_order[:_MAX_COLUMNS_SUGGESTED])
         raise InputError(
             f"{log.source} has no known column of times. If {names} says when the answers were "
-            f"given, name it with --time-column. {in_order}"
+            f"given, name it with --time-column. {advice}"
         )
 
 
-def _settle_direction(log: Log, order: np.ndarray) -> None:
-    """Note whether the file runs from newest to oldest. Times that run neither way are suspect."""
-    share_backwards = _share_backwards(log, order[:_SAMPLE])
-    if 1 - _MOSTLY < share_backwards <= _MOSTLY:
-        _refuse_durations(log)
-    log.sets = replace(log.sets, newest_first=bool(share_backwards > _MOSTLY))
+def _detect_file_direction(log: Log, order: np.ndarray) -> None:
+    """Record whether the file runs from newest to oldest, judging by its first students.
+
+    `order` holds the row indices that sort the log by student and time.
+    """
+    backward_steps, forward_steps = _count_time_steps(log, order[:_SAMPLE_ROWS])
+    step_count = backward_steps.sum() + forward_steps.sum()
+    is_newest_first = False
+    if step_count >= _MIN_STEPS_TO_SHOW_DIRECTION:
+        backward_share = backward_steps.sum() / step_count
+        is_newest_first = bool(backward_share > _ONE_DIRECTION_SHARE)
+        is_oldest_first = backward_share <= 1 - _ONE_DIRECTION_SHARE
+        if not is_newest_first and not is_oldest_first:
+            _refuse_durations_as_times(log)
+    log.sets = replace(log.sets, newest_first=is_newest_first)
 
 
-def _reverse_students(log: Log, is_reversed: np.ndarray) -> None:
-    rows = np.arange(len(log.frame))
-    is_moved = is_reversed[log.codes("student")]
-    rows[is_moved] = rows[is_moved][::-1]
-    log.take(rows)
-    log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
+def _newest_first_students(log: Log) -> np.ndarray:
+    """Return a [students] mask of those whose rows run from newest to oldest in the file."""
+    training = log.reading.follows
+    if training is None:
+        return np.full(log.student_count, log.sets.newest_first)
+
+    # In a log for a trained model, no student's rows may change another's predictions. So each
+    # student goes by their own times, and by the training data where those show no direction.
+    backward_steps, forward_steps = _count_time_steps(log, np.arange(len(log.frame)))
+    if training.newest_first:
+        return backward_steps >= forward_steps
+    return (backward_steps > 0) & (forward_steps == 0)
 
 
-def _share_backwards(log: Log, rows: np.ndarray) -> float:
-    """Measure how often a student's time steps back in the file. NaN if it hardly changes."""
-    back, forward = _steps(log, rows)
-    steps = back.sum() + forward.sum()
-    return back.sum() / steps if steps >= _FEWEST_STEPS else np.nan
+def _count_time_steps(log: Log, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Count how often the time goes back, and how often forward, from a student's row to the next.
 
-
-def _students_to_reverse(log: Log) -> np.ndarray:
-    """[students]: whose rows run from the newest to the oldest."""
-    follows = log.reading.follows
-    if follows is None:
-        return np.full(len(log.frame["student"].cat.categories), log.sets.newest_first)
-    # No student's rows may change another's predictions, so each goes by their own times. Where
-    # those do not show a direction, it is that of the model's data.
-    back, forward = _steps(log, np.arange(len(log.frame)))
-    return back >= forward if follows.newest_first else (back > 0) & (forward == 0)
-
-
-def _steps(log: Log, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[students] each: how often the time of these rows steps back in the file, and forward."""
+    Only `rows` are looked at, in the file's order. Both counts have the shape [students].
+    """
     rows = np.sort(rows)
     rows = rows[np.argsort(log.codes("student")[rows], kind="stable")]
     students = log.codes("student")[rows]
     times = log.frame["time"].to_numpy()[rows]
+
     is_same_student = students[1:] == students[:-1]
-    size = len(log.frame["student"].cat.categories)
-    back = np.bincount(students[1:][is_same_student & (times[1:] < times[:-1])], minlength=size)
-    forward = np.bincount(students[1:][is_same_student & (times[1:] > times[:-1])], minlength=size)
-    return back, forward
+    goes_backward = is_same_student & (times[1:] < times[:-1])
+    goes_forward = is_same_student & (times[1:] > times[:-1])
+    backward_steps = np.bincount(students[1:][goes_backward], minlength=log.student_count)
+    forward_steps = np.bincount(students[1:][goes_forward], minlength=log.student_count)
+    return backward_steps, forward_steps
 
 
 def _has_ties(log: Log, order: np.ndarray) -> bool:
+    """Tell whether the times leave some order open: a student has a time twice, or lacks one."""
     students = log.codes("student")[order]
     times = log.frame["time"].to_numpy()[order]
     is_tie = (students[1:] == students[:-1]) & (times[1:] == times[:-1])
     return bool(is_tie.any() or log.frame["time"].hasnans)
 
 
-def _refuse_durations(log: Log) -> None:
-    """A column that is called just "time" is often the time taken, and must not order anything."""
+def _reverse_rows_of_students(log: Log, is_chosen_student: np.ndarray) -> None:
+    """Reverse the order of the chosen students' rows, and leave the other rows where they are."""
+    rows = np.arange(len(log.frame))
+    is_chosen_row = is_chosen_student[log.codes("student")]
+    rows[is_chosen_row] = rows[is_chosen_row][::-1]
+    log.take(rows)
+    log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
+
+
+def _refuse_durations_as_times(log: Log) -> None:
+    """Refuse to sort by a column called just "time" if it holds small numbers.
+
+    Such a column is often the time taken to answer. The caller has found that its values run
+    neither forward nor backward in the file.
+    """
     times = log.frame["time"]
-    name = log.parts[0].records.columns.get("time", "")
-    is_guess = name.lower() == "time" and not log.reading.time_column
-    if not is_guess or times.dtype.kind == "M":
+    name = log.first_file.columns.get("time", "")
+    column_was_guessed = name.lower() == "time" and not log.reading.time_column
+    is_datetime = times.dtype.kind == "M"
+    if not column_was_guessed or is_datetime:
         return
-    if times.iloc[:: len(times) // _SAMPLE + 1].median() >= _LONGEST_DURATION:
+    stride = len(times) // _SAMPLE_ROWS + 1
+    if times.iloc[::stride].median() >= _LONGEST_DURATION:
         return
-    # Steps that count 1, 2, 3 are an order, in a file that was shuffled.
-    steps = times.groupby(log.codes("student")).agg(["min", "max", "nunique", "count"])
-    are_distinct = steps["nunique"] == steps["count"]
-    leave_no_gap = steps["max"] - steps["min"] + 1 == steps["count"]
-    if (are_distinct & leave_no_gap).all():
+    if _times_are_consecutive_numbers(log):  # 1, 2, 3, ... are an order, in a shuffled file.
         return
     raise InputError(
         f"The column {name!r} of {log.source} has small numbers in no order, so it may hold the "
         "time taken. If so, name the column of dates with --time-column, or keep the file's order "
         f"with --time-column none. If it says when answers were given, give --time-column {name}."
     )
+
+
+def _times_are_consecutive_numbers(log: Log) -> bool:
+    """Tell whether each student's times, once sorted, count up by one."""
+    times_by_student = log.frame["time"].groupby(log.codes("student"))
+    stats = times_by_student.agg(["min", "max", "nunique", "count"])
+    are_distinct = stats["nunique"] == stats["count"]
+    leave_no_gap = stats["max"] - stats["min"] + 1 == stats["count"]
+    return bool((are_distinct & leave_no_gap).all())

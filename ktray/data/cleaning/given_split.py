@@ -1,4 +1,8 @@
-"""Splits that come with the data: separate files, or a `fold` column."""
+"""Check a split that comes with the data, as separate files or as a `fold` column.
+
+ktray tests on students that a model has never seen, so each student must be in one part only.
+A few students in several parts are mended. A split in which most are is refused.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,77 +12,95 @@ from ktray.data.limits import MIN_STUDENTS
 from ktray.data.split import FOLDS, TEST, UNASSIGNED
 from ktray.errors import InputError
 
-_HELD_OUT_FIRST = ("test", "valid", "train")
+# A student who is in several files stays in the one with the lowest rank.
+_RANK_OF_SPLIT = {"test": 0, "valid": 1, "train": 2}
 
 
-def keep_held_out_apart(log: Log) -> None:
-    """A student who is in several of the files keeps only the rows of the most held-out one."""
-    if all(part.split == "train" for part in log.parts):
+def drop_overlap_between_splits(log: Log) -> None:
+    """Keep a student who is in several splits only in the test set, or else only in validation."""
+    if not log.has_held_out_files:
         return
-    ranks = np.array([_HELD_OUT_FIRST.index(part.split) for part in log.parts], dtype=np.int8)
-    rank = ranks[log.codes("file")]
-    elsewhere = rank != _lowest_of_student(log, rank)
-    if not elsewhere.any():
+    file_ranks = np.array([_RANK_OF_SPLIT[part.split] for part in log.parts], dtype=np.int8)
+    row_ranks = file_ranks[log.codes("file")]
+    is_held_out_elsewhere = row_ranks != _minimum_by_student(log, row_ranks)
+    if not is_held_out_elsewhere.any():
         return
-    is_training = rank == _HELD_OUT_FIRST.index("train")
-    if _loses_most(log, elsewhere & is_training, is_training):
+
+    students_are = _describe_students(log, is_held_out_elsewhere)
+    overlap = f"The ready-made splits overlap: {students_are} shared between them"
+    is_training = row_ranks == _RANK_OF_SPLIT["train"]
+    if _is_too_much_overlap(log, is_held_out_elsewhere & is_training, among=is_training):
         raise InputError(
-            f"The ready-made splits overlap: {_students(log, elsewhere)} shared between them, "
-            "which is most of the training data. If the files split the log by time, give them "
-            "as one folder with --test-after. If each numbers its students anew, rename them."
+            f"{overlap}, which is most of the training data. If the files split the log by time, "
+            "give them as one folder with --test-after. If each numbers its students anew, rename "
+            "them."
         )
-    log.notes.append(
-        f"The ready-made splits overlap: {_students(log, elsewhere)} shared between them, and "
-        "kept only in the test set, or else in validation."
-    )
-    log.drop({"student is held out": elsewhere})
+    log.notes.append(f"{overlap}, and kept only in the test set, or else in validation.")
+    log.drop({"student is held out": is_held_out_elsewhere})
 
 
 def parse_folds(log: Log) -> None:
-    """Make `fold` int8 and the same for all of a student's rows. Folds from 5 up wrap around."""
+    """Turn the column `fold` into int8, and give all of a student's rows their lowest fold."""
+    row_folds = _fold_numbers(log)
+    lowest_folds = _minimum_by_student(log, row_folds)
+    has_fold = row_folds != UNASSIGNED
+    changes_fold = has_fold & (row_folds != lowest_folds)
+    if changes_fold.any():
+        students_are = _describe_students(log, changes_fold)
+        fault = f"The column 'fold' does not split by student: {students_are} shared between folds"
+        if _is_too_much_overlap(log, changes_fold, among=has_fold):
+            raise InputError(f"{fault}. Rename the column, and ktray splits by student itself.")
+        log.notes.append(f"{fault}, and each goes whole to the lowest.")
+    log.frame["fold"] = lowest_folds
+
+
+def _fold_numbers(log: Log) -> np.ndarray:
+    """Read the text column `fold` as [rows] int8, and refuse a cell that is not a fold.
+
+    −1 is `TEST`, other numbers count modulo `FOLDS`, and an empty cell is `UNASSIGNED`.
+    """
     texts = log.frame["fold"].cat.categories
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(dtype=float)
-    is_fold = np.isfinite(numbers) & (numbers >= TEST) & (numbers == np.floor(numbers))
-    for row in np.flatnonzero(log.where("fold", ~is_fold))[:1]:
+    is_valid = np.isfinite(numbers) & (numbers >= TEST) & (numbers == np.floor(numbers))
+    bad_rows = np.flatnonzero(log.where("fold", ~is_valid))
+    if bad_rows.size:
+        row = bad_rows[0]
         raise InputError(
             f"{log.place(row)}: the fold is {log.frame['fold'].iloc[row]!r}. Use {TEST} for the "
             f"test and 0 to {FOLDS - 1} for the others, or rename the column."
         )
-    numbers = np.where(is_fold, numbers, 0)
-    folds = np.append(np.where(numbers == TEST, TEST, numbers % FOLDS), UNASSIGNED)
-    fold = folds.astype(np.int8)[log.codes("fold")]
-    lowest = _lowest_of_student(log, fold)
-    is_assigned = fold != UNASSIGNED
-    scattered = is_assigned & (fold != lowest)
-    if scattered.any():
-        fault = (
-            f"The column 'fold' does not split by student: {_students(log, scattered)} shared "
-            "between folds"
-        )
-        if _loses_most(log, scattered, is_assigned):
-            raise InputError(f"{fault}. Rename the column, and ktray splits by student itself.")
-        log.notes.append(f"{fault}, and each goes whole to the lowest.")
-    log.frame["fold"] = lowest
+    numbers = np.where(is_valid, numbers, 0)  # Only rows that were dropped had invalid ones.
+    fold_of_text = np.where(numbers == TEST, TEST, numbers % FOLDS)
+    # An empty cell has the code −1, which picks the appended value.
+    return np.append(fold_of_text, UNASSIGNED).astype(np.int8)[log.codes("fold")]
 
 
-def _loses_most(log: Log, moved: np.ndarray, among: np.ndarray) -> bool:
-    """Tell whether a split to train on is not by student at all, rather than has a few strays."""
-    if log.reading.follows is not None or log.reading.is_format_2:
+def _is_too_much_overlap(log: Log, is_overlap: np.ndarray, among: np.ndarray) -> bool:
+    """Tell whether most of the students in the rows `among` also have rows in `is_overlap`.
+
+    Such a split is not by student at all. Both arguments are [rows] masks. A log for a trained
+    model, or for a run of format 1 or 2, may have any overlap.
+    """
+    if log.is_for_trained_model or log.reading.is_format_2:
         return False
     students = log.frame["student"]
-    moved_students = students[moved].nunique()
-    return bool(moved_students >= MIN_STUDENTS and 2 * moved_students > students[among].nunique())
+    overlap_count = students[is_overlap].nunique()
+    return bool(overlap_count >= MIN_STUDENTS and overlap_count > students[among].nunique() / 2)
 
 
-def _lowest_of_student(log: Log, values: np.ndarray) -> np.ndarray:
-    lowest = np.full(len(log.frame["student"].cat.categories), values.max())
-    np.minimum.at(lowest, log.codes("student"), values)
-    return lowest[log.codes("student")]
+def _minimum_by_student(log: Log, values: np.ndarray) -> np.ndarray:
+    """Replace each of the [rows] `values` by the lowest that its student has."""
+    students = log.codes("student")
+    minimums = np.full(log.student_count, values.max())
+    np.minimum.at(minimums, students, values)
+    return minimums[students]
 
 
-def _students(log: Log, rows: np.ndarray) -> str:
-    students = log.frame["student"][rows]
-    count, example = students.nunique(), students.iloc[0]
-    return (
-        f"student {example!r} is" if count == 1 else f"{count:,} students, such as {example!r}, are"
-    )
+def _describe_students(log: Log, is_chosen_row: np.ndarray) -> str:
+    """Begin a sentence about the students of some rows: "3 students, such as 'a', are"."""
+    students = log.frame["student"][is_chosen_row]
+    count = students.nunique()
+    example = students.iloc[0]
+    if count == 1:
+        return f"student {example!r} is"
+    return f"{count:,} students, such as {example!r}, are"

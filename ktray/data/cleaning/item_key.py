@@ -1,4 +1,8 @@
-"""Which column of the item table has the log's items: `id`, or one such as `question`."""
+"""Choose the column on which the table of `--items` is joined to the log.
+
+A table may have both `id` and a column such as `question`. Either `id` is the key and `question`
+holds the question's text, or `question` is the key and `id` merely numbers the table's rows.
+"""
 
 from dataclasses import replace
 
@@ -10,43 +14,59 @@ from ktray.data.readers.records import Records
 from ktray.errors import InputError
 
 
-def settle_item_key(log: Log, items: pd.DataFrame, table: Records) -> None:
-    """Leave the key in `items["item"]`, for a table that has `id` besides."""
-    follows = log.reading.follows
-    if follows is not None and follows.item_key in (table.columns["id"], table.columns["item"]):
-        is_id = follows.item_key == table.columns["id"]
+def choose_item_key(log: Log, items: pd.DataFrame, item_file: Records) -> None:
+    """Of the columns `id` and `item` in `items`, keep only the join key, under the name `item`.
+
+    A log for a trained model uses the same key as the training data, if the table still has it.
+    """
+    id_column = item_file.columns["id"]
+    item_column = item_file.columns["item"]
+    training = log.reading.follows
+    if training is not None and training.item_key in (id_column, item_column):
+        id_is_key = training.item_key == id_column
     else:
-        is_id = _is_id_the_key(log, items, table)
-    key_column = table.columns["id" if is_id else "item"]
+        id_is_key = _guess_whether_id_is_key(log, items, item_file)
+
+    key_column = id_column if id_is_key else item_column
     log.sets = replace(log.sets, item_key=key_column)
-    log.notes.append(f"The items are looked up in the column {key_column!r} of {table.source}.")
-    ids = items.pop("id")
-    if is_id:
-        items["item"] = ids
+    log.notes.append(f"The items are looked up in the column {key_column!r} of {item_file.source}.")
+    if id_is_key:
+        items["item"] = items["id"]
+    del items["id"]
 
 
-def _is_id_the_key(log: Log, items: pd.DataFrame, table: Records) -> bool:
-    """Decide whether `id` is the key and `question` its text, or `id` merely numbers the rows."""
-    asked = log.frame["item"].cat.categories
-    name = table.columns["item"]
-    found_by_id = asked.isin(items["id"].cat.categories).sum()
-    found_by_name = asked.isin(items["item"].cat.categories).sum()
-    if found_by_name == 0 or found_by_name >= 2 * found_by_id:
-        return bool(found_by_id > found_by_name)
-    if key(name).endswith("id") or items["id"].astype("str").equals(items["item"].astype("str")):
+def _guess_whether_id_is_key(log: Log, items: pd.DataFrame, item_file: Records) -> bool:
+    """Tell whether the log's items are those in the table's column `id`, and not in `item`.
+
+    The number of the log's items that each column matches decides first, and then the columns'
+    names and contents. Raise an InputError if the evidence is mixed.
+    """
+    log_items = log.frame["item"].cat.categories
+    id_matches = log_items.isin(items["id"].cat.categories).sum()
+    item_matches = log_items.isin(items["item"].cat.categories).sum()
+    if item_matches == 0:
+        return bool(id_matches > 0)
+    if item_matches >= 2 * id_matches:
         return False
 
-    are_numbers = asked.str.isdigit().all()
-    has_text = not items["item"].cat.categories.str.isdigit().all()
-    if are_numbers and has_text and found_by_id >= found_by_name:
+    # Both columns match, as happens when the items are small numbers.
+    item_column = item_file.columns["item"]
+    item_column_is_called_an_id = key(item_column).endswith("id")
+    if item_column_is_called_an_id or items["id"].astype("str").equals(items["item"].astype("str")):
+        return False
+
+    log_items_are_numbers = log_items.str.isdigit().all()
+    item_column_has_text = not items["item"].cat.categories.str.isdigit().all()
+    if log_items_are_numbers and item_column_has_text and id_matches >= item_matches:
         return True
-    is_named_as_in_log = key(name) == key(log.columns.get("item", ""))
-    id_finds_more = found_by_id > found_by_name
-    if is_named_as_in_log and not id_finds_more:
+
+    item_column_is_named_as_in_log = key(item_column) == key(log.columns.get("item", ""))
+    id_matches_more = id_matches > item_matches
+    if item_column_is_named_as_in_log and not id_matches_more:
         return False
-    if id_finds_more and not is_named_as_in_log:
+    if id_matches_more and not item_column_is_named_as_in_log:
         return True
     raise InputError(
-        f"The items of {log.source} may be those in the column {table.columns['id']!r} of "
-        f"{table.source}, or those in {name!r}. Rename the right one to item_id."
+        f"The items of {log.source} may be those in the column {item_file.columns['id']!r} of "
+        f"{item_file.source}, or those in {item_column!r}. Rename the right one to item_id."
     )

@@ -1,4 +1,15 @@
-"""From words and scores to right and wrong."""
+"""Turn the column `correct`, which may hold words, scores or choices, into 1 (right) and 0 (wrong).
+
+One of three rules applies:
+
+- With `--correct-values`, the outcomes that it names are right.
+- With `--pass-mark`, the scores that reach it are right.
+- Otherwise scores must lie between 0 and 1, and only full credit is right.
+
+A rule looks at the column's distinct `texts` and their numeric `scores`, and not at each row. In a
+log for a trained model, either flag may be *remembered* from training instead of given by the user.
+A remembered flag is dropped if it does not fit the log.
+"""
 
 import math
 import re
@@ -13,209 +24,301 @@ from ktray.data.readers.layouts import MOODLE_SCORES, MOODLE_UNGRADED
 from ktray.data.readers.sample import EMPTY
 from ktray.errors import InputError
 
-_RIGHT = "true t yes y correct right pass passed wahr ja vrai oui verdadero sí"
-_WRONG = "false f no n incorrect wrong fail failed hint falsch nein faux non falso"
-# Infinite scores, so that a word means the same under any pass mark.
-_WORDS = dict.fromkeys(_RIGHT.split(), math.inf) | dict.fromkeys(_WRONG.split(), -math.inf)
-_WORDS |= MOODLE_SCORES
-_PERHAPS_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
-_LARGEST_CODE = 9
-_OTHER_SCALE = 5  # Scores this many times below a pass mark may be out of 1 or 10, not of 100.
-_MOST_SHOWN = 6
-_MOST_REMEMBERED = 100
+_RIGHT_WORDS = "true t yes y correct right pass passed wahr ja vrai oui verdadero sí"
+_WRONG_WORDS = "false f no n incorrect wrong fail failed hint falsch nein faux non falso"
+# The scores are infinite, so that a word means the same under any pass mark.
+_SCORE_OF_WORD = {
+    **dict.fromkeys(_RIGHT_WORDS.split(), math.inf),
+    **dict.fromkeys(_WRONG_WORDS.split(), -math.inf),
+    **MOODLE_SCORES,
+}
+_BINARY_SCORES = (0, 1, math.inf, -math.inf)
+_AMBIGUOUS_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}")  # 1,200 is either 1.2 or 1200.
+_LARGEST_CODE = 9  # Two whole numbers up to this size may be codes, and not scores.
+_OTHER_SCALE_RATIO = 5  # Scores this many times below a pass mark may be out of 10, not of 100.
+_MAX_OUTCOMES_SHOWN = 6
+_MAX_CHARACTERS_SHOWN = 30
+_MAX_OUTCOMES_REMEMBERED = 100
+_EMPTY_CHOICE = -2  # differs from −1, which `get_indexer` gives to a choice that is not found
 
 
-def outcomes(log: Log) -> np.ndarray:
-    """Mark each row right or wrong, as [rows] int8. Moodle's ungraded rows are dropped first."""
-    _drop_ungraded(log)
+def binary_outcomes(log: Log) -> np.ndarray:
+    """Return [rows] int8: 1 for each right answer, and 0 for each wrong one.
+
+    Moodle's ungraded rows are first dropped from the log.
+    """
+    _drop_ungraded_moodle_rows(log)
     log.frame["correct"] = without_unused(log.frame["correct"].array)
     texts = log.frame["correct"].cat.categories.tolist()
-    scores = np.array([_score(text) for text in texts])
-    _choose_rule(log, texts, scores)
+    scores = np.array([_parse_score(text) for text in texts])
+
+    _require_at_most_one_flag(log)
+    _forget_correct_values_that_do_not_fit(log, texts, scores)
     if log.reading.correct_values:
-        is_right = _by_correct_values(log, texts)
+        is_right = _grade_by_correct_values(log, texts)
     else:
-        _refuse(
-            log,
-            np.isnan(scores),
-            "is neither a number nor a word such as true or false. Name the right outcomes with "
-            "--correct-values, check --correct-column, or empty such cells to drop their rows.",
-        )
-        _check_that_some_pass(log, scores.max())
-        if log.reading.pass_mark is None:
-            is_right = _by_full_credit(log, texts, scores)
-        else:
-            is_right = _by_pass_mark(log, texts, scores, log.reading.pass_mark)
+        is_right = _grade_by_score(log, texts, scores)
+
     if log.reading.correct_values or log.reading.pass_mark is not None:
-        wrong = [texts[at] for at in np.argsort(scores, kind="stable") if not is_right[at]]
-        log.sets = replace(log.sets, wrong_outcomes=tuple(wrong[:_MOST_REMEMBERED]))
+        lowest_first = np.argsort(scores, kind="stable")
+        wrong_texts = [texts[index] for index in lowest_first if not is_right[index]]
+        log.sets = replace(log.sets, wrong_outcomes=tuple(wrong_texts[:_MAX_OUTCOMES_REMEMBERED]))
     return is_right.astype(np.int8)[log.codes("correct")]
 
 
 def are_among(texts: Iterable[str], values: Iterable[str]) -> np.ndarray:
-    """Mark the outcomes that are among `values`. Case does not matter, and 1.0 is 1."""
-    wanted = set(map(_comparable, values))
-    return np.array([_comparable(text) in wanted for text in texts], dtype=bool)
+    """Mark the outcomes in `texts` that equal one of `values`. Case is ignored, and 1.0 is 1."""
+    wanted = {_comparison_key(value) for value in values}
+    return np.array([_comparison_key(text) in wanted for text in texts], dtype=bool)
 
 
-def mark_choices(log: Log) -> None:
-    """Turn the answers that were chosen into outcomes, by the key."""
+def grade_choices(log: Log) -> None:
+    """Replace the option that a student chose by "1" if it is the item's answer key, else by "0".
+
+    The choices are in the column `correct`, and the keys in `key`, which is removed. The outcome
+    is missing where the key is. So it is where the choice is, unless the layout counts that wrong.
+    """
     if "key" not in log.frame:
         raise InputError(
             f"{log.source} has the answers that were chosen, in {log.columns['correct']!r}, but "
             "not the right ones. Name the table of questions with --items."
         )
-    chosen, keys = (_plain(log.frame[role].cat.categories) for role in ("correct", "key"))
-    texts = keys.dropna().unique()
-    # An empty cell is −2, and a choice that is no item's key is −1.
-    choice, key = (
-        np.append(np.where(names.isna(), -2, texts.get_indexer(names)), -2)[log.codes(role)]
-        for role, names in (("correct", chosen), ("key", keys))
-    )
-    is_open = key == -2
-    if not log.parts[0].records.layout.empty_choice_is_wrong:
-        is_open |= choice == -2
-    marks = np.where(is_open, -1, choice == key).astype(np.int8)
-    log.frame["correct"] = pd.Categorical.from_codes(marks, pd.Index(["0", "1"], dtype="str"))
+    distinct_keys = _normalise_choices(log.frame["key"].cat.categories).dropna().unique()
+    choices = _encode_choices(log, "correct", distinct_keys)
+    keys = _encode_choices(log, "key", distinct_keys)
+
+    has_no_outcome = keys == _EMPTY_CHOICE
+    if not log.first_file.layout.empty_choice_is_wrong:
+        has_no_outcome |= choices == _EMPTY_CHOICE
+    codes = (choices == keys).astype(np.int8)
+    codes[has_no_outcome] = -1
+    log.frame["correct"] = pd.Categorical.from_codes(codes, pd.Index(["0", "1"], dtype="str"))
     del log.frame["key"]
 
 
-def _plain(choices: pd.Index) -> pd.Index:
-    """60.0 is 60, in a column that pandas has saved with gaps."""
+def _encode_choices(log: Log, role: str, distinct_keys: pd.Index) -> np.ndarray:
+    """For each row, return the position in `distinct_keys` of its cell in the column `role`.
+
+    A cell that is no item's answer key gets −1, and an empty cell `_EMPTY_CHOICE`.
+    """
+    texts = _normalise_choices(log.frame[role].cat.categories)
+    position_of_text = np.where(texts.isna(), _EMPTY_CHOICE, distinct_keys.get_indexer(texts))
+    return np.append(position_of_text, _EMPTY_CHOICE)[log.codes(role)]
+
+
+def _normalise_choices(choices: pd.Index) -> pd.Index:
+    """Lower the case of the choices, turn 60.0 into 60, and make placeholders such as NA missing.
+
+    pandas writes 60.0 when it saves whole numbers in a column that has empty cells.
+    """
     choices = choices.str.lower().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     return choices.where(~choices.isin(EMPTY))
 
 
-def _drop_ungraded(log: Log) -> None:
-    """Drop Moodle's steps without a grade. Elsewhere, a word such as "complete" may be a grade."""
+def _drop_ungraded_moodle_rows(log: Log) -> None:
+    """Drop the rows with a state such as "todo" or "complete", if the log has Moodle's grades.
+
+    In other logs, such a word may itself be a grade.
+    """
     words = log.frame["correct"].cat.categories.str.lower()
     if words.isin(MOODLE_SCORES).any():
         is_ungraded = words.isin(MOODLE_UNGRADED) & ~are_among(words, log.reading.correct_values)
         log.drop({"not graded": log.where("correct", is_ungraded)})
 
 
-def _choose_rule(log: Log, texts: Sequence[str], scores: np.ndarray) -> None:
-    """Leave one of --correct-values and --pass-mark: a flag, or a remembered one that fits."""
+def _require_at_most_one_flag(log: Log) -> None:
+    """Refuse both --correct-values and --pass-mark, unless one of them is only remembered."""
     if log.reading.correct_values and log.reading.pass_mark is not None:
         log.reading = log.reading.forgetting("correct_values", "pass_mark")
-    reading = log.reading
-    if reading.correct_values and reading.pass_mark is not None:
-        raise InputError("Give --correct-values or --pass-mark, and not both.")
-    if "correct_values" not in reading.remembered:
+        if log.reading.correct_values and log.reading.pass_mark is not None:
+            raise InputError("Give --correct-values or --pass-mark, and not both.")
+
+
+def _forget_correct_values_that_do_not_fit(
+    log: Log, texts: Sequence[str], scores: np.ndarray
+) -> None:
+    """Drop a remembered --correct-values if the outcomes are plain 0 and 1, unlike training's.
+
+    A model may be trained on a log in which 2 means right, and then be given the 0s and 1s that
+    `ktray data convert` writes.
+    """
+    if "correct_values" not in log.reading.remembered:
         return
-    column = log.parts[0].records.columns.get("correct")
-    is_plain = np.isin(scores, [0, 1, math.inf, -math.inf]).all()
-    if reading.follows is None:
-        is_same_column = column is None or reading.correct_column is not None
-        are_as_in_training = is_same_column and column != "correct"
-    else:
-        trained = (*reading.correct_values, *reading.follows.wrong_outcomes)
-        is_same_column = reading.follows.outcome_column == column
-        are_as_in_training = is_same_column and bool(are_among(texts, trained).all())
-    if is_plain and not are_as_in_training:
-        log.reading = reading.forgetting("correct_values")
+    are_binary = np.isin(scores, _BINARY_SCORES).all()
+    if are_binary and not _outcomes_are_coded_as_in_training(log, texts):
+        log.reading = log.reading.forgetting("correct_values")
 
 
-def _by_correct_values(log: Log, texts: Sequence[str]) -> np.ndarray:
+def _outcomes_are_coded_as_in_training(log: Log, texts: Sequence[str]) -> bool:
+    """Tell whether the outcomes come from the same column as in training, with the same values."""
     reading = log.reading
-    is_right = are_among(texts, reading.correct_values)
-    # A few rows to be scored may well all be wrong, in the ways that training saw.
-    were_wrong = are_among(texts, reading.follows.wrong_outcomes if reading.follows else ())
-    is_confirmed = reading.follows is not None and "correct_values" not in reading.remembered
-    if not (is_right.any() or were_wrong.all() or is_confirmed):
+    column = log.first_file.columns.get("correct")  # None in a line format, which has no header
+    training = reading.follows
+    if training is None:
+        # Only the flags are remembered. "correct" is the column that `ktray data convert` writes.
+        is_same_column = column is None or reading.correct_column is not None
+        return is_same_column and column != "correct"
+    if training.outcome_column != column:
+        return False
+    training_outcomes = (*reading.correct_values, *training.wrong_outcomes)
+    return bool(are_among(texts, training_outcomes).all())
+
+
+def _grade_by_correct_values(log: Log, texts: Sequence[str]) -> np.ndarray:
+    """Mark the distinct outcomes that --correct-values names. Refuse a flag that names none."""
+    is_right = are_among(texts, log.reading.correct_values)
+    if not is_right.any() and not _may_have_no_right_answer(log, texts):
         raise InputError(
-            f"--correct-values is {','.join(reading.correct_values)}, but the outcomes in "
-            f"{log.source} are {_shown(texts)}. Name those that count as right."
+            f"--correct-values is {','.join(log.reading.correct_values)}, but the outcomes in "
+            f"{log.source} are {_format_outcomes(texts)}. Name those that count as right."
         )
     _note_right_and_wrong(log, texts, is_right)
     return is_right
 
 
-def _by_full_credit(log: Log, texts: Sequence[str], scores: np.ndarray) -> np.ndarray:
-    is_outside = np.isfinite(scores) & ((scores < 0) | (scores > 1))
-    if (scores[is_outside] == -1).all():
-        _refuse_minus_one(log, is_outside)
-    # No pass mark is advised for two codes: where 1 is right and 2 wrong, any would invert them.
-    are_codes = len(set(scores)) <= 2 and np.isin(abs(scores), range(_LARGEST_CODE + 1)).all()
-    advice = f"The outcomes are {_shown(texts)}. Name the right ones with --correct-values"
-    if not are_codes:
-        advice += ". Or, if a higher score is better, give the lowest right one with --pass-mark"
-    _refuse(log, is_outside, f"is not between 0 and 1. {advice}.")
+def _may_have_no_right_answer(log: Log, texts: Sequence[str]) -> bool:
+    """Tell whether it is believable that --correct-values matches no outcome of this log.
 
-    is_partial = (scores > 0) & (scores < 1)
+    A few rows for a trained model may well all be wrong. That is believed if training saw the same
+    wrong outcomes, or if the user has given the flag again.
+    """
+    training = log.reading.follows
+    if training is None:
+        return False
+    flag_was_given_again = "correct_values" not in log.reading.remembered
+    return flag_was_given_again or bool(are_among(texts, training.wrong_outcomes).all())
+
+
+def _grade_by_score(log: Log, texts: Sequence[str], scores: np.ndarray) -> np.ndarray:
+    """Mark the distinct outcomes that reach --pass-mark, or without that flag full credit."""
+    _refuse_outcomes(
+        log,
+        np.isnan(scores),
+        "is neither a number nor a word such as true or false. Name the right outcomes with "
+        "--correct-values, check --correct-column, or empty such cells to drop their rows.",
+    )
+    _check_pass_mark_is_reached(log, scores.max())
+    if log.reading.pass_mark is None:
+        return _grade_by_full_credit(log, texts, scores)
+    return _grade_by_pass_mark(log, texts, scores, log.reading.pass_mark)
+
+
+def _grade_by_full_credit(log: Log, texts: Sequence[str], scores: np.ndarray) -> np.ndarray:
+    """Mark the distinct outcomes that have full credit. Partial credit counts as wrong."""
+    _refuse_scores_outside_0_to_1(log, texts, scores)
     is_right = scores >= 1
-    if not (is_right.any() or log.reading.follows is not None or log.reading.is_format_2):
-        _refuse(
+    is_partial = (scores > 0) & (scores < 1)
+
+    needs_a_right_answer = not log.is_for_trained_model and not log.reading.is_format_2
+    if needs_a_right_answer and not is_right.any():
+        _refuse_outcomes(
             log,
             is_partial,
             "is partial credit, and no answer has full credit. Give the lowest right score with "
             "--pass-mark, or name the right outcomes with --correct-values.",
         )
-    partial_rows = np.count_nonzero(log.where("correct", is_partial))
-    if partial_rows:
+    partial_row_count = np.count_nonzero(log.where("correct", is_partial))
+    if partial_row_count:
         log.notes.append(
-            f"{partial_rows:,} rows have partial credit, which counts as wrong. --pass-mark "
+            f"{partial_row_count:,} rows have partial credit, which counts as wrong. --pass-mark "
             "changes that."
         )
     return is_right
 
 
-def _by_pass_mark(
+def _refuse_scores_outside_0_to_1(log: Log, texts: Sequence[str], scores: np.ndarray) -> None:
+    """Refuse a score below 0 or above 1, and advise the flag that would suit the outcomes."""
+    is_outside = np.isfinite(scores) & ((scores < 0) | (scores > 1))
+    if not is_outside.any():
+        return
+    if (scores[is_outside] == -1).all():
+        _refuse_minus_one(log, scores)
+
+    advice = (
+        f"The outcomes are {_format_outcomes(texts)}. Name the right ones with --correct-values"
+    )
+    # No pass mark is advised for two codes: where 1 is right and 2 wrong, any would invert them.
+    are_small_whole_numbers = np.isin(abs(scores), range(_LARGEST_CODE + 1)).all()
+    may_be_codes = are_small_whole_numbers and len(set(scores)) <= 2
+    if not may_be_codes:
+        advice += ". Or, if a higher score is better, give the lowest right one with --pass-mark"
+    _refuse_outcomes(log, is_outside, f"is not between 0 and 1. {advice}.")
+
+
+def _grade_by_pass_mark(
     log: Log, texts: Sequence[str], scores: np.ndarray, pass_mark: float
 ) -> np.ndarray:
-    is_grouped = np.array([bool(_PERHAPS_THOUSANDS.fullmatch(text)) for text in texts])
-    _refuse(
+    """Mark the distinct outcomes that reach `pass_mark`. Refuse those whose meaning is in doubt."""
+    has_ambiguous_comma = np.array([bool(_AMBIGUOUS_COMMA.fullmatch(text)) for text in texts])
+    passes_only_as_thousands = (scores < pass_mark) & (scores * 1000 >= pass_mark)
+    _refuse_outcomes(
         log,
-        is_grouped & (scores < pass_mark) & (scores * 1000 >= pass_mark),
+        has_ambiguous_comma & passes_only_as_thousands,
         "passes if its comma separates thousands, and fails if it is a decimal comma. "
         "Write the scores without commas.",
     )
-    if pass_mark > 0 and _minus_one_stands_apart(log, scores):
-        _refuse_minus_one(log, scores == -1)
+    if pass_mark > 0 and _minus_one_may_mean_no_response(log, scores):
+        _refuse_minus_one(log, scores)
+
     is_right = scores >= pass_mark
-    if len(texts) <= _MOST_SHOWN or not is_right.any():
+    if len(texts) <= _MAX_OUTCOMES_SHOWN or not is_right.any():
         _note_right_and_wrong(log, texts, is_right)
     return is_right
 
 
-def _minus_one_stands_apart(log: Log, scores: np.ndarray) -> bool:
-    """Tell whether −1 may be a code for no response, and not the lowest score of a scale."""
-    follows = log.reading.follows
-    was_a_score = follows is not None and are_among(follows.wrong_outcomes, ["-1"]).any()
-    if was_a_score or log.reading.is_format_2:
+def _minus_one_may_mean_no_response(log: Log, scores: np.ndarray) -> bool:
+    """Tell whether −1 may be a code for no response, and not the lowest score of a scale.
+
+    It is a score among other negative scores, and in a pair such as −1 and 1.
+    """
+    training = log.reading.follows
+    was_a_score_in_training = (
+        training is not None and are_among(training.wrong_outcomes, ["-1"]).any()
+    )
+    if was_a_score_in_training or log.reading.is_format_2:
         return False
-    is_only_negative = set(scores[scores < 0]) == {-1}
+    is_the_only_negative = set(scores[scores < 0]) == {-1}
     other_scores = set(scores[scores >= 0])
-    return is_only_negative and (0 in other_scores or len(other_scores) > 1)
+    others_include_a_wrong_score = 0 in other_scores or len(other_scores) > 1
+    return is_the_only_negative and others_include_a_wrong_score
 
 
-def _check_that_some_pass(log: Log, highest: float) -> None:
-    """Refuse a pass mark that no score reaches, unless it was given for rows to be scored."""
+def _check_pass_mark_is_reached(log: Log, highest_score: float) -> None:
+    """Refuse a pass mark above 1 that no score reaches, since every answer would count as wrong.
+
+    There are two exceptions, both in a log for a trained model. Scores from the column that it was
+    trained on may really all fail. And for other scores of at most 1, a remembered pass mark does
+    not apply, and is dropped.
+    """
     reading = log.reading
-    if reading.pass_mark is None or reading.pass_mark <= max(1, highest):
+    pass_mark = reading.pass_mark
+    if pass_mark is None or pass_mark <= max(1, highest_score):
         return
-    column = log.parts[0].records.columns.get("correct")
-    is_converted = column == "correct" and highest <= 1
-    is_remembered = "pass_mark" in reading.remembered
-    is_trained_column = reading.follows is not None and reading.follows.outcome_column == column
     fault = (
-        f"--pass-mark is {reading.pass_mark:g}, but the highest score in {log.source} is "
-        f"{highest:g}, so every answer would count as wrong. Name the right outcomes with "
+        f"--pass-mark is {pass_mark:g}, but the highest score in {log.source} is "
+        f"{highest_score:g}, so every answer would count as wrong. Name the right outcomes with "
         "--correct-values, or give another pass mark."
     )
-    if is_trained_column and not is_converted:
-        may_be_another_scale = 0 < highest < reading.pass_mark / _OTHER_SCALE
+    is_remembered = "pass_mark" in reading.remembered
+    column = log.first_file.columns.get("correct")
+    is_column_of_training = reading.follows is not None and reading.follows.outcome_column == column
+    may_be_from_convert = column == "correct" and highest_score <= 1  # `ktray data convert`
+
+    if is_column_of_training and not may_be_from_convert:
+        may_be_another_scale = 0 < highest_score < pass_mark / _OTHER_SCALE_RATIO
         if is_remembered and may_be_another_scale and not reading.is_format_2:
-            raise InputError(f"{fault} If all are wrong, give --pass-mark {reading.pass_mark:g}.")
-    elif is_remembered and highest <= 1:
+            raise InputError(f"{fault} If all are wrong, give --pass-mark {pass_mark:g}.")
+    elif is_remembered and highest_score <= 1:
         log.reading = reading.forgetting("pass_mark")
     else:
         raise InputError(f"{fault} A score such as 80% counts as 0.8.")
 
 
-def _score(text: str) -> float:
-    if text.casefold() in _WORDS:
-        return _WORDS[text.casefold()]
+def _parse_score(text: str) -> float:
+    """Read an outcome as a number: "0,5" is 0.5, "80%" is 0.8, "yes" is inf, and "abc" is NaN."""
+    word = text.casefold()
+    if word in _SCORE_OF_WORD:
+        return _SCORE_OF_WORD[word]
     try:
         number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
@@ -225,38 +328,48 @@ def _score(text: str) -> float:
     return number / 100 if text.endswith("%") else number
 
 
-def _comparable(text: str) -> float | str:
+def _comparison_key(text: str) -> float | str:
+    """Return an outcome's number if it is written as one, and else its text in lower case."""
     word = text.strip().casefold()
-    score = _score(word)
-    return score if math.isfinite(score) and word not in _WORDS else word
+    score = _parse_score(word)
+    is_number = math.isfinite(score) and word not in _SCORE_OF_WORD
+    return score if is_number else word
 
 
-def _refuse(log: Log, is_faulty: np.ndarray, why: str) -> None:
-    """Stop at the first row whose outcome is among the marked ones, if there is one."""
-    rows = np.flatnonzero(log.where("correct", is_faulty))
-    if rows.size:
-        outcome = log.frame["correct"].iloc[rows[0]]
-        raise InputError(f"{log.place(rows[0])}: the outcome {outcome!r} {why}")
+def _refuse_outcomes(log: Log, is_faulty: np.ndarray, fault: str) -> None:
+    """Raise an InputError for the first row with a faulty outcome, if there is such a row.
+
+    `is_faulty` is a mask over the distinct outcomes. `fault` completes "the outcome 'x' ...".
+    """
+    faulty_rows = np.flatnonzero(log.where("correct", is_faulty))
+    if faulty_rows.size:
+        row = faulty_rows[0]
+        outcome = log.frame["correct"].iloc[row]
+        raise InputError(f"{log.place(row)}: the outcome {outcome!r} {fault}")
 
 
-def _refuse_minus_one(log: Log, is_minus_one: np.ndarray) -> None:
-    _refuse(
+def _refuse_minus_one(log: Log, scores: np.ndarray) -> None:
+    _refuse_outcomes(
         log,
-        is_minus_one,
+        scores == -1,
         "may mean no response, as in pyBKT. If so, empty such cells to drop their rows. If it "
         "means a wrong answer, name the right outcomes with --correct-values, or write 0 for it.",
     )
 
 
 def _note_right_and_wrong(log: Log, texts: Sequence[str], is_right: np.ndarray) -> None:
+    """Tell the user which of the distinct outcomes count as right, and which as wrong."""
     outcomes = np.array(texts, dtype=object)
-    right = _shown(outcomes[is_right].tolist())
-    wrong = _shown(outcomes[~is_right].tolist())
+    right = _format_outcomes(outcomes[is_right].tolist())
+    wrong = _format_outcomes(outcomes[~is_right].tolist())
     log.notes.append(f"Outcomes that count as right: {right}. As wrong: {wrong}.")
 
 
-def _shown(texts: Sequence[str]) -> str:
-    shown = ", ".join(repr(text[:30]) for text in texts[:_MOST_SHOWN]) or "none"
-    if len(texts) > _MOST_SHOWN:
-        return f"{shown} and {len(texts) - _MOST_SHOWN:,} more"
+def _format_outcomes(texts: Sequence[str]) -> str:
+    """List the first few outcomes for a message, and count the rest."""
+    if not texts:
+        return "none"
+    shown = ", ".join(repr(text[:_MAX_CHARACTERS_SHOWN]) for text in texts[:_MAX_OUTCOMES_SHOWN])
+    if len(texts) > _MAX_OUTCOMES_SHOWN:
+        return f"{shown} and {len(texts) - _MAX_OUTCOMES_SHOWN:,} more"
     return shown

@@ -1,4 +1,8 @@
-"""A stable sort by student, and within each student, that is quick on a hundred million rows."""
+"""Sort rows by student and then by other keys, stably, and fast on a hundred million rows.
+
+The rows are first grouped by student with a counting sort. Then only the students whose rows are
+out of order are sorted. In most logs there are few of those, or none.
+"""
 
 from collections.abc import Sequence
 
@@ -7,33 +11,49 @@ from scipy import sparse
 
 
 def stable_order(students: np.ndarray, keys: Sequence[np.ndarray] = ()) -> np.ndarray:
-    """The rows by their students' codes, then by each key, then by position."""
-    order, offsets = _grouped(students)
-    if not keys or not _steps_back(keys).any():  # a log written as the answers came in
+    """Return the row indices that sort by student code, then by each key in turn, then by position.
+
+    `students` and each key have the shape [rows].
+    """
+    order, offsets = _group_by_code(students)
+    if not keys:
         return order
-    keys = [key.take(order) for key in keys]
-    steps_back = np.append(_steps_back(keys), False)
-    steps_back[offsets[1:] - 1] = False
-    for student in np.flatnonzero(np.logical_or.reduceat(steps_back, offsets[:-1])).tolist():
+    if not _is_next_row_out_of_order(keys).any():  # as in a log written while the answers came in
+        return order
+
+    grouped_keys = [key.take(order) for key in keys]
+    is_out_of_order = np.append(_is_next_row_out_of_order(grouped_keys), False)
+    last_rows = offsets[1:] - 1
+    is_out_of_order[last_rows] = False  # The next row is another student's.
+    student_needs_sorting = np.logical_or.reduceat(is_out_of_order, offsets[:-1])
+    for student in np.flatnonzero(student_needs_sorting).tolist():
         rows = slice(offsets[student], offsets[student + 1])
-        order[rows] = order[rows][np.lexsort([key[rows] for key in reversed(keys)])]
+        # `lexsort` sorts by its last key first.
+        order_within_student = np.lexsort([key[rows] for key in reversed(grouped_keys)])
+        order[rows] = order[rows][order_within_student]
     return order
 
 
-def _grouped(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows by code, and where each code that occurs starts and the last one ends.
+def _group_by_code(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices that sort `codes` stably, and the offsets of the groups of equal codes.
 
-    Transposing a sparse matrix is a counting sort, which NumPy lacks, and five times as quick.
+    Group g is `order[offsets[g] : offsets[g + 1]]`. A code that does not occur has no group.
+
+    NumPy has no counting sort, but converting a sparse matrix from CSC to CSR is one, and is five
+    times as fast as `argsort`. The matrix has one entry in each column i, in the row `codes[i]`.
     """
-    columns = np.arange(len(codes) + 1, dtype=np.int32)
-    matrix = sparse.csc_array((np.ones(len(codes), dtype=bool), codes, columns)).tocsr()
-    return matrix.indices.astype(np.intp), np.unique(matrix.indptr)
+    column_offsets = np.arange(len(codes) + 1, dtype=np.int32)
+    matrix = sparse.csc_array((np.ones(len(codes), dtype=bool), codes, column_offsets)).tocsr()
+    order = matrix.indices.astype(np.intp)
+    offsets = np.unique(matrix.indptr)
+    return order, offsets
 
 
-def _steps_back(keys: Sequence[np.ndarray]) -> np.ndarray:
-    """[rows − 1]: whether the next row may belong before this one."""
-    first, *others = keys
-    steps_back = ~(first[1:] >= first[:-1])  # which holds beside a NaN too
-    if others:
-        steps_back |= (first[1:] == first[:-1]) & _steps_back(others)
-    return steps_back
+def _is_next_row_out_of_order(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a [rows − 1] mask of the rows whose next row may sort before them by `keys`."""
+    first_key, *later_keys = keys
+    is_out_of_order = ~(first_key[1:] >= first_key[:-1])  # Unlike `<`, this is true beside a NaN.
+    if later_keys:
+        is_tie = first_key[1:] == first_key[:-1]
+        is_out_of_order |= is_tie & _is_next_row_out_of_order(later_keys)
+    return is_out_of_order
