@@ -59,7 +59,7 @@ _MAX_ITEMS = 10 * limits.MAX_SKILLS
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
-    """A simulated log and the truth behind it. The arrays and `others` have a row a response."""
+    """A simulated log and the truth behind it. The arrays and `others` follow its rows."""
 
     interactions: Interactions
     others: pd.DataFrame  # user columns: duration and hints (known after), level and kind (before)

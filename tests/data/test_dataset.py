@@ -11,11 +11,12 @@ from ktray.sequences.vocabulary import Vocabulary
 
 
 def log_of(students, **columns):
+    """Make a log in which each student answers wrongly and then rightly."""
     frame = pd.DataFrame({"student": np.repeat(list(students), 2), "skill": "x"})
     return frame.assign(**{"correct": frame.index % 2, **columns})
 
 
-def places(dataset):
+def fold_of_student(dataset):
     return dict(zip(dataset.interactions.students, dataset.folds.tolist(), strict=True))
 
 
@@ -25,9 +26,9 @@ def test_a_fifth_tests_and_the_rest_fall_evenly_into_folds():
 
 
 def test_a_growing_log_moves_nobody_and_another_seed_does():
-    small = places(load_dataset(log_of(range(100))))
-    assert small.items() <= places(load_dataset(log_of(range(300, -1, -1)))).items()
-    assert small != places(load_dataset(log_of(range(100)), split_seed=1))
+    small = fold_of_student(load_dataset(log_of(range(100))))
+    assert small.items() <= fold_of_student(load_dataset(log_of(range(300, -1, -1)))).items()
+    assert small != fold_of_student(load_dataset(log_of(range(100)), split_seed=1))
 
 
 def test_the_split_never_changes_between_versions():
@@ -35,27 +36,34 @@ def test_the_split_never_changes_between_versions():
 
 
 def test_ready_made_files_settle_the_split():
-    found = places(load_dataset(log_of(range(100)), valid=log_of("v"), test=log_of("t")))
-    assert (found.pop("v"), found.pop("t"), set(found.values())) == (0, TEST, {1, 2, 3, 4})
+    folds = fold_of_student(load_dataset(log_of(range(100)), valid=log_of("v"), test=log_of("t")))
+    assert folds.pop("v") == 0
+    assert folds.pop("t") == TEST
+    assert set(folds.values()) == {1, 2, 3, 4}
 
 
-def test_what_is_not_ready_made_comes_out_of_the_training_file():
-    with_test = places(load_dataset(log_of(range(100)), test=log_of("t")))
-    with_valid = places(load_dataset(log_of(range(100)), valid=log_of("v")))
-    assert (with_test.pop("t"), set(with_test.values())) == (TEST, {0, 1, 2, 3, 4})
-    assert (with_valid.pop("v"), set(with_valid.values())) == (0, {TEST, 1, 2, 3, 4})
+def test_a_part_without_a_file_is_drawn_from_the_training_file():
+    with_test = fold_of_student(load_dataset(log_of(range(100)), test=log_of("t")))
+    with_valid = fold_of_student(load_dataset(log_of(range(100)), valid=log_of("v")))
+    assert with_test.pop("t") == TEST
+    assert set(with_test.values()) == {0, 1, 2, 3, 4}
+    assert with_valid.pop("v") == 0
+    assert set(with_valid.values()) == {TEST, 1, 2, 3, 4}
 
 
 def test_a_student_in_two_files_is_reported_and_only_held_out():
     dataset = load_dataset(log_of(range(100)), test=log_of([7, 500]))
-    assert places(dataset)["7"] == TEST
+    assert fold_of_student(dataset)["7"] == TEST
     assert dataset.interactions.dropped == {"student is held out": 2}
     assert "student '7' is shared" in dataset.interactions.notes[0]
 
 
 def test_unnamed_students_of_several_files_stay_apart(write):
     train, test = (write("2\n4,4\n0,1\n", name) for name in ("a/log.csv", "b/log.csv"))
-    assert list(places(examine(train, test=write("1\n4\n0\n", "t.csv")))) == ["log:1", "t:1"]
+    assert list(fold_of_student(examine(train, test=write("1\n4\n0\n", "t.csv")))) == [
+        "log:1",
+        "t:1",
+    ]
     assert examine(train, test=test).interactions.dropped == {}
 
 
@@ -109,8 +117,9 @@ def test_limits_are_stated(limit, skills, message, read, monkeypatch):
 
 def test_a_file_far_over_the_limit_is_refused_by_its_size(read, monkeypatch):
     monkeypatch.setattr("ktray.data.limits.MAX_ROWS", 10)
+    rows = ["a,x,1\n"] * 100
     with pytest.raises(InputError, match="by its size"):
-        read("student,skill,correct\n" + "a,x,1\n" * 100)
+        read("student,skill,correct\n" + "".join(rows))
 
 
 def test_the_summary_says_what_was_dropped():
@@ -150,7 +159,13 @@ def test_ids_that_the_vocabularys_students_never_met_are_unknown():
 def test_the_converted_table_keeps_a_ready_made_split():
     log = canonical_table(load_dataset("demo").interactions)
     number = log["student"].cat.codes
-    given = load_dataset(
+    from_files = load_dataset(
         log[number >= 200], valid=log[number < 50], test=log[number.between(50, 199)]
     )
-    assert load_dataset(canonical_table(given.interactions)).split_hash == given.split_hash
+    converted = load_dataset(canonical_table(from_files.interactions))
+    assert converted.split_hash == from_files.split_hash
+
+
+def test_the_demo_keeps_its_released_data_hash_until_a_column_is_named():
+    assert examine("demo").data_hash == "88df85c7579f31af"
+    assert examine("demo", reading=ReadOptions(known_after="hints")).data_hash != "88df85c7579f31af"

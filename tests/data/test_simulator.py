@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ktray.data.overview import canonical_table
 from ktray.data.simulator import simulate
 from ktray.errors import InputError
 
@@ -36,9 +37,23 @@ def test_the_seed_decides_the_data():
     assert not np.array_equal(first, other)
 
 
+def test_level_and_kind_show_how_hard_an_item_is():
+    simulation = simulate(students=150)
+    log = canonical_table(simulation.interactions).join(simulation.others)
+    items = log.groupby("item").agg({"correct": "mean", "level": "first", "kind": "first"})
+    assert items["correct"].corr(items["level"]) < -0.4
+    assert items.groupby("kind")["correct"].mean().is_monotonic_decreasing
+
+
 @pytest.mark.parametrize(
-    "setting", [{"students": 0}, {"concepts": 21}, {"items": 19}, {"shift_at": "soon"}]
+    ("setting", "flag"),
+    [
+        ({"students": 0}, "--students"),
+        ({"concepts": 21}, "--concepts"),
+        ({"items": 19}, "--items"),
+        ({"shift_at": "soon"}, "--shift-at"),
+    ],
 )
-def test_an_impossible_setting_is_named(setting):
-    with pytest.raises(InputError, match=f"--{next(iter(setting)).replace('_', '-')}"):
+def test_an_impossible_setting_is_named(setting, flag):
+    with pytest.raises(InputError, match=flag):
         simulate(**setting)

@@ -26,8 +26,14 @@ def log():
     return log_of(simulation.interactions).join(simulation.others)
 
 
-def search(data, place, **flags):
-    return RunFolder.open(run_search(data, results=place, **SHORT | flags).path)
+def search(data, results, **flags):
+    return RunFolder.open(run_search(data, results=results, **SHORT | flags).path)
+
+
+def safetensors_header(content):
+    """Parse the JSON that follows the file's 8-byte length. It has the vocabulary and settings."""
+    length = int.from_bytes(content[:8], "little")
+    return json.loads(content[8 : 8 + length])
 
 
 def test_later_responses_are_scored_with_the_earlier_ones_as_history(log, tmp_path, capsys):
@@ -47,11 +53,11 @@ def test_later_responses_are_scored_with_the_earlier_ones_as_history(log, tmp_pa
     assert board["status"].eq("ok").all()
     capsys.readouterr()
     ktray("evaluate", run.export("sakt-history"), "--data", data, "--after", DATE, "--json")
-    found = json.loads(capsys.readouterr().out)
-    assert found["models"][0]["test_auc"] == pytest.approx(
+    evaluation = json.loads(capsys.readouterr().out)
+    assert evaluation["models"][0]["test_auc"] == pytest.approx(
         board.loc["sakt-history", "test_auc"], abs=1e-6
     )
-    assert not any("trained on" in warning for warning in found["warnings"])
+    assert not any("trained on" in warning for warning in evaluation["warnings"])
     with pytest.raises(InputError, match=f"--test-after was {DATE}"):
         search(data, tmp_path / "results", name=run.name, resume=True, test_after="2025-04-01")
 
@@ -64,28 +70,25 @@ def test_nothing_from_after_the_date_reaches_a_model(log, tmp_path):
     other.loc[later, "correct"] = 1 - log["correct"]
     other = pd.concat([other, other[later].assign(student="a", time=pd.Timestamp("2030-01-01"))])
     flags = MODELS | {"known_before": "kind", "known_after": "duration", "test_after": DATE}
-    runs = [search(own, tmp_path / name, **flags) for name, own in (("a", log), ("b", other))]
+    runs = [search(log, tmp_path / "a", **flags), search(other, tmp_path / "b", **flags)]
     for model in runs[0].saved_models():
         first, second = (run.weights(model).read_bytes() for run in runs)
-        header = [
-            json.loads(own[8 : 8 + int.from_bytes(own[:8], "little")]) for own in (first, second)
-        ]
-        assert header[0] == header[1]  # It has the vocabulary and the settings.
+        assert safetensors_header(first) == safetensors_header(second)
         assert all(load(second)[name].equal(weights) for name, weights in load(first).items())
 
 
 @pytest.mark.slow
 def test_items_that_change_difficulty_show_in_a_split_by_time_and_not_in_one_by_student(tmp_path):
-    def dropped(shift_at, test_after):
-        """From validation to the test, by more than the width of the test's interval."""
+    def auc_drops(shift_at, test_after):
+        """Tell whether test AUC is below validation AUC by more than its interval's width."""
         log = log_of(simulate(students=2000, shift_at=shift_at).interactions)
         run = search(log, tmp_path, model="logistic", max_epochs=10, test_after=test_after)
         row = run.read_table("leaderboard").set_index("model").loc["logistic"]
         return row["valid_auc"] - row["test_auc"] > row["test_auc_high"] - row["test_auc_low"]
 
-    assert dropped(DATE, test_after=DATE)
-    assert not dropped(DATE, test_after=None)
-    assert not dropped(None, test_after=DATE)
+    assert auc_drops(DATE, test_after=DATE)
+    assert not auc_drops(DATE, test_after=None)
+    assert not auc_drops(None, test_after=DATE)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +109,14 @@ def test_a_split_that_cannot_be_made_is_refused(log, tmp_path, flags, message):
 
 
 def test_a_log_of_day_numbers_keeps_each_day_in_one_part(log):
-    days = log.assign(
-        time=np.minimum(log["time"].dt.day_of_year // 30, 3) + (log["time"] > "2025-06")
-    )
-    dataset = load_dataset(days, test_after="3")
+    day_numbers = np.minimum(log["time"].dt.day_of_year // 30, 3)
+    day_numbers[log["time"] > "2025-06"] += 1
+    dataset = load_dataset(log.assign(time=day_numbers), test_after="3")
     parts = dataset.by_time.parts(dataset.interactions)
     assert dataset.interactions.table["time"].groupby(parts).max().tolist() == [2, 3, 4]
+
+
+def test_a_test_period_with_only_right_answers_is_refused(log):
+    outcomes = log["correct"].mask(log["time"] > DATE, 1)
+    with pytest.raises(InputError, match=r"All test answers .* are correct.*--test-after"):
+        load_dataset(log.assign(correct=outcomes), test_after=DATE)

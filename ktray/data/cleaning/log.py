@@ -140,6 +140,12 @@ class Log:
         if is_dropped.any():
             self.take(~is_dropped)
 
+    def refuse_if_empty(self) -> None:
+        """Raise an InputError if every row has been dropped, and list the reasons."""
+        if self.frame.empty:
+            reasons = ", ".join(f"{rows:,} ({reason})" for reason, rows in self.dropped.items())
+            raise InputError(f"{self.source} has no responses. Rows dropped: {reasons}.")
+
     @property
     def unscored(self) -> int:
         """The number of rows that serve only as history, and are not trained or scored on."""

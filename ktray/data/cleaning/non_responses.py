@@ -5,7 +5,6 @@ import pandas as pd
 
 from ktray.data.cleaning.log import Log
 from ktray.data.readers.sample import EMPTY
-from ktray.errors import InputError
 
 
 def drop_non_responses(log: Log) -> None:
@@ -33,10 +32,7 @@ def drop_non_responses(log: Log) -> None:
     mask_by_reason["no outcome"] = has_no_outcome
     mask_by_reason["no skill"] = has_no_skill
     log.drop(mask_by_reason)
-
-    if log.frame.empty:
-        reasons = ", ".join(f"{rows:,} ({reason})" for reason, rows in log.dropped.items())
-        raise InputError(f"{log.source} has no responses. Rows dropped: {reasons}.")
+    log.refuse_if_empty()
 
 
 def _find_repeated_headers(log: Log) -> np.ndarray:

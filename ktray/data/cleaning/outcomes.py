@@ -124,6 +124,7 @@ def _drop_ungraded_moodle_rows(log: Log) -> None:
     if words.isin(MOODLE_SCORES).any():
         is_ungraded = words.isin(MOODLE_UNGRADED) & ~are_among(words, log.reading.correct_values)
         log.drop({"not graded": log.where("correct", is_ungraded)})
+        log.refuse_if_empty()
 
 
 def _require_at_most_one_flag(log: Log) -> None:

@@ -34,9 +34,10 @@ def test_times_that_can_be_read_in_two_ways_are_refused(times, name, advice, rea
         read(log_with(times, name))
 
 
-@pytest.mark.parametrize("times", [[4, 1, 3, 5, 2], [40, 12, 33, 50, 25]])
-def test_small_times_order_a_log_if_they_count_steps_or_are_named(times, read):
-    flags = {} if max(times) == 5 else {"time_column": "time"}
+@pytest.mark.parametrize(
+    ("times", "flags"), [([4, 1, 3, 5, 2], {}), ([40, 12, 33, 50, 25], {"time_column": "time"})]
+)
+def test_small_times_order_a_log_if_they_count_steps_or_are_named(times, flags, read):
     assert order_of(read(log_with(times, "time"), **flags)) == [1, 4, 2, 0, 3]
 
 

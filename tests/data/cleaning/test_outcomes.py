@@ -13,7 +13,7 @@ def log_of(outcomes, column="result"):
     return pd.DataFrame({"student": "a", "skill": skills, column: outcomes})
 
 
-def marks(log, reading):
+def grades(log, reading):
     return load_interactions(log, reading).table["correct"].tolist()
 
 
@@ -33,7 +33,7 @@ def remembered(training_log, flags=None, **trained_flags):
     ],
 )
 def test_correct_values_name_the_right_outcomes(outcomes, values, expected):
-    assert marks(log_of(outcomes), ReadOptions(correct_values=values)) == expected
+    assert grades(log_of(outcomes), ReadOptions(correct_values=values)) == expected
 
 
 def test_no_pass_mark_is_advised_for_two_codes():
@@ -61,35 +61,41 @@ def test_outcomes_in_doubt_are_refused(outcomes, flags):
 
 
 def test_minus_one_is_a_score_on_a_scale_that_has_it():
-    assert marks(log_of([-1, 1]), ReadOptions(pass_mark=1)) == [0, 1]
-    assert marks(log_of([-1, 0]), remembered(log_of([-2, -1, 0, 1]), pass_mark=1)) == [0, 0]
-    assert marks(log_of([-1, 0, 1]), Reading(pass_mark=1, rules=Rules.FORMAT_2)) == [0, 0, 1]
+    assert grades(log_of([-1, 1]), ReadOptions(pass_mark=1)) == [0, 1]
+    assert grades(log_of([-1, 0]), remembered(log_of([-2, -1, 0, 1]), pass_mark=1)) == [0, 0]
+    assert grades(log_of([-1, 0, 1]), Reading(pass_mark=1, rules=Rules.FORMAT_2)) == [0, 0, 1]
 
 
-def test_moodle_s_states_need_no_flag():
+def test_moodle_states_need_no_flag():
     states = ["todo", "complete", "gradedright", "gradedpartial", "mangrwrong", "gaveup"]
     log = load_interactions(log_of(states, "state"))
     assert log.table["correct"].tolist() == [1, 0, 0]
     assert log.dropped == {"not graded": 3}
 
 
+def test_a_moodle_log_with_no_usable_grade_is_refused():
+    log = log_of(["todo", "gradedright"], "state").assign(skill=["x", None])
+    with pytest.raises(InputError, match=r"no responses.*not graded"):
+        load_interactions(log)
+
+
 def test_remembered_correct_values_hold_for_the_codes_of_training_alone():
     reading = remembered(log_of([1, 2], "correct"), correct_values="2")
-    assert marks(log_of([1, 1], "correct"), reading) == [0, 0]
-    assert marks(log_of([0, 1], "correct"), reading) == [0, 1]
-    assert marks(log_of([1, 1], "outcome"), reading) == [1, 1]
+    assert grades(log_of([1, 1], "correct"), reading) == [0, 0]
+    assert grades(log_of([0, 1], "correct"), reading) == [0, 1]
+    assert grades(log_of([1, 1], "outcome"), reading) == [1, 1]
     with pytest.raises(InputError, match="--correct-values"):
-        marks(log_of([5, 6], "correct"), reading)
+        grades(log_of([5, 6], "correct"), reading)
 
 
 def test_a_pass_mark_replaces_remembered_correct_values():
     reading = remembered(log_of([1, 2]), ReadOptions(pass_mark=2), correct_values="1")
-    assert marks(log_of([1, 2]), reading) == [0, 1]
+    assert grades(log_of([1, 2]), reading) == [0, 1]
 
 
 def test_a_remembered_pass_mark_that_nobody_reaches_must_be_given_again():
     training_log = log_of([40, 70])
     with pytest.raises(InputError, match="--correct-values"):
-        marks(log_of([4, 7]), remembered(training_log, pass_mark=60))
+        grades(log_of([4, 7]), remembered(training_log, pass_mark=60))
     confirmed = remembered(training_log, ReadOptions(pass_mark=60), pass_mark=60)
-    assert marks(log_of([4, 7]), confirmed) == [0, 0]
+    assert grades(log_of([4, 7]), confirmed) == [0, 0]
