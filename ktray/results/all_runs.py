@@ -15,7 +15,7 @@ from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.first_attempts import stored_first_attempt_auc
 from ktray.results.labels import column_titles, row_labels
-from ktray.results.ranking import best_single, is_void, ranked
+from ktray.results.ranking import best_single, is_void, rank_rows
 from ktray.results.scores import (
     comparisons_table,
     mean_logit,
@@ -217,7 +217,7 @@ def _ranked_together(
     # Runs on the same data have the same baseline, and one row of it is enough.
     rows = rows.sort_values("test_auc", key=pd.isna, kind="stable")
     rows = rows[~(rows.duplicated(["model", "valid_auc"]) & (rows.model == BASELINE))]
-    group = ranked(rows, METRICS[metrics.pop() if len(metrics) == 1 else "auc"])
+    group = rank_rows(rows, METRICS[metrics.pop() if len(metrics) == 1 else "auc"])
     notes += _budget_notes(group) + _final_fit_notes(group)
     return group.assign(verdict=None)
 

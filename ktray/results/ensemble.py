@@ -1,139 +1,178 @@
-"""Averaging fits, and choosing an ensemble's members from their validation predictions."""
+"""Choose the members of an ensemble, and their shares, from their validation predictions.
+
+An ensemble predicts the weighted mean of its members' logits. A "repeat" is a (fold, seed) pair.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit, stdtrit
 
-from ktray.results.scores import mean_logit
+from ktray.results.scores import clipped_logit, mean_logit
+from ktray.results.statistics import ALPHA
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset, Repeat
-from ktray.sequences.windows import Windows
 from ktray.training.metrics import AUC, Metric
 
-_ROUNDS = 10
-_GROUPS = 20  # of each fold's students
+_SELECTION_ROUNDS = 10
+_GROUPS_A_FOLD = 20  # A fold's students are dealt into groups, each one sample of the t-test.
 
 
 def validation_of(model: SavedModel) -> dict[Repeat, np.ndarray]:
-    """Its predictions for each fold and seed on which all of its members were validated."""
+    """Return a model's validation predictions by (fold, seed).
+
+    A final fit has trained on the validation students, so the fits before it give these.
+    """
     return predictions_by_repeat(model.validated)
 
 
 def predictions_by_repeat(model: SavedModel) -> dict[Repeat, np.ndarray]:
-    """Mix the predictions of its members' fits, for each fold and seed that they all have."""
-    fits, shares = zip(*model.members.values(), strict=True)
-    members = [{(fit.fold, fit.seed): fit.predictions for fit in own} for own in fits]
-    if len(members) == 1:
-        return members[0]
-    return {r: mean_logit([own[r] for own in members], shares) for r in _in_all(members)}
+    """Average the predictions of a model's members, for each (fold, seed) that all of them have."""
+    by_member = []
+    for member in model.members.values():
+        by_member.append({(fit.fold, fit.seed): fit.predictions for fit in member.fits})
+    if len(by_member) == 1:
+        return by_member[0]
+    shares = [member.share for member in model.members.values()]
+    averaged = {}
+    for repeat in _shared_repeats(by_member):
+        averaged[repeat] = mean_logit([predictions[repeat] for predictions in by_member], shares)
+    return averaged
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The responses of the folds and seeds that some models share, end to end."""
+    """Several models' validation predictions, concatenated over the folds and seeds they share."""
 
-    correct: np.ndarray
-    groups: np.ndarray  # of students
-    predictions: Mapping[str, np.ndarray]
+    correct: np.ndarray  # [responses]
+    groups: np.ndarray  # [responses] the group of students that each response belongs to
+    predictions: Mapping[str, np.ndarray]  # [responses] for each model
 
     @classmethod
     def of(cls, models: Mapping[str, SavedModel], data: EncodedDataset) -> Self:
-        own = {name: validation_of(model) for name, model in models.items()}
-        repeats = _in_all([*own.values()])
+        validations = {name: validation_of(model) for name, model in models.items()}
+        repeats = _shared_repeats(validations.values())
+        predictions = {}
+        for name, validation in validations.items():
+            predictions[name] = np.concatenate([validation[repeat] for repeat in repeats])
         return cls(
-            np.concatenate([data.answers(fold) for fold, _ in repeats]),
-            np.concatenate([groups_of(data.scored(fold)) + fold * _GROUPS for fold, _ in repeats]),
-            {name: np.concatenate([p[r] for r in repeats]) for name, p in own.items()},
+            correct=np.concatenate([data.answers(fold) for fold, _ in repeats]),
+            groups=np.concatenate([_student_groups(data, fold) for fold, _ in repeats]),
+            predictions=predictions,
         )
 
-    def leads(self, first: np.ndarray, second: np.ndarray, objective: Metric) -> bool:
-        """Beyond noise: a t-test of the first predictions' lead within each group."""
-        masks = (self.groups == group for group in np.unique(self.groups))
-        scores = [
-            [objective.measure(self.correct[m], p[m]) for p in (first, second)] for m in masks
-        ]
-        leads = pd.Series([objective.direction * (a - b) for a, b in scores]).dropna()
-        return len(leads) > 1 and bool(leads.mean() > stdtrit(len(leads) - 1, 0.975) * leads.sem())
+    def is_clearly_better(self, first: np.ndarray, second: np.ndarray, objective: Metric) -> bool:
+        """Tell whether the `first` predictions beat the `second` beyond noise.
 
-    def cross_fitted(self, names: Collection[str], objective: Metric) -> np.ndarray:
-        """Each half of the students, predicted by an ensemble that was chosen on the other."""
+        This is a two-sided t-test at 5% of the difference in score within each group of students.
+        """
+        group_leads = []
+        for group in np.unique(self.groups):
+            in_group = self.groups == group
+            first_score = objective.measure(self.correct[in_group], first[in_group])
+            second_score = objective.measure(self.correct[in_group], second[in_group])
+            group_leads.append(objective.direction * (first_score - second_score))
+        leads = pd.Series(group_leads).dropna()  # A group with one outcome has no AUC.
+        if len(leads) < 2:
+            return False
+        critical_t = stdtrit(len(leads) - 1, 1 - ALPHA / 2)
+        return bool(leads.mean() > critical_t * leads.sem())
+
+    def cross_fitted(self, candidates: Collection[str], objective: Metric) -> np.ndarray:
+        """Predict each half of the students with an ensemble that was chosen on the other half."""
         predicted = np.empty(len(self.correct), np.float32)
-        for half in (self.groups % 2 == 0, self.groups % 2 == 1):
-            other = {name: self.predictions[name][~half] for name in names}
-            shares = choose_members(self.correct[~half], other, objective)
-            members = [self.predictions[name][half] for name in shares]
-            predicted[half] = mean_logit(members, [*shares.values()])
+        is_even_group = self.groups % 2 == 0
+        for held_out in (is_even_group, ~is_even_group):
+            other_half = {name: self.predictions[name][~held_out] for name in candidates}
+            shares = choose_members(self.correct[~held_out], other_half, objective)
+            members = [self.predictions[name][held_out] for name in shares]
+            predicted[held_out] = mean_logit(members, list(shares.values()))
         return predicted
 
 
-def ensemble_of(
+def choose_ensemble(
     candidates: Mapping[str, SavedModel],
     data: EncodedDataset,
     settings: SearchSettings,
-    steps: Mapping[str, float],
+    step_milliseconds: Mapping[str, float],
 ) -> SavedModel:
-    """Its members' live `steps` add up to no more than --max-latency, if any one's does."""
-    limit = max(settings.max_latency or math.inf, min(steps.values()))
+    """Build the ensemble of `candidates` that greedy selection finds best on validation.
+
+    The live steps of its members add up to no more than --max-latency. If even the quickest
+    candidate is too slow, that candidate's step is the limit.
+    """
+    limit = max(settings.max_latency or math.inf, min(step_milliseconds.values()))
+
+    def is_quick_enough(members: set[str]) -> bool:
+        return sum(step_milliseconds.get(name, 0) for name in members) <= limit
+
     validation = Validation.of(candidates, data)
     shares = choose_members(
-        validation.correct,
-        validation.predictions,
-        settings.objective,
-        lambda members: sum(steps.get(name, 0) for name in members) <= limit,
+        validation.correct, validation.predictions, settings.objective, is_quick_enough
     )
     chosen = [(model, shares[name]) for name, model in candidates.items() if name in shares]
     return SavedModel.mixed(chosen)
 
 
 def runners_up_help(validation: Validation, winners: Collection[str], objective: Metric) -> bool:
-    """More candidates always score higher on the students that chose them, so others judge."""
-    choices = [*validation.predictions], [*winners]
-    if len(choices[0]) == len(winners) or len(np.unique(validation.groups)) < _GROUPS:
+    """Tell whether an ensemble of all the models in `validation` beats one of the `winners` alone.
+
+    More candidates always score higher on the students that chose them. So both ensembles are
+    chosen on one half of the students, and compared on the other.
+    """
+    everyone = list(validation.predictions)
+    has_runners_up = len(everyone) > len(winners)
+    has_enough_students = len(np.unique(validation.groups)) >= _GROUPS_A_FOLD
+    if not (has_runners_up and has_enough_students):
         return False
-    jobs = [delayed(validation.cross_fitted)(names, objective) for names in choices]
-    wide, narrow = Parallel(require="sharedmem")(jobs)
-    return validation.leads(wide, narrow, objective)
+    jobs = [delayed(validation.cross_fitted)(names, objective) for names in (everyone, winners)]
+    with_runners_up, winners_alone = Parallel(require="sharedmem")(jobs)
+    return validation.is_clearly_better(with_runners_up, winners_alone, objective)
 
 
 def choose_members(
     correct: np.ndarray,
     predictions: Mapping[str, np.ndarray],
     objective: Metric = AUC,
-    allows: Callable[[set[str]], bool] = lambda _: True,
+    is_allowed: Callable[[set[str]], bool] = lambda members: True,
 ) -> dict[str, float]:
-    """Each member's share, by greedy selection with replacement (Caruana et al., 2004).
+    """Return each member's share, by greedy selection with replacement (Caruana et al., 2004).
 
-    A few coarse shares overfit the validation students less than free weights would.
+    Each round adds the model that improves the mean logit most, and the best round is kept.
+    Such coarse shares overfit the validation students less than free weights would.
     """
-    logits = {model: logit(np.clip(p, 1e-7, 1 - 1e-7)) for model, p in predictions.items()}
-    total = np.zeros(len(correct), np.float32)
-    picks, scores = list[str](), []
-    for count in range(1, _ROUNDS + 1):
-        tried = {
-            model: objective.merit(
-                objective.measure(correct, expit((total + own) / np.float64(count)))
-            )
-            for model, own in logits.items()
-            if allows({*picks, model})
-        }
-        picks.append(max(tried, key=tried.__getitem__))
-        scores.append(tried[picks[-1]])
-        total += logits[picks[-1]]
-    kept = picks[: int(np.argmax(scores)) + 1]
+    logits = {model: clipped_logit(probability) for model, probability in predictions.items()}
+    logit_sum = np.zeros(len(correct), np.float32)
+    picks: list[str] = []
+    merit_by_round = []
+    for size in range(1, _SELECTION_ROUNDS + 1):
+        merits = {}
+        for model, model_logits in logits.items():
+            if is_allowed({*picks, model}):
+                probability = expit((logit_sum + model_logits) / np.float64(size))
+                merits[model] = objective.merit(objective.measure(correct, probability))
+        best = max(merits, key=lambda model: merits[model])
+        picks.append(best)
+        merit_by_round.append(merits[best])
+        logit_sum += logits[best]
+    kept = picks[: int(np.argmax(merit_by_round)) + 1]
     return {model: count / len(kept) for model, count in Counter(kept).most_common()}
 
 
-def groups_of(scored: Windows) -> np.ndarray:
-    return scored.window_of_scored() % _GROUPS
+def _student_groups(data: EncodedDataset, fold: int) -> np.ndarray:
+    """Number the group of each scored response of a fold. No two folds share a number."""
+    student = data.scored(fold).window_of_scored()
+    return student % _GROUPS_A_FOLD + fold * _GROUPS_A_FOLD
 
 
-def _in_all(validations: Sequence[Mapping[Repeat, np.ndarray]]) -> list[Repeat]:
-    return sorted(set.intersection(*map(set, validations)))
+def _shared_repeats(validations: Iterable[Mapping[Repeat, np.ndarray]]) -> list[Repeat]:
+    """Return the (fold, seed) pairs that every one of the mappings has, in order."""
+    repeats = [set(validation) for validation in validations]
+    return sorted(set.intersection(*repeats))

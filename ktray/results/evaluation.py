@@ -1,4 +1,8 @@
-"""Exporting a run's models, and scoring the test with the exports."""
+"""Export a run's models, and score the test students with them. This is step 1 of publishing.
+
+The code of a model may be the user's, so an error in it is caught and becomes that model's
+status and warning. Nothing here touches a file, so no storage error can be caught by mistake.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 
 from ktray.data.split import TEST, VALID
@@ -15,139 +20,233 @@ from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.export.scoring import is_scored_in_parts, score_histories, score_in_parts
 from ktray.export.torchscript import Export, ParitySample, build_export, gist
-from ktray.models.registry import BASELINE, MODELS
-from ktray.results.ensemble import predictions_by_repeat
+from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
+from ktray.results.ensemble import choose_ensemble, predictions_by_repeat, validation_of
 from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.scores import mean_logit
 from ktray.runs.leaderboard import Status
 from ktray.runs.record import RunRecord
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset, Repeat
+from ktray.training.fitted import Fitted
 from ktray.training.lookahead import looks_ahead
 
-UNSCORED = "Unscored: it was trained on all students, so none was left to validate or test it on."
+_UNSCORED = "Unscored: it was trained on all students, so none was left to validate or test it on."
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ModelEvaluation:
+    """All that exporting and testing one model has produced. What it lacks is None or NaN."""
+
+    model: SavedModel
     status: Status
     warnings: tuple[str, ...] = ()
-    export: bytes | None = None
-    test: np.ndarray | None = None
-    microseconds: float = math.nan  # a response
-    step: float = math.nan  # milliseconds
-    around_right_answers: np.ndarray | None = None
-    single_fits: Mapping[Repeat, np.ndarray] = field(default_factory=dict)  # as `test`
+    export: bytes | None = None  # the TorchScript file
+    # Without an export, the weights file holds the export's notes, so that it can be served.
+    notes_for_weights: Mapping[str, Any] | None = None
+    test: np.ndarray | None = None  # [scored test responses] probabilities
+    # The same from the fit of each fold and seed, if the export averages several.
+    single_fits: Mapping[Repeat, np.ndarray] = field(default_factory=dict)
+    predict_microseconds: float = math.nan  # for one response of a batch
+    step_milliseconds: float = math.nan  # for one live update and prediction
+    around_right_answers: np.ndarray | None = None  # [2, answers]: see monotonicity.py
 
     @property
     def right_answer_lowers(self) -> float:
+        """The share of right answers after which the model expects less of the student."""
         if self.around_right_answers is None:
             return math.nan
         return right_answer_lowers(self.around_right_answers)
 
+    def predictions_table(self, data: EncodedDataset, seed: int) -> pd.DataFrame:
+        """Build predictions/MODEL.parquet. Its test rows are labelled with the run's `seed`."""
+        predictions = validation_of(self.model)
+        if self.test is not None:
+            predictions[TEST, seed] = self.test
+        return data.table(predictions)
+
+
+Evaluations = Mapping[str, ModelEvaluation]  # by the model's name on the leaderboard
+
+
+def sound_models(evaluations: Evaluations) -> list[str]:
+    """Name the models, other than the baseline, that were exported and tested without a fault."""
+    return [
+        name
+        for name, evaluation in evaluations.items()
+        if name != BASELINE and evaluation.status == "ok"
+    ]
+
 
 @dataclass(frozen=True)
 class Evaluator:
-    """It runs all of a model's own code. It touches no file, so it hides no storage error."""
+    """Exports and tests the models of one run."""
 
     record: RunRecord
     data: EncodedDataset
-    # Each fit's test predictions, which the ensemble needs again.
-    _tests: dict[tuple[str, int, int], np.ndarray] = field(default_factory=dict, init=False)
+    # Test predictions by (model, fold, seed). The ensemble needs those of its members again.
+    _fit_predictions: dict[tuple[str, int, int], np.ndarray] = field(
+        default_factory=dict, init=False
+    )
 
-    def notes(self, name: str) -> dict[str, Any]:
-        """Return what the model's export says of itself."""
-        return self._shared_notes.model_copy(update={"model": name}).model_dump()
-
-    def evaluate_all(self, models: Mapping[str, SavedModel]) -> dict[str, Outcome]:
-        """Evaluate single models, side by side where that is safe and pays."""
-        fits = [fit for model in models.values() for fit in model.fits]
-        has_user_code = any(fit.config.model not in MODELS for fit in fits)
-        needs_exact_steps = self.record.settings.max_latency is not None
+    def evaluate_all(self, models: Mapping[str, SavedModel]) -> dict[str, ModelEvaluation]:
+        """Evaluate several models, on parallel threads where that is safe and quicker."""
+        has_user_code = any(_users_fits(model) for model in models.values())
+        needs_exact_timing = self.record.settings.max_latency is not None
         test_responses = int(self.data.scored(TEST).lengths.sum())
-        if has_user_code or needs_exact_steps or is_scored_in_parts(test_responses):
+        uses_threads_itself = is_scored_in_parts(test_responses)
+        if has_user_code or needs_exact_timing or uses_threads_itself:
             return {name: self.evaluate(name, model) for name, model in models.items()}
         jobs = [delayed(self.evaluate)(name, model) for name, model in models.items()]
         return dict(zip(models, Parallel(require="sharedmem")(jobs), strict=True))
 
+    def evaluate_ensemble(
+        self, winners: Evaluations, runners_up: Mapping[str, SavedModel], is_required: bool
+    ) -> ModelEvaluation | None:
+        """Choose an ensemble on validation and evaluate it. Return None if there is no ensemble.
+
+        `winners` has the best trial of each model. If no runner-up is chosen, or a chosen one has
+        a fault, the ensemble is chosen from the winners alone. That needs two winners, or one
+        if an ensemble `is_required`.
+        """
+        settings = self.record.settings
+        models = {name: winner.model for name, winner in winners.items()}
+        steps = {name: winner.step_milliseconds for name, winner in winners.items()}
+        if runners_up:
+            ensemble = choose_ensemble({**models, **runners_up}, self.data, settings, steps)
+            chosen = {name: runners_up[name] for name in ensemble.members if name in runners_up}
+            joined = self.evaluate_all(chosen)
+            if joined and all(member.status == "ok" for member in joined.values()):
+                return self.evaluate(ENSEMBLE, ensemble, members={**winners, **joined})
+        fewest_winners = 1 if is_required else 2
+        if len(winners) < fewest_winners:
+            return None
+        ensemble = choose_ensemble(models, self.data, settings, steps)
+        return self.evaluate(ENSEMBLE, ensemble, members=winners)
+
     def evaluate(
-        self, name: str, model: SavedModel, members: Mapping[str, Outcome] | None = None
-    ) -> Outcome:
-        """Export and test a model. An ensemble takes its test from its `members`."""
-        data = self.data
-        samples = [
-            ParitySample.of(data, VALID if fit.is_final else fit.fold, fit.predictions)
-            for fit in model.fits
-        ]
+        self, name: str, model: SavedModel, members: Evaluations | None = None
+    ) -> ModelEvaluation:
+        """Export and test one model. An ensemble's test is averaged from that of its `members`."""
+        notes = self._shared_notes.model_copy(update={"model": name}).model_dump()
+        samples = self._parity_samples(model)
+        leak = None
         export = None
-        seen = None  # what a user's model sees too early, if anything
         try:
-            user_fits = (fit for fit in model.fits if fit.config.model not in MODELS)
-            leaks = (looks_ahead(fit.build(), data.training.histories) for fit in user_fits)
-            if seen := next(filter(None, leaks), None):
-                leak = f"Its predictions change with {seen}, so its scores are void."
-                export = Export(Exported(model.fits, model.shares).eval(), None, (leak,))
-            else:
-                export = build_export(model, samples, self.notes(name))
-            status: Status = "leaks" if seen else "ok" if export.content else "no export"
-            outcome = Outcome(status, export.warnings, export.content)
-            if export.content:
-                step = step_milliseconds(export.module, data.training.histories)
-                outcome = replace(outcome, step=step)
-            if self.record.unscored:
-                status = "unscored" if status == "ok" else status
-                return replace(outcome, status=status, warnings=(UNSCORED, *export.warnings))
-            if members:
-                return self._mixed(model, outcome, members)
-            return self._tested(model, export, outcome)
-        except Exception as error:  # The code may be the user's, and the other models must not pay.
+            leak = self._find_leak(model)
+            export = _void_export(model, leak) if leak else build_export(model, samples, notes)
+            evaluation = self._evaluate_export(model, export, bool(leak), members)
+        except Exception as error:  # One model's fault must not cost the others their results.
             if name == BASELINE:
                 raise
-            problem = "It has no test score and no export, as it failed on held-out students"
-            warnings = (*(export.warnings if export else ()), f"{problem}: {gist(error)}")
-            return Outcome("leaks" if seen else "failed", warnings)
+            warnings = export.warnings if export else ()
+            failure = (
+                "It has no test score and no export, as it failed on held-out students: "
+                f"{gist(error)}"
+            )
+            evaluation = ModelEvaluation(model, "leaks" if leak else "failed", (*warnings, failure))
+        if evaluation.export is None:
+            return replace(evaluation, notes_for_weights=notes)
+        return evaluation
 
     @cached_property
     def _shared_notes(self) -> ExportNotes:
-        """Hashing a large log takes seconds."""
+        """The notes that all exports of the run hold. Hashing a large log takes seconds."""
         return ExportNotes.of("", self.record, self.data.dataset)
 
-    def _tested(self, model: SavedModel, export: Export, outcome: Outcome) -> Outcome:
+    def _parity_samples(self, model: SavedModel) -> list[ParitySample]:
+        """Take a sample of each fit's stored predictions, which its export must reproduce."""
+        return [
+            ParitySample.of(self.data, VALID if fit.is_final else fit.fold, fit.predictions)
+            for fit in model.fits
+        ]
+
+    def _find_leak(self, model: SavedModel) -> str | None:
+        """Name the input that a user's model sees too early, such as the answer, if any."""
+        for fit in _users_fits(model):
+            if leak := looks_ahead(fit.build(), self.data.training.histories):
+                return leak
+        return None
+
+    def _evaluate_export(
+        self, model: SavedModel, export: Export, leaks: bool, members: Evaluations | None
+    ) -> ModelEvaluation:
+        """Give the model its status, time its live step, and test it if the run has a test."""
+        status: Status
+        if leaks:
+            status = "leaks"
+        elif not export.content:
+            status = "no export"
+        elif self.record.unscored:
+            status = "unscored"
+        else:
+            status = "ok"
+        evaluation = ModelEvaluation(model, status, export.warnings, export.content)
+        if export.content:
+            step = step_milliseconds(export.module, self.data.training.histories)
+            evaluation = replace(evaluation, step_milliseconds=step)
+        if self.record.unscored:
+            return replace(evaluation, warnings=(_UNSCORED, *export.warnings))
+        if members:
+            return self._with_test_of_members(evaluation, members)
+        return self._with_test(evaluation, export)
+
+    def _with_test(self, evaluation: ModelEvaluation, export: Export) -> ModelEvaluation:
+        """Add the export's test predictions and, unless the model leaks, the further checks."""
         histories = self.data.fold(TEST)
-        scored = self.data.scored(TEST)
-        test, seconds = score_in_parts(export.module, export.content, histories)
-        test = test[scored.scored()]
-        if not np.isfinite(test).all():
+        windows = self.data.scored(TEST)
+        predictions, seconds = score_in_parts(export.module, export.content, histories)
+        predictions = predictions[windows.scored()]
+        if not np.isfinite(predictions).all():
             raise ValueError("It predicted NaN.")
         microseconds = round(1e6 * seconds / histories.responses, 2)
-        outcome = replace(outcome, test=test, microseconds=microseconds)
-        if outcome.status == "leaks":
-            return outcome
-        around = around_right_answers(export.module, self.data.histories, scored)
-        return replace(outcome, around_right_answers=around, single_fits=self._single_fits(model))
-
-    def _mixed(
-        self, ensemble: SavedModel, outcome: Outcome, members: Mapping[str, Outcome]
-    ) -> Outcome:
-        outcomes: list[Any] = [members[name] for name in ensemble.members]
-        shares = [share for _, share in ensemble.members.values()]
+        evaluation = replace(evaluation, test=predictions, predict_microseconds=microseconds)
+        if evaluation.status == "leaks":
+            return evaluation
         return replace(
-            outcome,
-            test=mean_logit([member.test for member in outcomes], shares),
-            microseconds=round(sum(member.microseconds for member in outcomes), 2),
-            around_right_answers=mean_logit([m.around_right_answers for m in outcomes], shares),
-            single_fits=self._single_fits(ensemble),
+            evaluation,
+            around_right_answers=around_right_answers(export.module, self.data.histories, windows),
+            single_fits=self._test_single_fits(evaluation.model),
         )
 
-    def _single_fits(self, model: SavedModel) -> dict[Repeat, np.ndarray]:
-        """The test predictions of each fold and seed, if it has several."""
-        if any(len(fits) == 1 for fits, _ in model.members.values()):
+    def _with_test_of_members(
+        self, ensemble: ModelEvaluation, evaluations: Evaluations
+    ) -> ModelEvaluation:
+        """Add an ensemble's test predictions by averaging those of its members, which is quick."""
+        shares = [member.share for member in ensemble.model.members.values()]
+        # Any, because the members are all sound, so that none of their arrays is None.
+        members: list[Any] = [evaluations[name] for name in ensemble.model.members]
+        around_answers = [member.around_right_answers for member in members]
+        return replace(
+            ensemble,
+            test=mean_logit([member.test for member in members], shares),
+            predict_microseconds=round(sum(member.predict_microseconds for member in members), 2),
+            around_right_answers=mean_logit(around_answers, shares),
+            single_fits=self._test_single_fits(ensemble.model),
+        )
+
+    def _test_single_fits(self, model: SavedModel) -> dict[Repeat, np.ndarray]:
+        """Predict the test for each fold and seed. It is empty if a member has only one fit."""
+        if any(len(member.fits) == 1 for member in model.members.values()):
             return {}
         histories = self.data.fold(TEST)
-        scored = self.data.scored(TEST).scored()
-        fits = []
+        is_scored = self.data.scored(TEST).scored()
+        tested_fits = []
         for fit in model.fits:
-            if (key := (fit.config.name, fit.fold, fit.seed)) not in self._tests:
-                self._tests[key] = score_histories(Exported([fit], [1]).eval(), histories)[scored]
-            fits.append(replace(fit, predictions=self._tests[key]))
-        return predictions_by_repeat(replace(model, fits=fits))
+            key = (fit.config.name, fit.fold, fit.seed)
+            if key not in self._fit_predictions:
+                module = Exported([fit], [1]).eval()
+                self._fit_predictions[key] = score_histories(module, histories)[is_scored]
+            tested_fits.append(replace(fit, predictions=self._fit_predictions[key]))
+        return predictions_by_repeat(replace(model, fits=tested_fits))
+
+
+def _users_fits(model: SavedModel) -> list[Fitted]:
+    """Return the fits whose model class is not one of ktray's own."""
+    return [fit for fit in model.fits if fit.config.model not in MODELS]
+
+
+def _void_export(model: SavedModel, leak: str) -> Export:
+    """Wrap a model that looks ahead, so that it can be scored but has no file to ship."""
+    warning = f"Its predictions change with {leak}, so its scores are void."
+    return Export(Exported(model.fits, model.shares).eval(), None, (warning,))

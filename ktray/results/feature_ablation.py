@@ -1,4 +1,8 @@
-"""What the items, the time and each column are worth to a model that has learned to do without."""
+"""Measure how much a model relies on the items, the time and each extra column of the log.
+
+A model that reads history features is trained with these inputs withheld at random, so it can
+predict without them. The worth of an input is the validation AUC that is lost without it.
+"""
 
 from dataclasses import replace
 
@@ -9,35 +13,60 @@ from ktray.export.scoring import score_histories
 from ktray.runs.record import FeatureWorth
 from ktray.sequences.encoded import EncodedDataset
 from ktray.sequences.histories import Histories
+from ktray.sequences.windows import Windows
 from ktray.training.fitted import Fitted
 from ktray.training.metrics import auc
 
-_MOST_RESPONSES = 30_000
+_SAMPLED_RESPONSES = 30_000
 
 
-def measure_worth(fit: Fitted, data: EncodedDataset) -> FeatureWorth | None:
-    """The validation AUC lost when each is withheld; None for a model without features."""
-    export, scored = Exported([fit], [1.0]).eval(), data.scored(fit.fold)
-    if export.members[0].model._featurizer is None:
+def measure_feature_worth(fit: Fitted, data: EncodedDataset) -> FeatureWorth | None:
+    """Score a sample of the fit's validation students with each input withheld in turn.
+
+    Return None if the model reads no features, the log has no such input, or there is no AUC.
+    """
+    module = Exported([fit], [1.0]).eval()
+    if module.members[0].model._featurizer is None:
         return None
-    scored = scored[np.random.default_rng(0).permutation(len(scored))]
-    scored = scored[scored.lengths.cumsum() - scored.lengths < _MOST_RESPONSES]
-    whole, counted = data.histories.cut(scored.starts, scored.lengths), scored.scored()
+    windows = _sample_students(data.scored(fit.fold))
+    complete = data.histories.cut(windows.starts, windows.lengths)
+    is_scored = windows.scored()
 
     def score(histories: Histories) -> float:
-        return auc(whole.correct[counted], score_histories(export, histories)[counted])
+        return auc(complete.correct[is_scored], score_histories(module, histories)[is_scored])
 
-    lacking = {}
-    if whole.item_count > 1:
-        lacking["the items"] = replace(whole, item=np.zeros_like(whole.item))
-    for place, column in enumerate(whole.schema):
-        assert whole.columns is not None
-        cells = np.where(np.arange(len(whole.schema)) == place, np.nan, whole.columns)
-        name = "the time" if column.kind == "time" else f"the column {column.name}"
-        lacking[name] = replace(whole, columns=cells)
-    if len(lacking) > 1:
-        lacking["all of these"] = replace(whole, item=np.zeros_like(whole.item), columns=None)
-    if not lacking or np.isnan(with_all := score(whole)):
+    ablations = _ablations(complete)
+    if not ablations:
         return None
-    lost = {name: with_all - score(histories) for name, histories in lacking.items()}
-    return FeatureWorth(model=fit.config.name, responses=counted.sum(), auc=with_all, lost=lost)
+    complete_auc = score(complete)
+    if np.isnan(complete_auc):
+        return None
+    lost = {name: complete_auc - score(histories) for name, histories in ablations.items()}
+    return FeatureWorth(
+        model=fit.config.name, responses=is_scored.sum(), auc=complete_auc, lost=lost
+    )
+
+
+def _sample_students(windows: Windows) -> Windows:
+    """Draw whole histories at random until they hold `_SAMPLED_RESPONSES` responses."""
+    shuffled = windows[np.random.default_rng(0).permutation(len(windows))]
+    responses_before = shuffled.lengths.cumsum() - shuffled.lengths
+    return shuffled[responses_before < _SAMPLED_RESPONSES]
+
+
+def _ablations(histories: Histories) -> dict[str, Histories]:
+    """Copy the histories once for each input, without it. The keys are words for the report."""
+    unknown_items = np.zeros_like(histories.item)
+    ablations = {}
+    if histories.item_count > 1:  # Index 0 is the unknown item.
+        ablations["the items"] = replace(histories, item=unknown_items)
+    for index, column in enumerate(histories.schema):
+        assert histories.columns is not None
+        is_withheld = np.arange(len(histories.schema)) == index
+        name = "the time" if column.kind == "time" else f"the column {column.name}"
+        ablations[name] = replace(
+            histories, columns=np.where(is_withheld, np.nan, histories.columns)
+        )
+    if len(ablations) > 1:
+        ablations["all of these"] = replace(histories, item=unknown_items, columns=None)
+    return ablations

@@ -1,4 +1,7 @@
-"""First attempts: the responses whose item the student had not answered before."""
+"""Score first attempts alone: the responses whose item the student had not answered before.
+
+The other responses are retries. They are often easy to predict, which flatters a model's AUC.
+"""
 
 import math
 
@@ -16,22 +19,19 @@ def is_retry(responses: pd.DataFrame) -> np.ndarray:
 
 
 def first_attempt_auc(correct: np.ndarray, probability: np.ndarray, retries: np.ndarray) -> float:
-    """Compute the AUC without the `retries`. It is NaN if there are none to leave out."""
+    """Compute the AUC without the responses that `retries` masks. Return NaN if it masks none."""
     if not retries.any():
         return math.nan
     return auc(correct[~retries], probability[~retries])
 
 
 def stored_first_attempt_auc(responses: pd.DataFrame, probability: np.ndarray) -> float:
-    """Compute it from the test rows of predictions/MODEL.parquet, without the log.
+    """Compute the AUC on first attempts from the test rows of predictions/MODEL.parquet.
 
-    It is NaN if the rows lack part of a history, where an earlier attempt could lie.
+    Return NaN if the rows lack part of a history, because an earlier attempt could lie there.
     """
-    if not has_whole_histories(responses):
+    earlier_rows = responses.groupby("student", observed=True).cumcount()
+    has_whole_histories = (earlier_rows == responses["position"]).all()
+    if not has_whole_histories:
         return math.nan
     return first_attempt_auc(responses["correct"].to_numpy(), probability, is_retry(responses))
-
-
-def has_whole_histories(responses: pd.DataFrame) -> bool:
-    earlier_rows = responses.groupby("student", observed=True).cumcount()
-    return bool((earlier_rows == responses["position"]).all())

@@ -1,4 +1,4 @@
-"""A check on sense: a right answer should not make a model think less of the student."""
+"""Check that a right answer does not make a model expect less of the student on that skill."""
 
 import math
 from collections.abc import Callable
@@ -12,36 +12,64 @@ from ktray.export.scoring import score_histories
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows
 
-_MOST_ANSWERS, _HISTORY = 400, 40
+# The sample is small, so that the check takes less time than the test itself.
+_MOST_ANSWERS = 400
+_RESPONSES_AN_ANSWER = 20  # One right answer is sampled for this many scored responses.
+_LONGEST_HISTORY = 40  # responses before the answer
 _SMALLEST_FALL = 1e-3  # in probability
+_UNKNOWN_ITEM = 0
 
 
 def right_answer_lowers(around: np.ndarray) -> float:
-    """Return the share of the right answers of `around_right_answers` that lower their skills."""
+    """Return the share of right answers after which the prediction falls.
+
+    `around` is the result of `around_right_answers`.
+    """
     before, after = around
-    return float(np.mean(before - after > _SMALLEST_FALL)) if len(before) else math.nan
+    if not len(before):
+        return math.nan
+    return float(np.mean(before - after > _SMALLEST_FALL))
 
 
 def around_right_answers(
-    export: Callable[..., Tensor], histories: Histories, at: Windows
+    export: Callable[..., Tensor], histories: Histories, windows: Windows
 ) -> np.ndarray:
-    """[2, answers]: predictions just before and after a sample of the right answers in `at`.
+    """Return [2, answers]: the predictions just before and just after a sample of right answers.
 
-    The model is asked about the answer's skills, with no item.
+    The answers are drawn from the responses that `windows` scores. Both predictions are for the
+    skills of the answer, with no item.
     """
-    scored = at.scored_rows()
-    right = scored[histories.correct[scored] == 1]
-    if not len(right):
+    scored_rows = windows.scored_rows()
+    right_rows = scored_rows[histories.correct[scored_rows] == 1]
+    if not len(right_rows):
         return np.zeros((2, 0), np.float32)
-    count = min(len(scored) // 20 + 1, len(right), _MOST_ANSWERS)
-    rows = np.random.default_rng(0).choice(right, count, replace=False)
-    starts = np.maximum(at.starts[at.starts.searchsorted(rows, "right") - 1], rows - _HISTORY)
+    count = min(len(scored_rows) // _RESPONSES_AN_ANSWER + 1, len(right_rows), _MOST_ANSWERS)
+    answer_rows = np.random.default_rng(0).choice(right_rows, count, replace=False)
 
-    def asked_after(lengths: np.ndarray) -> np.ndarray:
-        offsets, each = np.append(0, np.cumsum(lengths + 1)), spans(starts, lengths + 1)
-        each[offsets[1:] - 1] = rows
-        asked = replace(histories.cut(each, np.ones_like(each)), offsets=offsets)
-        asked.item[offsets[1:] - 1] = 0
-        return score_histories(export, asked)[offsets[1:] - 1]
+    window_of_answer = windows.starts.searchsorted(answer_rows, "right") - 1
+    starts = np.maximum(windows.starts[window_of_answer], answer_rows - _LONGEST_HISTORY)
+    lengths = answer_rows - starts
+    before = _predict_after(export, histories, starts, lengths, answer_rows)
+    after = _predict_after(export, histories, starts, lengths + 1, answer_rows)
+    return np.stack([before, after])
 
-    return np.stack([asked_after(rows - starts), asked_after(rows - starts + 1)])
+
+def _predict_after(
+    export: Callable[..., Tensor],
+    histories: Histories,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    question_rows: np.ndarray,
+) -> np.ndarray:
+    """Predict one question after each stretch of `lengths` rows from `starts`.
+
+    A question is a copy of its row of `histories`, without the item. All arrays are [stretches].
+    """
+    offsets = np.append(0, np.cumsum(lengths + 1))
+    last_steps = offsets[1:] - 1
+    rows = spans(starts, lengths + 1)
+    rows[last_steps] = question_rows
+    single_responses = histories.cut(rows, np.ones_like(rows))
+    stretches = replace(single_responses, offsets=offsets)
+    stretches.item[last_steps] = _UNKNOWN_ITEM
+    return score_histories(export, stretches)[last_steps]

@@ -1,4 +1,4 @@
-"""The order of a leaderboard, and how to read it."""
+"""Put the rows of a leaderboard in order, and explain to the user how to read them."""
 
 import numpy as np
 import pandas as pd
@@ -7,62 +7,85 @@ from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.runs.settings import SearchSettings
 from ktray.training.metrics import AUC, Metric
 
+_DECIMALS_OF_A_TIE = 7  # Scores that agree this far differ only by float32 rounding.
 
-def ranked(rows: pd.DataFrame, objective: Metric = AUC) -> pd.DataFrame:
-    """Best on validation first, and void scores last. In a tie an ensemble comes second."""
-    merit = rows[objective.valid_column].round(7).map(objective.merit)
-    order = np.lexsort([rows["model"] == ENSEMBLE, -merit, is_void(rows)])
+
+def rank_rows(rows: pd.DataFrame, objective: Metric = AUC) -> pd.DataFrame:
+    """Sort the rows, best on validation first, and number them from 1 in the column `rank`.
+
+    Models whose scores are void come last. In a tie, a single model comes before an ensemble.
+    """
+    merit = rows[objective.valid_column].round(_DECIMALS_OF_A_TIE).map(objective.merit)
+    is_ensemble = rows["model"] == ENSEMBLE
+    order = np.lexsort([is_ensemble, -merit, is_void(rows)])  # The last key counts most.
     table = rows.iloc[order].reset_index(drop=True)
     return table.assign(rank=table.index + 1)
 
 
 def is_void(rows: pd.DataFrame) -> np.ndarray:
+    """Mask the rows whose scores mean nothing, because the model looks ahead at the answers."""
     return (rows["status"] == "leaks").to_numpy(bool)
 
 
 def best_single(table: pd.DataFrame) -> pd.Series:
-    """The row of a ranked table that verdicts refer to.
+    """Return the best row of a ranked table that is not an ensemble. Verdicts are against it.
 
-    An ensemble with only the baseline beside it, as in a refit, stands in for a single model.
+    An ensemble with only the baseline beside it, as in a refit, counts as a single model.
     """
-    ensembles = table["model"] == ENSEMBLE
-    stands_in = ensembles.any() and (table["model"][~ensembles] == BASELINE).all()
-    return table[ensembles if stands_in else ~ensembles].iloc[0]
-
-
-def about_final_fits(settings: SearchSettings, table: pd.DataFrame) -> str:
-    """Say what the final fits were trained on. It is empty for a run without any."""
-    models = table[table["model"] != BASELINE]
-    if not models["final_fit"].any():
-        return ""
-    data = "the training and validation students together"
-    if settings.test_after:
-        data = f"all responses up to {settings.test_after}"
-    without = models.loc[~models["final_fit"], "model"]
-    exports = f"Each export but that of {', '.join(without)}" if len(without) else "Each export"
-    return f"{exports} is a final fit, trained on {data} for the epochs that validation chose."
+    is_ensemble = table["model"] == ENSEMBLE
+    singles = table[~is_ensemble]
+    if is_ensemble.any() and (singles["model"] == BASELINE).all():
+        return table[is_ensemble].iloc[0]
+    return singles.iloc[0]
 
 
 def how_to_read(settings: SearchSettings, table: pd.DataFrame) -> str:
-    """Say what was exported and scored, and how far a verdict reaches."""
-    folds, seeds, objective = settings.folds, settings.seeds, settings.objective
-    if final_fits := about_final_fits(settings, table):
-        exported = final_fits
-    elif folds * seeds == 1:
-        exported = "Each export is the best trial's own fit."
-    else:
-        exported = (
-            f"Each export averages the logits of {folds * seeds} fits ({folds} folds × {seeds} "
-            f"seeds) of the setting with the best mean validation {objective.name}."
+    """Write the paragraph below a leaderboard: what was exported, ranked and compared."""
+    sentences = [
+        about_final_fits(settings, table) or _about_validated_fits(settings),
+        _about_ranks(settings),
+        "Test AUC is that of the exported model, with a 95% interval from resampling students.",
+        "A verdict compares a model on the test with the single model that was best on validation.",
+    ]
+    if settings.seeds == 1:
+        sentences.append(
+            "With one seed, it concerns these fits, not the architectures (see --seeds)."
         )
-    reach = (
-        " With one seed they concern these fits, not the architectures (see --seeds)."
-        if seeds == 1
-        else ""
-    )
-    basis = "validation" if folds == 1 else "the mean over the validated folds"
-    basis += f", by {objective.name}" * (objective is not AUC)
+    return " ".join(sentences)
+
+
+def about_final_fits(settings: SearchSettings, table: pd.DataFrame) -> str:
+    """Say what the final fits were trained on. Return "" for a run without final fits."""
+    models = table[table["model"] != BASELINE]
+    if not models["final_fit"].any():
+        return ""
+    training_data = "the training and validation students together"
+    if settings.test_after:
+        training_data = f"all responses up to {settings.test_after}"
+    exports = "Each export"
+    without_final_fit = models.loc[~models["final_fit"], "model"]
+    if len(without_final_fit):
+        exports += f" but that of {', '.join(without_final_fit)}"
     return (
-        f"{exported} Ranks come from {basis}; test AUC is the export's, with a 95% interval "
-        f"over students. Verdicts are against the best single model on validation.{reach}"
+        f"{exports} is a final fit, trained on {training_data} for the number of epochs that "
+        "early stopping chose."
     )
+
+
+def _about_validated_fits(settings: SearchSettings) -> str:
+    """Say what the exports hold in a run without final fits."""
+    fits = settings.folds * settings.seeds
+    if fits == 1:
+        return "Each export is the best trial's own fit."
+    return (
+        f"Each export averages the logits of {fits} fits ({settings.folds} folds × "
+        f"{settings.seeds} seeds) of the hyperparameters with the best mean validation "
+        f"{settings.objective.name}."
+    )
+
+
+def _about_ranks(settings: SearchSettings) -> str:
+    sentence = f"Models are ranked by validation {settings.objective.name}"
+    if settings.folds > 1:
+        return f"{sentence}, averaged over the cross-validation folds."
+    return f"{sentence}."

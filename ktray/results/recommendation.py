@@ -1,6 +1,10 @@
-"""Whether a run's default model beats the baseline beyond noise, judged on validation alone."""
+"""Decide whether to recommend a run's default model: it must beat the baseline beyond noise.
+
+The decision uses the validation students alone.
+"""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -18,26 +22,38 @@ from ktray.training.metrics import AUC, auc
 def recommended_rows(
     table: pd.DataFrame, folder: RunFolder, curves: pd.DataFrame, settings: SearchSettings
 ) -> pd.Series:
-    """Mark the default row of a leaderboard if its model is worth using, and no other row.
+    """Compute the leaderboard's column `recommended` from the predictions stored in a run."""
 
-    `folder` has the rows' predictions, and `curves` is the run's curves.csv.
+    def validation_rows(model: str) -> pd.DataFrame:
+        return folder.read_predictions(model, "valid")
+
+    return table["default"] & is_default_recommended(table, validation_rows, curves, settings)
+
+
+def is_default_recommended(
+    table: pd.DataFrame,
+    validation_rows: Callable[[str], pd.DataFrame],
+    curves: pd.DataFrame,
+    settings: SearchSettings,
+) -> bool:
+    """Tell whether the leaderboard's default model is quick enough and beats the baseline.
+
+    `validation_rows` takes a model's name and returns the validation rows of its
+    predictions/MODEL.parquet. `curves` is the run's curves.csv.
     """
-    no_row = pd.Series(False, table.index)
-    candidates = table[table["default"] & (table["status"] == "ok") & (table["model"] != BASELINE)]
-    if candidates.empty:
-        return no_row
-    default = candidates.iloc[0]
-    if is_too_slow(default, settings):
-        return no_row
+    sound = table[table["status"] == "ok"]
+    defaults = sound[sound["default"]]
+    if defaults.empty:
+        return False
+    default = defaults.iloc[0]
+    if default["model"] == BASELINE or is_too_slow(default, settings):
+        return False
 
-    sound_curves = curves[curves["model"].isin(table["model"][table["status"] == "ok"])]
+    sound_curves = curves[curves["model"].isin(sound["model"])]
     last_aucs = sound_curves.groupby(["model", "trial"])["valid_auc"].last().dropna()
-    is_better = beats_baseline(
-        folder.read_predictions(default["model"], "valid"),
-        folder.read_predictions(BASELINE, "valid"),
-        last_aucs.to_numpy(float),
+    return beats_baseline(
+        validation_rows(default["model"]), validation_rows(BASELINE), last_aucs.to_numpy(float)
     )
-    return table["default"] & is_better
 
 
 def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.ndarray) -> bool:
@@ -49,7 +65,7 @@ def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.nd
     The model is the best of many epochs and trials, chosen on these same students, so part of its
     lead is luck. A trial's last epoch was not chosen for its score. The lead is therefore cut to
     what each trial had at its last epoch, and Simes's test corrects for the number of trials.
-    One lucky trial needs a large lead to pass, and trials that agree need no more than one test.
+    One lucky trial needs a large lead to pass, while a modest lead is enough if many share it.
 
     The test is of AUC under any --metric: a constant beats the baseline's log loss on coin flips.
     """
@@ -60,21 +76,27 @@ def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.nd
     baseline = _average_seeds(baseline[baseline["fold"].isin(responses["fold"])])
     correct = responses["correct"].to_numpy()
     predicted = responses["probability"].to_numpy()
-
-    is_searched = responses["fold"].to_numpy() == VALID  # Trials validate on this fold only.
-    searched_auc = auc(correct[is_searched], predicted[is_searched])
-    luck = np.maximum(searched_auc - last_aucs, 0) if len(last_aucs) else np.zeros(1)
+    luck = _luck_of_selection(responses, last_aucs)
 
     # A baseline that falls below 0.5 by bad luck is easy to beat, so a coin toss is a rival too.
     rivals = [baseline["probability"].to_numpy(), np.full_like(predicted, 0.5)]
-    model_draws, *rivals_draws = bootstrap_scores(AUC, responses, [predicted, *rivals])
+    model_draws, *draws_by_rival = bootstrap_scores(AUC, responses, [predicted, *rivals])
     lengths = responses.groupby("student", observed=True).size().to_numpy()
-    for rival, rival_draws in zip(rivals, rivals_draws, strict=True):
-        leads = auc(correct, predicted) - auc(correct, rival) - luck
+    for rival, rival_draws in zip(rivals, draws_by_rival, strict=True):
+        leads = auc(correct, predicted) - auc(correct, rival) - luck  # [trials]
         p_value = simes(lead_p_values(leads, model_draws - rival_draws, lengths))
         if math.isnan(p_value) or p_value >= ALPHA:
             return False
     return True
+
+
+def _luck_of_selection(responses: pd.DataFrame, last_aucs: np.ndarray) -> np.ndarray:
+    """Return [trials]: how far the chosen model's AUC lies above each trial's at its last epoch."""
+    if not len(last_aucs):
+        return np.zeros(1)
+    searched = responses[responses["fold"] == VALID]  # Trials validate on this fold only.
+    chosen_auc = auc(searched["correct"].to_numpy(), searched["probability"].to_numpy())
+    return np.maximum(chosen_auc - last_aucs, 0)
 
 
 def _average_seeds(predictions: pd.DataFrame) -> pd.DataFrame:

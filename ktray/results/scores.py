@@ -1,4 +1,8 @@
-"""A leaderboard's scores and paired tests, from stored predictions alone."""
+"""Compute a leaderboard's scores and paired tests from predictions.
+
+`responses` is always a table with the columns student, position and correct. A model's
+predictions are an array with one probability for each of its rows.
+"""
 
 import dataclasses
 import math
@@ -22,35 +26,14 @@ from ktray.sequences.encoded import Repeat
 from ktray.training import metrics
 from ktray.training.metrics import AUC, METRICS, Metric
 
-_BINS = 10
-
-
-def score_by(metric: Metric, responses: pd.DataFrame, probability: np.ndarray) -> float:
-    """Score one model's predictions of the `responses` (position, correct)."""
-    kept = responses["position"].to_numpy() >= metric.first_position
-    return metric.measure(responses["correct"].to_numpy()[kept], probability[kept])
-
-
-def bootstrap_scores(
-    metric: Metric, responses: pd.DataFrame, predicted: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Return scores [models, draws] on resampled students, who are the same in every call."""
-    kept = responses["position"].to_numpy() >= metric.first_position
-    correct = responses["correct"].to_numpy()[kept]
-    students = pd.factorize(responses["student"])[0][kept]
-    rng = np.random.default_rng(0)
-    if metric.terms is None:
-        return bootstrap_aucs(correct, [p[kept] for p in predicted], students, rng)
-    terms = [metric.terms(correct, p[kept].astype(np.float64)) for p in predicted]
-    bins = [np.minimum(p[kept] * _BINS, _BINS - 1).astype(np.intp) for p in predicted]
-    means_by_model = bootstrap_means(terms, bins, students, rng)
-    return np.array([metric.of_means(means) for means in means_by_model])
+_CALIBRATION_BINS = 10
+_SMALLEST_PROBABILITY = 1e-7  # It keeps a logit finite.
 
 
 @dataclass(frozen=True)
 class Scores:
-    table: pd.DataFrame  # indexed by model
-    comparisons: pd.DataFrame  # a row a pair
+    table: pd.DataFrame  # the leaderboard's test columns, indexed by model
+    comparisons: pd.DataFrame  # a row for each pair of models
 
 
 def score_models(
@@ -59,25 +42,33 @@ def score_models(
     reference: str,
     void: Collection[str] = (),
 ) -> Scores:
-    """Score predictions of the same `responses` (student, position, correct), and test each pair.
+    """Score each model by every metric, and test the difference in AUC of each pair of models.
 
     Verdicts are against `reference`, which must have been chosen without these responses.
     The `void` models are scored, but are in no pair and get no verdict.
     """
-    names, predicted = list(probabilities), list(probabilities.values())
-    table = pd.DataFrame(
-        {m.test_column: [score_by(m, responses, p) for p in predicted] for m in METRICS.values()},
-        names,
-    )
-    draws = bootstrap_scores(AUC, responses, predicted)
-    sound = [number for number, name in enumerate(names) if name not in void]
-    pairs = compare([names[n] for n in sound], table["test_auc"].to_numpy()[sound], draws[sound])
-    low, high = zip(*map(interval, draws), strict=True)
-    verdicts = [None if name in void else verdict(name, reference, pairs) for name in names]
-    for place, column in enumerate([("test_auc_low", low), ("test_auc_high", high)], start=1):
-        table.insert(place, *column)
-    table.insert(3, "verdict", verdicts)
-    return Scores(table.assign(test_responses=len(responses)), comparisons_table(pairs))
+    names = list(probabilities)
+    predictions = list(probabilities.values())
+    scores = {}
+    for metric in METRICS.values():
+        scores[metric.test_column] = [
+            score_by(metric, responses, probability) for probability in predictions
+        ]
+    aucs = np.array(scores.pop(AUC.test_column))
+    draws = bootstrap_scores(AUC, responses, predictions)
+    intervals = [interval(model_draws) for model_draws in draws]
+
+    compared = [index for index, name in enumerate(names) if name not in void]
+    pairs = compare([names[index] for index in compared], aucs[compared], draws[compared])
+    columns = {
+        "test_auc": aucs,
+        "test_auc_low": [low for low, _ in intervals],
+        "test_auc_high": [high for _, high in intervals],
+        "verdict": [None if name in void else verdict(name, reference, pairs) for name in names],
+        **scores,
+        "test_responses": len(responses),
+    }
+    return Scores(pd.DataFrame(columns, index=names), comparisons_table(pairs))
 
 
 def paired_tests(
@@ -86,47 +77,97 @@ def paired_tests(
     metric: Metric = AUC,
     against: str | None = None,
 ) -> list[Comparison]:
-    """Of each model's mean score over its fits: every pair, or each other model with `against`."""
-    means = [np.mean([score_by(metric, responses, p) for p in own]) for own in fits.values()]
-    draws = np.array([bootstrap_scores(metric, responses, own).mean(0) for own in fits.values()])
-    return compare(list(fits), np.array(means), draws, against)
+    """Compare models by the mean score of their fits, each of which has its own predictions.
+
+    Every pair of models is tested, or with `against`, each other model against that one.
+    """
+    mean_scores = []
+    mean_draws = []
+    for model_fits in fits.values():
+        mean_scores.append(np.mean([score_by(metric, responses, fit) for fit in model_fits]))
+        mean_draws.append(bootstrap_scores(metric, responses, model_fits).mean(axis=0))
+    return compare(list(fits), np.array(mean_scores), np.array(mean_draws), against)
 
 
 def comparisons_table(pairs: Sequence[Comparison]) -> pd.DataFrame:
-    return pd.DataFrame(map(dataclasses.astuple, pairs), columns=COMPARISON_COLUMNS)
+    return pd.DataFrame([dataclasses.astuple(pair) for pair in pairs], columns=COMPARISON_COLUMNS)
+
+
+def score_by(metric: Metric, responses: pd.DataFrame, probability: np.ndarray) -> float:
+    """Score one model's predictions, leaving out any first responses that the metric skips."""
+    is_scored = responses["position"].to_numpy() >= metric.first_position
+    return metric.measure(responses["correct"].to_numpy()[is_scored], probability[is_scored])
+
+
+def bootstrap_scores(
+    metric: Metric, responses: pd.DataFrame, predictions: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Return scores [models, draws] on resampled students, who are the same in every call."""
+    is_scored = responses["position"].to_numpy() >= metric.first_position
+    correct = responses["correct"].to_numpy()[is_scored]
+    students = student_codes(responses)[is_scored]
+    predictions = [probability[is_scored] for probability in predictions]
+    rng = np.random.default_rng(0)
+    if metric.terms is None:  # AUC is the one metric that is no function of means over responses.
+        return bootstrap_aucs(correct, predictions, students, rng)
+    terms = [metric.terms(correct, probability.astype(np.float64)) for probability in predictions]
+    bins = [_calibration_bin(probability) for probability in predictions]
+    means_by_model = bootstrap_means(terms, bins, students, rng)
+    return np.array([metric.of_means(means) for means in means_by_model])
+
+
+def student_codes(responses: pd.DataFrame) -> np.ndarray:
+    """Return [responses]: each row's student, numbered in order of appearance."""
+    codes, _ = pd.factorize(responses["student"])
+    return codes
 
 
 def validation_scores(
     answers: Sequence[np.ndarray], predictions: Mapping[Repeat, np.ndarray]
 ) -> dict[str, float]:
-    """What rows are ranked by. `answers` has the first folds, on which they were all validated."""
-    by_fold = [
-        (correct, mean_logit([p for (fold, _), p in predictions.items() if fold == number]))
-        for number, correct in enumerate(answers)
-        if len(correct)
-    ]
-    return {
-        "valid_auc": mean_and_sd([metrics.auc(*fold) for fold in by_fold])[0],
-        "valid_loss": mean_and_sd([metrics.log_loss(*fold) for fold in by_fold])[0],
-        "valid_folds": len(answers),
-    }
+    """Compute the leaderboard columns that models are ranked by: the mean scores over folds.
+
+    `answers` has the outcomes of folds 0, 1, …, and `predictions` is by (fold, seed). A fold is
+    scored by the mean logit of its seeds.
+    """
+    aucs = []
+    losses = []
+    for fold, correct in enumerate(answers):
+        if not len(correct):
+            continue
+        seeds = [fit for (fit_fold, _), fit in predictions.items() if fit_fold == fold]
+        probability = mean_logit(seeds)
+        aucs.append(metrics.auc(correct, probability))
+        losses.append(metrics.log_loss(correct, probability))
+    mean_auc, _ = mean_and_sd(aucs)
+    mean_loss, _ = mean_and_sd(losses)
+    return {"valid_auc": mean_auc, "valid_loss": mean_loss, "valid_folds": len(answers)}
 
 
 def spread_of_fits(name: str, aucs: Sequence[float]) -> dict[str, float]:
-    """The columns NAME_mean and NAME_sd, which are empty for a single fit."""
+    """Compute the leaderboard columns NAME_mean and NAME_sd. Both are NaN for a single fit."""
     mean, sd = mean_and_sd(aucs)
     return {f"{name}_mean": math.nan if math.isnan(sd) else mean, f"{name}_sd": sd}
 
 
 def mean_and_sd(scores: Sequence[float]) -> tuple[float, float]:
-    """Without NaN, which a small fold may have for an AUC."""
-    defined = pd.Series(scores, dtype=float)
-    return float(defined.mean()), float(defined.std())
+    """Return the mean and standard deviation, skipping NaN, such as the AUC of a tiny fold."""
+    series = pd.Series(scores, dtype=float)
+    return float(series.mean()), float(series.std())
 
 
 def mean_logit(
     predictions: Sequence[np.ndarray], shares: Sequence[float] | None = None
 ) -> np.ndarray:
-    """Probabilities averaged as an export averages them."""
-    logits = [logit(np.clip(p, 1e-7, 1 - 1e-7)) for p in predictions]
+    """Average probabilities as an export does: return the sigmoid of their weighted mean logit."""
+    logits = [clipped_logit(probability) for probability in predictions]
     return expit(np.average(logits, axis=0, weights=shares)).astype(np.float32)
+
+
+def clipped_logit(probability: np.ndarray) -> np.ndarray:
+    return logit(np.clip(probability, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
+
+
+def _calibration_bin(probability: np.ndarray) -> np.ndarray:
+    """Number the bin of each probability, among bins of equal width from 0 to 1."""
+    return np.minimum(probability * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.intp)

@@ -1,7 +1,11 @@
-"""slices.csv: each model's scores on the hard parts of the test, and on each group of `--by`."""
+"""Build slices.csv: each model's scores on the hard parts of the test, and on each group of --by.
 
-from collections.abc import Mapping
-from typing import Any
+A slice is a mask over the scored test responses. A group, such as one school, is a slice that is
+also compared with the other groups.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +13,8 @@ import pandas as pd
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.split import TEST
 from ktray.results.first_attempts import is_retry
-from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, gaps, interval
+from ktray.results.scores import student_codes
+from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, group_gaps, interval
 from ktray.sequences.encoded import EncodedDataset
 from ktray.training import metrics
 
@@ -17,43 +22,50 @@ COLUMNS = (
     "model", "slice", "responses", "auc", "auc_low", "auc_high", "log_loss", "students",
     "calibration_error", "overprediction", "groups", "gap", "gap_low", "gap_high", "p_holm",
 )  # fmt: skip
-_RARE = 10  # An item with fewer training responses is rare.
-_FEWEST_RESPONSES, _MOST_GROUPS = 100, 50
+_RARE_BELOW = 10  # training responses of an item
+_FEWEST_RESPONSES = 100  # of a group that gets its own row
+_MOST_GROUPS = 50
 _DRAWS = 1000
+_UNKNOWN_ITEM = 0
+
+
+class _Group(NamedTuple):
+    """One value of the --by column, or all of its rare values pooled."""
+
+    mask: np.ndarray  # [responses]
+    value_count: int
 
 
 def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
-    """Masks of the scored test responses. They go by the log's ids, known to a model or not."""
+    """Mask the kinds of test response that are hard to predict, by the name of each slice.
+
+    Skills and retries go by the ids in the log, whether or not the model knows them.
+    """
     windows = data.scored(TEST)
-    seen = data.dataset.interactions.table.iloc[windows.rows()].reset_index(drop=True)
-    firsts = seen.drop_duplicates(["student", "skill"])[["student", "skill"]]
-    skills = firsts["skill"].astype("str").str.split(SKILL_SEPARATOR)
-    first_on_skill = firsts.assign(skill=skills).explode("skill").drop_duplicates().index
+    log = data.dataset.interactions.table.iloc[windows.rows()].reset_index(drop=True)
     slices = {
-        "first five responses": seen.groupby("student", observed=True).cumcount() < 5,
-        "first response on a skill": seen.index.isin(first_on_skill),
+        "first five responses": log.groupby("student", observed=True).cumcount() < 5,
+        "first response on a skill": _is_first_on_a_skill(log),
     }
-    if "item" in seen:
-        trained = np.bincount(data.training.histories.item, minlength=data.histories.item_count)
-        trained[0] = 0
-        count, has_item = trained[data.histories.item[windows.rows()]], seen["item"].notna()
-        slices |= {
-            "rare items": (count > 0) & (count < _RARE),
-            "unseen items": has_item & (count == 0),
-            "repeats of an item": is_retry(seen),
-        }
-    scored = windows.scored()
-    return {name: np.asarray(mask)[scored] for name, mask in slices.items()}
+    if "item" in log:
+        counts = np.bincount(data.training.histories.item, minlength=data.histories.item_count)
+        counts[_UNKNOWN_ITEM] = 0
+        times_trained = counts[data.histories.item[windows.rows()]]
+        slices["rare items"] = (times_trained > 0) & (times_trained < _RARE_BELOW)
+        slices["unseen items"] = log["item"].notna() & (times_trained == 0)
+        slices["repeats of an item"] = is_retry(log)
+    is_scored = windows.scored()
+    return {name: np.asarray(mask)[is_scored] for name, mask in slices.items()}
 
 
 def retries_in_test(data: EncodedDataset) -> np.ndarray:
     """Mask the scored test responses that are retries.
 
-    An earlier attempt counts even if it is not scored, as one before the date of --test-after.
+    An earlier attempt counts even if it is not scored, such as one before --test-after.
     """
     windows = data.scored(TEST)
-    in_view = data.dataset.interactions.table.iloc[windows.rows()]
-    return is_retry(in_view)[windows.scored()]
+    log = data.dataset.interactions.table.iloc[windows.rows()]
+    return is_retry(log)[windows.scored()]
 
 
 def score_slices(
@@ -62,35 +74,73 @@ def score_slices(
     slices: Mapping[str, np.ndarray],
     groups: pd.Series | None = None,
 ) -> pd.DataFrame:
-    """A row a model and slice that has responses. `groups` is named by its column of the log."""
-    correct, students = responses["correct"].to_numpy(), pd.factorize(responses["student"])[0]
-    grouped = {} if groups is None else _pooled(groups, students)
-    masks = {**slices, **{name: mask for name, (mask, _) in grouped.items()}}
+    """Build a row for each model and each slice or group that has responses.
+
+    `groups` has each response's value in the --by column, and is named after that column.
+    """
+    correct = responses["correct"].to_numpy()
+    students = student_codes(responses)
+    named_groups = {} if groups is None else _split_into_groups(groups, students)
+    masks = {name: mask for name, mask in slices.items() if mask.any()}
+    masks |= {name: group.mask for name, group in named_groups.items()}
+
+    rng = np.random.default_rng(0)
     rows: dict[str, dict[str, dict[str, Any]]] = {model: {} for model in probabilities}
-    draws, rng = {}, np.random.default_rng(0)
+    draws: dict[str, dict[str, np.ndarray]] = {model: {} for model in probabilities}
     for name, mask in masks.items():
-        if not mask.any():
-            continue
-        answers, predicted = correct[mask], [p[mask] for p in probabilities.values()]
-        draws[name] = bootstrap_aucs(answers, predicted, students[mask], rng, _DRAWS)
-        counts = {"responses": len(answers), "students": len(np.unique(students[mask]))}
-        for model, own, drawn in zip(rows, predicted, draws[name], strict=True):
-            rows[model][name] = (
-                {"model": model, "slice": name} | counts | _scores(answers, own, drawn)
-            )
-    lengths = [np.unique(students[mask], return_counts=True)[1] for mask, _ in grouped.values()]
-    for number, own_rows in enumerate(rows.values() if grouped else ()):
-        aucs = np.array([own_rows[group]["auc"] for group in grouped])
-        found = gaps(aucs, lengths, np.array([draws[group][number] for group in grouped]))
-        for (name, (_, count)), gap in zip(grouped.items(), found, strict=True):
-            own_rows[name] |= dict(zip(COLUMNS[-5:], (count, *gap), strict=True))
-    table = pd.DataFrame([row for own in rows.values() for row in own.values()], columns=COLUMNS)
-    return table.astype({"groups": "Int64"})
+        answers = correct[mask]
+        student_count = len(np.unique(students[mask]))
+        predictions = {model: probability[mask] for model, probability in probabilities.items()}
+        aucs = bootstrap_aucs(answers, list(predictions.values()), students[mask], rng, _DRAWS)
+        for model, model_draws in zip(predictions, aucs, strict=True):
+            scores = _slice_scores(answers, predictions[model], model_draws)
+            rows[model][name] = {"model": model, "slice": name, "students": student_count, **scores}
+            draws[model][name] = model_draws
+
+    lengths = [_history_lengths(students[group.mask]) for group in named_groups.values()]
+    table_rows: list[dict[str, Any]] = []
+    for model in probabilities:
+        _add_gaps(rows[model], draws[model], named_groups, lengths)
+        table_rows.extend(rows[model].values())
+    return pd.DataFrame(table_rows, columns=COLUMNS).astype({"groups": "Int64"})
 
 
-def _scores(correct: np.ndarray, probability: np.ndarray, draws: np.ndarray) -> dict[str, float]:
-    low, high = interval(draws)
+def _is_first_on_a_skill(log: pd.DataFrame) -> np.ndarray:
+    """Mask the responses that have at least one skill that is new to the student."""
+    # Repeated sets of skills are dropped first, because splitting the text is slow.
+    firsts = log.drop_duplicates(["student", "skill"])[["student", "skill"]]
+    skill_lists = firsts["skill"].astype("str").str.split(SKILL_SEPARATOR)
+    first_rows = firsts.assign(skill=skill_lists).explode("skill").drop_duplicates().index
+    return log.index.isin(first_rows)
+
+
+def _split_into_groups(column: pd.Series, students: np.ndarray) -> dict[str, _Group]:
+    """Make a group of each common value of the column, and pool the others into one.
+
+    Only a large group is named, so that no row of the table describes a handful of students.
+    """
+    codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+    sizes = pd.Series(students).groupby(codes).agg(responses="size", students="nunique")
+    is_large = (sizes["responses"] >= _FEWEST_RESPONSES) & (sizes["students"] >= FEWEST_STUDENTS)
+    large_codes = sizes[is_large].nlargest(_MOST_GROUPS, "responses").index.sort_values()
+    groups = {}
+    for code in large_codes:
+        condition = "is empty" if pd.isna(values[code]) else f"= {values[code]}"
+        groups[f"{column.name} {condition}"] = _Group(codes == code, 1)
+    small_count = len(values) - len(large_codes)
+    if small_count:
+        noun = "group" if small_count == 1 else "groups"
+        name = f"{column.name}: {small_count:,} small {noun}, pooled"
+        groups[name] = _Group(~np.isin(codes, large_codes), small_count)
+    return groups
+
+
+def _slice_scores(
+    correct: np.ndarray, probability: np.ndarray, auc_draws: np.ndarray
+) -> dict[str, float]:
+    low, high = interval(auc_draws)
     return {
+        "responses": len(correct),
         "auc": metrics.auc(correct, probability),
         "auc_low": low,
         "auc_high": high,
@@ -100,17 +150,29 @@ def _scores(correct: np.ndarray, probability: np.ndarray, draws: np.ndarray) -> 
     }
 
 
-def _pooled(groups: pd.Series, students: np.ndarray) -> dict[str, tuple[np.ndarray, int]]:
-    """Each slice's mask, and how many groups it holds. Only a large group is named."""
-    codes, values = pd.factorize(groups, sort=True, use_na_sentinel=False)
-    sizes = pd.Series(students).groupby(codes).agg(["size", "nunique"])
-    enough = (sizes["size"] >= _FEWEST_RESPONSES) & (sizes["nunique"] >= FEWEST_STUDENTS)
-    large = sizes[enough].nlargest(_MOST_GROUPS, "size").index.sort_values()
-    found = {
-        f"{groups.name} {'is empty' if pd.isna(values[c]) else f'= {values[c]}'}": (codes == c, 1)
-        for c in large
-    }
-    if small := len(values) - len(large):
-        name = f"{groups.name}: {small:,} small group{'s' * (small > 1)}, pooled"
-        found[name] = ~np.isin(codes, large), small
-    return found
+def _history_lengths(students: np.ndarray) -> np.ndarray:
+    """Count the responses of each student, given the student of each response."""
+    _, lengths = np.unique(students, return_counts=True)
+    return lengths
+
+
+def _add_gaps(
+    rows: Mapping[str, dict[str, Any]],
+    auc_draws: Mapping[str, np.ndarray],
+    groups: Mapping[str, _Group],
+    lengths: Sequence[np.ndarray],
+) -> None:
+    """Add to the row of each group how far its AUC lies from that of the other groups.
+
+    `rows` and `auc_draws` are those of one model, by slice. `lengths` follows `groups`.
+    """
+    aucs = np.array([rows[name]["auc"] for name in groups])
+    draws = np.array([auc_draws[name] for name in groups])
+    for name, gap in zip(groups, group_gaps(aucs, lengths, draws), strict=True):
+        rows[name].update(
+            groups=groups[name].value_count,
+            gap=gap.difference,
+            gap_low=gap.low,
+            gap_high=gap.high,
+            p_holm=gap.p_value,
+        )

@@ -1,10 +1,15 @@
-"""How sure an AUC is, and whether two models differ: a paired bootstrap over students."""
+"""Give confidence intervals and p-values for scores, by a paired bootstrap over students.
+
+A student's responses are correlated, so a draw resamples whole students, with replacement. All
+models are scored on the same draws, which pairs them. `lengths` always holds the number of
+responses of each student.
+"""
 
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -17,16 +22,19 @@ ALPHA = 0.05
 FEWEST_STUDENTS = 10
 FEWEST_EFFECTIVE_STUDENTS = 5
 
-_Z = float(special.ndtri(1 - ALPHA / 2))
-_DRAWS_AT_ONCE = 256
-_MOST_KEPT = 50_000_000  # bytes of draws. Beyond this, each model draws them again.
+_CRITICAL_Z = float(special.ndtri(1 - ALPHA / 2))  # 1.96
+_DRAWS_A_BLOCK = 256
+_MOST_KEPT_BYTES = 50_000_000  # Draws that need more memory are made again for each model.
 
 Verdict = Literal["best", "worse", "better", "unresolved"]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The score of `model_a` less that of `model_b`. What the draws cannot tell is NaN."""
+    """The score of `model_a` minus that of `model_b`, with its 95% interval and p-value.
+
+    A field is NaN if the draws cannot tell it.
+    """
 
     model_a: str
     model_b: str
@@ -34,10 +42,19 @@ class Comparison:
     low: float
     high: float
     p_value: float
-    p_holm: float
+    p_holm: float  # after Holm's correction for testing several pairs
 
 
 COMPARISON_COLUMNS = tuple(field.name for field in fields(Comparison))
+
+
+class DifferenceTest(NamedTuple):
+    """A difference in score, with its 95% interval and two-sided p-value."""
+
+    difference: float
+    low: float = math.nan
+    high: float = math.nan
+    p_value: float = math.nan
 
 
 def bootstrap_aucs(
@@ -47,118 +64,97 @@ def bootstrap_aucs(
     rng: np.random.Generator,
     draws: int = 2000,
 ) -> np.ndarray:
-    """[models, draws]: exact AUCs on resampled students, the same ones for every model.
+    """Return exact AUCs [models, draws] on resampled students, the same ones for every model.
 
-    NaN marks a draw of one class, a model with a probability that is not finite, and every draw
-    when there are too few students.
+    An AUC is NaN if its draw has only one outcome, if its model has a probability that is not
+    finite, or if there are too few students.
     """
     if any(array.shape != correct.shape for array in (students, *probabilities)):
         raise ValueError(f"Expected a student and a probability for all {len(correct)} responses.")
-    codes, students, lengths = np.unique(students, return_inverse=True, return_counts=True)
+    _, students, lengths = np.unique(students, return_inverse=True, return_counts=True)
     size = _resample_size(lengths)
     if size is None:
         return np.full((len(probabilities), draws), np.nan)
-    blocks: Iterable[np.ndarray] = _Draws(len(codes), size, draws, int(rng.integers(2**63)))
-    if len(codes) * draws <= _MOST_KEPT:
+    blocks: Iterable[np.ndarray] = _Draws(len(lengths), size, draws, int(rng.integers(2**63)))
+    if len(lengths) * draws <= _MOST_KEPT_BYTES:
         blocks = list(blocks)
-    shared = correct.astype(bool, copy=False), students.astype(np.uint32), blocks
-    jobs = [delayed(weighted_aucs)(probability, *shared) for probability in probabilities]
+    is_right = correct.astype(bool, copy=False)
+    students = students.astype(np.uint32)
+    jobs = [
+        delayed(weighted_aucs)(probability, is_right, students, blocks)
+        for probability in probabilities
+    ]
     aucs = Parallel(require="sharedmem")(jobs)
     return np.reshape(aucs, (len(probabilities), draws))
 
 
 def bootstrap_means(
-    terms: Sequence[np.ndarray],  # [responses] for each model
-    bins: Sequence[np.ndarray],  # likewise, the bin that each term is added to
-    students: np.ndarray,
+    terms: Sequence[np.ndarray],  # [responses] for each model, such as squared errors
+    bins: Sequence[np.ndarray],  # [responses] for each model: the bin that each term is added to
+    students: np.ndarray,  # [responses] integer codes
     rng: np.random.Generator,
     draws: int = 2000,
 ) -> Iterator[np.ndarray]:
-    """For each model [draws, bins]: a bin's sum over the number of responses in the draw."""
-    codes, students, lengths = np.unique(students, return_inverse=True, return_counts=True)
-    size, seed = _resample_size(lengths), int(rng.integers(2**63))
-    for own, places in zip(terms, bins, strict=True):
+    """Yield [draws, bins] for each model: a bin's sum of terms over the draw's response count."""
+    _, students, lengths = np.unique(students, return_inverse=True, return_counts=True)
+    size = _resample_size(lengths)
+    seed = int(rng.integers(2**63))
+    for model_terms, model_bins in zip(terms, bins, strict=True):
         if size is None:
             yield np.full((draws, 1), np.nan)
             continue
-        totals = np.zeros((len(codes), places.max() + 1))
-        np.add.at(totals, (students, places), own)
-        blocks = _Draws(len(codes), size, draws, seed)
-        yield np.concatenate([c.T @ totals / (c.T @ lengths)[:, None] for c in blocks])
+        sums = np.zeros((len(lengths), model_bins.max() + 1))  # [students, bins]
+        np.add.at(sums, (students, model_bins), model_terms)
+        means = []
+        for times_drawn in _Draws(len(lengths), size, draws, seed):
+            response_counts = times_drawn.T @ lengths
+            means.append(times_drawn.T @ sums / response_counts[:, None])
+        yield np.concatenate(means)
 
 
 def interval(draws: np.ndarray) -> tuple[float, float]:
-    """The central 95% of one model's draws; NaN if too many of them are undefined."""
-    defined = _defined(draws)
-    if defined is None:
+    """Return the central 95% of one model's draws, or NaN if too many of them are undefined."""
+    finite = _finite_draws(draws)
+    if finite is None:
         return math.nan, math.nan
     # At rank p · (draws + 1). NumPy's default lies further in, and so covers less than 95%.
-    low, high = np.quantile(defined, [ALPHA / 2, 1 - ALPHA / 2], method="weibull")
+    low, high = np.quantile(finite, [ALPHA / 2, 1 - ALPHA / 2], method="weibull")
     return float(low), float(high)
 
 
 def compare(
     names: Sequence[str],
-    aucs: Sequence[float] | np.ndarray,  # [models], on all the students
+    scores: Sequence[float] | np.ndarray,  # [models], on all the students
     draws: np.ndarray,  # [models, draws]
     against: str | None = None,
 ) -> list[Comparison]:
-    """Every pair once, or each other model with `against`. Holm's correction is over those."""
-    if not len(set(names)) == len(names) == len(aucs) == len(draws):
-        raise ValueError(f"Expected distinct names, each with an AUC and draws, but got {names}.")
-    pairs = list(itertools.combinations(range(len(names)), 2))
-    if against is not None:
-        pairs = [(a, names.index(against)) for a, name in enumerate(names) if name != against]
-    tests = [_test(float(aucs[a] - aucs[b]), draws[a] - draws[b]) for a, b in pairs]
-    corrected = _holm(np.array([p_value for *_, p_value in tests]))
+    """Test every pair of models, or with `against`, each other model against that one.
+
+    Holm's correction counts only the pairs that are tested.
+    """
+    are_distinct = len(set(names)) == len(names)
+    if not are_distinct or len(scores) != len(names) or len(draws) != len(names):
+        raise ValueError(f"Expected distinct names, each with a score and draws, but got {names}.")
+    if against is None:
+        pairs = list(itertools.combinations(range(len(names)), 2))
+    else:
+        reference = names.index(against)
+        pairs = [(model, reference) for model in range(len(names)) if model != reference]
+    tests = [_test_difference(float(scores[a] - scores[b]), draws[a] - draws[b]) for a, b in pairs]
+    corrected = _holm(np.array([test.p_value for test in tests]))
     return [
-        Comparison(names[a], names[b], *test, float(p_holm))
+        Comparison(names[a], names[b], *test, p_holm=float(p_holm))
         for (a, b), test, p_holm in zip(pairs, tests, corrected, strict=True)
     ]
-
-
-def gaps(aucs: np.ndarray, lengths: Sequence[np.ndarray], draws: np.ndarray) -> np.ndarray:
-    """[groups, 4]: a group's AUC less the others' mean by size, its interval, and Holm's p-value.
-
-    The AUC of the others taken together would not do: it also rewards telling an able group from
-    a weak one. A group without an interval has no gap, and counts in no other's.
-    `lengths` has, for each group, its students' numbers of responses.
-    """
-    found, sizes = np.full((len(aucs), 4), np.nan), np.array([own.sum() for own in lengths])
-    freedom = np.array([_effective(own) - 1 for own in lengths])
-    usable = np.flatnonzero([_defined(own) is not None for own in draws])
-    for group in usable if len(usable) > 1 else ():
-        others = usable[usable != group]
-        shares = sizes[others] / sizes[others].sum()
-        found[group] = _test(
-            aucs[group] - shares @ aucs[others], draws[group] - shares @ draws[others]
-        )
-        found[group, 3] = _with_tails_of_t(found[group, 3], freedom[group])
-    if len(usable) > 2:  # Two groups make one test.
-        found[:, 3] = _holm(found[:, 3])
-    return found
-
-
-def lead_p_values(leads: np.ndarray, draws: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Give each lead a two-sided p-value from the same paired `draws`; 1 where it is no lead.
-
-    `lengths` has the students' numbers of responses. All are NaN if the students are too few.
-    """
-    freedom = _effective(lengths) - 1
-    p_values = [_test(max(lead, 0), draws)[-1] for lead in leads]
-    return np.array([_with_tails_of_t(p_value, freedom) for p_value in p_values])
-
-
-def simes(p_values: np.ndarray) -> float:
-    """Combine the p-values of tests that tend to agree into one, for "none of them is real"."""
-    ranks = np.arange(1, len(p_values) + 1)
-    return float(np.min(np.sort(p_values) * len(p_values) / ranks))
 
 
 def verdict(
     model: str, reference: str, comparisons: Sequence[Comparison], direction: int = 1
 ) -> Verdict:
-    """How `model` stands against `reference`, the `best`. With direction −1, lower is better."""
+    """Say whether `model` is significantly better or worse than `reference`, which is "best".
+
+    `direction` is 1 if a higher score is better, and −1 if a lower one is.
+    """
     if model == reference:
         return "best"
     for pair in comparisons:
@@ -168,79 +164,142 @@ def verdict(
     return "unresolved"
 
 
-def _resample_size(lengths: np.ndarray) -> int | None:
-    """How many students a draw takes; None if there are too few to draw from.
+def group_gaps(
+    aucs: np.ndarray,  # [groups]
+    lengths: Sequence[np.ndarray],  # [students] for each group
+    draws: np.ndarray,  # [groups, draws]
+) -> list[DifferenceTest]:
+    """Test each group's AUC minus the mean AUC of the other groups, weighted by responses.
 
-    Drawing n of n understates the spread when students are few, or a few long histories dominate.
-    Drawing fewer widens it: as Student's t would, on Kish's effective number of students, and by
-    the variance that is lost because a long history pulls the pooled AUC towards its own.
+    The AUC of the others taken together would not do, because it also rewards telling an able
+    group from a weak one. A group without an interval has no gap, and counts in no other group's.
+    The p-values have Holm's correction.
     """
-    if len(lengths) < FEWEST_STUDENTS:
-        return None
-    shares, effective = lengths / lengths.sum(), _effective(lengths)
-    if effective < FEWEST_EFFECTIVE_STUDENTS:
-        return None
-    kept = 1 - 2 * effective * (shares**3).sum() + 1 / effective  # (n − 1) / n for equal lengths
-    return round(len(lengths) * kept * (_Z / special.stdtrit(effective - 1, 1 - ALPHA / 2)) ** 2)
+    gaps = [DifferenceTest(math.nan)] * len(aucs)
+    usable = np.flatnonzero([_finite_draws(group_draws) is not None for group_draws in draws])
+    if len(usable) < 2:
+        return gaps
+    sizes = np.array([group_lengths.sum() for group_lengths in lengths])
+    p_values = np.full(len(aucs), np.nan)
+    for group in usable:
+        others = usable[usable != group]
+        shares = sizes[others] / sizes[others].sum()
+        gaps[group] = _test_difference(
+            aucs[group] - shares @ aucs[others], draws[group] - shares @ draws[others]
+        )
+        p_values[group] = _with_tails_of_t(gaps[group].p_value, lengths[group])
+    if len(usable) > 2:  # The gaps of two groups are one and the same test.
+        p_values = _holm(p_values)
+    return [gap._replace(p_value=p_value) for gap, p_value in zip(gaps, p_values, strict=True)]
 
 
-def _effective(lengths: np.ndarray) -> float:
-    """Kish's count of students."""
-    return float(1 / np.square(lengths / lengths.sum()).sum())
+def lead_p_values(leads: np.ndarray, draws: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Give each lead in score a two-sided p-value, from the spread of the same paired `draws`.
+
+    A lead of 0 or less gets 1. All are NaN if there are too few students.
+    """
+    tests = [_test_difference(max(lead, 0), draws) for lead in leads]
+    return np.array([_with_tails_of_t(test.p_value, lengths) for test in tests])
 
 
-def _with_tails_of_t(p_value: float, freedom: float) -> float:
-    """The draws match Student's t at 5% only. Among many small groups, Holm looks further out."""
-    widened = special.stdtrit(freedom, 1 - ALPHA / 2) / _Z
-    return float(2 * special.stdtr(freedom, special.ndtri(p_value / 2) * widened))
+def simes(p_values: np.ndarray) -> float:
+    """Combine correlated p-values into one for "none of these effects is real" (Simes, 1986)."""
+    ranks = np.arange(1, len(p_values) + 1)
+    return float(np.min(np.sort(p_values) * len(p_values) / ranks))
 
 
 @dataclass(frozen=True)
 class _Draws:
-    """Blocks [students, some draws] of how often each student is drawn, the same at each pass."""
+    """The bootstrap's draws, as blocks [students, some draws] of how often each student is drawn.
+
+    Every iteration gives the same blocks, so that they need not all be kept in memory.
+    """
 
     students: int
-    size: int
+    size: int  # students in one draw
     draws: int
     seed: int
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        students, rng = self.students, np.random.default_rng(self.seed)
-        for start in range(0, self.draws, _DRAWS_AT_ONCE):
-            counts = np.empty((min(_DRAWS_AT_ONCE, self.draws - start), students), np.uint8)
-            for rows in np.array_split(counts, min(1 + students // 64, len(counts))):
-                drawn = rng.integers(students, size=(len(rows), self.size))
-                drawn += students * np.arange(len(rows))[:, None]
-                rows[:] = np.bincount(drawn.ravel(), minlength=rows.size).reshape(rows.shape)
-            yield np.ascontiguousarray(counts.T)
+        rng = np.random.default_rng(self.seed)
+        for start in range(0, self.draws, _DRAWS_A_BLOCK):
+            block_draws = min(_DRAWS_A_BLOCK, self.draws - start)
+            times_drawn = np.empty((block_draws, self.students), np.uint8)
+            # A few draws at a time, so that the temporary 64-bit arrays stay small.
+            part_count = min(1 + self.students // 64, block_draws)
+            for part in np.array_split(times_drawn, part_count):
+                drawn = rng.integers(self.students, size=(len(part), self.size))
+                # With an offset for each draw, one bincount counts them all.
+                drawn += self.students * np.arange(len(part))[:, None]
+                part[:] = np.bincount(drawn.ravel(), minlength=part.size).reshape(part.shape)
+            yield np.ascontiguousarray(times_drawn.T)
 
 
-def _defined(draws: np.ndarray) -> np.ndarray | None:
-    """The finite draws; None if the others could fill a whole tail of the interval."""
-    finite = draws[np.isfinite(draws)]
-    return finite if len(finite) > max(1, len(draws) * (1 - ALPHA / 2)) else None
+def _resample_size(lengths: np.ndarray) -> int | None:
+    """Return the number of students that one draw takes, or None if there are too few to draw.
 
-
-def _test(difference: float, draws: np.ndarray) -> tuple[float, float, float, float]:
-    """Difference, low, high and two-sided p-value.
-
-    The draws give a standard error and the normal curve the tail. Counting draws instead could
-    give no p-value small enough to survive the correction among many models.
+    Drawing n of n understates the spread when students are few, or a few long histories dominate.
+    Drawing fewer widens it, and makes up for two things: the variance that is lost because a long
+    history pulls the pooled AUC towards its own, and the heavier tails of Student's t.
     """
-    defined = _defined(draws)
-    if defined is None or not math.isfinite(difference):
-        return difference, math.nan, math.nan, math.nan
-    if np.ptp(defined) == 0:  # no spread to scale by: claim no more than counting can
-        return difference, difference, difference, 1 / (len(defined) + 1) if difference else 1.0
-    error = float(defined.std(ddof=1))
-    p_value = math.erfc(abs(difference) / error / math.sqrt(2))
-    return difference, difference - _Z * error, difference + _Z * error, p_value
+    if len(lengths) < FEWEST_STUDENTS:
+        return None
+    effective = _effective_students(lengths)
+    if effective < FEWEST_EFFECTIVE_STUDENTS:
+        return None
+    shares = lengths / lengths.sum()
+    # For equal lengths this is (n − 1) / n.
+    variance_kept = 1 - 2 * effective * (shares**3).sum() + 1 / effective
+    critical_t = special.stdtrit(effective - 1, 1 - ALPHA / 2)
+    return round(len(lengths) * variance_kept * (_CRITICAL_Z / critical_t) ** 2)
+
+
+def _effective_students(lengths: np.ndarray) -> float:
+    """Return Kish's effective sample size: fewer than the students, if their lengths differ."""
+    return float(1 / np.square(lengths / lengths.sum()).sum())
+
+
+def _with_tails_of_t(p_value: float, lengths: np.ndarray) -> float:
+    """Convert a p-value from the normal curve to Student's t, so that the two agree at 5%.
+
+    `_resample_size` widens the draws to match t at 5% only. A correction for many tests looks
+    further out in the tail, where t is heavier still if the students are few.
+    """
+    degrees_of_freedom = _effective_students(lengths) - 1
+    widening = special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2) / _CRITICAL_Z
+    z_score = special.ndtri(p_value / 2)
+    return float(2 * special.stdtr(degrees_of_freedom, z_score * widening))
+
+
+def _finite_draws(draws: np.ndarray) -> np.ndarray | None:
+    """Return the finite draws, or None if the others could fill a whole tail of the interval."""
+    finite = draws[np.isfinite(draws)]
+    has_enough = len(finite) > max(1, len(draws) * (1 - ALPHA / 2))
+    return finite if has_enough else None
+
+
+def _test_difference(difference: float, draws: np.ndarray) -> DifferenceTest:
+    """Test a difference in score against 0, given the same difference in each draw.
+
+    The draws give a standard error, and the normal curve gives the tail. Counting draws instead
+    could give no p-value small enough to survive the correction among many models.
+    """
+    finite = _finite_draws(draws)
+    if finite is None or not math.isfinite(difference):
+        return DifferenceTest(difference)
+    if np.ptp(finite) == 0:  # Without a spread to scale by, claim no more than counting can.
+        p_value = 1 / (len(finite) + 1) if difference else 1.0
+        return DifferenceTest(difference, difference, difference, p_value)
+    standard_error = float(finite.std(ddof=1))
+    margin = _CRITICAL_Z * standard_error
+    p_value = math.erfc(abs(difference) / standard_error / math.sqrt(2))
+    return DifferenceTest(difference, difference - margin, difference + margin, p_value)
 
 
 def _holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's step-down correction. A NaN is no test: it stays, and does not count."""
+    """Apply Holm's step-down correction. A NaN stays NaN, and does not count as a test."""
     tests = np.count_nonzero(~np.isnan(p_values))
-    order = p_values.argsort()[:tests]
+    order = p_values.argsort()[:tests]  # NaN sorts last.
     corrected = np.full(len(p_values), np.nan)
     corrected[order] = np.maximum.accumulate(p_values[order] * np.arange(tests, 0, -1))
     return np.minimum(corrected, 1)

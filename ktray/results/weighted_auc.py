@@ -1,4 +1,10 @@
-"""Exact AUCs under many weightings of the students, from one sort."""
+"""Compute the exact AUC under many weightings of the students, with one sort for all of them.
+
+A bootstrap draw weights each student by the number of times that they were drawn. The AUC is the
+weighted share of (right, wrong) pairs of answers in which the right one has the higher
+probability, where a tie counts half. So one walk through the responses by rising probability is
+enough: each right answer beats all the wrong ones that the walk has passed.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,60 +12,88 @@ from contextlib import suppress
 import numba
 import numpy as np
 
-_STEPS_AT_ONCE = 128  # whose sums fit in 32 bits
+# A step of the walk is one integer: student << _HALVES_BITS | halves. `halves` is 0 for a right
+# answer. For a wrong answer, it is how many halves of it the walk passes at this step.
+_HALVES_BITS = 2
+_HALVES_MASK = 0b11
+_STEPS_A_CHUNK = 128  # The sums over so many steps fit in 32 bits, which is quicker than floats.
 
 
 def weighted_aucs(
     probability: np.ndarray,  # [responses]
-    is_right: np.ndarray,
-    students: np.ndarray,  # uint32
-    blocks: Iterable[np.ndarray],  # of weights [students, some weightings] uint8
+    is_right: np.ndarray,  # [responses] bool
+    students: np.ndarray,  # [responses] uint32
+    weight_blocks: Iterable[np.ndarray],  # each [students, some of the weightings] uint8
 ) -> np.ndarray:
-    """[weightings]. They are all NaN if a probability is not finite."""
-    steps = _steps(probability, is_right, students)
-    aucs = np.concatenate([_walk(weights, steps) for weights in blocks])
-    return aucs if np.isfinite(probability).all() else aucs * np.nan
+    """Return the AUCs [weightings]. They are all NaN if any probability is not finite."""
+    steps = _encode_steps(probability, is_right, students)
+    aucs = np.concatenate([_walk(weights, steps) for weights in weight_blocks])
+    if not np.isfinite(probability).all():
+        return np.full_like(aucs, np.nan)
+    return aucs
 
 
-def _steps(probability: np.ndarray, is_right: np.ndarray, students: np.ndarray) -> np.ndarray:
-    """The responses by rising probability, as 4 · student + the halves that a wrong answer loses.
+def _encode_steps(
+    probability: np.ndarray, is_right: np.ndarray, students: np.ndarray
+) -> np.ndarray:
+    """Encode the responses as steps of the walk, in order of rising probability.
 
-    A wrong answer that ties with right ones loses one half before them, and one after.
+    A wrong answer that ties with right ones takes two steps: one half before them, and one after.
     """
     order = probability.argsort()
-    is_right, probability, codes = is_right[order], probability[order], 4 * students[order]
-    right, wrong, losers = probability[is_right], probability[~is_right], codes[~is_right]
-    before, after = right.searchsorted(wrong, "left"), right.searchsorted(wrong, "right")
-    tied = before < after
-    places = np.concatenate([before, after[tied]])
-    return np.insert(codes[is_right], places, np.concatenate([losers + 2 - tied, losers[tied] + 1]))
+    probability = probability[order]
+    is_right = is_right[order]
+    steps = students[order] << _HALVES_BITS
+    wrong_steps = steps[~is_right]
+
+    # Each wrong answer's place among the right ones. The two places differ if it ties with any.
+    right_probability = probability[is_right]
+    wrong_probability = probability[~is_right]
+    before_ties = right_probability.searchsorted(wrong_probability, "left")
+    after_ties = right_probability.searchsorted(wrong_probability, "right")
+    is_tied = before_ties < after_ties
+
+    first_steps = np.where(is_tied, wrong_steps + 1, wrong_steps + 2)
+    second_steps = wrong_steps[is_tied] + 1
+    places = np.concatenate([before_ties, after_ties[is_tied]])
+    return np.insert(steps[is_right], places, np.concatenate([first_steps, second_steps]))
 
 
 @numba.njit(nogil=True, error_model="numpy")
 def _walk(weights: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    count = weights.shape[1]
-    lost, rights, wins = np.zeros(count), np.zeros(count), np.zeros(count)
-    new_lost, new_rights = np.zeros(count, np.int32), np.zeros(count, np.int32)
-    new_wins = np.zeros(count, np.int32)
-    for first in range(0, len(steps), _STEPS_AT_ONCE):
-        for step in steps[first : first + _STEPS_AT_ONCE]:
-            student, halves = step >> 2, step & 3
+    """Return the AUC for each column of `weights` [students, weightings], in one pass."""
+    weightings = weights.shape[1]
+    # Weighted sums so far. Wrong answers, and so the pairs that right ones win, are in halves.
+    wrong = np.zeros(weightings)
+    right = np.zeros(weightings)
+    wins = np.zeros(weightings)
+    # The same sums within the current chunk of steps.
+    chunk_wrong = np.zeros(weightings, np.int32)
+    chunk_right = np.zeros(weightings, np.int32)
+    chunk_wins = np.zeros(weightings, np.int32)
+    for start in range(0, len(steps), _STEPS_A_CHUNK):
+        for step in steps[start : start + _STEPS_A_CHUNK]:
+            student = step >> _HALVES_BITS
+            halves = step & _HALVES_MASK
             if halves:
-                for d in range(count):
-                    new_lost[d] += np.uint8(halves) * weights[student, d]
+                for w in range(weightings):
+                    chunk_wrong[w] += np.uint8(halves) * weights[student, w]
             else:
-                for d in range(count):
-                    new_wins[d] += weights[student, d] * new_lost[d]
-                    new_rights[d] += weights[student, d]
-        for d in range(count):
-            wins[d] += new_wins[d] + new_rights[d] * lost[d]
-            lost[d] += new_lost[d]
-            rights[d] += new_rights[d]
-            new_wins[d] = new_lost[d] = new_rights[d] = 0
-    for d in range(count):
-        wins[d] /= rights[d] * lost[d]
+                for w in range(weightings):
+                    chunk_wins[w] += weights[student, w] * chunk_wrong[w]
+                    chunk_right[w] += weights[student, w]
+        for w in range(weightings):
+            # The chunk's right answers also beat all the wrong ones of earlier chunks.
+            wins[w] += chunk_wins[w] + chunk_right[w] * wrong[w]
+            wrong[w] += chunk_wrong[w]
+            right[w] += chunk_right[w]
+            chunk_wins[w] = 0
+            chunk_wrong[w] = 0
+            chunk_right[w] = 0
+    for w in range(weightings):
+        wins[w] /= right[w] * wrong[w]
     return wins
 
 
-with suppress(RuntimeError):  # There may be nowhere to write.
+with suppress(RuntimeError):  # Numba may find no folder in which it can write its cache.
     _walk.enable_caching()

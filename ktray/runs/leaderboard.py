@@ -1,4 +1,4 @@
-"""leaderboard.csv: its columns, and the one reader of it."""
+"""Read a run's leaderboard.csv, and answer questions about its rows."""
 
 import json
 from collections.abc import Iterable
@@ -25,64 +25,55 @@ COLUMNS = (
     "final_fit",
 )  # fmt: skip
 Status = Literal["ok", "leaks", "failed", "no export", "untested", "unscored", "outside"]
-_NOTABLE_FLATTERY = 0.01  # in AUC
+
+# run.json stores warnings as plain text, so this word is the only sign that a run's scores are
+# inflated. The warnings about copied rows in data/audit.py and data/cleaning/leaks/steps.py must
+# keep it when they are reworded, and no other warning may use it. Stored runs have it too.
+INFLATION_KEYWORD = "inflate"
+
+_WARNING_SEPARATOR = " | "
+_NOTABLE_GAIN_FROM_RETRIES = 0.01  # in AUC
 
 
 def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
-    """By rank, and whole. It is empty if the run has yet to write one."""
-    location, saved = folder.table("leaderboard"), folder.saved_models()
-    if not (saved or location.exists()):
+    """Read a run's leaderboard in order of rank. It is empty if the run has yet to write one.
+
+    Raise an InputError if the file is damaged, or lacks a row for a model that the run has saved.
+    """
+    location = folder.table("leaderboard")
+    saved_models = folder.saved_models()
+    if not saved_models and not location.exists():
         return pd.DataFrame(columns=COLUMNS).astype({"default": bool})
     try:
         if not location.exists():
             raise ValueError("it is missing")
-        table = folder.read_table("leaderboard")
-        if may_be_half_written(table, folder.read_record().state):
-            saved = []
-        table = migrate_leaderboard(table)
-        table = table[list(COLUMNS)].sort_values("rank", ignore_index=True)
-        table["config"].map(json.loads)
-        if lost := sorted({*saved} - {*table["model"]}) or table.empty * ["any model"]:
-            raise ValueError(f"it has no row for {', '.join(lost)}")
+        stored = folder.read_table("leaderboard")
+        record = folder.read_record()
+        expected_models = [] if may_be_half_written(stored, record.state) else saved_models
+        table = migrate_leaderboard(stored)[list(COLUMNS)].sort_values("rank", ignore_index=True)
+        _check_rows(table, expected_models)
         table = table.astype({"valid_auc": float, "test_auc": float, "trials": int, "fits": int})
     except (ValueError, KeyError, TypeError) as error:
         raise folder.damaged(location, error) from error
-    return marked(table, folder.read_record())
+    return with_inflation_mark(table, record)
 
 
-def inflation_of(record: RunRecord) -> str | None:
-    """Return the sentence that says why the run's scores are inflated, if they are.
-
-    The cause is a named set, or copies that were kept, of which the run has a warning.
-    """
-    warnings = (warning for warning in record.warnings if "inflate" in warning)
-    return inflation_mark(record.settings.data) or next(warnings, None)
-
-
-def marked(table: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
-    """Put the mark of an inflated named set first among the warnings of every row."""
-    mark = inflation_mark(record.settings.data)
-    if mark is None:
-        return table
-    rows = (dict.fromkeys([mark, *split_warnings(cell)]) for cell in table["warnings"])
-    return table.assign(warnings=[join_warnings(warnings) for warnings in rows])
-
-
-def flattered_by_retries(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the default rows whose test AUC is above chance, and lower on first attempts."""
-    flattery = table["test_auc"] - table["test_auc_first_attempts"]
-    could_be_chance = table["test_auc_low"] <= 0.5
-    return table[table["default"].eq(True) & (flattery >= _NOTABLE_FLATTERY) & ~could_be_chance]
-
-
-def is_too_slow(row: pd.Series, settings: SearchSettings) -> bool:
-    """Tell whether the row's live step takes longer than --max-latency."""
-    limit = settings.max_latency
-    return limit is not None and bool(row["step_milliseconds"] > limit)
+def _check_rows(table: pd.DataFrame, expected_models: Iterable[str]) -> None:
+    """Raise a ValueError or a TypeError if a row is missing, or has a `config` that is not JSON."""
+    for config in table["config"]:
+        json.loads(config)
+    missing = set(expected_models) - set(table["model"])
+    if missing:
+        raise ValueError(f"it has no row for {', '.join(sorted(missing))}")
+    if table.empty:
+        raise ValueError("it has no rows")
 
 
 def choose_model(folder: RunFolder, model: str | None) -> pd.Series:
-    """The row of `model`; else the default, if any has an export."""
+    """Return the leaderboard row of `model`, or without a name that of the run's default model.
+
+    A run in which no model has an export has no default, and gives its top row.
+    """
     table = read_leaderboard(folder)
     if table["status"].eq("untested").all():
         raise InputError(
@@ -99,9 +90,58 @@ def choose_model(folder: RunFolder, model: str | None) -> pd.Series:
     return rows.iloc[0]
 
 
+def is_inflation_warning(warning: str) -> bool:
+    """Tell whether a warning about the data means that every score on it is too high."""
+    return INFLATION_KEYWORD in warning
+
+
+def inflation_of(record: RunRecord) -> str | None:
+    """Return the sentence that says why the run's scores are inflated, or None if they are not.
+
+    The cause is a named data set that is known to leak, or copied rows that the run has kept.
+    """
+    if mark := inflation_mark(record.settings.data):
+        return mark
+    for warning in record.warnings:
+        if is_inflation_warning(warning):
+            return warning
+    return None
+
+
+def with_inflation_mark(table: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
+    """If the run is on a named data set that leaks, say so first in every row's warnings."""
+    mark = inflation_mark(record.settings.data)
+    if mark is None:
+        return table
+    cells = []
+    for cell in table["warnings"]:
+        distinct_warnings = dict.fromkeys([mark, *split_warnings(cell)])
+        cells.append(join_warnings(distinct_warnings))
+    return table.assign(warnings=cells)
+
+
+def flattered_by_retries(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the default rows whose test AUC is above chance, and lower on first attempts."""
+    is_default = table["default"].eq(True)  # It is NaN for predictions made elsewhere.
+    gain = table["test_auc"] - table["test_auc_first_attempts"]
+    could_be_chance = table["test_auc_low"] <= 0.5
+    return table[is_default & (gain >= _NOTABLE_GAIN_FROM_RETRIES) & ~could_be_chance]
+
+
+def is_too_slow(row: pd.Series, settings: SearchSettings) -> bool:
+    """Tell whether the row's live step takes longer than --max-latency."""
+    limit = settings.max_latency
+    return limit is not None and bool(row["step_milliseconds"] > limit)
+
+
 def join_warnings(warnings: Iterable[str]) -> str:
-    return " | ".join(warning.replace(" | ", "|") for warning in warnings)
+    """Join warnings into one cell of the column `warnings`, so that they can be split again."""
+    escaped = [warning.replace(_WARNING_SEPARATOR, "|") for warning in warnings]
+    return _WARNING_SEPARATOR.join(escaped)
 
 
 def split_warnings(cell: object) -> list[str]:
-    return cell.split(" | ") if isinstance(cell, str) and cell else []
+    """List the warnings in one cell of the column `warnings`. An empty cell is NaN or ""."""
+    if isinstance(cell, str) and cell:
+        return cell.split(_WARNING_SEPARATOR)
+    return []

@@ -1,7 +1,8 @@
-"""Replacing a run's results in one step, on storage that can only replace one file at a time.
+"""Replace a run's results in one step, on storage that can only replace one file at a time.
 
-New results are written whole into staging/. Writing run.json with `staged` set is the step: from
-then on readers take the results from there, while they are copied to their usual places.
+New results are written whole into staging/. The one step is to write run.json with `staged` set.
+From then on readers take the results from staging/, while the files are copied to their usual
+places. When the copy is complete, `staged` is cleared.
 """
 
 from ktray.errors import KtrayError
@@ -10,42 +11,61 @@ from ktray.runs.record import RunRecord
 
 
 def new_stage(folder: RunFolder) -> RunFolder:
-    """An empty place for the next results."""
+    """Empty the run's staging/, and return it as a folder to write the next results to."""
     settle(folder)
     folder.staging.delete()
     return RunFolder(folder.staging)
 
 
-def commit(folder: RunFolder, record: RunRecord) -> None:
-    """Put the staged results in service."""
+def commit_stage(folder: RunFolder, record: RunRecord) -> None:
+    """Put the staged results in service, with `record` as the run's run.json."""
     _check_exports_are_replaced(folder)
-    tables = {name: folder.table(name) for name in SEARCH_TABLES}
-    tables |= {name: RunFolder(folder.staging).table(name) for name in RESULT_TABLES}
-    lines = {name: (table.read_if_there() or b"").count(b"\n") for name, table in tables.items()}
-    folder.write_record(record.changed(staged=True, table_lines=lines))
+    folder.write_record(record.changed(staged=True, table_lines=_count_table_lines(folder)))
     settle(folder)
 
 
 def settle(folder: RunFolder) -> None:
-    """Copy committed results into place, if that is still to do. The stage stays for readers."""
-    if not (folder.exists() and (record := folder.read_record()).staged):
+    """Copy committed results from staging/ to their usual places, if that is still to be done.
+
+    staging/ is left as it is, because a reader may be in the middle of it.
+    """
+    if not folder.exists():
         return
-    folder.report.delete()
-    for name in RESULT_FOLDERS:
-        new = (folder.staging / name).children()
-        for file in new:
-            (folder.root / name / file.name).write_bytes(file.read_bytes())
-        for file in (folder.root / name).children():
-            if file.suffix in RESULT_FOLDERS[name] and folder.staging / name / file.name not in new:
-                file.delete()
+    record = folder.read_record()
+    if not record.staged:
+        return
+    folder.report.delete()  # It describes the previous results.
+    for subfolder in RESULT_FOLDERS:
+        _replace_files(folder, subfolder)
     for name in RESULT_TABLES:
-        if (table := folder.staging / f"{name}.csv").exists():
+        table = folder.staging / f"{name}.csv"
+        if table.exists():
             (folder.root / table.name).write_bytes(table.read_bytes())
     folder.write_record(record.changed(staged=False))
 
 
+def _replace_files(folder: RunFolder, subfolder: str) -> None:
+    """Copy a staged subfolder into the run, and delete the result files that the stage lacks."""
+    staged_files = (folder.staging / subfolder).children()
+    for file in staged_files:
+        (folder.root / subfolder / file.name).write_bytes(file.read_bytes())
+    staged_names = {file.name for file in staged_files}
+    for file in (folder.root / subfolder).children():
+        is_result = file.suffix in RESULT_FOLDERS[subfolder]  # Any other file is the user's.
+        if is_result and file.name not in staged_names:
+            file.delete()
+
+
+def _count_table_lines(folder: RunFolder) -> dict[str, int]:
+    """Count the lines of each table, so that a reader can tell when one has been cut short."""
+    stage = RunFolder(folder.staging)
+    tables = {name: folder.table(name) for name in SEARCH_TABLES}
+    tables |= {name: stage.table(name) for name in RESULT_TABLES}
+    return {name: (table.read_if_there() or b"").count(b"\n") for name, table in tables.items()}
+
+
 def _check_exports_are_replaced(folder: RunFolder) -> None:
-    """Refuse results that lack an export which the run has. A service may be loading it."""
+    """Refuse and delete a stage that lacks one of the exports, which a service may be loading."""
     stage = RunFolder(folder.staging)
     lost = [
         model

@@ -1,10 +1,14 @@
-"""Trained weights in a run folder."""
+"""Store trained weights in a run folder as safetensors files, and read them back.
+
+A fit is one training run. A model on the leaderboard averages one or more fits.
+"""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from safetensors import SafetensorError
@@ -16,20 +20,61 @@ from ktray.sequences.vocabulary import Vocabulary
 from ktray.storage import Location
 from ktray.training.fitted import Fitted, from_safetensors, pack_fits, to_safetensors, unpack_fits
 
+_SHARE_DECIMALS = 12  # Rounding a sum of shares removes the error of having divided it.
+
+
+class MemberFits(NamedTuple):
+    """The fits of one single model within a `SavedModel`, and their total share of its logit."""
+
+    fits: list[Fitted]
+    share: float
+
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A row of the leaderboard: the fits whose logits its export averages, each by its share."""
+    """A model on the leaderboard: the fits whose logits its export averages, each by its share."""
 
     fits: Sequence[Fitted]
     shares: Sequence[float]
     vocabulary: Vocabulary
-    # If it holds final fits: the same model from fits that held a fold out. This is not saved.
+    # If `fits` are final fits: the same model from fits that held a fold out. This is not saved.
     before_final_fit: "SavedModel | None" = None
+
+    @classmethod
+    def of(cls, members: Iterable[tuple[Sequence[Fitted], float]], vocabulary: Vocabulary) -> Self:
+        """Build a model from each member's fits and share. A member's fits count equally."""
+        fits: list[Fitted] = []
+        shares = []
+        for member_fits, member_share in members:
+            for fit in member_fits:
+                fits.append(fit)
+                shares.append(member_share / len(member_fits))
+        return cls(fits, shares, vocabulary)
+
+    @classmethod
+    def mixed(cls, members: Sequence[tuple["SavedModel", float]]) -> Self:
+        """Build an ensemble from single models, each with its share."""
+        first_model, _ = members[0]
+        vocabulary = first_model.vocabulary
+        ensemble = cls.of([(model.fits, share) for model, share in members], vocabulary)
+        if not ensemble.has_final_fit:
+            return ensemble
+        validated = cls.of([(model.validated.fits, share) for model, share in members], vocabulary)
+        return replace(ensemble, before_final_fit=validated)
+
+    @property
+    def members(self) -> dict[str, MemberFits]:
+        """The fits, grouped by the name of their single model. Only an ensemble has several."""
+        fits: dict[str, list[Fitted]] = defaultdict(list)
+        shares: dict[str, float] = defaultdict(float)
+        for fit, share in zip(self.fits, self.shares, strict=True):
+            fits[fit.config.name].append(fit)
+            shares[fit.config.name] += share
+        return {name: MemberFits(fits[name], round(shares[name], _SHARE_DECIMALS)) for name in fits}
 
     @property
     def validated(self) -> "SavedModel":
-        """The model whose validation predictions stand for this one."""
+        """The form of this model that has not trained on its validation students."""
         return self.before_final_fit or self
 
     @property
@@ -37,36 +82,14 @@ class SavedModel:
         return any(fit.is_final for fit in self.fits)
 
     def with_final_fits(self, final_fits: Sequence[Fitted]) -> Self:
-        """Put final fits in the place of a single model's fits, unless there are none."""
+        """Replace a single model's fits with its final fits, unless there are none."""
         if not final_fits:
             return self
-        return replace(self.of([(final_fits, 1)], self.vocabulary), before_final_fit=self)
-
-    @classmethod
-    def mixed(cls, members: Sequence[tuple["SavedModel", float]]) -> Self:
-        """Make an ensemble of single models, each with its share."""
-        vocabulary = members[0][0].vocabulary
-        shipped = cls.of([(model.fits, share) for model, share in members], vocabulary)
-        validated = cls.of([(model.validated.fits, share) for model, share in members], vocabulary)
-        return replace(shipped, before_final_fit=validated) if shipped.has_final_fit else shipped
-
-    @classmethod
-    def of(cls, members: Iterable[tuple[Sequence[Fitted], float]], vocabulary: Vocabulary) -> Self:
-        """From each member's fits and share. The fits of one member count equally."""
-        pairs = [(fit, share / len(fits)) for fits, share in members for fit in fits]
-        return cls([fit for fit, _ in pairs], [share for _, share in pairs], vocabulary)
-
-    @property
-    def members(self) -> dict[str, tuple[list[Fitted], float]]:
-        """By name, what `of` takes. Only an ensemble has several."""
-        members: dict[str, tuple[list[Fitted], float]] = {}
-        for fit, share in zip(self.fits, self.shares, strict=True):
-            fits, total = members.get(fit.config.name, ([], 0.0))
-            members[fit.config.name] = [*fits, fit], total + share
-        return {name: (fits, round(share, 12)) for name, (fits, share) in members.items()}
+        final_model = self.of([(final_fits, 1)], self.vocabulary)
+        return replace(final_model, before_final_fit=self)
 
     def write(self, location: Location, export_notes: Mapping[str, Any] | None = None) -> None:
-        """With the notes that an export would hold, the weights can stand in for one."""
+        """Write models/MODEL.safetensors. With `export_notes`, it can be served as an export is."""
         tensors, fits = pack_fits(self.fits)
         notes = {
             "format_version": FORMAT_VERSION,
@@ -79,42 +102,49 @@ class SavedModel:
 
     @classmethod
     def read(cls, location: Location) -> Self:
-        with _reading(location) as (tensors, notes):
+        """Read a file that `write` has written. Its fits come without predictions."""
+        with _open_safetensors(location) as (tensors, notes):
             check_format(notes["format_version"], str(location))
             vocabulary = Vocabulary.from_json(json.dumps(notes["vocabulary"]))
             fits = unpack_fits(tensors, notes["fits"])
-            if len(fits) != len(notes["shares"]):
-                raise ValueError("it has not one share for each fit")
-            return cls(fits, notes["shares"], vocabulary)
+            shares = notes["shares"]
+            if len(fits) != len(shares):
+                raise ValueError(f"it has {len(fits)} fits, but {len(shares)} shares")
+            return cls(fits, shares, vocabulary)
 
 
 def load_model(folder: RunFolder, model: str) -> SavedModel:
-    """A run's model, to be run with today's code, which must be the code that trained it."""
+    """Read a run's model in order to run it. Refuse a user's model whose code has changed."""
     saved = SavedModel.read(folder.weights(model))
     folder.read_record().check_sources({fit.config.model for fit in saved.fits})
     return saved
 
 
 def read_export_notes(location: Location) -> dict[str, Any] | None:
-    with _reading(location) as (_, notes):
+    """Read the export notes in a weights file. Only a model without an export has them there."""
+    with _open_safetensors(location) as (_, notes):
         return notes.get("export_notes")
 
 
 def write_fit(fit: Fitted, location: Location) -> None:
-    """One fit, with its validation predictions."""
+    """Write one fit of a trial, with its validation predictions."""
     tensors, fits = pack_fits([fit])
     tensors["predictions"] = torch.from_numpy(fit.predictions)
     location.write_bytes(to_safetensors(tensors, {"fits": fits}))
 
 
 def read_fit(location: Location) -> Fitted:
-    with _reading(location) as (tensors, notes):
+    """Read a file that `write_fit` has written."""
+    with _open_safetensors(location) as (tensors, notes):
         (fit,) = unpack_fits(tensors, notes["fits"])
         return replace(fit, predictions=tensors["predictions"].numpy())
 
 
 @contextmanager
-def _reading(location: Location) -> Iterator[tuple[dict[str, torch.Tensor], dict[str, Any]]]:
+def _open_safetensors(
+    location: Location,
+) -> Iterator[tuple[dict[str, torch.Tensor], dict[str, Any]]]:
+    """Yield a file's tensors and JSON notes. An error in using them is reported as damage."""
     if not location.exists():
         raise InputError(f"{location} is missing. Let the run finish, or copy it again.")
     try:

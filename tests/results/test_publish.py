@@ -14,7 +14,7 @@ from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import MODELS
 from ktray.results.publish import Publisher, fit_baseline
-from ktray.results.ranking import best_single, how_to_read, ranked
+from ktray.results.ranking import best_single, how_to_read, rank_rows
 from ktray.results.scores import mean_logit
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import join_warnings, split_warnings
@@ -256,7 +256,7 @@ def test_trials_receive_no_test_student_and_the_vocabulary_nothing_from_them(pre
 def test_a_tie_goes_to_the_single_model_and_no_score_ranks_below_any():
     models = ["lost", "ensemble", "dkt", "bkt"]
     rows = pd.DataFrame({"model": models, "valid_auc": [math.nan, 0.8 + 1e-9, 0.8, 0.7]})
-    table = ranked(rows.assign(status="ok"))
+    table = rank_rows(rows.assign(status="ok"))
     assert table["model"].tolist() == ["dkt", "ensemble", "bkt", "lost"]
 
 
@@ -280,6 +280,6 @@ def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
     assert "best trial's own fit" in told(1, 1)
     assert "trained on the training and validation students" in told(5, 1, final_fit=True)
     assert "these fits, not the architectures" in told(5, 1)
-    assert "mean over the validated folds" in told(5, 1)
+    assert "cross-validation folds" in told(5, 1)
     assert "6 fits (3 folds × 2 seeds)" in told(3, 2)
     assert "not the architectures" not in told(3, 2)

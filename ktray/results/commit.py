@@ -1,0 +1,55 @@
+"""Write a run's results to its folder and put them in service. This is step 3 of publishing."""
+
+import pandas as pd
+
+from ktray.data.split import FINAL_FOLD
+from ktray.data.tables import write_table
+from ktray.results.evaluation import Evaluations, ModelEvaluation
+from ktray.results.leaderboard import Leaderboard
+from ktray.runs.folder import RunFolder
+from ktray.runs.record import RunRecord
+from ktray.runs.staging import commit_stage, new_stage
+from ktray.sequences.encoded import EncodedDataset
+
+
+def commit_results(
+    folder: RunFolder,
+    record: RunRecord,
+    data: EncodedDataset,
+    evaluations: Evaluations,
+    leaderboard: Leaderboard,
+) -> None:
+    """Write the models, predictions and tables to a stage, and then put the stage in service.
+
+    Until the last line, readers of the run see its previous results, whole.
+    """
+    stage = new_stage(folder)
+    for name, evaluation in evaluations.items():
+        _write_model(stage, name, evaluation)
+        if not record.unscored:
+            predictions = evaluation.predictions_table(data, record.settings.seed)
+            write_table(predictions, stage.predictions(name))
+        if evaluation.single_fits:
+            write_table(_single_fits_table(evaluation), stage.single_fits(name))
+    if leaderboard.comparisons is not None:
+        stage.write_table("comparisons", leaderboard.comparisons)
+    if leaderboard.slices is not None:
+        stage.write_table("slices", leaderboard.slices)
+    stage.write_table("leaderboard", leaderboard.table)
+    commit_stage(folder, record.changed(feature_worth=leaderboard.feature_worth))
+
+
+def _write_model(stage: RunFolder, name: str, evaluation: ModelEvaluation) -> None:
+    """Write the weights, and the TorchScript export if the model has one."""
+    evaluation.model.write(stage.weights(name), evaluation.notes_for_weights)
+    if evaluation.export is not None:
+        stage.export(name).write_bytes(evaluation.export)
+
+
+def _single_fits_table(evaluation: ModelEvaluation) -> pd.DataFrame:
+    """Build predictions/MODEL.fits.parquet: a column of test predictions for each fit."""
+    columns = {}
+    for (fold, seed), predictions in evaluation.single_fits.items():
+        trained_for = "final" if fold == FINAL_FOLD else f"fold{fold}"
+        columns[f"{trained_for}-seed{seed}"] = predictions
+    return pd.DataFrame(columns)
