@@ -1,4 +1,8 @@
-"""Coin flips, and the ways of storing them that would give them away."""
+"""Logs whose answers are coin flips, and the faults of storage that would give them away.
+
+No honest model can beat chance on coin flips, so a higher AUC shows a leak. Each function with the
+arguments `(log, rng)` returns the log with one such fault.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,10 +15,11 @@ from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
 
 DAY = 86_400
+CHANCE_AUC = 0.55  # over three standard errors above 0.5, for about 2,000 validation responses
 
 
 def coin_flips(rng, students=300, length=40, items=100):
-    """A row an answer, a minute or so apart, ten on each day."""
+    """Make a clean log: a row for each answer, about a minute apart, and ten on each day."""
     rows = students * length
     student = np.arange(rows) // length
     item = rng.integers(items, size=rows)
@@ -33,7 +38,7 @@ def coin_flips(rng, students=300, length=40, items=100):
 
 
 def with_copies(log, copies):
-    """Each copy stands straight after its original."""
+    """Insert each of `copies` straight after the row of `log` that has the same index."""
     return pd.concat([log, copies]).sort_index(kind="stable")
 
 
@@ -42,12 +47,13 @@ def as_it_is(log, rng):
 
 
 def row_a_skill(log, rng):
+    """Give every other item a second skill, in a row of its own."""
     copies = log[log["item"] % 2 == 1]
     return with_copies(log, copies.assign(skill=copies["skill"] + 20))
 
 
 def row_a_shared_skill(log, rng):
-    """The second skill is also some items' only one."""
+    """As `row_a_skill`, but the second skill is also some items' only one."""
     copies = log[log["item"] % 3 == 0]
     return with_copies(log, copies.assign(skill=(copies["skill"] + 7) % 20))
 
@@ -113,7 +119,7 @@ def twins_a_year_later(log, rng):
 
 
 def bundles(log, rng):
-    """Five questions are handed in together, and mostly share one coin."""
+    """Hand in five questions at a time, which mostly share one outcome."""
     first = log.iloc[np.arange(len(log)) // 5 * 5].reset_index(drop=True)
     slips = rng.random(len(log)) < 0.1
     return log.assign(time=first["time"], correct=first["correct"] ^ slips)
@@ -156,15 +162,36 @@ def without_times(log):
 
 
 def sorted_by(log, *columns, ascending=True):
+    """Sort by student, time, `columns` and then outcome. `ascending` is for the outcome only."""
     keys = [name for name in ("student", "time", *columns) if name in log]
-    directions = [True] * len(keys) + [ascending]
+    directions = [True for _ in keys] + [ascending]
     return log.sort_values([*keys, "correct"], ascending=directions, kind="stable")
 
 
+# The ways in which an export may order its rows, or leave out times and items.
+EXPORTS = {
+    "with times": lambda log: log,
+    "shuffled": lambda log: log.sample(frac=1, random_state=0),
+    "newest first": lambda log: dates_only(log).sort_values("time", kind="stable")[::-1],
+    "dates": dates_only,
+    "dates, shuffled": lambda log: dates_only(log).sample(frac=1, random_state=0),
+    "dates, by outcome": lambda log: sorted_by(dates_only(log)),
+    "dates, by skill and outcome": lambda log: sorted_by(dates_only(log), "skill", ascending=False),
+    "no times": without_times,
+    "no items": lambda log: log.drop(columns="item"),
+    "dates, no items": lambda log: dates_only(log).drop(columns="item"),
+}
+
+
 def held_out_auc(log, **flags):
-    """Fit as a trial does, and score the validation students."""
+    """Read a log, fit boosted trees as a trial does, and return the validation AUC."""
     data = EncodedDataset.of(load_dataset(log, reading=ReadOptions(**flags)))
     plan = FitPlan(config=ModelConfig.of("trees", {}), max_epochs=2, kernel="reference")
     fit = Booster(plan, data.training)
     fit.run()
     return fit.curve[-1].valid_auc
+
+
+def responses_in_order(interactions):
+    """List the [student, item, correct] of each response that was read."""
+    return interactions.table[["student", "item", "correct"]].astype(str).to_numpy().tolist()

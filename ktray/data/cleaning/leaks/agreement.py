@@ -1,4 +1,15 @@
-"""Whether the outcomes of pairs of rows show them to be one answer."""
+"""Measure how often the two rows of a suspected pair have the same outcome.
+
+This is the evidence that tells copies from real answers. Suppose a detector has paired 1,000 rows
+with an earlier row of the same question:
+
+    first, second:   wrong, wrong   wrong, right   right, wrong   right, right
+    copies                    400              1              0            599
+    real retries              150            250             60            540
+
+Copies agree nearly always, on wrong answers as well as on right ones. Real retries often differ,
+and mostly by getting better.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,70 +19,99 @@ import pandas as pd
 
 from ktray.data.cleaning.leaks.coded_rows import surprises
 
-_AGREEMENTS_TO_A_CONFLICT = 16
-_FEWEST_AGREEMENTS = 10
-_STANDARD_ERRORS = 5
-_MOST_IMPROVEMENT = 1.3  # Real retries go from wrong to right far more often than back.
+_AGREEMENTS_PER_CONFLICT = 16
+_MIN_AGREEMENTS_FOR_PROOF = 10
+_SIGNIFICANT_STANDARD_ERRORS = 5
+# Learning shows if wrong-then-right is more than this many times as common as right-then-wrong.
+_LEARNING_RATIO = 1.3
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Counts over pairs of rows. Each field has an entry for each kind of pair."""
+    """The outcomes of pairs of rows, counted for each group of pairs.
+
+    Every field and property has the shape [groups]. Most callers have a single group, and use the
+    one-element result as a truth value.
+    """
 
     both_wrong: np.ndarray
-    improved: np.ndarray
-    worsened: np.ndarray
+    wrong_then_right: np.ndarray
+    right_then_wrong: np.ndarray
     both_right: np.ndarray
-    correlation: np.ndarray  # of what the item's and the student's success rates leave
+    correlation: np.ndarray  # of the residuals that the item's and student's success rates leave
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, originals: pd.Series, kinds: np.ndarray | None = None) -> Self:
-        """Count the pairs that `originals` leads between. `kinds` numbers them from 0."""
-        if kinds is None:
-            kinds = np.zeros(len(originals), dtype=np.intp)
-        kind_count = kinds.max(initial=0) + 1
+    def of_pairs(
+        cls, rows: pd.DataFrame, originals: pd.Series, groups: np.ndarray | None = None
+    ) -> Self:
+        """Count the outcomes of pairs of `rows`.
+
+        `originals` maps the index label of each pair's second row to that of its first row.
+        `groups` [pairs] numbers each pair's group from 0. By default, all are in one group.
+        """
+        if groups is None:
+            groups = np.zeros(len(originals), dtype=np.intp)
+        group_count = groups.max(initial=0) + 1
         first = rows.index.get_indexer(originals)
         second = rows.index.get_indexer(originals.index)
 
+        # Each group has a 2 × 2 table of (first outcome, second outcome), stored as four cells.
         correct = rows["correct"].to_numpy()
-        cells = 4 * kinds + 2 * correct[first] + correct[second]
-        counts = np.bincount(cells, minlength=4 * kind_count).reshape(-1, 4)
+        cells = 4 * groups + 2 * correct[first] + correct[second]
+        counts = np.bincount(cells, minlength=4 * group_count).reshape(-1, 4)
+        both_wrong, wrong_then_right, right_then_wrong, both_right = counts.T
 
-        surprise = surprises(rows) if len(originals) else np.zeros(0)
-        products = np.bincount(kinds, surprise[first] * surprise[second], kind_count)
-        squares = np.bincount(kinds, (surprise[first] ** 2 + surprise[second] ** 2) / 2, kind_count)
-        both_wrong, improved, worsened, both_right = counts.T
-        return cls(both_wrong, improved, worsened, both_right, products / np.maximum(squares, 1e-9))
+        residuals = surprises(rows) if len(originals) else np.zeros(0)
+        products = np.bincount(groups, residuals[first] * residuals[second], group_count)
+        squares = np.bincount(
+            groups, (residuals[first] ** 2 + residuals[second] ** 2) / 2, group_count
+        )
+        correlation = products / np.maximum(squares, 1e-9)
+        return cls(both_wrong, wrong_then_right, right_then_wrong, both_right, correlation)
 
     @classmethod
-    def with_previous(cls, rows: pd.DataFrame, is_follower: np.ndarray) -> Self:
-        """Count the pairs that each marked row makes with the row before it."""
-        followers = np.flatnonzero(is_follower)
-        return cls.of(rows, pd.Series(rows.index[followers - 1], rows.index[followers]))
+    def with_previous_row(cls, rows: pd.DataFrame, is_second: np.ndarray) -> Self:
+        """Count the pairs that each row marked by `is_second` makes with the row before it."""
+        seconds = np.flatnonzero(is_second)
+        return cls.of_pairs(rows, pd.Series(rows.index[seconds - 1], index=rows.index[seconds]))
 
     @property
-    def pairs(self) -> np.ndarray:
-        return self.both_wrong + self.improved + self.worsened + self.both_right
+    def pair_count(self) -> np.ndarray:
+        return self.both_wrong + self.both_right + self.conflicts
 
     @property
-    def is_total(self) -> np.ndarray:
-        """Whether conflicts are rare, even beside the rarer of the two ways to agree."""
-        conflicts = self.improved + self.worsened
-        agreements = np.minimum(self.both_wrong, self.both_right)
-        return (self.pairs > 0) & (conflicts * _AGREEMENTS_TO_A_CONFLICT <= agreements)
+    def conflicts(self) -> np.ndarray:
+        """The number of pairs whose outcomes differ."""
+        return self.wrong_then_right + self.right_then_wrong
 
     @property
-    def is_proven(self) -> np.ndarray:
-        """Whether it is total, and there are too many pairs for that to be chance."""
-        return self.is_total & (np.minimum(self.both_wrong, self.both_right) >= _FEWEST_AGREEMENTS)
+    def rarer_agreements(self) -> np.ndarray:
+        """The smaller of `both_wrong` and `both_right`.
+
+        Where almost every answer is right, real answers agree too. So only the rarer way of
+        agreeing counts as evidence.
+        """
+        return np.minimum(self.both_wrong, self.both_right)
+
+    @property
+    def nearly_all_agree(self) -> np.ndarray:
+        """Whether there are pairs, and conflicts are rare even beside the rarer agreements."""
+        conflicts_are_rare = self.conflicts * _AGREEMENTS_PER_CONFLICT <= self.rarer_agreements
+        return (self.pair_count > 0) & conflicts_are_rare
+
+    @property
+    def proves_copies(self) -> np.ndarray:
+        """Whether nearly all pairs agree, and there are too many pairs for that to be chance."""
+        return self.nearly_all_agree & (self.rarer_agreements >= _MIN_AGREEMENTS_FOR_PROOF)
 
     @property
     def shows_learning(self) -> np.ndarray:
-        """Whether the second rows are better than the first, as no copy could be."""
-        noise = 2 * np.sqrt(self.improved + self.worsened)
-        return self.improved > _MOST_IMPROVEMENT * self.worsened + noise
+        """Whether the second rows are clearly better than the first, which copies cannot be."""
+        two_standard_errors = 2 * np.sqrt(self.conflicts)
+        return self.wrong_then_right > _LEARNING_RATIO * self.right_then_wrong + two_standard_errors
 
-    def exceeds(self, correlation: float) -> np.ndarray:
-        """Tell whether the correlation reaches this, and is beyond chance."""
-        is_significant = self.correlation * np.sqrt(self.pairs) >= _STANDARD_ERRORS
-        return is_significant & (self.correlation >= correlation)
+    def correlates_at_least(self, threshold: float) -> np.ndarray:
+        """Tell whether the correlation reaches `threshold` and is statistically significant."""
+        standard_errors = self.correlation * np.sqrt(self.pair_count)
+        is_significant = standard_errors >= _SIGNIFICANT_STANDARD_ERRORS
+        return is_significant & (self.correlation >= threshold)

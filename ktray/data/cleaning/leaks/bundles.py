@@ -1,7 +1,18 @@
-"""Responses that were handed in together.
+"""Find responses that were handed in together, and score only the first of each such bundle.
 
-In service, no answer of a bundle is known when another of it is asked. So only a bundle's first
-response is trained and scored on. The others are history for what follows.
+    student  item  time      correct
+    ann      q1    10:04:31  0        scored
+    ann      q2    10:04:31  0        unscored: handed in with q1
+    ann      q3    10:04:31  0        unscored: handed in with q1
+    ann      q4    10:09:12  1        scored
+
+The questions of a bundle, such as three on one reading passage, tend to go right or wrong together.
+A model that reads the log in order would use the outcome of q1 to predict q2. In service it cannot,
+since q1 has no answer yet when q2 is asked. So the *followers*, which are all but the first of a
+bundle, count only as history for what comes later.
+
+A bundle column decides, if the log has one. Otherwise the evidence is that rows with the same time,
+or within a second of each other, are frequent and have related outcomes.
 """
 
 from dataclasses import replace
@@ -10,63 +21,80 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.cleaning.leaks.agreement import Agreement
-from ktray.data.cleaning.leaks.clock import date_seconds, has_minutes, is_fine_clock
+from ktray.data.cleaning.leaks.clock import is_fine_clock, is_precise_to_minutes, unix_seconds
 from ktray.data.cleaning.leaks.coded_rows import as_previous, coded_rows, sample_of_students
 from ktray.data.cleaning.log import Log
 from ktray.data.readers.columns import NONE
 from ktray.errors import InputError
 
-_SAMPLE = 100_000  # rows
-_FEWEST_TIED = 0.01  # as a share of the rows
-_LEAST_CORRELATION = 0.05
-_CONTRAST = 0.25  # of correlation
-_CLOSE = 1.0  # seconds
-_LONGEST_USUAL_BUNDLE = 50
+_SAMPLE_ROWS = 100_000
+_MIN_SHARE_OF_ROWS = 0.01
+_MIN_TIE_CORRELATION = 0.05
+_MIN_NEGATIVE_TIE_CORRELATION = 0.25
+_MIN_EXTRA_CORRELATION = 0.25  # of answers within a second, over that of other neighbours
+_CLOSE_SECONDS = 1.0
+_MAX_PLAUSIBLE_FOLLOWERS = 50  # per bundle, on average
 
 
 def score_one_of_each_bundle(log: Log) -> None:
-    """Take the bundles of a sorted log from its column, or else from its times."""
+    """Leave unscored all but the first response of each bundle in a sorted log.
+
+    Bundles come from the log's bundle column, or else from its times.
+    """
     if log.reading.bundle_column == NONE:
         return
-    is_named = log.reading.bundle_column is not None
-    if is_named and "bundle" not in log.frame and "bundle_column" not in log.reading.remembered:
-        raise InputError(
-            f"{log.source} has no column {log.reading.bundle_column!r}. Check --bundle-column."
-        )
+    _check_named_column_exists(log)
     if "bundle" in log.frame:
         followers = _followers_by_column(log)
-        source = f"by the column {log.columns.get('bundle', 'bundle')!r}"
-    elif log.reading.merges_copies:  # Otherwise a log's copies would be taken for bundles.
+        evidence = f"by the column {log.columns.get('bundle', 'bundle')!r}"
+    elif log.reading.merges_copies:
         followers = _followers_by_time(log)
-        source = "by their times"
+        evidence = "by their times"
     else:
-        return
+        return  # The log still has its copies, whose times would be mistaken for bundles.
     log.leave_unscored(followers)
     log.note_unscored(
-        f"were handed in together with an earlier one, {source}",
+        f"were handed in together with an earlier one, {evidence}",
         "If each was answered alone, give --bundle-column none.",
     )
 
 
-def _followers_by_column(log: Log) -> np.ndarray:
-    rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
-    is_in_bundle = rows["bundle"].to_numpy() >= 0
-    follows_member = as_previous(rows, ["student", "bundle"]) & is_in_bundle
-    _refuse_endless_bundles(log, follows_member)
-    if "item" in log.frame:
-        follows_member &= ~_begins_another_sitting(rows, follows_member)
-    # Other rows may stand between the members, in a moment that was sorted by something else.
-    heads = rows[~follows_member & is_in_bundle]
-    is_follower = follows_member.copy()
-    is_follower[heads.index[heads.duplicated(["moment", "bundle"])]] = True
+def _check_named_column_exists(log: Log) -> None:
+    """Refuse a --bundle-column that the log lacks, unless it is only remembered from training."""
+    name = log.reading.bundle_column
+    is_named_by_user = name is not None and "bundle_column" not in log.reading.remembered
+    if is_named_by_user and "bundle" not in log.frame:
+        raise InputError(f"{log.source} has no column {name!r}. Check --bundle-column.")
 
+
+def _followers_by_column(log: Log) -> np.ndarray:
+    """List the rows that come after the first of their bundle, going by the bundle column."""
+    rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
+    has_bundle = rows["bundle"].to_numpy() >= 0
+    continues_bundle = as_previous(rows, ["student", "bundle"]) & has_bundle
+    _refuse_implausibly_long_bundles(log, continues_bundle)
+    if "item" in log.frame:
+        continues_bundle &= ~_begins_retake(rows, continues_bundle)
+
+    # If a moment was sorted by another column, other rows may split a bundle into several runs.
+    # Only the first of those runs begins with a scored row.
+    run_starts = rows[~continues_bundle & has_bundle]
+    later_run_starts = run_starts.index[run_starts.duplicated(["moment", "bundle"])]
+    is_follower = continues_bundle.copy()
+    is_follower[later_run_starts] = True
     return np.flatnonzero(is_follower)
 
 
-def _refuse_endless_bundles(log: Log, follows_member: np.ndarray) -> None:
-    """A column that was recognised by its name may hold a whole course."""
-    is_guessed = log.reading.bundle_column is None
-    if is_guessed and follows_member.sum() > _LONGEST_USUAL_BUNDLE * (~follows_member).sum():
+def _refuse_implausibly_long_bundles(log: Log, continues_bundle: np.ndarray) -> None:
+    """Refuse a bundle column that was only guessed from its name, if its bundles are very long.
+
+    Such a column may identify a whole course, and nearly the whole log would go unscored.
+    """
+    if log.reading.bundle_column is not None:
+        return
+    follower_count = continues_bundle.sum()
+    bundle_count = len(continues_bundle) - follower_count
+    if follower_count > _MAX_PLAUSIBLE_FOLLOWERS * bundle_count:
         raise InputError(
             f"By the column {log.columns.get('bundle')!r} of {log.source}, dozens of answers "
             "were handed in at once, and only one of each such bundle could be scored. If so, name "
@@ -74,67 +102,89 @@ def _refuse_endless_bundles(log: Log, follows_member: np.ndarray) -> None:
         )
 
 
-def _begins_another_sitting(rows: pd.DataFrame, follows_member: np.ndarray) -> np.ndarray:
-    """Mark where a student takes the same bundle again at once: a later time repeats an item."""
-    is_later = follows_member & ~as_previous(rows, ["moment"])
-    run = np.cumsum(~follows_member)
-    has_later_rows = np.bincount(run, is_later)[run] > 0
+def _begins_retake(rows: pd.DataFrame, continues_bundle: np.ndarray) -> np.ndarray:
+    """Mark the rows at which a student starts the same bundle again, straight after finishing it.
+
+    The bundle id does not change there. The sign is an item that comes again at a later time.
+    """
+    has_later_time = continues_bundle & ~as_previous(rows, ["moment"])
+    run = np.cumsum(~continues_bundle)  # numbers the runs of rows with one student and bundle id
+    # Counting attempts is slow, so it is done only in runs that have more than one time.
+    run_has_several_times = np.bincount(run, has_later_time)[run] > 0
     attempt = np.zeros(len(rows), dtype=np.int32)
-    attempt[has_later_rows] = (
-        rows[has_later_rows].groupby([run[has_later_rows], "item"], sort=False).cumcount()
+    attempt[run_has_several_times] = (
+        rows[run_has_several_times]
+        .groupby([run[run_has_several_times], "item"], sort=False)
+        .cumcount()
     )
-    return is_later & (attempt > np.roll(attempt, 1))
+    previous_attempt = np.roll(attempt, 1)
+    return has_later_time & (attempt > previous_attempt)
 
 
 def _followers_by_time(log: Log) -> np.ndarray:
-    """Find bundles by their times, if those rows are frequent and alike enough to raise a score."""
+    """List the rows that come after the first of their bundle, going by the times.
+
+    The list is empty unless such rows are frequent and alike enough to raise a model's score.
+    """
+    no_rows = np.zeros(0, dtype=int)
     if "time" not in log.frame:
-        return np.zeros(0, dtype=int)
-    follows = log.reading.follows
-    were_bundles = follows is not None and follows.ties_are_bundles
+        return no_rows
+    training_log = log.reading.follows  # None unless the log is read for a trained model
+    had_bundles_in_training = training_log is not None and training_log.ties_are_bundles
     rows = coded_rows(log.frame)
-    sample = sample_of_students(rows, _SAMPLE)
-    if _close_answers_agree(log, sample):
-        seconds = date_seconds(log.frame["time"].to_numpy())
+    sample = sample_of_students(rows, _SAMPLE_ROWS)
+
+    if _close_answers_are_related(log, sample):
+        seconds = unix_seconds(log.frame["time"].to_numpy())
         assert seconds is not None
-        is_follower = _is_close(rows, seconds)
-    elif is_fine_clock(log.frame) and (were_bundles or _ties_agree(sample)):
-        is_follower = _is_tied(rows)
+        is_follower = _is_close_to_previous(rows, seconds)
+    elif is_fine_clock(log.frame) and (had_bundles_in_training or _ties_are_related(sample)):
+        # On a fine clock, two answers with one time must have been handed in together.
+        is_follower = _ties_with_previous(rows)
     else:
-        return np.zeros(0, dtype=int)
+        return no_rows
     log.sets = replace(log.sets, ties_are_bundles=True)
     return np.flatnonzero(is_follower)
 
 
-def _ties_agree(rows: pd.DataFrame) -> bool:
-    """On a fine clock, a student who answers two questions at one time handed both in at once."""
-    is_tied = _is_tied(rows)
-    if is_tied.mean() < _FEWEST_TIED:
+def _ties_are_related(rows: pd.DataFrame) -> bool:
+    """Tell whether neighbours with the same time are frequent, and their outcomes correlate.
+
+    A strong negative correlation counts too, since it also gives the second outcome away.
+    """
+    is_tied = _ties_with_previous(rows)
+    if is_tied.mean() < _MIN_SHARE_OF_ROWS:
         return False
-    agreement = Agreement.with_previous(rows, is_tied)
+    agreement = Agreement.with_previous_row(rows, is_tied)
+    if agreement.correlates_at_least(_MIN_TIE_CORRELATION):
+        return True
     disagreement = replace(agreement, correlation=-agreement.correlation)
-    return bool(agreement.exceeds(_LEAST_CORRELATION) | disagreement.exceeds(_CONTRAST))
+    return bool(disagreement.correlates_at_least(_MIN_NEGATIVE_TIE_CORRELATION))
 
 
-def _close_answers_agree(log: Log, rows: pd.DataFrame) -> bool:
-    """Tell whether answers within a second agree far more than other neighbours do.
+def _close_answers_are_related(log: Log, rows: pd.DataFrame) -> bool:
+    """Tell whether answers within a second of each other agree far more than other neighbours do.
 
     This finds bundles whose rows were stamped one by one, or on a clock of minutes.
     """
-    seconds = date_seconds(log.frame["time"].to_numpy()[rows.index])
-    if seconds is None or not has_minutes(seconds):
+    seconds = unix_seconds(log.frame["time"].to_numpy()[rows.index])
+    if seconds is None or not is_precise_to_minutes(seconds):
         return False
-    is_close = _is_close(rows, seconds)
+    is_close = _is_close_to_previous(rows, seconds)
     is_apart = as_previous(rows, ["student"]) & ~is_close
-    if min(is_close.mean(), is_apart.mean()) < _FEWEST_TIED:
+    if min(is_close.mean(), is_apart.mean()) < _MIN_SHARE_OF_ROWS:
         return False
-    usual = max(Agreement.with_previous(rows, is_apart).correlation.item(), 0)
-    return bool(Agreement.with_previous(rows, is_close).exceeds(usual + _CONTRAST))
+    apart_correlation = Agreement.with_previous_row(rows, is_apart).correlation.item()
+    threshold = max(apart_correlation, 0) + _MIN_EXTRA_CORRELATION
+    return bool(Agreement.with_previous_row(rows, is_close).correlates_at_least(threshold))
 
 
-def _is_tied(rows: pd.DataFrame) -> np.ndarray:
+def _ties_with_previous(rows: pd.DataFrame) -> np.ndarray:
+    """Mark the rows that have a time, and share it with the same student's previous row."""
     return as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy()
 
 
-def _is_close(rows: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
-    return as_previous(rows, ["student"]) & (np.diff(seconds, prepend=np.nan) <= _CLOSE)
+def _is_close_to_previous(rows: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
+    """Mark the rows that come within a second of the same student's previous row."""
+    gaps = np.diff(seconds, prepend=np.nan)
+    return as_previous(rows, ["student"]) & (gaps <= _CLOSE_SECONDS)

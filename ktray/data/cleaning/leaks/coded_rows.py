@@ -1,4 +1,8 @@
-"""A sorted log as plain integers, which is what the checks for leaks work on."""
+"""Turn a sorted log into the table of integer codes that the leak detectors work on.
+
+Throughout this package, `frame` is the log's own DataFrame and `rows` is such a table, or a part
+of one. The index of `rows` always holds row numbers of `frame`, however `rows` was filtered.
+"""
 
 import math
 
@@ -8,13 +12,15 @@ import pandas as pd
 from ktray.data.cleaning.leaks.clock import moment_ids
 from ktray.data.spans import spans
 
-PRIOR_ROWS = 5  # A success rate from few answers is drawn towards the overall one.
+# A success rate is smoothed as if it had this many more answers, all at the overall rate.
+PRIOR_ROWS = 5
 
 
 def coded_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Make a table of `student`, `moment`, `item`, `skill`, `correct` and `is_timed`.
+    """Make a table with the columns `student`, `skill`, `item`, `correct`, `moment`, `is_timed`.
 
-    Its index is the row of `frame`. In a log without items, the skill stands in for the item.
+    Ids are category codes, with −1 for an empty cell. In a log without items, the skill stands in
+    for the item. `moment` is equal for one student's rows of one time.
     """
     columns = {role: frame[role].array.codes for role in ("student", "skill")}
     columns["item"] = frame["item"].array.codes if "item" in frame else columns["skill"]
@@ -28,7 +34,7 @@ def coded_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_previous(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    """Mark the rows that equal the row before them in all these columns."""
+    """Mark the rows that equal the row before them in all of `columns`."""
     is_same = np.ones(len(rows), dtype=bool)
     is_same[:1] = False
     for column in columns:
@@ -37,16 +43,17 @@ def as_previous(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return is_same
 
 
-def tied(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep the rows that share their moment with another."""
-    follows = as_previous(rows, ["moment"])
-    is_tied = follows | np.append(follows[1:], False)
+def rows_in_ties(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows that have the same student and time as another row."""
+    ties_with_previous = as_previous(rows, ["moment"])
+    ties_with_next = np.append(ties_with_previous[1:], False)
+    is_tied = ties_with_previous | ties_with_next
     return rows if is_tied.all() else rows[is_tied]
 
 
-def sample_of_students(rows: pd.DataFrame, most_rows: int) -> pd.DataFrame:
-    """Keep about `most_rows` rows: those of every nth student."""
-    step = math.ceil(len(rows) / most_rows)
+def sample_of_students(rows: pd.DataFrame, max_rows: int) -> pd.DataFrame:
+    """Keep all the rows of every nth student, with n chosen to leave about `max_rows` rows."""
+    step = math.ceil(len(rows) / max_rows)
     if step <= 1:
         return rows
     students = rows["student"].to_numpy()
@@ -57,22 +64,26 @@ def sample_of_students(rows: pd.DataFrame, most_rows: int) -> pd.DataFrame:
 
 
 def row_hashes(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    """[rows] uint64: equal where these columns are."""
+    """Hash each row's values in `columns` to one uint64."""
     values = pd.DataFrame({column: plain_values(rows[column]) for column in columns}, copy=False)
     return pd.util.hash_pandas_object(values, index=False).to_numpy()
 
 
 def surprises(rows: pd.DataFrame) -> np.ndarray:
-    """[rows]: each outcome, less what its item's and its student's success rates explain."""
-    values = rows["correct"].to_numpy(float)
+    """Return each outcome's residual, after removing its item's and its student's success rates.
+
+    Two real answers agree more often than chance just because the student is strong or the item
+    is easy. Their residuals hardly correlate, whereas those of a copy and its original do.
+    """
+    residuals = rows["correct"].to_numpy(float)
     for role in ("item", "student"):
-        groups = rows[role].to_numpy(np.intp) + 1  # an empty item is −1
-        values = values - values.mean()
-        rates = np.bincount(groups, values) / (np.bincount(groups) + PRIOR_ROWS)
-        values = values - rates[groups]
-    return values
+        groups = rows[role].to_numpy(np.intp) + 1  # An empty item's code is −1.
+        residuals = residuals - residuals.mean()
+        group_means = np.bincount(groups, residuals) / (np.bincount(groups) + PRIOR_ROWS)
+        residuals = residuals - group_means[groups]
+    return residuals
 
 
 def plain_values(column: pd.Series) -> np.ndarray:
-    """Give the codes of a column of text, or else its values."""
+    """Return the codes of a categorical column, or the values of any other, as a NumPy array."""
     return column.array.codes if column.dtype == "category" else column.to_numpy()

@@ -1,14 +1,24 @@
-"""Copies of one answer that no answer id marks. The first would give away the others.
+"""Merge the rows that store one answer more than once, where no answer id marks them.
 
-Two rows of one question may also be two real answers. Merging those that happen to agree would
-leave only those that differ, which is a leak too. So rows are paired by a pattern that ignores
-outcomes, and all the pairs of a pattern are judged together:
+    student  time   item  correct
+    ann      10:00  q1    0
+    ann      10:00  q1    0        a copy, or a retry that failed too?
+    bob      11:30  q7    1
+    bob      11:30  q7    1        a copy, or a second right answer?
+
+If the second rows are copies, a model can "predict" them from the first. But no single pair shows
+which they are. Merging just the pairs that happen to agree would be a leak too: every pair that
+remained would differ, so its first outcome would again give away the second.
+
+So rows are paired by a *pattern* that ignores outcomes (see `copy_patterns.py`), and the outcomes
+of all the pattern's pairs are judged together:
 
 - If they nearly all agree, they are copies, and are merged.
-- If they agree far more than real answers do, some are copies. All stay as history, unscored.
+- If they agree far more than real answers do, some are copies. The second rows stay, unscored.
 - Otherwise they are real answers.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -17,40 +27,54 @@ import pandas as pd
 
 from ktray.data.cleaning.leaks import copy_patterns
 from ktray.data.cleaning.leaks.agreement import Agreement
-from ktray.data.cleaning.leaks.clock import date_seconds, is_fine_clock
-from ktray.data.cleaning.leaks.coded_rows import coded_rows, sample_of_students, tied
+from ktray.data.cleaning.leaks.clock import is_fine_clock, unix_seconds
+from ktray.data.cleaning.leaks.coded_rows import coded_rows, rows_in_ties, sample_of_students
+from ktray.data.cleaning.leaks.copy_patterns import IGNORE_OUTCOME, SAME_OUTCOME
 from ktray.data.cleaning.leaks.skill_pairs import merge_skill_pairs
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.merging import OTHER_SKILL, merge_rows
 
-Finder = Callable[[pd.DataFrame, list[str]], pd.Series]
+# A function of `copy_patterns`, which maps each suspected copy to its original.
+PairFinder = Callable[[pd.DataFrame, list[str]], pd.Series]
 
-_SAMPLE = 60_000  # rows; a pattern that these do not show is not looked for in the rest
-_LARGER_SAMPLE = 400_000
-# Correlations from which pairs are not scored. That of real retries stays below 0.5.
-_MOSTLY_COPIES = 0.75
-_PARTLY_COPIES = 0.25  # if the second rows are no better than the first
-_PARTLY_COPIES_BY_SKILL = 0.4  # A student's answers on one skill are alike anyway.
-_MOST_REPEATED = 0.5  # If more of the rows repeat a question, the course is made that way.
+_SAMPLE_ROWS = 60_000  # A pattern that this sample does not show is not looked for in the rest.
+_LARGER_SAMPLE_ROWS = 400_000
+# From these correlations on, the second rows are left unscored. Real retries stay below 0.5.
+_MOSTLY_COPIES_CORRELATION = 0.75
+_PARTLY_COPIES_CORRELATION = 0.25  # It applies only if the second rows show no learning.
+_PARTLY_COPIES_CORRELATION_WITHOUT_ITEMS = 0.4  # A student's answers on one skill agree anyway.
+# If a pattern pairs more than this share of the rows, the course may be built on drills.
+_DRILL_SHARE = 0.5
 
 
 class Verdict(Enum):
-    REAL = auto()
-    DOUBTFUL = auto()
-    COPIES = auto()
+    """What the pairs of a pattern turn out to be."""
+
+    REAL_ANSWERS = auto()  # Nothing is done.
+    SOME_COPIES = auto()  # The second rows are left unscored.
+    COPIES = auto()  # The second rows are merged into the first.
 
 
 @dataclass(frozen=True)
 class Pattern:
-    name: str  # stored with a run, so that a log to be scored is read alike
-    find: Finder
-    find_clear_cases: Finder | None = None
-    is_convincing: bool = False  # even where there are too few pairs to prove it
-    ignores_times: bool = False
-    needs_time: bool = False
-    needs_seconds: bool = False
-    may_be_mixed: bool = True  # with real answers, at a lower correlation
-    is_remembered: bool = True  # False where a small log would show the pattern by chance
+    """One way in which rows get copied: how to find its pairs, and how to judge them."""
+
+    # A run stores the names of the patterns that were merged, so a name must never change.
+    name: str
+    find_pairs: PairFinder
+    # Finds the subset of the pairs that cannot be retries, and so gives cleaner evidence.
+    find_pairs_without_retries: PairFinder | None = None
+    # Real answers hardly ever form the pattern, so its pairs need only agree, however few they are.
+    few_pairs_suffice: bool = False
+    # A copy's time may differ from its original's, so each student's history is one moment.
+    across_times: bool = False
+    timed_rows_only: bool = False
+    needs_seconds: bool = False  # The finder reads the column `seconds`.
+    # The pairs may be a mixture of copies and real answers, so a lower correlation counts too.
+    may_be_mixed: bool = True
+    # If the training log had the pattern, it is merged without proof in logs for the trained model.
+    # This is False where a small log would show the pattern by chance.
+    is_remembered: bool = True
 
 
 def merge_copies(log: Log) -> None:
@@ -58,120 +82,184 @@ def merge_copies(log: Log) -> None:
     if "item" not in log.frame:
         merge_skill_pairs(log)
         if "time" in log.frame:  # Each copy may have been stamped when it was written.
-            merge_skill_pairs(log, ignores_times=True)
-    rows = _Rows(log)
-    for pattern in _patterns(log):
-        verdict = _verdict(log, pattern, rows)
+            merge_skill_pairs(log, across_times=True)
+
+    candidates = _CandidateRows(log)
+    for pattern in _patterns_to_check(log):
+        verdict = _judge_pattern(log, pattern, candidates)
+        if verdict == Verdict.REAL_ANSWERS:
+            continue
         if verdict == Verdict.COPIES:
-            originals = pattern.find(rows.of(pattern), ["correct"])
-            merge_rows(log, originals.index.to_numpy(), originals.to_numpy(), OTHER_SKILL)
-            rows = _Rows(log)
-            if pattern.is_remembered:
-                log.sets = replace(log.sets, copy_patterns=(*log.sets.copy_patterns, pattern.name))
-        if verdict != Verdict.REAL:
-            log.leave_unscored(pattern.find(rows.of(pattern), []).index.to_numpy())
+            _merge_pattern(log, pattern, candidates)
+            candidates = _CandidateRows(log)  # Merging has renumbered the rows.
+        # After a merge, the pairs that remain are the few whose outcomes conflict.
+        originals = pattern.find_pairs(candidates.for_pattern(pattern), IGNORE_OUTCOME)
+        log.leave_unscored(originals.index.to_numpy())
     log.note_unscored(
-        "repeat an earlier one's outcome so often that some must be copies",
+        "have the same outcome as an earlier one so often that some must be copies",
         "If all are real answers, give --no-merge-repeats.",
     )
 
 
-class _Rows:
-    """A log's coded rows, in the forms that the patterns ask for."""
+class _CandidateRows:
+    """A log's coded rows, from which each pattern takes those that it has to search."""
 
     def __init__(self, log: Log) -> None:
-        self.frame = log.frame
-        self.all = coded_rows(log.frame)
-        self.in_ties = tied(self.all)
+        self._frame = log.frame
+        self._all_rows = coded_rows(log.frame)
+        self._tied_rows = rows_in_ties(self._all_rows)
 
-    def of(self, pattern: Pattern, most: int = 2**62) -> pd.DataFrame:
-        if pattern.ignores_times:
-            rows = sample_of_students(self.all, most)
+    def for_pattern(self, pattern: Pattern, max_rows: int = sys.maxsize) -> pd.DataFrame:
+        """Return the rows to search, from a sample of students if there are over `max_rows`."""
+        if pattern.across_times:
+            rows = sample_of_students(self._all_rows, max_rows)
             if pattern.needs_seconds:
-                rows = rows.assign(seconds=date_seconds(self.frame["time"].to_numpy()[rows.index]))
+                rows = rows.assign(seconds=unix_seconds(self._frame["time"].to_numpy()[rows.index]))
             return rows.assign(moment=rows["student"])
-        rows = sample_of_students(self.in_ties, most)
-        return rows[rows["is_timed"]] if pattern.needs_time else rows
+        rows = sample_of_students(self._tied_rows, max_rows)
+        return rows[rows["is_timed"]] if pattern.timed_rows_only else rows
 
 
-def _patterns(log: Log) -> list[Pattern]:
+def _merge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> None:
+    """Merge the pattern's pairs that have equal outcomes, and record the pattern with the log."""
+    originals = pattern.find_pairs(candidates.for_pattern(pattern), SAME_OUTCOME)
+    merge_rows(log, originals.index.to_numpy(), originals.to_numpy(), OTHER_SKILL)
+    if pattern.is_remembered:
+        log.sets = replace(log.sets, copy_patterns=(*log.sets.copy_patterns, pattern.name))
+
+
+def _patterns_to_check(log: Log) -> list[Pattern]:
     """List the patterns that this log's columns can show, the surest first."""
-    has_items = "item" in log.frame
-    has_times = "time" in log.frame
-    patterns = []
-    if is_fine_clock(log.frame):
-        patterns.append(
-            Pattern("same time", copy_patterns.same_question, is_convincing=True, needs_time=True)
-        )
-        if not has_items:
-            patterns.append(Pattern("same time, other skill", _any_skill, needs_time=True))
-    if log.sets.has_dates:  # Two exports may have written the times differently.
-        patterns += [
-            Pattern("other zone", copy_patterns.other_zone, ignores_times=True, needs_seconds=True),
-            Pattern("cut time", copy_patterns.cut_time, ignores_times=True, needs_seconds=True),
-        ]
+    patterns = _patterns_of_precise_times(log)
     patterns += [
         Pattern("overlap", copy_patterns.overlap, may_be_mixed=False),
         Pattern(
             "whole moment",
             copy_patterns.whole_moment,
-            copy_patterns.whole_moment_once,
+            find_pairs_without_retries=copy_patterns.whole_moment_without_retries,
             may_be_mixed=False,
         ),
-        Pattern("next row", copy_patterns.same_as_previous),
+        Pattern("next row", copy_patterns.same_question_adjacent),
     ]
     same_question = Pattern("same question", copy_patterns.same_question)
-    if not has_items:
-        alike_skills = Pattern("alike skills", copy_patterns.alike_skills, is_remembered=False)
-        return [*patterns, alike_skills, same_question]
+    if "item" not in log.frame:
+        alike = Pattern("alike skills", copy_patterns.co_occurring_skills, is_remembered=False)
+        return [*patterns, alike, same_question]
 
-    other_skill = Pattern("other skill", copy_patterns.other_skill, copy_patterns.other_skill_once)
+    has_times = "time" in log.frame
+    other_skill = Pattern(
+        "other skill",
+        copy_patterns.other_skill,
+        find_pairs_without_retries=copy_patterns.other_skill_without_retries,
+    )
     patterns += [
-        Pattern("other skill, next row", copy_patterns.other_skill_next, is_convincing=True),
-        replace(other_skill, is_convincing=has_times),
+        Pattern(
+            "other skill, next row", copy_patterns.other_skill_adjacent, few_pairs_suffice=True
+        ),
+        replace(other_skill, few_pairs_suffice=has_times),
         same_question,
     ]
     if has_times:  # Each copy may have been stamped when it was written.
         patterns += [
-            replace(other_skill, name="other skill, other time", ignores_times=True),
-            Pattern("next row, other time", copy_patterns.same_as_previous, ignores_times=True),
+            replace(other_skill, name="other skill, other time", across_times=True),
+            Pattern(
+                "next row, other time", copy_patterns.same_question_adjacent, across_times=True
+            ),
         ]
     return patterns
 
 
-def _any_skill(rows: pd.DataFrame, match: list[str]) -> pd.Series:
-    return copy_patterns.other_skill(rows.assign(item=0), match)
+def _patterns_of_precise_times(log: Log) -> list[Pattern]:
+    """List the patterns that need a fine clock, or times that are real dates."""
+    patterns = []
+    if is_fine_clock(log.frame):
+        patterns.append(
+            Pattern(
+                "same time",
+                copy_patterns.same_question,
+                few_pairs_suffice=True,
+                timed_rows_only=True,
+            )
+        )
+        if "item" not in log.frame:
+            patterns.append(
+                Pattern(
+                    "same time, other skill",
+                    copy_patterns.other_skill_any_item,
+                    timed_rows_only=True,
+                )
+            )
+    if log.sets.has_dates:  # Two exports may have written the same times differently.
+        patterns += [
+            Pattern(
+                "other zone", copy_patterns.other_time_zone, across_times=True, needs_seconds=True
+            ),
+            Pattern(
+                "cut time", copy_patterns.truncated_time, across_times=True, needs_seconds=True
+            ),
+        ]
+    return patterns
 
 
-def _verdict(log: Log, pattern: Pattern, rows: _Rows) -> Verdict:
-    sample = rows.of(pattern, _SAMPLE)
+def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Verdict:
+    """Decide from a sample of students whether the pattern's pairs are copies or real answers."""
+    sample = candidates.for_pattern(pattern, _SAMPLE_ROWS)
     if sample.empty:
-        return Verdict.REAL
-    follows = log.reading.follows
-    if follows is not None and pattern.name in follows.copy_patterns:
+        return Verdict.REAL_ANSWERS
+    training_log = log.reading.follows  # None unless the log is read for a trained model
+    if training_log is not None and pattern.name in training_log.copy_patterns:
         return Verdict.COPIES
-    originals = pattern.find(sample, [])
+    originals = pattern.find_pairs(sample, IGNORE_OUTCOME)
     if originals.empty:
-        return Verdict.REAL
+        return Verdict.REAL_ANSWERS
 
-    agreement = Agreement.of(sample, originals)
-    if agreement.is_total and not agreement.is_proven:  # More pairs may settle it.
-        sample = rows.of(pattern, _LARGER_SAMPLE)
-        agreement = Agreement.of(sample, pattern.find(sample, []))
-    if agreement.is_proven or (pattern.is_convincing and agreement.is_total):
+    agreement = Agreement.of_pairs(sample, originals)
+    if agreement.nearly_all_agree and not agreement.proves_copies:  # More pairs may settle it.
+        sample = candidates.for_pattern(pattern, _LARGER_SAMPLE_ROWS)
+        agreement = Agreement.of_pairs(sample, pattern.find_pairs(sample, IGNORE_OUTCOME))
+    if _are_all_copies(pattern, sample, agreement):
         return Verdict.COPIES
-    if pattern.find_clear_cases is not None:
-        clear_cases = Agreement.of(sample, pattern.find_clear_cases(sample, []))
-        if clear_cases.is_proven and agreement.exceeds(_PARTLY_COPIES):
-            return Verdict.COPIES
 
+    may_be_drills = len(originals) > _DRILL_SHARE * len(sample)
     has_items = "item" in log.frame
-    is_course_of_repeats = len(originals) > _MOST_REPEATED * len(sample)
-    may_be_practice = is_course_of_repeats and not has_items and agreement.shows_learning
-    if agreement.exceeds(_MOSTLY_COPIES) and not may_be_practice:
-        return Verdict.DOUBTFUL
-    may_be_mixed = pattern.may_be_mixed and not pattern.ignores_times
-    if not may_be_mixed or is_course_of_repeats or agreement.shows_learning:
-        return Verdict.REAL
-    partly_copies = _PARTLY_COPIES if has_items else _PARTLY_COPIES_BY_SKILL
-    return Verdict.DOUBTFUL if agreement.exceeds(partly_copies) else Verdict.REAL
+    if _are_partly_copies(pattern, agreement, may_be_drills=may_be_drills, has_items=has_items):
+        return Verdict.SOME_COPIES
+    return Verdict.REAL_ANSWERS
+
+
+def _are_all_copies(pattern: Pattern, sample: pd.DataFrame, agreement: Agreement) -> bool:
+    """Tell whether the pairs that `pattern` finds in `sample` agree well enough to be merged."""
+    if agreement.proves_copies:
+        return True
+    if pattern.few_pairs_suffice and agreement.nearly_all_agree:
+        return True
+    if pattern.find_pairs_without_retries is None:
+        return False
+    # Retries can be paired with the wrong attempt, which makes true copies seem to conflict. So it
+    # is enough that the pairs without retries are proven, and that the whole set still correlates.
+    clear_pairs = pattern.find_pairs_without_retries(sample, IGNORE_OUTCOME)
+    if not Agreement.of_pairs(sample, clear_pairs).proves_copies:
+        return False
+    return bool(agreement.correlates_at_least(_PARTLY_COPIES_CORRELATION))
+
+
+def _are_partly_copies(
+    pattern: Pattern, agreement: Agreement, *, may_be_drills: bool, has_items: bool
+) -> bool:
+    """Tell whether a pattern's pairs correlate too strongly for all of them to be real answers.
+
+    `may_be_drills` says that the pattern pairs most rows, as in a course that asks one thing many
+    times over. Real answers correlate more in such a course.
+    """
+    is_practice_of_one_skill = may_be_drills and not has_items and agreement.shows_learning
+    if agreement.correlates_at_least(_MOSTLY_COPIES_CORRELATION) and not is_practice_of_one_skill:
+        return True
+
+    # A weaker correlation counts only where nothing else can explain it.
+    if not pattern.may_be_mixed or pattern.across_times:
+        return False
+    if may_be_drills or agreement.shows_learning:
+        return False
+    if has_items:
+        return bool(agreement.correlates_at_least(_PARTLY_COPIES_CORRELATION))
+    return bool(agreement.correlates_at_least(_PARTLY_COPIES_CORRELATION_WITHOUT_ITEMS))

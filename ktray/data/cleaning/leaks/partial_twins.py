@@ -1,7 +1,14 @@
-"""Twins who share only some rows, such as the middle of a history. Their times give them away.
+"""Find twins (one student under two ids) who share only some rows, such as a history's middle.
 
-A class that answers together also shares questions and times, but not its outcomes. So the pairs
-are found without looking at outcomes, and count as twins only if they nearly all agree.
+    student  item  time      correct
+    ann      q5    10:04:31  0
+    ann      q9    10:05:02  1
+    u4711    q5    10:04:31  0        the same item at the same second, again and again
+    u4711    q9    10:05:02  1
+
+A model that trains on one id has seen the other's answers. Such twins show by their times. But a
+class that answers together also shares items and times, though not its outcomes. So rows are paired
+without looking at outcomes, and count as twins' only if nearly all the pairs agree.
 """
 
 import numpy as np
@@ -11,50 +18,65 @@ from ktray.data.cleaning.leaks.agreement import Agreement
 from ktray.data.cleaning.leaks.clock import is_fine_clock
 from ktray.data.cleaning.leaks.coded_rows import coded_rows
 
-_SAMPLE = 150_000  # rows
-_FEWEST_SHARED = 5  # rows of two students
+_SAMPLE_ROWS = 150_000
+_MIN_SHARED_ROWS = 5  # between two students
 
 
-def shared_rows(frame: pd.DataFrame, held_out: np.ndarray) -> np.ndarray:
-    """List the rows of a sorted log that another student has too.
+def rows_shared_with_a_twin(frame: pd.DataFrame, held_out_ranks: np.ndarray) -> np.ndarray:
+    """List the rows of a sorted log that are copies of another student's, by item and time.
 
-    `held_out` ranks the students, by code. Of two, the higher one keeps the rows.
+    `held_out_ranks` [students] says who has the originals: of two twins, the one ranked higher.
     """
+    no_rows = np.zeros(0, dtype=int)
     if "time" not in frame:
-        return np.zeros(0, dtype=int)
-    is_small = len(frame) <= _SAMPLE
-    can_tell = is_fine_clock(frame) or (is_small and "item" in frame)
-    if not can_tell:
-        return np.zeros(0, dtype=int)
+        return no_rows
+    is_small = len(frame) <= _SAMPLE_ROWS
+    # On a coarse clock, strangers share a question and a time too often, unless the log is small
+    # and has items.
+    times_can_tell = is_fine_clock(frame) or (is_small and "item" in frame)
+    if not times_can_tell:
+        return no_rows
+
     rows = coded_rows(frame).assign(time=frame["time"])
-    sample = rows if is_small else _middle_of_the_times(rows)
-    originals = _originals(sample, held_out)
-    if not Agreement.of(sample, originals).is_proven:
-        return np.zeros(0, dtype=int)
+    sample = rows if is_small else _middle_period(rows)
+    originals = _pair_across_students(sample, held_out_ranks)
+    if not Agreement.of_pairs(sample, originals).proves_copies:
+        return no_rows
     if not is_small:
-        originals = _originals(rows, held_out)
+        originals = _pair_across_students(rows, held_out_ranks)
     return originals.index.to_numpy()
 
 
-def _middle_of_the_times(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep a stretch of time. A sample of students would part the twins."""
-    share = _SAMPLE / len(rows)
-    times = rows["time"].iloc[:: len(rows) // _SAMPLE].dropna()
-    first, last = times.quantile([0.5 - share / 2, 0.5 + share / 2])
-    return rows[rows["time"].between(first, last)]
+def _middle_period(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of a period around the median time, as a sample of a large log.
+
+    A sample of students would not do, since it would seldom hold both of two twins.
+    """
+    share = _SAMPLE_ROWS / len(rows)
+    step = len(rows) // _SAMPLE_ROWS
+    times = rows["time"].iloc[::step].dropna()
+    start, end = times.quantile([0.5 - share / 2, 0.5 + share / 2])
+    return rows[rows["time"].between(start, end)]
 
 
-def _originals(rows: pd.DataFrame, held_out: np.ndarray) -> pd.Series:
-    """Lead from each row to another student's of the same item and time, if they share several."""
+def _pair_across_students(rows: pd.DataFrame, held_out_ranks: np.ndarray) -> pd.Series:
+    """Map each row to another student's row with the same item and time.
+
+    Only students who share several such rows are paired. Keys and values are labels of `rows`.
+    """
     rows = rows[rows["is_timed"] & rows.duplicated(["item", "time"], keep=False)]
     rows = rows.assign(
         row=rows.index,
-        rank=-held_out[rows["student"]],
+        negated_rank=-held_out_ranks[rows["student"]],
         attempt=rows.groupby(["student", "item", "time"], sort=False).cumcount(),
-    ).sort_values("rank", kind="stable")
-    same_question = rows.groupby(["item", "time", "attempt"], sort=False)
-    firsts = same_question[["student", "row"]].transform("first")
-    pairs = rows.assign(other=firsts["student"], original=firsts["row"])
-    pairs = pairs[pairs["other"] != pairs["student"]]
-    shared = pairs.groupby(["student", "other"], sort=False)["row"].transform("size")
-    return pairs["original"][shared >= _FEWEST_SHARED]
+    )
+    # The first row of each group is its original, so the highest ranked students go first.
+    rows = rows.sort_values("negated_rank", kind="stable")
+    same_answer = rows.groupby(["item", "time", "attempt"], sort=False)
+    originals = same_answer[["student", "row"]].transform("first")
+
+    pairs = rows.assign(original_student=originals["student"], original_row=originals["row"])
+    pairs = pairs[pairs["original_student"] != pairs["student"]]
+    same_two_students = pairs.groupby(["student", "original_student"], sort=False)
+    shared_row_counts = same_two_students["row"].transform("size")
+    return pairs["original_row"][shared_row_counts >= _MIN_SHARED_ROWS]

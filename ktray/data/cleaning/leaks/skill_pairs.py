@@ -1,7 +1,17 @@
-"""A row for each skill of an answer, in a log without items.
+"""Merge the copies in a log that has a row for each skill of an answer, but no item column.
 
-There, only the outcomes show that a row of one skill is a copy of the row of another before it. So
-each pair of skills is judged as `duplicates.py` judges a pattern.
+    student  skill     correct
+    ann      area      0
+    ann      decimals  0        a copy, if "area, then decimals" nearly always agrees
+    ann      slope     1
+    bob      area      1
+    bob      decimals  1        likewise
+
+A model would "predict" each `decimals` row from the `area` row before it. Without items, only the
+outcomes can show that the two rows are one answer. So adjacent rows are grouped by their ordered
+pair of skills, and each group is judged as a whole, as `duplicates.py` judges a pattern.
+
+An ordered pair of skills is coded as the one number `first * skill_count + second`.
 """
 
 from dataclasses import replace
@@ -10,65 +20,102 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.cleaning.leaks.agreement import Agreement
-from ktray.data.cleaning.leaks.coded_rows import as_previous, coded_rows, sample_of_students, tied
+from ktray.data.cleaning.leaks.coded_rows import (
+    as_previous,
+    coded_rows,
+    rows_in_ties,
+    sample_of_students,
+)
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.merging import OTHER_SKILL, merge_with_previous, without_retries
 
-_SAMPLE = 500_000  # rows
-_FEWEST_AGREEMENTS = 4  # of a rare pair, once another pair is proven
+_SAMPLE_ROWS = 500_000
+_MIN_AGREEMENTS_OF_A_RARE_PAIR = 4  # enough once another pair of skills is proven to be copied
 _DOUBTFUL_CORRELATION = 0.5
-_FEWEST_DOUBTFUL = 0.08  # as a share of the rows; steps of one problem in STATICS reach 0.035
+_MIN_SUSPECT_SHARE = 0.08  # of the rows. The steps of one problem in STATICS reach 0.035.
 
 
-def merge_skill_pairs(log: Log, *, ignores_times: bool = False) -> None:
-    """Merge the rows of pairs that always agree. Leave unscored those that nearly always do."""
+def merge_skill_pairs(log: Log, *, across_times: bool = False) -> None:
+    """Merge adjacent rows whose pair of skills is proven to be one answer stored twice.
+
+    If a pair of skills is only doubtful, because it correlates strongly without proof, its second
+    rows are left unscored. Adjacent rows must have the same time, unless `across_times` is set.
+    """
     rows = coded_rows(log.frame)
-    rows = rows.assign(moment=rows["student"]) if ignores_times else tied(rows)
-    copied, doubtful = _judge(log, sample_of_students(rows, _SAMPLE))
-    names = log.frame["skill"].cat.categories
-    if ignores_times:  # Rows of different times are merged only on this log's own proof.
-        doubtful = []
-    elif log.reading.follows is not None:
-        for first, second in log.reading.follows.copied_skills:
-            if first in names and second in names:
-                copied.append(names.get_loc(first) * len(names) + names.get_loc(second))
-    if not copied and not doubtful:
+    rows = rows.assign(moment=rows["student"]) if across_times else rows_in_ties(rows)
+    skill_ids = log.frame["skill"].cat.categories
+    sample = sample_of_students(rows, _SAMPLE_ROWS)
+    copied_pairs, doubtful_pairs = _judge_skill_pairs(sample, len(skill_ids))
+    if across_times:  # Rows of different times are touched only on proof from this very log.
+        doubtful_pairs = []
+    else:
+        copied_pairs += _pairs_copied_in_training(log, skill_ids)
+    if not copied_pairs and not doubtful_pairs:
         return
-    pairs = {(names[pair // len(names)], names[pair % len(names)]) for pair in copied}
-    log.sets = replace(log.sets, copied_skills=tuple(sorted({*log.sets.copied_skills, *pairs})))
+    _record_copied_pairs(log, copied_pairs, skill_ids)
 
-    pair_of_row = _pairs(rows, len(names))
-    is_suspect = np.zeros(len(log.frame), dtype=bool)
-    is_suspect[pair_of_row.index[pair_of_row.isin(copied)]] = True
-    is_suspect = without_retries(is_suspect, log.codes("skill"))
-    is_copy = is_suspect & as_previous(log.frame, ["correct"])
-    log.leave_unscored(pair_of_row.index[pair_of_row.isin(doubtful)].to_numpy())
-    log.leave_unscored(np.flatnonzero(is_suspect & ~is_copy))
-    merge_with_previous(log, np.arange(len(is_copy)), is_copy, OTHER_SKILL)
+    pair_of_row = _skill_pair_codes(rows, len(skill_ids))
+    in_copied_pair = np.zeros(len(log.frame), dtype=bool)
+    in_copied_pair[pair_of_row.index[pair_of_row.isin(copied_pairs)]] = True
+    in_copied_pair = without_retries(in_copied_pair, log.codes("skill"))
+    same_outcome = as_previous(log.frame, ["correct"])
+    log.leave_unscored(pair_of_row.index[pair_of_row.isin(doubtful_pairs)].to_numpy())
+    log.leave_unscored(np.flatnonzero(in_copied_pair & ~same_outcome))
+    merge_with_previous(log, np.arange(len(log.frame)), in_copied_pair & same_outcome, OTHER_SKILL)
 
 
-def _pairs(rows: pd.DataFrame, skill_count: int) -> pd.Series:
-    """Number the pair of skills of each row that follows one of another skill in its moment."""
-    followers = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["skill"]))
+def _pairs_copied_in_training(log: Log, skill_ids: pd.Index) -> list[int]:
+    """List the codes of the skill pairs that were merged in the model's training log, if any."""
+    training_log = log.reading.follows
+    if training_log is None:
+        return []
+    return [
+        skill_ids.get_loc(first) * len(skill_ids) + skill_ids.get_loc(second)
+        for first, second in training_log.copied_skills
+        if first in skill_ids and second in skill_ids
+    ]
+
+
+def _record_copied_pairs(log: Log, pair_codes: list[int], skill_ids: pd.Index) -> None:
+    """Store the copied pairs by their skills' ids, so that later logs can be merged alike."""
+    copied_skills = set(log.sets.copied_skills)
+    for pair_code in pair_codes:
+        first, second = divmod(pair_code, len(skill_ids))
+        copied_skills.add((skill_ids[first], skill_ids[second]))
+    log.sets = replace(log.sets, copied_skills=tuple(sorted(copied_skills)))
+
+
+def _skill_pair_codes(rows: pd.DataFrame, skill_count: int) -> pd.Series:
+    """Map each row that follows another skill in its moment to the code of that pair of skills."""
+    second_rows = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["skill"]))
     skill = rows["skill"].to_numpy()
-    pairs = skill[followers - 1].astype(np.int64) * skill_count + skill[followers]
-    return pd.Series(pairs, rows.index[followers])
+    pair_codes = skill[second_rows - 1].astype(np.int64) * skill_count + skill[second_rows]
+    return pd.Series(pair_codes, index=rows.index[second_rows])
 
 
-def _judge(log: Log, rows: pd.DataFrame) -> tuple[list[int], list[int]]:
-    """List the pairs whose second rows are copies, and those of which many must be."""
-    pair_of_row = _pairs(rows, len(log.frame["skill"].cat.categories))
+def _judge_skill_pairs(rows: pd.DataFrame, skill_count: int) -> tuple[list[int], list[int]]:
+    """Return two lists of pair codes: the copied pairs of skills, and the doubtful ones.
+
+    The second rows of a copied pair are all copies. Of a doubtful pair, many must be.
+    """
+    pair_of_row = _skill_pair_codes(rows, skill_count)
     if pair_of_row.empty:
         return [], []
-    kinds, pairs = pd.factorize(pair_of_row)
-    agreement = Agreement.of(rows, pd.Series(pair_of_row.index - 1, pair_of_row.index), kinds)
+    groups, pair_codes = pd.factorize(pair_of_row)
+    previous_rows = pd.Series(pair_of_row.index - 1, index=pair_of_row.index)
+    agreement = Agreement.of_pairs(rows, previous_rows, groups)
 
-    is_copied = agreement.is_proven
-    if is_copied.any():
-        agreements = np.minimum(agreement.both_wrong, agreement.both_right)
-        is_copied |= agreement.is_total & (agreements >= _FEWEST_AGREEMENTS)
-    is_doubtful = agreement.exceeds(_DOUBTFUL_CORRELATION) & ~agreement.shows_learning & ~is_copied
-    # A few pairs that are much alike may be the steps of a problem.
-    if agreement.pairs[is_copied | is_doubtful].sum() < _FEWEST_DOUBTFUL * len(rows):
+    is_copied = agreement.proves_copies
+    if is_copied.any():  # The export is known to write a row per skill, so less evidence will do.
+        has_enough_pairs = agreement.rarer_agreements >= _MIN_AGREEMENTS_OF_A_RARE_PAIR
+        is_copied |= agreement.nearly_all_agree & has_enough_pairs
+    is_doubtful = (
+        agreement.correlates_at_least(_DOUBTFUL_CORRELATION)
+        & ~agreement.shows_learning
+        & ~is_copied
+    )
+    # If only a few rows are this alike, they may be the steps of one problem, which are real.
+    suspect_rows = agreement.pair_count[is_copied | is_doubtful].sum()
+    if suspect_rows < _MIN_SUSPECT_SHARE * len(rows):
         is_doubtful[:] = False
-    return pairs[is_copied].tolist(), pairs[is_doubtful].tolist()
+    return pair_codes[is_copied].tolist(), pair_codes[is_doubtful].tolist()

@@ -1,4 +1,4 @@
-"""The steps that keep the way a log was stored from giving its answers away."""
+"""Run the leak detectors over a sorted log, in the right order."""
 
 from collections import Counter
 from dataclasses import replace
@@ -6,52 +6,60 @@ from dataclasses import replace
 from ktray.data.cleaning.leaks.bundles import score_one_of_each_bundle
 from ktray.data.cleaning.leaks.clock import moment_ids
 from ktray.data.cleaning.leaks.duplicates import merge_copies
-from ktray.data.cleaning.leaks.format_2_copies import merge_suspected
-from ktray.data.cleaning.leaks.ties import unsort_ties
+from ktray.data.cleaning.leaks.format_2_copies import merge_suspected_copies
+from ktray.data.cleaning.leaks.sorted_ties import shuffle_sorted_ties
 from ktray.data.cleaning.leaks.twins import drop_twins
 from ktray.data.cleaning.log import Log
 
-FEWEST_COPIES = 0.001  # as a share; fewer leave AUC as it is to about three decimals
+# Keeping this share of copies is worth a warning. Fewer leave AUC the same to about three decimals.
+FEWEST_COPIES = 0.001
 
 
 def close_leaks(log: Log) -> None:
-    """Deal with the twins, sorted ties, copies and bundles of a sorted log."""
+    """Drop twins, shuffle sorted ties, merge copies and mark bundles in a sorted log, in place.
+
+    With `--no-merge-repeats`, twins, ties and copies stay as they are and cause a warning.
+    """
     reading = log.reading
     if reading.is_format_2:
         if reading.merge_repeats:
-            merge_suspected(log)
+            merge_suspected_copies(log)
         return
 
-    log.frame["moment"] = moment_ids(log.frame)  # once, for all the steps
+    log.frame["moment"] = moment_ids(log.frame)  # Computed once, for all the detectors.
     if reading.merges_copies:
-        _mend_rows(log)
+        _mend_twins_ties_and_copies(log)
     elif not reading.is_published:
-        _warn_of_what_is_kept(log)
+        _warn_of_kept_leaks(log)
     score_one_of_each_bundle(log)
 
 
-def _mend_rows(log: Log) -> None:
-    # Twins come first, since shuffled ties would hide them. Sorted ties would pass for copies.
+def _mend_twins_ties_and_copies(log: Log) -> None:
+    # The order matters. Shuffling ties would make twins differ, so twins come first. Neighbours in
+    # a sorted tie agree as copies do, so ties are shuffled before copies are looked for.
     drop_twins(log)
-    unsort_ties(log)
+    shuffle_sorted_ties(log)
     rows_before = len(log.frame)
     merge_copies(log)
     if len(log.frame) < rows_before:
-        # Copies can hide both: one twin may have had them, or two sorted exports were joined.
+        # Copies can hide the other two faults: only one of two twins may have had copies, or two
+        # sorted exports may have been joined.
         drop_twins(log)
-        unsort_ties(log)
+        shuffle_sorted_ties(log)
 
 
-def _warn_of_what_is_kept(log: Log) -> None:
-    trial = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
-    _mend_rows(trial)
-    copies = len(log.frame) - len(trial.frame) + trial.unscored
-    if copies >= FEWEST_COPIES * len(log.frame):
+def _warn_of_kept_leaks(log: Log) -> None:
+    """Mend a throwaway version of the log, and warn of the faults that the real one keeps."""
+    mended = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
+    _mend_twins_ties_and_copies(mended)
+    removed_rows = len(log.frame) - len(mended.frame)
+    copy_count = removed_rows + mended.unscored
+    if copy_count >= FEWEST_COPIES * len(log.frame):
         log.warnings.append(
-            f"Scores are inflated: --no-merge-repeats keeps {copies:,} rows "
-            f"({copies / len(log.frame):.1%}) that look like copies of others."
+            f"Scores are inflated: --no-merge-repeats keeps {copy_count:,} rows "
+            f"({copy_count / len(log.frame):.1%}) that look like copies of others."
         )
-    if trial.sets.sorted_ties:
+    if mended.sets.sorted_ties:
         log.warnings.append(
             "Scores are inflated, unless the file has the true order: --no-merge-repeats keeps "
             "ties that look sorted by outcome."
