@@ -1,4 +1,8 @@
-"""Batches without padding, built on the device that trains on them."""
+"""Build batches of responses on the device that trains on them.
+
+A batch has no padding. Its histories lie end to end in flat tensors of the shape [responses], and
+a `Packing` says where each one begins.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,82 +20,105 @@ from ktray.sequences.packing import Packing
 from ktray.sequences.responses import Responses, bundled, known_items, known_skills
 from ktray.sequences.windows import Windows
 
-# Responses. Small batches are read together, since the calls cost more than the copying.
+# Small batches are gathered together, about this many responses at a time, because the calls into
+# PyTorch cost more than the copying.
 _READ_AT_ONCE = 65_536
+# With more keys than this for each possible value, nearly every value occurs.
+_KEYS_TO_COVER_A_VALUE = 8
 
 
 @dataclass(frozen=True)
 class Distinct:
-    """The distinct values of a batch, and the row that each response has among them."""
+    """A batch's inputs without duplicates, so that a model can embed each one only once.
 
-    skills: Tensor  # [distinct, k]
+    Response i has the skills `skills[rows[i]]` and the answer `correct[rows[i]]`.
+    """
+
+    skills: Tensor  # [distinct, k], where k is the most skills that one response has
     correct: Tensor  # [distinct]
     rows: Tensor  # [responses]
 
 
 @dataclass(frozen=True)
 class FeatureTable:
-    """The features of all the responses of some histories, at two bytes each."""
+    """Precomputed features of every response, quantised to two bytes each."""
 
-    steps: Tensor  # [responses, features] int16
+    steps: Tensor  # [responses, features] int16: each value as a whole number of units
     unit: Tensor  # [features] float32
 
     def read(self, rows: Tensor) -> Tensor:
+        """Return the features of the responses `rows` as float32 [rows, features]."""
         return self.steps.index_select(0, rows).float().mul_(self.unit)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
+    """The responses of several histories, end to end and without padding."""
+
     packing: Packing
-    skill_set: Tensor  # [responses], a row of `sets`
+    skill_set: Tensor  # [responses]: a row of `sets`
     items: Tensor  # [responses]
     correct: Tensor  # [responses]
-    features: Tensor  # [responses, features]; none for a model that reads none
-    sets: Tensor  # [all sets, k]
-    weights: Tensor | None = None  # [responses], in the loss; None if all are scored
+    features: Tensor  # [responses, features]; the last axis is empty if the model reads none
+    sets: Tensor  # [all skill sets, k]: skill indices, padded with −1
+    weights: Tensor | None = None  # [responses]: weights in the loss; None if all are scored
 
     def loss(self, logits: Tensor) -> Tensor:
-        """Compute the mean cross-entropy of logits [responses]."""
+        """Compute the mean binary cross-entropy of `logits` [responses]."""
         return binary_cross_entropy_with_logits(logits, self.correct.float(), self.weights)
 
     def padded(self) -> Responses:
-        """[histories, longest]."""
+        """Return the batch as [histories, longest] tensors, padded on the right."""
         pad = self.packing.pad
-        ids = [self.sets[pad(self.skill_set)], pad(self.correct), pad(self.items)]
-        return bundled([*ids, pad(self.features)])
+        skills = self.sets[pad(self.skill_set)]
+        return bundled([skills, pad(self.correct), pad(self.items), pad(self.features)])
 
     def exercises(self) -> Distinct:
-        """The distinct sets of skills."""
-        keys, rows = _distinct(self.skill_set, len(self.sets))
-        return Distinct(self.sets.index_select(0, keys), torch.zeros_like(keys), rows)
+        """Return the batch's distinct skill sets. Their `correct` is all zero."""
+        skill_sets, rows = _deduplicate(self.skill_set, len(self.sets))
+        return Distinct(self.sets.index_select(0, skill_sets), torch.zeros_like(skill_sets), rows)
 
     def interactions(self) -> Distinct:
-        """The distinct pairs of skills and answer."""
-        keys, rows = _distinct(self.skill_set * 2 + self.correct, 2 * len(self.sets))
+        """Return the batch's distinct pairs of a skill set and an answer."""
+        # A key has the answer in its lowest bit, and the skill set above that.
+        keys, rows = _deduplicate(self.skill_set * 2 + self.correct, 2 * len(self.sets))
         return Distinct(self.sets.index_select(0, keys >> 1), keys & 1, rows)
 
     def hide(self, rate: float) -> Self:
-        """Make a random share of the responses unknown, so that index 0 is trained too."""
-        shown = torch.rand(self.correct.shape, device=self.correct.device) >= rate
-        return replace(self, skill_set=self.skill_set * shown, items=self.items * shown)
+        """Replace the skills and item of a random share `rate` of the responses by "unknown".
+
+        This trains the embeddings at index 0, which serve for ids that the model has never seen.
+        """
+        is_kept = torch.rand(self.correct.shape, device=self.correct.device) >= rate
+        # The unknown skill set and the unknown item are both 0, so multiplying masks them.
+        return replace(self, skill_set=self.skill_set * is_kept, items=self.items * is_kept)
 
 
-def _distinct(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    """The keys that a table needs, all below `bound`, and the row of each of `keys` in it."""
-    count = keys.size(0)
-    if keys.is_cpu and count < 8 * bound:  # With more keys than that, few rows would be spare.
-        present = np.zeros(bound, dtype=bool)
-        present[keys.numpy()] = True
-        rows = (np.cumsum(present) - 1)[keys.numpy()]
-        return torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(rows)
-    # Counting distinct values would make the host wait for the GPU; spare rows cost less.
-    if bound <= count:
-        return torch.arange(bound, device=keys.device), keys
-    return keys, torch.arange(count, device=keys.device)
+def _deduplicate(keys: Tensor, key_limit: int) -> tuple[Tensor, Tensor]:
+    """Return `(table, rows)` with `table[rows] == keys`, for keys in `range(key_limit)`.
+
+    This is `torch.unique(keys, return_inverse=True)`, except that `table` may have unused or equal
+    entries where removing them would cost more than it saves.
+    """
+    key_count = keys.size(0)
+    if keys.is_cpu and key_count < _KEYS_TO_COVER_A_VALUE * key_limit:
+        is_present = np.zeros(key_limit, dtype=bool)
+        is_present[keys.numpy()] = True
+        rows = (np.cumsum(is_present) - 1)[keys.numpy()]
+        return torch.from_numpy(np.flatnonzero(is_present)), torch.from_numpy(rows)
+    # Counting distinct values would make the host wait for a GPU. So the table is either every
+    # possible key or the keys as they are, whichever is shorter.
+    if key_limit <= key_count:
+        return torch.arange(key_limit, device=keys.device), keys
+    return keys, torch.arange(key_count, device=keys.device)
 
 
 class BatchSource:
-    """Histories on a device, as a model that knows only some of their ids sees them."""
+    """Holds histories on a device, and cuts batches out of them.
+
+    `skills` [skills] and `items` [items] mark the ids that the model was trained on, and set the
+    device. In the batches, any other id becomes 0, which means unknown.
+    """
 
     def __init__(
         self,
@@ -101,56 +128,110 @@ class BatchSource:
         features: FeatureTable | None = None,
     ) -> None:
         self.device = skills.device
-        self._features = features and FeatureTable(
-            features.steps.to(self.device), features.unit.to(self.device)
-        )
-        with warnings.catch_warnings(action="ignore"):  # Shared, read-only arrays are only read.
-            arrays = (histories.skill_set, histories.item, histories.correct, histories.sets)
-            *self._columns, sets = (torch.from_numpy(array).to(self.device) for array in arrays)
-        self._sets = known_skills(sets, skills)
-        self._items = known_items(torch.arange(histories.item_count, device=self.device), items)
+        self._skill_set = self._to_device(histories.skill_set)
+        self._item = self._to_device(histories.item)
+        self._correct = self._to_device(histories.correct)
+        self._known_sets = known_skills(self._to_device(histories.sets), skills)
+        all_items = torch.arange(histories.item_count, device=self.device)
+        self._known_item = known_items(all_items, items)  # maps an item to itself, or to 0
+
+        self._features = None
+        if features is not None:
+            self._features = FeatureTable(
+                features.steps.to(self.device), features.unit.to(self.device)
+            )
         self._weights = None
         if histories.scored is not None and histories.scored.any():
-            # They average 1, so that the loss keeps its size beside a model's penalties.
+            # The weights average 1, so that the loss keeps its size beside a model's penalties.
             weights = histories.scored / histories.scored.mean()
             self._weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
 
     def batches(self, groups: Sequence[Windows]) -> Iterator[Batch | None]:
-        """A batch for each group, or None for an empty one, from one copy to the device."""
-        sizes = np.array([group.lengths.sum() for group in groups], np.int64)
-        cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _READ_AT_ONCE, prepend=-1))
-        runs = [groups[first:last] for first, last in pairwise([*cuts, len(groups)])]
-        plans = [_plan(run) for run in runs]
-        uploaded = torch.from_numpy(np.concatenate([np.zeros(0, int), *plans])).to(self.device)
-        for run, plan in zip(runs, uploaded.split([len(p) for p in plans]), strict=False):
-            yield from self._read(run, plan)
+        """Yield a batch for each group of windows, or None for an empty group.
 
-    def _read(self, groups: Sequence[Windows], plan: Tensor) -> Iterator[Batch | None]:
-        windows, sizes = sum(map(len, groups)), [int(group.lengths.sum()) for group in groups]
-        shifts, lengths, *offsets = plan.split([windows, windows, *(len(g) + 1 for g in groups)])
-        rows = shifts.repeat_interleave(lengths, output_size=sum(sizes))
-        rows += torch.arange(sum(sizes), device=self.device)
-        sets, items, answers = (column.index_select(0, rows).long() for column in self._columns)
-        none = torch.empty(len(rows), 0, device=self.device)
-        columns = (
-            x.split(sizes) for x in (rows, sets, self._items.index_select(0, items), answers)
-        )
-        for group, own, at, skill_set, item, correct in zip(groups, offsets, *columns, strict=True):
-            batch = Batch(
-                packing=Packing(group.lengths, own),
-                skill_set=skill_set,
-                items=item,
-                correct=correct,
-                features=self._features.read(at) if self._features else none[: len(at)],
-                sets=self._sets,
-                weights=None if self._weights is None else self._weights.index_select(0, at),
+        The indices for all the batches go to the device in a single copy.
+        """
+        if len(groups) == 0:
+            return
+        chunks = _split_into_chunks(groups)
+        layouts = [_chunk_layout(chunk) for chunk in chunks]
+        on_device = torch.from_numpy(np.concatenate(layouts)).to(self.device)
+        device_layouts = on_device.split([len(layout) for layout in layouts])
+        for chunk, layout in zip(chunks, device_layouts, strict=True):
+            yield from self._read_chunk(chunk, layout)
+
+    def _read_chunk(self, groups: Sequence[Windows], layout: Tensor) -> Iterator[Batch | None]:
+        """Gather the responses of several batches at once, and yield each batch's slice.
+
+        `layout` is `_chunk_layout(groups)`, on the device.
+        """
+        window_count = sum(len(group) for group in groups)
+        offset_counts = [len(group) + 1 for group in groups]
+        shifts, lengths, *offsets = layout.split([window_count, window_count, *offset_counts])
+        batch_sizes = [int(group.lengths.sum()) for group in groups]
+        response_count = sum(batch_sizes)
+        rows = shifts.repeat_interleave(lengths, output_size=response_count)
+        rows += torch.arange(response_count, device=self.device)
+
+        def gather(column: Tensor) -> Tensor:
+            return column.index_select(0, rows).long()
+
+        # Each of these has one tensor for each batch.
+        batch_rows = rows.split(batch_sizes)
+        skill_sets = gather(self._skill_set).split(batch_sizes)
+        items = self._known_item.index_select(0, gather(self._item)).split(batch_sizes)
+        correct = gather(self._correct).split(batch_sizes)
+        for index, group in enumerate(groups):
+            if len(group) == 0:
+                yield None
+                continue
+            yield Batch(
+                packing=Packing(group.lengths, offsets[index]),
+                skill_set=skill_sets[index],
+                items=items[index],
+                correct=correct[index],
+                features=self._features_at(batch_rows[index]),
+                sets=self._known_sets,
+                weights=self._weights_at(batch_rows[index]),
             )
-            yield batch if len(group) else None
+
+    def _features_at(self, rows: Tensor) -> Tensor:
+        if self._features is None:
+            return torch.empty(len(rows), 0, device=self.device)
+        return self._features.read(rows)
+
+    def _weights_at(self, rows: Tensor) -> Tensor | None:
+        return None if self._weights is None else self._weights.index_select(0, rows)
+
+    def _to_device(self, array: np.ndarray) -> Tensor:
+        # PyTorch warns of read-only arrays, such as those in shared memory. These are only read.
+        with warnings.catch_warnings(action="ignore"):
+            return torch.from_numpy(array).to(self.device)
 
 
-def _plan(groups: Sequence[Windows]) -> np.ndarray:
-    """How far each window moves when all are joined, their lengths, and each group's offsets."""
+def _split_into_chunks(groups: Sequence[Windows]) -> list[Sequence[Windows]]:
+    """Split the groups, in order, into chunks of about `_READ_AT_ONCE` responses."""
+    sizes = np.array([group.lengths.sum() for group in groups], np.int64)
+    responses_before = sizes.cumsum() - sizes
+    chunk_of_group = responses_before // _READ_AT_ONCE
+    chunk_starts = np.flatnonzero(np.diff(chunk_of_group, prepend=-1))
+    return [groups[start:end] for start, end in pairwise([*chunk_starts, len(groups)])]
+
+
+def _chunk_layout(groups: Sequence[Windows]) -> np.ndarray:
+    """Put all that a device needs to gather these groups' responses into one int64 array.
+
+    The array has three parts:
+
+    - shifts [windows]: a window's first row in the histories, minus its first row in the chunk
+    - lengths [windows]
+    - for each group, the offsets of its `Packing` [the group's windows + 1]
+    """
     starts = np.concatenate([group.starts for group in groups])
     lengths = np.concatenate([group.lengths for group in groups])
-    offsets = (part for group in groups for part in ([0], group.lengths.cumsum()))
-    return np.concatenate([starts - (lengths.cumsum() - lengths), lengths, *offsets])
+    starts_in_chunk = lengths.cumsum() - lengths
+    parts = [starts - starts_in_chunk, lengths]
+    first_offset = np.zeros(1, np.int64)
+    for group in groups:
+        parts += [first_offset, group.lengths.cumsum()]
+    return np.concatenate(parts)

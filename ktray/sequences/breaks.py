@@ -1,8 +1,9 @@
-"""How much of the break before a response a model may see, when times stamp the answers.
+"""Decide how much a model may see of the *break*: the time since the student's previous answer.
 
-The gap between two such times holds the later response's own duration, which is not known when
-the question is asked, and which is often longer for a wrong answer. So a model sees that gap only
-as a number of days. If even that tells the answer, it sees nothing of it.
+Most logs record the time of the answer, not of the question. The break before a response then
+includes how long that response took, which is not known when the question is asked, and which is
+often longer for a wrong answer. So a model sees the break only as a number of days. If even that
+predicts the outcome, the model sees nothing of it.
 """
 
 from enum import StrEnum
@@ -15,50 +16,70 @@ from ktray.data.options import ASKED
 
 DAY = 86_400.0  # seconds
 HIDDEN_NOTE = (
-    "The break before an answer tells its outcome, and holds the answer's own duration, so models "
-    "do not see it. If the times are those of asking, give --time-is asked."
+    "The time since the previous answer predicts an answer's outcome, and includes that answer's "
+    "own duration, so models do not see it. If the log records when each question was asked, give "
+    "--time-is asked."
 )
 
-JUDGED_ROWS = 1_000_000  # The first so many are enough to judge by.
-_MOST_DAYS = 7  # longer breaks are counted together
-_HIGHEST_AUC = 0.53  # of the break alone
-_SIGNIFICANCE = 0.001
+JUDGED_ROWS = 1_000_000  # Only this many of a log's first rows are examined.
+_MAX_DAYS = 7  # Longer breaks are counted as this long.
+_MAX_HARMLESS_AUC = 0.53  # of predicting the outcome from the break alone
+_SIGNIFICANCE_LEVEL = 0.001
 
 
 class Breaks(StrEnum):
-    DAYS = "days"  # the gap to the nearest whole day
-    HIDDEN = "hidden"  # as if the question came straight after the previous answer
-    HALF_HOURS = "half hours"  # the gap rounded down; models of format 2 were trained on this
+    """What a model sees of the break before the response that it predicts."""
+
+    DAYS = "days"  # the break, to the nearest whole day
+    HIDDEN = "hidden"  # nothing, as if the question came straight after the previous answer
+    HALF_HOURS = "half hours"  # the break, rounded down; models of format 2 were trained on this
 
 
 def visible_breaks(interactions: Interactions, trained: np.ndarray, seconds: np.ndarray) -> Breaks:
-    """Choose by the responses that `trained` marks. `seconds` has the times of the first rows."""
+    """Choose what a model may see of the breaks in a log, judging by its training responses.
+
+    `trained` [responses] marks those responses. `seconds` has the times of the log's first
+    `JUDGED_ROWS` rows.
+    """
     if interactions.precedent.rules == Rules.FORMAT_2:
         return Breaks.HALF_HOURS
-    if interactions.time_is == ASKED:  # The model sees the whole gap, whatever is chosen here.
+    if interactions.time_is == ASKED:  # The model sees the whole break, whatever is chosen here.
         return Breaks.DAYS
 
     student = interactions.table["student"].array.codes
-    rows = np.flatnonzero(trained[1:JUDGED_ROWS]) + 1
+    rows = np.flatnonzero(trained[1:JUDGED_ROWS]) + 1  # Row 0 has no row before it.
     rows = rows[student[rows] == student[rows - 1]]
-    gaps = np.nan_to_num(seconds[rows] - seconds[rows - 1])
-    days = np.floor(gaps / DAY + 0.5).clip(0, _MOST_DAYS).astype(np.intp)
+    break_seconds = np.nan_to_num(seconds[rows] - seconds[rows - 1])
+    break_days = np.floor(break_seconds / DAY + 0.5).clip(0, _MAX_DAYS).astype(np.intp)
     correct = interactions.table["correct"].to_numpy()[rows]
-    return Breaks.HIDDEN if _tells_the_answer(days, correct) else Breaks.DAYS
+    return Breaks.HIDDEN if _break_predicts_outcome(break_days, correct) else Breaks.DAYS
 
 
-def _tells_the_answer(days: np.ndarray, correct: np.ndarray) -> bool:
-    """Whether the break alone predicts the outcome well, and beyond chance (a χ² test)."""
-    counts = np.zeros((_MOST_DAYS + 1, 2))  # [days, wrong and right]
-    np.add.at(counts, (days, correct), 1)
+def _break_predicts_outcome(break_days: np.ndarray, correct: np.ndarray) -> bool:
+    """Tell whether the length of the break alone predicts the outcome well, and beyond chance."""
+    counts = np.zeros((_MAX_DAYS + 1, 2))  # [days, outcome]
+    np.add.at(counts, (break_days, correct), 1)
     counts = counts[counts.any(axis=1)]
-    if len(counts) < 2 or not counts.any(axis=0).all():
+    has_both_outcomes = counts.any(axis=0).all()
+    if len(counts) < 2 or not has_both_outcomes:
         return False
+    is_significant = _chi_squared_p_value(counts) < _SIGNIFICANCE_LEVEL
+    return is_significant and _auc_of_groups(counts) > _MAX_HARMLESS_AUC
 
+
+def _chi_squared_p_value(counts: np.ndarray) -> float:
+    """Test whether the outcome is independent of the group, from counts [groups, wrong/right]."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    p_value = chdtrc(len(counts) - 1, np.sum((counts - expected) ** 2 / expected))
+    statistic = np.sum((counts - expected) ** 2 / expected)
+    degrees_of_freedom = len(counts) - 1
+    return float(chdtrc(degrees_of_freedom, statistic))
 
-    by_success_rate = counts[np.argsort(counts[:, 1] / counts.sum(axis=1))]
-    share_of_wrong, share_of_right = (by_success_rate / counts.sum(axis=0)).T
-    auc = np.sum(share_of_right * (np.cumsum(share_of_wrong) - share_of_wrong / 2))
-    return bool(auc > _HIGHEST_AUC and p_value < _SIGNIFICANCE)
+
+def _auc_of_groups(counts: np.ndarray) -> float:
+    """Compute the AUC of ranking groups by success rate, from counts [groups, wrong/right]."""
+    success_rates = counts[:, 1] / counts.sum(axis=1)
+    ranked = counts[np.argsort(success_rates)]
+    share_of_wrong, share_of_right = (ranked / counts.sum(axis=0)).T
+    # A right answer outranks the wrong ones of lower groups, and ties with those of its own group.
+    wrong_outranked = np.cumsum(share_of_wrong) - share_of_wrong / 2
+    return float(np.sum(share_of_right * wrong_outranked))

@@ -1,4 +1,11 @@
-"""A data set in a model's indices: what trains, and what is scored."""
+"""Encode a data set as a model's indices, and select the responses that train and that are scored.
+
+A data set is split either by student or by time. In a split by student, each fold has whole
+histories. In a split by time, each history has up to three stretches:
+
+    responses:  0 ……… train ……… | ……… validation ……… | ……… test ……… end
+                           by_time.trained       by_time.known
+"""
 
 import hashlib
 import json
@@ -11,28 +18,29 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import Dataset
-from ktray.data.spans import spans
 from ktray.data.split import FINAL_FOLD, TEST, VALID
 from ktray.sequences.breaks import HIDDEN_NOTE, Breaks
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.sequences.windows import Split, Windows
 
-Repeat = tuple[int, int]  # a fit's fold and seed
+Repeat = tuple[int, int]  # the fold and the seed of one fit
+
+_HASH_LENGTH = 16  # hexadecimal digits
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The responses outside the test."""
+    """The training and validation responses. Trials receive only this, and never see the test."""
 
     histories: Histories
-    folds: np.ndarray  # [students]
+    folds: np.ndarray  # [students]: each student's cross-validation fold
     skill_ids: tuple[str, ...] = ()  # by index
-    item_ids: tuple[str, ...] = ()
+    item_ids: tuple[str, ...] = ()  # by index
     trained: np.ndarray | None = None  # [students]: in a split by time, how many responses train
 
     def split(self, fold: int) -> Split:
-        """Return what a fit trains on and what it is scored on.
+        """Return the responses that a fit for this fold trains on, and those it is validated on.
 
         A final fit trains on everything. Its score, on responses that it has seen, only shows
         whether the fit has gone wrong.
@@ -40,24 +48,34 @@ class TrainingData:
         histories = self.histories
         if fold == FINAL_FOLD:
             everyone = np.ones(histories.students, bool)
-            return Split(_whole(histories, everyone), self.split(VALID).scored)
+            return Split(train=_whole_windows(histories, everyone), scored=self.split(VALID).scored)
         if self.trained is not None:
+            from_the_start = np.zeros_like(self.trained)
             return Split(
-                _scoring(histories, self.trained, np.zeros_like(self.trained)),
-                _scoring(histories, histories.lengths, self.trained),
+                train=_windows_scored_between(histories, from_the_start, self.trained),
+                scored=_windows_scored_between(histories, self.trained, histories.lengths),
             )
-        held_out = self.folds == fold
-        return Split(_whole(histories, ~held_out), _whole(histories, held_out))
+        is_held_out = self.folds == fold
+        return Split(
+            train=_whole_windows(histories, ~is_held_out),
+            scored=_whole_windows(histories, is_held_out),
+        )
 
 
 @dataclass(frozen=True)
 class EncodedDataset:
+    """A whole data set, test included, with the vocabulary that turned its ids into indices.
+
+    Where a method takes a `fold`, that is a cross-validation fold or `TEST`.
+    """
+
     dataset: Dataset
     vocabulary: Vocabulary
     histories: Histories  # of all students
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Build a vocabulary from the responses outside the test, and encode all responses."""
         vocabulary = Vocabulary.of(dataset.past, np.flatnonzero(dataset.past_folds != TEST))
         if any(column.breaks == Breaks.HIDDEN for column in vocabulary.columns):
             notes = (*dataset.interactions.notes, HIDDEN_NOTE)
@@ -66,93 +84,127 @@ class EncodedDataset:
 
     @cached_property
     def training(self) -> TrainingData:
-        """All that trials receive."""
-        dataset, ids = self.dataset, (tuple(self.vocabulary.skill_ids), self.vocabulary.item_ids)
-        if by_time := dataset.by_time:
-            past, trained = self.vocabulary.encode(dataset.past), by_time.trained[by_time.known > 0]
-            return TrainingData(past, dataset.past_folds, *ids, trained)
-        students = np.flatnonzero(dataset.folds != TEST)
-        return TrainingData(self.histories.take(students), dataset.folds[students], *ids)
+        """The data without its test responses, which is all that a trial receives."""
+        dataset = self.dataset
+        skill_ids = tuple(self.vocabulary.skill_ids)
+        item_ids = self.vocabulary.item_ids
+        if dataset.by_time is None:
+            students = np.flatnonzero(dataset.folds != TEST)
+            histories = self.histories.take(students)
+            return TrainingData(histories, dataset.folds[students], skill_ids, item_ids)
+
+        answered_before_test = dataset.by_time.known > 0  # the students of `dataset.past`
+        trained = dataset.by_time.trained[answered_before_test]
+        histories = self.vocabulary.encode(dataset.past)
+        return TrainingData(histories, dataset.past_folds, skill_ids, item_ids, trained)
 
     def students(self, fold: int) -> np.ndarray:
+        """Return the indices of the students who are scored in a fold."""
         return self.histories.offsets.searchsorted(self.scored(fold).starts)
 
     def scored(self, fold: int) -> Windows:
-        """What a fold or the test scores, each stretch with the history before it."""
+        """Return a window for each student who is scored in a fold.
+
+        A window starts at the student's first response. In a split by time, the responses before
+        the scored period are its context.
+        """
         histories = self.histories
         by_time = self.dataset.by_time
         if by_time is None:
-            return _whole(histories, self.dataset.folds == fold)
+            return _whole_windows(histories, self.dataset.folds == fold)
         if fold == TEST:
-            return _scoring(histories, histories.lengths, by_time.known)
-        return _scoring(histories, by_time.known, by_time.trained)
+            return _windows_scored_between(histories, by_time.known, histories.lengths)
+        return _windows_scored_between(histories, by_time.trained, by_time.known)
 
     def fold(self, fold: int) -> Histories:
-        """All that is in view when the fold is scored."""
-        scored = self.scored(fold)
-        return self.histories.cut(scored.starts, scored.lengths)
+        """Return the histories that a model reads when it is scored on a fold, context included."""
+        windows = self.scored(fold)
+        return self.histories.cut(windows.starts, windows.lengths)
 
     def answers(self, fold: int) -> np.ndarray:
+        """Return the outcomes (0 or 1) of a fold's scored responses."""
         return self.histories.correct[self.scored(fold).scored_rows()]
 
     @cached_property
     def scored_hash(self) -> str:
-        """Equal for runs that validate and test on the same answers of the same students."""
+        """A hash that is equal for runs that validate and test on the same students' answers."""
         digest = hashlib.sha256()
-        for fold in (0, TEST):
-            names, histories = self.dataset.interactions.students, self.fold(fold)
-            who = [names[self.students(fold)].tolist(), histories.lengths.tolist()]
-            who += [self.scored(fold).context.tolist()] * bool(self.dataset.by_time)
-            digest.update(json.dumps(who).encode() + histories.correct.tobytes())
+        student_ids = self.dataset.interactions.students
+        for fold in (VALID, TEST):
+            histories = self.fold(fold)
+            layout = [student_ids[self.students(fold)].tolist(), histories.lengths.tolist()]
+            if self.dataset.by_time is not None:
+                layout.append(self.scored(fold).context.tolist())
+            digest.update(json.dumps(layout).encode() + histories.correct.tobytes())
             if histories.scored is not None:
                 digest.update(histories.scored.tobytes())
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:_HASH_LENGTH]
 
     def table(self, predictions: Mapping[Repeat, np.ndarray]) -> pd.DataFrame:
-        """The rows of predictions/MODEL.parquet."""
-        repeats = sorted(predictions)
+        """Build the table for `predictions/MODEL.parquet`: each response with its prediction.
+
+        `predictions` maps each (fold, seed) to the probabilities of that fold's scored responses.
+        """
+        repeats = tuple(sorted(predictions))
         probability = np.concatenate([predictions[repeat] for repeat in repeats])
-        if (key := tuple(repeats)) not in self._tables:
-            self._tables.clear()
-            self._tables[key] = self._responses(repeats)
-        return self._tables[key].assign(probability=probability)
+        cache = self._response_table_cache
+        if repeats not in cache:
+            cache.clear()
+            cache[repeats] = self._response_table(repeats)
+        return cache[repeats].assign(probability=probability)
 
     @cached_property
-    def _tables(self) -> dict[tuple[Repeat, ...], pd.DataFrame]:
-        """The latest, which the next model most likely shares."""
+    def _response_table_cache(self) -> dict[tuple[Repeat, ...], pd.DataFrame]:
+        """The latest `_response_table`, since the next model most likely has the same folds."""
         return {}
 
-    def _responses(self, repeats: Sequence[Repeat]) -> pd.DataFrame:
-        table = pd.concat([self._rows(*repeat) for repeat in repeats], ignore_index=True)
+    def _response_table(self, repeats: Sequence[Repeat]) -> pd.DataFrame:
+        """List the scored responses of each (fold, seed), one after the other."""
+        parts = (self._scored_responses(fold, seed) for fold, seed in repeats)
+        table = pd.concat(parts, ignore_index=True)
         for column in ("student", "skill", "item"):  # Training students' ids stay out of the file.
             table[column] = table[column].astype("category").cat.remove_unused_categories()
         return table
 
-    def _rows(self, fold: int, seed: int) -> pd.DataFrame:
-        scored = self.scored(fold)
-        source = self.dataset.interactions.table.iloc[scored.scored_rows()]
-        split = np.full(len(source), fold == TEST, np.int8)
-        no_items = pd.Categorical.from_codes(np.full(len(source), -1), pd.Index([], dtype="str"))
+    def _scored_responses(self, fold: int, seed: int) -> pd.DataFrame:
+        """List a fold's scored responses with their original ids, labelled by fold and seed."""
+        windows = self.scored(fold)
+        responses = self.dataset.interactions.table.iloc[windows.scored_rows()]
+        split_names = ["valid", "test"]
+        split_code = split_names.index("test" if fold == TEST else "valid")
+        split_codes = np.full(len(responses), split_code, np.int8)
+        if "item" in responses:
+            items = responses["item"].array
+        else:
+            all_missing = np.full(len(responses), -1)
+            items = pd.Categorical.from_codes(all_missing, pd.Index([], dtype="str"))
         return pd.DataFrame(
             {
-                "split": pd.Categorical.from_codes(split, ["valid", "test"]),
+                "split": pd.Categorical.from_codes(split_codes, split_names),
                 "fold": np.int8(fold),
                 "seed": np.int64(seed),
-                "student": source["student"].array,
-                "position": spans(np.zeros_like(scored.starts), scored.lengths)[scored.scored()],
-                "skill": source["skill"].array,
-                "item": source["item"].array if "item" in source else no_items,
-                "correct": source["correct"].to_numpy(),
+                "student": responses["student"].array,
+                "position": windows.positions()[windows.scored()],
+                "skill": responses["skill"].array,
+                "item": items,
+                "correct": responses["correct"].to_numpy(),
             }
         )
 
 
-def _whole(histories: Histories, students: np.ndarray) -> Windows:
-    """Score the whole history of each student that the mask marks."""
-    return _scoring(histories, histories.lengths * students, np.zeros_like(histories.lengths))
+def _whole_windows(histories: Histories, is_chosen: np.ndarray) -> Windows:
+    """Make a window of the whole history of each student that `is_chosen` [students] marks."""
+    ends = np.where(is_chosen, histories.lengths, 0)
+    return _windows_scored_between(histories, np.zeros_like(ends), ends)
 
 
-def _scoring(histories: Histories, lengths: np.ndarray, context: np.ndarray) -> Windows:
-    """Score each history from `context` up to `lengths`, without the students who have none."""
-    windows = Windows(histories.offsets[:-1], lengths, context, histories.scored)
-    return windows[context < lengths]
+def _windows_scored_between(histories: Histories, first: np.ndarray, end: np.ndarray) -> Windows:
+    """Make a window for each student that scores the positions from `first` up to `end`.
+
+    Both are [students]. The responses before `first` are the window's context. Students with
+    nothing to score are left out.
+    """
+    windows = Windows(
+        starts=histories.offsets[:-1], lengths=end, context=first, scorable=histories.scored
+    )
+    return windows[first < end]

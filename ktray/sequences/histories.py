@@ -1,4 +1,4 @@
-"""Histories as flat arrays of indices, without padding."""
+"""Store students' histories as flat arrays of indices, one student after another."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,44 +11,54 @@ from ktray.sequences.feature_columns import FeatureColumn
 
 @dataclass(frozen=True, kw_only=True)
 class Histories:
-    """Student s gave the responses from `offsets[s]` up to `offsets[s + 1]`."""
+    """The responses of many students, without padding.
+
+    Student s gave the responses from row `offsets[s]` up to row `offsets[s + 1]`. A response may
+    exercise several skills, so it refers to a *skill set*: its skills are `sets[skill_set[row]]`.
+    """
 
     offsets: np.ndarray  # [students + 1] int64
     skill_set: np.ndarray  # [responses] int32, a row of `sets`
     item: np.ndarray  # [responses] int32; 0 where unknown
     correct: np.ndarray  # [responses] int8
-    sets: np.ndarray  # [distinct sets, k] int64 skills, filled up with −1; row 0 is {unknown}
+    sets: np.ndarray  # [skill sets, k] int64 skills, padded with −1; row 0 is {unknown}
     skill_count: int  # the vocabulary's size, with the unknown skill at index 0
     item_count: int  # likewise; 1 when the data has no items
-    schema: tuple[FeatureColumn, ...] = ()
-    columns: np.ndarray | None = None  # [responses, schema] float64; NaN for a gap
-    scored: np.ndarray | None = None  # [responses] bool, as `Interactions.scored`; None if all are
+    schema: tuple[FeatureColumn, ...] = ()  # describes `columns`: the time and the user's columns
+    columns: np.ndarray | None = None  # [responses, schema] float64; NaN for an empty cell
+    scored: np.ndarray | None = None  # [responses] bool: False for history only; None if all True
 
     @property
     def students(self) -> int:
+        """The number of students."""
         return len(self.offsets) - 1
 
     @property
     def responses(self) -> int:
+        """The number of responses."""
         return len(self.correct)
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of responses of each student."""
         return np.diff(self.offsets)
 
     def rows_of(self, students: np.ndarray) -> np.ndarray:
-        """The indices of these students' responses, in the order of `students`."""
-        return spans(self.offsets[students], self.offsets[students + 1] - self.offsets[students])
+        """List the rows of all the responses of `students`, in the order of `students`."""
+        starts = self.offsets[students]
+        ends = self.offsets[students + 1]
+        return spans(starts, ends - starts)
 
     def scored_among(self, rows: np.ndarray) -> np.ndarray:
-        """Mark those of these responses that a model is trained and scored on."""
+        """Mark which of `rows` count in the loss and the metrics. The rest are history only."""
         return np.ones(len(rows), dtype=bool) if self.scored is None else self.scored[rows]
 
     def take(self, students: np.ndarray) -> Self:
+        """Copy out the whole histories of `students`, in that order."""
         return self.cut(self.offsets[students], self.lengths[students])
 
     def cut(self, starts: np.ndarray, lengths: np.ndarray) -> Self:
-        """Each of these stretches as a history of its own."""
+        """Copy out stretches of rows, and make each stretch a history of its own."""
         rows = spans(starts, lengths)
         return replace(
             self,

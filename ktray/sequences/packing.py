@@ -1,4 +1,4 @@
-"""Where each history lies in a batch's flat arrays."""
+"""Locate each history in a batch's flat tensors, and convert between flat and padded tensors."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,10 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Packing:
-    """Histories of one response or more, end to end.
+    """The layout of a batch whose histories lie end to end. No history is empty.
 
-    The lengths stay on the host, so that no shape has to be fetched from a GPU.
+    For the lengths [2, 3], `offsets` is [0, 2, 5], `history` is [0, 0, 1, 1, 1] and `position` is
+    [0, 1, 0, 1, 2]. The lengths stay on the host, so that no shape has to be fetched from a GPU.
     """
 
     lengths: np.ndarray  # [histories] int64
@@ -21,37 +22,42 @@ class Packing:
 
     @classmethod
     def of(cls, lengths: np.ndarray, device: torch.device | str = "cpu") -> Self:
-        return cls(lengths, torch.tensor(np.concatenate([[0], np.cumsum(lengths)]), device=device))
+        """Lay out histories of these lengths, with the offsets on `device`."""
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        return cls(lengths, torch.tensor(offsets, device=device))
 
     @cached_property
     def responses(self) -> int:
+        """The number of responses in all the histories."""
         return int(self.lengths.sum())
 
     @cached_property
     def longest(self) -> int:
+        """The length of the longest history."""
         return int(self.lengths.max())
 
     @cached_property
     def history(self) -> Tensor:
-        """[responses]: which history each response belongs to."""
+        """The index of the history that each response belongs to [responses]."""
         return torch.repeat_interleave(self.offsets.diff(), output_size=self.responses)
 
     @cached_property
     def position(self) -> Tensor:
-        """[responses]: each response's place in its history, from 0."""
-        flat = torch.arange(self.responses, device=self.offsets.device)
-        return flat - self.offsets.index_select(0, self.history)
+        """Each response's position in its history, from 0 [responses]."""
+        flat_index = torch.arange(self.responses, device=self.offsets.device)
+        return flat_index - self.offsets.index_select(0, self.history)
 
     def pad(self, flat: Tensor, fill: int = 0) -> Tensor:
-        """[responses, …] → [histories, longest, …], padded on the right."""
+        """Convert [responses, …] to [histories, longest, …], padded on the right with `fill`."""
         shape = (len(self.lengths), self.longest, *flat.shape[1:])
         padded = flat.new_full(shape, fill).flatten(0, 1)
         return padded.index_copy(0, self._padded_index, flat).view(shape)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[histories, longest, …] → [responses, …]."""
+        """Convert [histories, longest, …] to [responses, …], dropping the padding."""
         return padded.flatten(0, 1).index_select(0, self._padded_index)
 
     @cached_property
     def _padded_index(self) -> Tensor:
+        """Each response's index in a flattened [histories, longest] tensor."""
         return self.history * self.longest + self.position

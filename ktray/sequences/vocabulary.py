@@ -1,6 +1,7 @@
-"""From the ids of skills and items to a model's indices."""
+"""Map the ids of skills and items to the indices of a model's embeddings."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,138 +14,189 @@ from ktray.data.interactions import SKILL_SEPARATOR, Interactions
 from ktray.sequences.feature_columns import FeatureColumn, feature_columns
 from ktray.sequences.histories import Histories
 
-UNKNOWN = 0
-_IDS = ("skills", "items", "skill_names", "item_skills")
+UNKNOWN = 0  # the index of any id that is not in the vocabulary
+_PADDING = -1  # fills up a skill set that has fewer skills than the largest
+_MAPPING_FIELDS = ("skills", "items", "skill_names", "item_skills")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """Indices count from 1, in the ids' order as text. Index 0 stands for any other id."""
+    """The skills, items and further columns that a model knows.
 
-    skills: Mapping[str, int]
-    items: Mapping[str, int] = field(default_factory=dict)
-    skill_names: Mapping[str, str] = field(default_factory=dict)
-    item_skills: Mapping[str, list[str]] = field(default_factory=dict)
+    Indices count from 1, in the ids' order as text. Index 0 stands for any other id.
+    """
+
+    skills: Mapping[str, int]  # id → index
+    items: Mapping[str, int] = field(default_factory=dict)  # id → index
+    skill_names: Mapping[str, str] = field(default_factory=dict)  # id → readable name
+    item_skills: Mapping[str, list[str]] = field(default_factory=dict)  # item id → skill ids
     columns: tuple[FeatureColumn, ...] = ()  # the time first, if there is one
 
     @classmethod
     def of(cls, interactions: Interactions, students: np.ndarray) -> Self:
-        """The skills and items that these students (indices into the table's) have met."""
+        """Build a vocabulary from the responses of `students`, which index the log's students."""
         table = interactions.table
-        chosen = np.zeros(len(interactions.students), dtype=bool)
-        chosen[students] = True
-        rows = np.repeat(chosen, np.diff(interactions.offsets))
-        sets = table["skill"].array[rows]
-        met = np.zeros(len(sets.categories), dtype=bool)
-        met[sets.codes] = True
-        skills = _numbered(
-            skill for ids in sets.categories[met].tolist() for skill in ids.split(SKILL_SEPARATOR)
-        )
-        item_skills = _item_skills(table["item"].array[rows], sets) if "item" in table else {}
+        is_chosen_student = np.zeros(len(interactions.students), dtype=bool)
+        is_chosen_student[students] = True
+        is_chosen_row = np.repeat(is_chosen_student, np.diff(interactions.offsets))
+
+        skill_cells = table["skill"].array[is_chosen_row]
+        skills = _assign_indices(_skills_in(skill_cells))
+        item_skills = {}
+        if "item" in table:
+            item_skills = _skills_of_items(table["item"].array[is_chosen_row], skill_cells)
         names = interactions.skill_names
         return cls(
             skills=skills,
-            items=_numbered(item_skills),
+            items=_assign_indices(item_skills),
             skill_names={skill: names[skill] for skill in skills if skill in names},
             item_skills=item_skills,
-            columns=feature_columns(interactions, rows),
+            columns=feature_columns(interactions, is_chosen_row),
         )
 
     @cached_property
     def items_are_skills(self) -> bool:
-        """If so, a skill that is given without an item stands for the item of the same id."""
-        return bool(self.items) and all(own == [item] for item, own in self.item_skills.items())
+        """Whether each item is its own only skill, as in a log without a skill column.
+
+        If so, a skill that is given without an item stands for the item of the same id.
+        """
+        if not self.items:
+            return False
+        return all(skills == [item] for item, skills in self.item_skills.items())
 
     @cached_property
     def skill_ids(self) -> np.ndarray:
-        """Each skill's id, by index."""
-        return np.array(_by_index(self.skills), dtype=object)
+        """Each skill's id, by index. The unknown skill's is empty."""
+        return np.array(_ids_by_index(self.skills), dtype=object)
 
     @cached_property
     def item_ids(self) -> tuple[str, ...]:
-        return _by_index(self.items)
+        """Each item's id, by index. The unknown item's is empty."""
+        return _ids_by_index(self.items)
 
     @cached_property
     def names(self) -> np.ndarray:
-        """Each skill's name, by index; empty where there is none."""
-        return np.array([self.skill_names.get(i, "") for i in self.skill_ids], dtype=object)
+        """Each skill's readable name, by index. It is empty where the data gave none."""
+        return np.array([self.skill_names.get(skill, "") for skill in self.skill_ids], dtype=object)
 
     def labels(self, skills: np.ndarray) -> list[str]:
+        """Label skill indices for display: by the skill's name if it has one, else by its id."""
         return [self.names[skill] or self.skill_ids[skill] or "unknown skill" for skill in skills]
 
     def encode(self, interactions: Interactions) -> Histories:
-        """Every student's history, in the order of the table's rows."""
+        """Turn every student's responses into indices, keeping the order of the table's rows."""
         table = interactions.table
-        sets, set_of_category = self._sets(table["skill"].cat.categories.tolist())
+        sets, set_of_category = self._encode_skill_sets(table["skill"].cat.categories.tolist())
+        columns = None
+        if self.columns:
+            columns = np.stack([column.read(table) for column in self.columns], axis=1)
         return Histories(
             offsets=interactions.offsets,
             skill_set=set_of_category[table["skill"].array.codes],
-            item=self._items(table),
+            item=self._encode_items(table),
             correct=table["correct"].to_numpy(np.int8, copy=True),
             sets=sets,
             skill_count=len(self.skills) + 1,
             item_count=len(self.items) + 1,
             schema=self.columns,
-            columns=np.stack([c.read(table) for c in self.columns], 1) if self.columns else None,
+            columns=columns,
             scored=interactions.scored if "scored" in table else None,
         )
 
     def to_json(self) -> str:
-        """Saved sessions hold a hash of this, so a vocabulary without columns must not name any."""
-        ids = {name: dict(getattr(self, name)) for name in _IDS}
-        if not self.columns:
-            return json.dumps(ids)
-        return json.dumps(ids | {"columns": [column.to_dict() for column in self.columns]})
+        """Serialise the vocabulary.
+
+        Students' saved states hold a hash of this text, so it must stay the same for a given
+        model. That is why "columns" is left out when there are none.
+        """
+        stored: dict[str, object] = {name: dict(getattr(self, name)) for name in _MAPPING_FIELDS}
+        if self.columns:
+            stored["columns"] = [column.to_dict() for column in self.columns]
+        return json.dumps(stored)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Read what `to_json` wrote. A field that the text lacks takes its default."""
         stored = json.loads(text)
-        columns = tuple(map(FeatureColumn.from_dict, stored.get("columns", ())))
-        return cls(**{name: stored[name] for name in _IDS if name in stored}, columns=columns)
+        columns = tuple(FeatureColumn.from_dict(column) for column in stored.get("columns", ()))
+        mappings = {name: stored[name] for name in _MAPPING_FIELDS if name in stored}
+        return cls(**mappings, columns=columns)
 
-    def _sets(self, categories: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct sets of indices, and which of them each category is."""
-        distinct: dict[tuple[int, ...], int] = {(UNKNOWN,): 0}
-        set_of_category = np.empty(len(categories), dtype=np.int32)
-        for category, ids in enumerate(categories):
-            indices = tuple(self.skills.get(skill, UNKNOWN) for skill in ids.split(SKILL_SEPARATOR))
-            indices = indices if any(indices) else (UNKNOWN,)
-            set_of_category[category] = distinct.setdefault(indices, len(distinct))
-        sets = np.full((len(distinct), max(map(len, distinct))), -1, dtype=np.int64)
-        for indices, row in distinct.items():
-            sets[row, : len(indices)] = indices
-        return sets, set_of_category
+    def _encode_skill_sets(self, cells: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Turn skill cells such as "area~~slope" into sets of skill indices.
 
-    def _items(self, table: pd.DataFrame) -> np.ndarray:
-        if "item" not in table and not self.items_are_skills:
+        Return the distinct sets [sets, k], and each cell's row among them [cells]. Row 0 is the
+        set of only the unknown skill.
+        """
+        unknown_set = (UNKNOWN,)
+        row_of_set: dict[tuple[int, ...], int] = {unknown_set: 0}
+        set_of_cell = np.empty(len(cells), dtype=np.int32)
+        for position, cell in enumerate(cells):
+            skills = tuple(self.skills.get(skill, UNKNOWN) for skill in cell.split(SKILL_SEPARATOR))
+            if all(skill == UNKNOWN for skill in skills):
+                skills = unknown_set
+            set_of_cell[position] = row_of_set.setdefault(skills, len(row_of_set))
+
+        largest_set = max(len(skills) for skills in row_of_set)
+        sets = np.full((len(row_of_set), largest_set), _PADDING, dtype=np.int64)
+        for skills, row in row_of_set.items():
+            sets[row, : len(skills)] = skills
+        return sets, set_of_cell
+
+    def _encode_items(self, table: pd.DataFrame) -> np.ndarray:
+        """Return each row's item index [rows], which is 0 for a missing or unknown item."""
+        if "item" in table:
+            items = table["item"].array
+        elif self.items_are_skills:
+            items = table["skill"].array
+        else:
             return np.zeros(len(table), dtype=np.int32)
-        items = table["item" if "item" in table else "skill"].array
-        indices = [self.items.get(item, UNKNOWN) for item in items.categories.tolist()]
-        return np.array([*indices, UNKNOWN], dtype=np.int32)[items.codes]  # a gap's code is −1
+        index_of_code = [self.items.get(item, UNKNOWN) for item in items.categories.tolist()]
+        index_of_code.append(UNKNOWN)  # An empty cell's code is −1, which selects this entry.
+        return np.array(index_of_code, dtype=np.int32)[items.codes]
 
 
-def _numbered(ids: Iterable[str]) -> dict[str, int]:
-    return {name: index for index, name in enumerate(sorted(set(ids)), start=1)}
+def _assign_indices(ids: Iterable[str]) -> dict[str, int]:
+    """Number the distinct ids from 1, in their order as text."""
+    return {id_: index for index, id_ in enumerate(sorted(set(ids)), start=1)}
 
 
-def _by_index(numbered: Mapping[str, int]) -> tuple[str, ...]:
-    return ("", *sorted(numbered, key=numbered.__getitem__))
+def _ids_by_index(index_of_id: Mapping[str, int]) -> tuple[str, ...]:
+    """Invert `_assign_indices`, with an empty id at the index for unknown ids."""
+    return ("", *sorted(index_of_id, key=lambda id_: index_of_id[id_]))
 
 
-def _item_skills(items: pd.Categorical, sets: pd.Categorical) -> dict[str, list[str]]:
-    """Every skill that each item was seen with."""
-    # Nearly every item has one set of skills, so only the rows that differ from it are hashed.
-    usual = np.full(len(items.categories) + 1, -1, dtype=sets.codes.dtype)
-    usual[items.codes] = sets.codes
-    differs = usual[items.codes] != sets.codes
-    others = pd.DataFrame({"item": items.codes[differs], "set": sets.codes[differs]})
-    pairs = [*enumerate(usual[:-1].tolist()), *others.drop_duplicates().to_numpy().tolist()]
+def _skills_in(skill_cells: pd.Categorical) -> set[str]:
+    """Collect the ids of the skills that occur in cells such as "area~~slope"."""
+    is_used = np.zeros(len(skill_cells.categories), dtype=bool)
+    is_used[skill_cells.codes] = True
+    skills: set[str] = set()
+    for cell in skill_cells.categories[is_used].tolist():
+        skills.update(cell.split(SKILL_SEPARATOR))
+    return skills
 
-    item_ids, set_ids = items.categories.tolist(), sets.categories.tolist()
-    skills: dict[str, set[str]] = {}
-    for item, skill_set in pairs:
-        if item >= 0 and skill_set >= 0:
-            skills.setdefault(item_ids[item], set()).update(
-                set_ids[skill_set].split(SKILL_SEPARATOR)
-            )
-    return {item: sorted(found) for item, found in skills.items()}
+
+def _skills_of_items(items: pd.Categorical, skill_cells: pd.Categorical) -> dict[str, list[str]]:
+    """Map each item's id to the sorted ids of all the skills that it occurs with."""
+    item_ids = items.categories.tolist()
+    cells = skill_cells.categories.tolist()
+    skills_of_item: dict[str, set[str]] = defaultdict(set)
+    for item_code, cell_code in _distinct_code_pairs(items, skill_cells):
+        if item_code >= 0 and cell_code >= 0:
+            skills_of_item[item_ids[item_code]].update(cells[cell_code].split(SKILL_SEPARATOR))
+    return {item: sorted(skills) for item, skills in skills_of_item.items()}
+
+
+def _distinct_code_pairs(
+    items: pd.Categorical, skill_cells: pd.Categorical
+) -> list[tuple[int, int]]:
+    """List the distinct pairs of an item's code and a skill cell's code. −1 stands for none."""
+    # Nearly every item always has the same skills. So one cell is noted for each item, and only the
+    # rows that differ from it go through the slow `drop_duplicates`. The extra last entry takes the
+    # rows without an item.
+    usual_cell = np.full(len(items.categories) + 1, -1, dtype=skill_cells.codes.dtype)
+    usual_cell[items.codes] = skill_cells.codes
+    is_unusual = usual_cell[items.codes] != skill_cells.codes
+    unusual = pd.DataFrame({"item": items.codes[is_unusual], "cell": skill_cells.codes[is_unusual]})
+    usual_pairs = list(enumerate(usual_cell[:-1].tolist()))
+    return usual_pairs + unusual.drop_duplicates().to_numpy().tolist()

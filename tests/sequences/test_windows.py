@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -18,20 +20,20 @@ SIZES = st.integers(2, 25)
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
-def everyone(lengths):
+def whole_windows(lengths):
     return whole_histories(np.cumsum([0, *lengths]), np.arange(len(lengths)))
 
 
-def contexts(lengths, size):
-    """For each response, how many earlier ones the window that scores it shows."""
-    windows = scoring_windows(everyone(lengths), size)
+def context_lengths(lengths, size):
+    """Count, for each response, the earlier responses in the window that scores it."""
+    windows = scoring_windows(whole_windows(lengths), size)
     return (windows.rows() - np.repeat(windows.starts, windows.lengths))[windows.scored()]
 
 
 @quick
 @given(LENGTHS, st.just(0) | SIZES)
 def test_scoring_windows_score_each_response_once_and_stay_within_a_student(lengths, size):
-    windows = scoring_windows(everyone(lengths), size)
+    windows = scoring_windows(whole_windows(lengths), size)
     assert_array_equal(windows.rows()[windows.scored()], np.arange(sum(lengths)))
     student = np.repeat(np.arange(len(lengths)), lengths)
     assert_array_equal(student[windows.starts], student[windows.starts + windows.lengths - 1])
@@ -41,8 +43,10 @@ def test_scoring_windows_score_each_response_once_and_stay_within_a_student(leng
 @quick
 @given(LENGTHS, SIZES)
 def test_a_responses_context_depends_on_its_position_alone(lengths, size):
-    by_position = contexts([100], size)
-    assert_array_equal(contexts(lengths, size), np.concatenate([by_position[:n] for n in lengths]))
+    by_position = context_lengths([100], size)
+    assert_array_equal(
+        context_lengths(lengths, size), np.concatenate([by_position[:n] for n in lengths])
+    )
     assert_array_equal(by_position[:size], np.arange(size))
     assert by_position[size:].min() >= size / 2
 
@@ -50,21 +54,24 @@ def test_a_responses_context_depends_on_its_position_alone(lengths, size):
 @quick
 @given(LENGTHS, SIZES, st.integers(0, 99))
 def test_training_windows_cover_each_response_once_in_as_few_as_possible(lengths, size, seed):
-    windows = training_windows(everyone(lengths), size, np.random.default_rng(seed))
+    windows = training_windows(whole_windows(lengths), size, np.random.default_rng(seed))
     assert_array_equal(windows.rows(), np.arange(sum(lengths)))
     assert set(np.cumsum([0, *lengths[:-1]])) <= set(windows.starts)
     assert 1 <= windows.lengths.min() <= windows.lengths.max() <= size
-    assert len(windows) == sum(-(-length // size) for length in lengths)
+    assert len(windows) == sum(math.ceil(length / size) for length in lengths)
 
 
 def test_a_long_history_is_cut_at_other_places_in_other_epochs():
     cuts = {
-        training_windows(everyone([50]), 20, np.random.default_rng(s)).starts[1] for s in range(20)
+        training_windows(whole_windows([50]), 20, np.random.default_rng(s)).starts[1]
+        for s in range(20)
     }
     assert len(cuts) > 4
 
 
 class Echo(Model):
+    """A model whose prediction shows which item it was made for."""
+
     def forward(self, skills, correct, items):
         return items / 16
 
@@ -72,11 +79,15 @@ class Echo(Model):
 @quick
 @given(LENGTHS, st.just(0) | SIZES)
 def test_each_prediction_lands_on_its_own_response_however_the_batches_fall(lengths, size):
-    histories, model = random_histories(lengths), Echo(None, SHAPE).eval()
+    histories = random_histories(lengths)
+    model = Echo(None, SHAPE).eval()
     model.window = size
     known = (torch.ones(count, dtype=torch.bool) for count in (SHAPE.skills, SHAPE.items))
-    source, some = BatchSource(histories, *known), everyone(lengths)[::2]
+    source = BatchSource(histories, *known)
+    windows = whole_windows(lengths)[::2]
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(prediction._RESPONSES_A_BATCH, "cpu", 40)
-        predictions = prediction.predict(model, source, some, Kernels("cpu"), DistributedContext())
-    assert_array_equal((predictions * 16).round(), histories.item[some.rows()])
+        predictions = prediction.predict(
+            model, source, windows, Kernels("cpu"), DistributedContext()
+        )
+    assert_array_equal((predictions * 16).round(), histories.item[windows.rows()])
