@@ -1,1 +1,6 @@
-"""What a trained model has learned."""
+"""Show what a trained model has learned, as tables and pictures in a run's `explain/` folder.
+
+Start at `run.py`. `relevance`, `concepts` and `traces` do the measuring. `model_exhibits` and
+`student_exhibits` turn the results into *exhibits*, each a table with its picture. `plots` and
+`drawing` draw the pictures.
+"""

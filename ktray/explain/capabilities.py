@@ -1,4 +1,4 @@
-"""What a model can show beyond its predictions."""
+"""Protocols for the models that can show their internals as well as their predictions."""
 
 from typing import Protocol, runtime_checkable
 
@@ -9,15 +9,18 @@ from ktray.sequences.responses import Responses
 
 @runtime_checkable
 class HasMemory(Protocol):
-    """A model whose state is a memory of slots, which skills address."""
+    """A model such as DKVMN, whose state is a memory of slots that skills read and write."""
 
-    def address(self, skills: Tensor) -> tuple[Tensor, Tensor]: ...
+    def address(self, skills: Tensor) -> tuple[Tensor, Tensor]:
+        """For skill sets [n, k], return a pair whose first is their slot weights [n, slots]."""
 
-    def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor: ...
+    def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
+        """Read the memory with slot `weights` [n, slots], and return mastery [n] from 0 to 1."""
 
 
 @runtime_checkable
 class HasAttention(Protocol):
-    """A model that attends to a start token (key 0) and to earlier responses (key t + 1)."""
+    """A model such as SAKT, which attends to a start token and to earlier responses."""
 
-    def _attention(self, responses: Responses) -> Tensor: ...
+    def _attention(self, responses: Responses) -> Tensor:
+        """Return attention [batch, queries, keys]. Key 0 is the start; key t + 1 is response t."""

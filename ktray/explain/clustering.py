@@ -1,51 +1,77 @@
-"""Communities in a weighted graph: spectral clustering, with their number chosen by modularity."""
+"""Cluster the nodes of a weighted graph, by spectral clustering.
+
+Unless it is given, the number of clusters is the one with the highest *modularity*: the share of
+the weight that lies within clusters, minus the share that the nodes' degrees alone would put there.
+"""
 
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.linalg import eigh
 
-MOST_CLUSTERS = 24  # when the number is not given
-_LEAST_MODULARITY = 0.05  # A dense graph without parts stays below this; a sparse one does not.
-_ROUNDS = 10
+_MAX_CLUSTERS = 24  # when the number is not given
+# A dense graph without real clusters stays below this modularity. A sparse one may not.
+_MIN_MODULARITY = 0.05
+_MAX_REFINING_ROUNDS = 10
+_HEIGHT_COLUMN = 2  # of a SciPy linkage matrix
 
 
 def cluster(weights: np.ndarray, count: int | None = None) -> np.ndarray:
-    """[nodes]: labels from 0, for symmetric weights [nodes, nodes] that leave no node isolated."""
-    nodes, degree = len(weights), weights.sum(1)
-    counts = [count] if count else list(range(2, min(MOST_CLUSTERS, nodes // 2) + 1))
-    together = np.zeros(nodes, np.int64)
-    if max(counts, default=1) == 1:
-        return together
-    # Without the added degree, each stray pair of a sparse graph would take an eigenvector.
-    scale = 1 / np.sqrt(degree + degree.mean())
-    leading = (nodes - max(counts), nodes - 1)
-    vectors = eigh(weights * np.outer(scale, scale), subset_by_index=leading)[1][:, ::-1]
-    # Modularity: the weight within clusters, less what the degrees alone would put there.
-    surplus = (weights - np.outer(degree, degree) / degree.sum()) / degree.sum()
+    """Label each node [nodes] with a cluster from 0, in `count` clusters or the best number.
+
+    `weights` [nodes, nodes] must be symmetric, and give every node at least one edge.
+    """
+    node_count = len(weights)
+    one_cluster = np.zeros(node_count, np.int64)
+    max_count = count or min(_MAX_CLUSTERS, node_count // 2)
+    if max_count < 2:
+        return one_cluster
+    counts_to_try = [count] if count else list(range(2, max_count + 1))
+
+    degrees = weights.sum(axis=1)
+    eigenvectors = _leading_eigenvectors(weights, degrees, max_count)
+    modularity_matrix = (weights - np.outer(degrees, degrees) / degrees.sum()) / degrees.sum()
 
     def modularity(labels: np.ndarray) -> float:
-        return float(surplus.sum(where=labels[:, None] == labels))
+        in_same_cluster = labels[:, None] == labels
+        return float(modularity_matrix.sum(where=in_same_cluster))
 
-    best = _improve(max((_split(vectors[:, :k]) for k in counts), key=modularity), surplus)
-    return best if count or modularity(best) >= _LEAST_MODULARITY else together
-
-
-def _split(vectors: np.ndarray) -> np.ndarray:
-    """As many clusters as there are columns, by Ward's method on the rows' directions."""
-    directions = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    merges = hierarchy.ward(directions)
-    merges[:, 2] = np.arange(len(merges))  # Without ties in height, any number can be cut.
-    return hierarchy.fcluster(merges, vectors.shape[1], "maxclust").astype(np.int64) - 1
+    clusterings = [_ward_clusters(eigenvectors[:, :k]) for k in counts_to_try]
+    labels = _refine(max(clusterings, key=modularity), modularity_matrix)
+    if not count and modularity(labels) < _MIN_MODULARITY:
+        return one_cluster
+    return labels
 
 
-def _improve(labels: np.ndarray, surplus: np.ndarray) -> np.ndarray:
-    """Move nodes, one at a time, to where they add most modularity. No cluster is emptied."""
-    labels, others = labels.copy(), surplus - np.diag(np.diag(surplus))
-    for _ in range(_ROUNDS):
-        before = labels.copy()
-        for node, ties in enumerate(others):
-            if np.count_nonzero(labels == labels[node]) > 1:
-                labels[node] = np.bincount(labels, ties).argmax()
-        if np.array_equal(labels, before):
+def _leading_eigenvectors(weights: np.ndarray, degrees: np.ndarray, count: int) -> np.ndarray:
+    """Return the top eigenvectors [nodes, count] of the normalised weights, the largest first."""
+    # Without the added mean degree, each stray pair in a sparse graph would take an eigenvector.
+    scale = 1 / np.sqrt(degrees + degrees.mean())
+    top_indices = (len(weights) - count, len(weights) - 1)
+    _, ascending = eigh(weights * np.outer(scale, scale), subset_by_index=top_indices)
+    return ascending[:, ::-1]
+
+
+def _ward_clusters(eigenvectors: np.ndarray) -> np.ndarray:
+    """Split the rows of `eigenvectors` [nodes, k] into k clusters by direction (Ward's method)."""
+    cluster_count = eigenvectors.shape[1]
+    directions = eigenvectors / np.linalg.norm(eigenvectors, axis=1, keepdims=True).clip(1e-12)
+    linkage = hierarchy.ward(directions)
+    # If no two merges have the same height, the tree can be cut into any number of clusters.
+    linkage[:, _HEIGHT_COLUMN] = np.arange(len(linkage))
+    return hierarchy.fcluster(linkage, cluster_count, "maxclust").astype(np.int64) - 1
+
+
+def _refine(labels: np.ndarray, modularity_matrix: np.ndarray) -> np.ndarray:
+    """Move each node in turn to the cluster where it adds most modularity, emptying no cluster."""
+    labels = labels.copy()
+    without_diagonal = modularity_matrix - np.diag(np.diag(modularity_matrix))
+    for _ in range(_MAX_REFINING_ROUNDS):
+        labels_before = labels.copy()
+        for node, gain_by_neighbour in enumerate(without_diagonal):
+            cluster_size = np.count_nonzero(labels == labels[node])
+            if cluster_size > 1:
+                gain_by_cluster = np.bincount(labels, weights=gain_by_neighbour)
+                labels[node] = gain_by_cluster.argmax()
+        if np.array_equal(labels, labels_before):
             break
     return labels

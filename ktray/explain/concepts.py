@@ -1,4 +1,8 @@
-"""Concepts: groups of skills whose answers move one another's predictions."""
+"""Group skills into *concepts*: sets of skills whose answers move one another's predictions.
+
+The skills are clustered by the influence that `relevance.py` measured between them. A skill for
+which none was measured then joins the concept whose skills move its prediction most.
+"""
 
 from dataclasses import dataclass
 
@@ -8,71 +12,91 @@ import torch
 
 from ktray.errors import InputError
 from ktray.explain.clustering import cluster
-from ktray.explain.relevance import Relevance
+from ktray.explain.relevance import LOGIT_EPSILON, Relevance, rank_within_group
 from ktray.export.member import Member
 from ktray.sequences.responses import of_skills, stretch
 
-_PROBE_LENGTH = 48
-_CANDIDATES_AT_ONCE = 4096
+_ROUNDING_NOISE = 1e-5  # logits
+_PROBE_LENGTH = 48  # responses
+_PREDICTIONS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Concepts:
-    """Every skill that the fit trained on: by concept, and within one the most typical first."""
+    """The concept of each skill.
 
-    skills: np.ndarray
-    numbers: np.ndarray  # from 1, the largest concept first
+    Skills are ordered by concept. Within a concept, the most *typical* comes first: the one with
+    the most influence to and from the concept's other skills.
+    """
+
+    skills: np.ndarray  # [skills]: indices into the vocabulary
+    numbers: np.ndarray  # [skills]: each skill's concept, from 1 for the largest
 
     @property
     def count(self) -> int:
         return int(self.numbers.max())
 
-    def members(self, number: int) -> np.ndarray:
+    def skills_of(self, number: int) -> np.ndarray:
+        """Return the skills of one concept, the most typical first."""
         return self.skills[self.numbers == number]
 
-    def typical(self, among: np.ndarray, most: int) -> "Concepts":
-        """Up to `most` of the skills `among`, which the concepts give in turns."""
+    def most_typical(self, among: np.ndarray, limit: int) -> "Concepts":
+        """Keep up to `limit` of the skills in `among`, taking one from each concept in turn."""
         eligible = np.flatnonzero(np.isin(self.skills, among))
-        numbers = self.numbers[eligible]
-        turn = np.arange(len(numbers)) - np.searchsorted(numbers, numbers)
-        kept = np.sort(eligible[np.argsort(turn, kind="stable")[:most]])
+        rank_in_concept = rank_within_group(self.numbers[eligible])
+        kept = np.sort(eligible[np.argsort(rank_in_concept, kind="stable")[:limit]])
         return Concepts(self.skills[kept], self.numbers[kept])
 
 
 def find_concepts(member: Member, relevance: Relevance, count: int | None = None) -> Concepts:
-    """Without `count`, their number comes from the data."""
+    """Group all the skills that a model was trained on into `count` concepts.
+
+    Without `count`, the number that fits the influence best is used.
+    """
     weights = affinity(relevance)
-    linked = weights.any(1)
-    if count and count > max(linked.sum(), 1):
+    is_linked = weights.any(axis=1)
+    linked_count = is_linked.sum()
+    if count and count > max(linked_count, 1):
         raise InputError(
-            f"--concepts {count} is too many: {member.name} relates {linked.sum():,} "
+            f"--concepts {count} is too many: {member.name} relates {linked_count:,} "
             "skills to others. Ask for fewer, or leave it out."
         )
-    if not linked.any():
+    if linked_count == 0:
         return Concepts(member.trained_skills, np.ones_like(member.trained_skills))
-    weights = weights[np.ix_(linked, linked)]
+
+    weights = weights[np.ix_(is_linked, is_linked)]
     labels = cluster(weights, count)
-    strength = weights.sum(1, where=labels[:, None] == labels)
-    order = np.argsort(-strength, kind="stable")
-    skills, labels = relevance.skills[linked][order], labels[order]
-    if len(rest := np.setdiff1d(member.trained_skills, skills)):
-        labels = np.append(labels, _place(member, rest, skills, labels))
-        skills = np.append(skills, rest)
-    numbers = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] + 1
-    order = np.argsort(numbers, kind="stable")
-    return Concepts(skills[order], numbers[order])
+    weight_within_cluster = weights.sum(axis=1, where=labels[:, None] == labels)
+    typical_first = np.argsort(-weight_within_cluster, kind="stable")
+    skills = relevance.skills[is_linked][typical_first]
+    labels = labels[typical_first]
+
+    unclustered = np.setdiff1d(member.trained_skills, skills)
+    if len(unclustered):
+        labels = np.append(labels, _nearest_clusters(member, unclustered, skills, labels))
+        skills = np.append(skills, unclustered)
+
+    largest_first = np.argsort(-np.bincount(labels), kind="stable")
+    number_of_label = np.argsort(largest_first) + 1
+    numbers = number_of_label[labels]
+    by_concept = np.argsort(numbers, kind="stable")
+    return Concepts(skills[by_concept], numbers[by_concept])
 
 
 def affinity(relevance: Relevance) -> np.ndarray:
-    """[skills, skills]: the positive influence between two skills, whichever came first."""
-    total = np.nan_to_num(relevance.influence) * relevance.pairs
-    # One imagined pair without influence keeps a pair seen once from counting in full.
-    weights = ((total + total.T) / (relevance.pairs + relevance.pairs.T + 1)).clip(min=0)
+    """Make the graph to cluster [skills, skills]: the mean influence, in either direction.
+
+    Negative influence, and that of a skill on itself, become 0.
+    """
+    total_influence, pair_counts = relevance.totals_in_both_directions()
+    # Adding one imaginary pair without influence keeps a pair seen once from counting in full.
+    weights = total_influence / (pair_counts + 1)
     np.fill_diagonal(weights, 0)
-    return np.where(weights > 1e-5, weights, 0)  # What is smaller is rounding.
+    return np.where(weights > _ROUNDING_NOISE, weights, 0)
 
 
 def concepts_table(member: Member, concepts: Concepts) -> pd.DataFrame:
+    """List each skill's id, concept and name, for the file `MODEL-concepts.csv`."""
     return pd.DataFrame(
         {
             "skill": member.vocabulary.skill_ids[concepts.skills],
@@ -82,34 +106,49 @@ def concepts_table(member: Member, concepts: Concepts) -> pd.DataFrame:
     )
 
 
-def _place(member: Member, rest: np.ndarray, placed: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Skills that the sample missed join the concept whose typical skills move them most.
+def _nearest_clusters(
+    member: Member, unclustered: np.ndarray, clustered: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Label each `unclustered` skill with the cluster whose answers move its prediction most.
 
-    The probe holds skills of every concept, since attention can choose only among what it sees.
+    `labels` has the cluster of each `clustered` skill, and the most typical skills come first.
+
+    The model reads a made-up history, the *probe*, twice for each cluster: once with that cluster's
+    answers all right, and once with them all wrong. The probe holds skills of every cluster, since
+    attention can only choose among what it sees.
     """
-    count = labels.max() + 1
-    typical = [np.flatnonzero(labels == n)[: max(_PROBE_LENGTH // count, 1)] for n in range(count)]
+    cluster_count = labels.max() + 1
+    per_cluster = max(_PROBE_LENGTH // cluster_count, 1)
+    typical = [np.flatnonzero(labels == label)[:per_cluster] for label in range(cluster_count)]
     probe = np.random.default_rng(0).permutation(np.concatenate(typical))
-    answers, asked, moves = np.arange(len(probe)) % 2, np.append(rest, placed), []
-    for label in range(count):
-        right, wrong = (
-            _after(member, placed[probe], np.where(labels[probe] == label, answer, answers), asked)
-            for answer in (1, 0)
-        )
-        of_rest, of_placed = np.split(right - wrong, [len(rest)])
-        moves.append(of_rest / max(of_placed[labels == label].mean(), 1e-6))
-    return np.argmax(moves, 0)
+    probe_skills = clustered[probe]
+    alternating_answers = np.arange(len(probe)) % 2
+    asked = np.append(unclustered, clustered)
+
+    relative_effects = []  # [clusters, unclustered skills]
+    for label in range(cluster_count):
+        in_cluster = labels[probe] == label
+        all_right = np.where(in_cluster, 1, alternating_answers)
+        all_wrong = np.where(in_cluster, 0, alternating_answers)
+        after_right = _logits_after(member, probe_skills, all_right, asked)
+        after_wrong = _logits_after(member, probe_skills, all_wrong, asked)
+        on_unclustered, on_clustered = np.split(after_right - after_wrong, [len(unclustered)])
+        # Clusters differ in strength, so an effect is relative to that on the cluster's own skills.
+        on_its_own_skills = on_clustered[labels == label].mean()
+        relative_effects.append(on_unclustered / max(on_its_own_skills, 1e-6))
+    return np.argmax(relative_effects, axis=0)
 
 
-def _after(
+def _logits_after(
     member: Member, skills: np.ndarray, answers: np.ndarray, asked: np.ndarray
 ) -> np.ndarray:
-    """Logits for the skills `asked`, after a history of these skills and answers."""
-    state, probe = member.start(), of_skills(torch.from_numpy(skills), torch.from_numpy(answers))
+    """Predict a logit for each skill in `asked`, after a history of `skills` and `answers`."""
+    history = of_skills(torch.from_numpy(skills), torch.from_numpy(answers))
+    state = member.start()
     for step in range(len(skills)):
-        state = member.update(state, stretch(probe, 0, step, step + 1))
-    parts = [
-        member.predict(state, of_skills(some))
-        for some in torch.from_numpy(asked).split(_CANDIDATES_AT_ONCE)
+        state = member.update(state, stretch(history, 0, step, step + 1))
+    probabilities = [
+        member.predict(state, of_skills(chunk))
+        for chunk in torch.from_numpy(asked).split(_PREDICTIONS_AT_ONCE)
     ]
-    return torch.logit(torch.cat(parts), 1e-7).numpy()
+    return torch.logit(torch.cat(probabilities), LOGIT_EPSILON).numpy()

@@ -1,4 +1,8 @@
-"""From a plain record to SVG and PNG, with users' text kept as text."""
+"""Render pictures to SVG and PNG in ktray's style, and lay out their labels.
+
+Labels come from the user's data. They may be long, may be in any script, and may look like TeX or
+HTML, so they are always treated as plain text.
+"""
 
 import io
 import threading
@@ -13,117 +17,181 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-INK, MUTED, FAINT = "#1c2430", "#5a6472", "#dfe3e8"
-# Okabe and Ito's colours, which colour-blind readers can tell apart, without the faint yellow.
+INK = "#1c2430"  # for text
+MUTED = "#5a6472"  # for axes and notes
+FAINT = "#dfe3e8"  # for grid lines
+# These begin with Okabe and Ito's colours, which colour-blind readers can tell apart, without the
+# faint yellow.
 COLOURS = (
     "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#555555",
     "#8c510a", "#97a800", "#00b8b0", "#b2182b", "#1b2a6b",
 )  # fmt: skip
-LABEL_POINTS = 8.5
+LABEL_POINTS = 8.5  # the font size of labels
 
-_FONT = "DejaVu Sans"  # the one that matplotlib brings
-_DRAWING = threading.Lock()  # Matplotlib's style belongs to all threads.
-_LONGEST_LABEL = 30  # in narrow characters
+_POINTS_PER_INCH = 72
+_PNG_DPI = 180
+_DEFAULT_FONT = "DejaVu Sans"  # It comes with matplotlib.
+_REGULAR_WEIGHT = 400
+_STYLE_LOCK = threading.Lock()  # All threads share matplotlib's style.
+# Widths in columns. An East Asian character takes two.
+_LABEL_HEAD_COLUMNS = 20
+_LABEL_TAIL_COLUMNS = 9
+_MAX_LABEL_COLUMNS = _LABEL_HEAD_COLUMNS + len("…") + _LABEL_TAIL_COLUMNS
+_WIDE_LETTERS = "mwMW@%…"
+_NARROW_LETTERS = "ijlftr .,:;'()"
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # The viewer draws the text, with whatever fonts it needs.
-    "svg.hashsalt": "ktray",
+    "svg.hashsalt": "ktray",  # The same picture then gives the same bytes.
     "font.size": 9,
     "legend.frameon": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
     "text.color": INK,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
     "xtick.labelcolor": INK,
     "ytick.labelcolor": INK,
     "grid.color": FAINT,
-} | dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), MUTED)
+}
 
 
 class Picture(Protocol):
+    """Anything that can draw itself as a matplotlib figure."""
+
     def draw(self) -> Figure: ...
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """The contents of a picture's files."""
+
     svg: bytes
-    png: bytes | None  # None where it would show boxes for letters that no installed font has
+    png: bytes | None  # None if it was not asked for, or if no installed font has all its letters
 
 
 def render(picture: Picture, *, png: bool = True) -> Rendered:
-    with _DRAWING, style.context(["default", _STYLE]), warnings.catch_warnings():
+    """Draw a picture in ktray's style, whatever the user's own matplotlib settings are."""
+    with _STYLE_LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = picture.draw()
-        texts = figure.findobj(Text)
-        families = _fonts_for({letter for text in texts for letter in text.get_text()})
-        for text in texts:
-            text.set_fontfamily([*(families or [_FONT]), "sans-serif"])
-        svg, raster = io.BytesIO(), io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
-        if png and families:
-            figure.savefig(raster, format="png", dpi=180)
-    return Rendered(svg.getvalue(), raster.getvalue() or None)
+        has_all_letters = _set_fonts(figure)
+        svg_file = io.BytesIO()
+        no_metadata = {"Date": None, "Creator": None, "Type": None}
+        figure.savefig(svg_file, format="svg", metadata=no_metadata)
+        if not png or not has_all_letters:  # A PNG would show a box for each missing letter.
+            return Rendered(svg_file.getvalue(), png=None)
+        png_file = io.BytesIO()
+        figure.savefig(png_file, format="png", dpi=_PNG_DPI)
+    return Rendered(svg_file.getvalue(), png_file.getvalue())
 
 
 def colour(number: int) -> str:
+    """Return the palette's colour for a series, counting from 0. The palette wraps around."""
     return COLOURS[number % len(COLOURS)]
 
 
 def short_label(text: str) -> str:
-    """One printable line. A long one loses its middle, since names often differ at their ends."""
-    words = unicodedata.normalize("NFC", text).split()
-    line = "".join(letter if letter.isprintable() else " " for letter in " ".join(words))
-    if _columns(line) <= _LONGEST_LABEL:
+    """Turn any text into one printable line of at most 30 columns.
+
+    A long text loses its middle, since names often differ only at their ends.
+    """
+    one_line = " ".join(unicodedata.normalize("NFC", text).split())
+    line = "".join(letter if letter.isprintable() else " " for letter in one_line)
+    if _width_in_columns(line) <= _MAX_LABEL_COLUMNS:
         return line
-    head, tail = line[:20], line[-9:]
-    while _columns(head) > 20:
+    head = line[:_LABEL_HEAD_COLUMNS]
+    while _width_in_columns(head) > _LABEL_HEAD_COLUMNS:
         head = head[:-1]
-    while _columns(tail) > 9:
+    tail = line[-_LABEL_TAIL_COLUMNS:]
+    while _width_in_columns(tail) > _LABEL_TAIL_COLUMNS:
         tail = tail[1:]
     return f"{head}…{tail}"
 
 
 def label_inches(labels: list[str]) -> float:
-    """Room for the widest label. It is estimated, because an SVG's viewer chooses the font."""
-    ems = (sum(map(_ems, label)) for label in labels)
-    return max(ems, default=0) * LABEL_POINTS / 72
+    """Estimate the width of the widest label, in inches.
+
+    It cannot be measured, because the viewer of an SVG chooses the font.
+    """
+    widest = max((_width_in_ems(label) for label in labels), default=0)
+    return widest * LABEL_POINTS / _POINTS_PER_INCH
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
-    """Axes at a place in inches."""
-    across, up = figure.get_size_inches()
-    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+    """Add axes to a figure, at a position and of a size that are given in inches."""
+    figure_width, figure_height = figure.get_size_inches()
+    return figure.add_axes(
+        (left / figure_width, bottom / figure_height, width / figure_width, height / figure_height)
+    )
 
 
-def entitle(figure: Figure, title: str, note: str) -> None:
-    """It takes the top half inch."""
-    across, top = figure.get_size_inches()
-    figure.text(0.1 / across, 1 - 0.22 / top, title, fontsize=10.5, fontweight="bold")
-    figure.text(0.1 / across, 1 - 0.4 / top, note, fontsize=LABEL_POINTS, color=MUTED)
+def add_title(figure: Figure, title: str, note: str) -> None:
+    """Write a bold title, with a note under it, into the top half inch of a figure."""
+    width, height = figure.get_size_inches()
+    left = 0.1 / width
+    figure.text(left, 1 - 0.22 / height, title, fontsize=10.5, fontweight="bold")
+    figure.text(left, 1 - 0.4 / height, note, fontsize=LABEL_POINTS, color=MUTED)
 
 
-def _columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+def _is_double_width(letter: str) -> bool:
+    return unicodedata.east_asian_width(letter) in ("W", "F")
 
 
-def _ems(letter: str) -> float:
-    if _columns(letter) == 2 or letter in "mwMW@%…":
+def _width_in_columns(text: str) -> int:
+    """Measure text as a terminal would, where an East Asian character takes two columns."""
+    return sum(2 if _is_double_width(letter) else 1 for letter in text)
+
+
+def _width_in_ems(text: str) -> float:
+    """Estimate the width of text in a proportional font, as a multiple of the font size."""
+    return sum(_letter_width_in_ems(letter) for letter in text)
+
+
+def _letter_width_in_ems(letter: str) -> float:
+    if _is_double_width(letter) or letter in _WIDE_LETTERS:
         return 1.0
-    return 0.4 if letter in "ijlftr .,:;'()" else 0.68 if letter.isascii() else 0.75
+    if letter in _NARROW_LETTERS:
+        return 0.4
+    return 0.68 if letter.isascii() else 0.75
 
 
-def _fonts_for(letters: set[str]) -> list[str] | None:
-    """Installed families that together have all the letters; None if there are no such."""
-    upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
-    upright.sort(key=lambda f: (f.name != _FONT, f.weight != 400, "Sans" not in f.name, f.name))
-    families, missing = [], letters - {"\n"}
-    for font in upright:
+def _set_fonts(figure: Figure) -> bool:
+    """Give a figure's text the installed fonts that it needs. Tell whether they cover all of it."""
+    texts = figure.findobj(Text)
+    letters = set("".join(text.get_text() for text in texts))
+    families = _font_families_covering(letters)
+    for text in texts:
+        text.set_fontfamily([*(families or [_DEFAULT_FONT]), "sans-serif"])
+    return bool(families)
+
+
+def _font_families_covering(letters: set[str]) -> list[str] | None:
+    """List installed font families that together have all the letters, or None if none do."""
+    upright_fonts = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
+    missing = letters - {"\n"}
+    families = []
+    for font in sorted(upright_fonts, key=_font_preference):
         # Last Resort has a box for every letter, and matplotlib's list outlives removed fonts.
         if font.name.startswith("Last Resort") or not Path(font.fname).exists():
             continue
         face = font_manager.get_font(font.fname)
-        if covered := {letter for letter in missing if face.get_char_index(ord(letter))}:
+        covered = {letter for letter in missing if face.get_char_index(ord(letter))}
+        if covered:
             families.append(font.name)
             missing -= covered
         if not missing:
             return families
     return None
+
+
+def _font_preference(font: font_manager.FontEntry) -> tuple[bool, bool, bool, str]:
+    """Sort the default font first, then regular weights, then sans-serif fonts, then by name."""
+    return (
+        font.name != _DEFAULT_FONT,
+        font.weight != _REGULAR_WEIGHT,
+        "Sans" not in font.name,
+        font.name,
+    )

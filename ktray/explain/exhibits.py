@@ -1,4 +1,4 @@
-"""An exhibit is a table and its picture, written to a run's explain/ folder."""
+"""Write *exhibits*, each a table with its picture, as CSV, SVG and PNG files."""
 
 import codecs
 from collections.abc import Iterable
@@ -10,7 +10,9 @@ from ktray.data.tables import csv_bytes
 from ktray.explain.drawing import Picture, render
 from ktray.storage import Location
 
-_NO_FONT = (
+DECIMALS = 5  # of the probabilities, logits and attention weights in a table
+
+_NO_FONT_WARNING = (
     "Some pictures have no PNG, as no font on this machine has all their letters. Their SVG files "
     "and the report hold real text, which a browser draws with its own fonts."
 )
@@ -18,6 +20,8 @@ _NO_FONT = (
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A table and the picture that illustrates it."""
+
     name: str  # of its files, without the suffix
     table: pd.DataFrame
     picture: Picture
@@ -25,15 +29,24 @@ class Exhibit:
 
 @dataclass
 class Written:
+    """The files that have been written so far, and the warnings for the user."""
+
     files: list[Location] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def write_exhibits(exhibits: Iterable[Exhibit], folder: Location, written: Written) -> None:
-    """A picture that cannot be drawn costs only itself, and an older one does not stay behind."""
+    """Write each exhibit's files to `folder`, and record them in `written`.
+
+    A picture that cannot be drawn causes only a warning. Any older file of that picture is deleted,
+    since it would not match the table.
+    """
     for exhibit in exhibits:
-        contents = {"csv": _spreadsheet(exhibit.table), **_pictures(exhibit, written.warnings)}
-        for suffix, content in contents.items():
+        content_by_suffix = {
+            "csv": _csv_for_excel(exhibit.table),
+            **_render_or_warn(exhibit, written.warnings),
+        }
+        for suffix, content in content_by_suffix.items():
             location = folder / f"{exhibit.name}.{suffix}"
             if content is None:
                 location.delete()
@@ -42,18 +55,19 @@ def write_exhibits(exhibits: Iterable[Exhibit], folder: Location, written: Writt
                 written.files.append(location)
 
 
-def _spreadsheet(table: pd.DataFrame) -> bytes:
-    """Excel reads UTF-8 only after a byte-order mark. ASCII needs none, and so gets none."""
+def _csv_for_excel(table: pd.DataFrame) -> bytes:
+    """Encode a table as CSV. Unless it is ASCII, add the byte-order mark that Excel needs."""
     content = csv_bytes(table)
     return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
-def _pictures(exhibit: Exhibit, warnings: list[str]) -> dict[str, bytes | None]:
+def _render_or_warn(exhibit: Exhibit, warnings: list[str]) -> dict[str, bytes | None]:
+    """Render an exhibit's picture, by file suffix. One that fails is None, and adds a warning."""
     try:
         rendered = render(exhibit.picture)
     except Exception as error:  # Whatever went wrong, the table is still worth having.
         warnings.append(f"The picture {exhibit.name} could not be drawn: {error!r}")
         return {"svg": None, "png": None}
-    if rendered.png is None and _NO_FONT not in warnings:
-        warnings.append(_NO_FONT)
+    if rendered.png is None and _NO_FONT_WARNING not in warnings:
+        warnings.append(_NO_FONT_WARNING)
     return {"svg": rendered.svg, "png": rendered.png}

@@ -1,4 +1,8 @@
-"""Held-out students' responses, read back from a run's stored predictions."""
+"""Read the responses of validation and test students back from a run's stored predictions.
+
+A run does not keep its data. But each row of `predictions/MODEL.parquet` has the student, position,
+skill, item and outcome of a scored response, which is enough to rebuild held-out histories.
+"""
 
 from collections.abc import Sequence
 
@@ -12,56 +16,70 @@ from ktray.runs.folder import RunFolder
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
 
-_HISTORY = ("student", "position", "skill", "item", "correct")
-_MOST_VALIDATION_RESPONSES = 500_000
+_HISTORY_COLUMNS = ("student", "position", "skill", "item", "correct")
+_MAX_VALIDATION_RESPONSES = 500_000
 
 
 def first_rows(
-    folder: RunFolder, model: str, columns: Sequence[str], most: int, **equal: str
+    folder: RunFolder, model: str, columns: Sequence[str], max_rows: int, **where: str
 ) -> pd.DataFrame:
-    """Up to `most` rows with the given values, without reading the rest. None without a file."""
-    if not folder.predictions(model).exists():
+    """Read the first `max_rows` stored predictions that match a filter, and no more of the file.
+
+    The filter is exactly one keyword, such as `split="test"`. If the model has no file of
+    predictions, the table is empty.
+    """
+    location = folder.predictions(model)
+    if not location.exists():
         return pd.DataFrame(columns=columns)
-    [(column, value)] = equal.items()
-    with folder.predictions(model).open() as file:
+    [(column, value)] = where.items()
+    with location.open() as file:
         try:
             stored = ds.ParquetFileFormat().make_fragment(file)
-            return stored.head(most, list(columns), ds.field(column) == value).to_pandas()
+            return stored.head(max_rows, list(columns), ds.field(column) == value).to_pandas()
         except ValueError as error:
-            raise folder.damaged(folder.predictions(model), error) from error
+            raise folder.damaged(location, error) from error
 
 
 def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
-    rows = first_rows(folder, model, _HISTORY, _MOST_VALIDATION_RESPONSES, split="valid")
-    return _without_holes(rows)
+    """Read up to 500,000 responses of the validation students whose histories have no gaps."""
+    rows = first_rows(folder, model, _HISTORY_COLUMNS, _MAX_VALIDATION_RESPONSES, split="valid")
+    return _drop_students_with_gaps(rows)
 
 
-def responses_of(folder: RunFolder, model: str, student: str) -> pd.DataFrame:
-    """What is stored of one student's history, which it is once for each seed."""
-    rows = first_rows(folder, model, _HISTORY, MAX_ROWS, student=student)
-    return _without_holes(rows).drop_duplicates("position").sort_values("position")
-
-
-def _without_holes(rows: pd.DataFrame) -> pd.DataFrame:
-    """Leave out the students with responses that were not scored, since those are not stored."""
-    positions = rows.groupby("student", observed=True)["position"]
-    span = positions.transform("max") - positions.transform("min") + 1
-    return rows[span == positions.transform("nunique")]
+def student_responses(folder: RunFolder, model: str, student: str) -> pd.DataFrame:
+    """Read one student's stored responses in order. The table is empty if they have gaps."""
+    rows = first_rows(folder, model, _HISTORY_COLUMNS, MAX_ROWS, student=student)
+    # A response is stored once for each seed that the model was trained with.
+    return _drop_students_with_gaps(rows).drop_duplicates("position").sort_values("position")
 
 
 def typical_student(responses: pd.DataFrame) -> str:
-    """One whose history is longer than three quarters of the others, so that it shows change."""
-    lengths = responses.groupby("student", observed=True)["position"].max()
-    return str(lengths.sort_values(kind="stable").index[3 * len(lengths) // 4])
+    """Choose the student at the upper quartile of history length: long enough to show change."""
+    last_positions = responses.groupby("student", observed=True)["position"].max()
+    shortest_first = last_positions.sort_values(kind="stable").index
+    return str(shortest_first[3 * len(shortest_first) // 4])
 
 
 def as_histories(responses: pd.DataFrame, vocabulary: Vocabulary) -> Histories:
-    """A new history begins wherever a row does not follow the one before it."""
-    follows = responses["position"].diff().eq(1) & responses["student"].eq(
-        responses["student"].shift()
-    )
-    owner = np.cumsum(~follows.to_numpy()) - 1
-    table = responses.filter(["skill", "item", "correct"]).assign(student=pd.Categorical(owner))
+    """Encode stored responses as histories.
+
+    A new history begins wherever the student changes or the position does not go up by one. So a
+    student who is stored for several seeds gives several histories.
+    """
+    has_same_student = responses["student"].eq(responses["student"].shift())
+    has_next_position = responses["position"].diff().eq(1)
+    begins_history = ~(has_same_student & has_next_position).to_numpy()
+    history_numbers = np.cumsum(begins_history) - 1
+
+    table = responses.filter(["skill", "item", "correct"])
+    table = table.assign(student=pd.Categorical(history_numbers))
     for column in table.columns.intersection(["skill", "item"]):
         table[column] = table[column].astype("category").cat.remove_unused_categories()
     return vocabulary.encode(Interactions(table=table))
+
+
+def _drop_students_with_gaps(rows: pd.DataFrame) -> pd.DataFrame:
+    """Drop the students whose positions have gaps, which unscored responses leave in the file."""
+    positions = rows.groupby("student", observed=True)["position"]
+    count_without_gaps = positions.transform("max") - positions.transform("min") + 1
+    return rows[positions.transform("nunique") == count_without_gaps]

@@ -1,6 +1,10 @@
-"""Filling a run's explain/ folder."""
+"""Fill a run's `explain/` folder, for `ktray explain` and for the report.
 
-from collections.abc import Iterator, Sequence
+A stored model is loaded as a list of `Member`s. An ensemble has several, and any other model has
+one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,22 +16,25 @@ from ktray.explain import held_out
 from ktray.explain.capabilities import HasAttention, HasMemory
 from ktray.explain.exhibits import Exhibit, Written, write_exhibits
 from ktray.explain.model_exhibits import Structure
-from ktray.explain.student_exhibits import Student
+from ktray.explain.student_exhibits import StudentExhibits
 from ktray.export.member import Member, members_of
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import choose_model, read_leaderboard
 from ktray.runs.weights import load_model
 from ktray.sequences.histories import Histories
+from ktray.sequences.vocabulary import Vocabulary
 
-_MOST_TRACED = 5_000  # responses, which every model takes in one at a time
+_MAX_TRACED_RESPONSES = 5_000  # Tracing is slow, since a model reads them one at a time.
 
 
 @dataclass(frozen=True)
 class Explained:
+    """What `explain_run` did, for the command line to report."""
+
     written: Written
-    student: str | None
-    concepts: dict[str, int]  # model → how many it has
+    student: str | None  # the one who was traced
+    concepts: dict[str, int]  # model → its number of concepts
 
 
 @torch.no_grad()
@@ -39,117 +46,158 @@ def explain_run(
     concepts: int | None = None,
     log: Interactions | None = None,
 ) -> Explained:
-    """All that `model` can show, or else each searched model. `log` has the student's history.
+    """Write all the exhibits of `model`, or of every searched model, to the run's folder.
 
-    Without `student`, a typical one of the validation students is traced.
+    `student` is traced, or else a typical validation student. The history comes from `log` if that
+    is given, and otherwise from the run's stored predictions. `concepts` fixes the number of
+    concepts. Any mistake in these is refused before a file is written.
     """
-    models = {name: _load(folder, name) for name in _choose_models(folder, model)}
-    if concepts and not any(_has_concepts(*pair) for pair in models.items()):
+    models = {name: _load_members(folder, name) for name in _models_to_explain(folder, model)}
+    with_concepts = [name for name, members in models.items() if _has_concepts(name, members)]
+    if concepts and not with_concepts:
         raise InputError(f"{', '.join(models)} has no concepts, so leave out --concepts.")
-    first, written = next(iter(models)), Written()
-    if student is None and len(stored := held_out.validation_responses(folder, first)):
-        student = held_out.typical_student(stored)
+
+    written = Written()
+    first_model = next(iter(models))  # All the models' predictions hold the same students.
     if student is None:
-        history = None
-        written.warnings.append(
-            f"The run stores no history to trace in {folder.predictions(first).name}. "
-            "Give --student and --data."
-        )
-    else:
-        history = _history(folder, first, models[first][0], student, log)
+        student = _typical_student(folder, first_model, written.warnings)
+    history = None
+    if student is not None:
+        vocabulary = models[first_model][0].vocabulary
         if log is None:
-            written.warnings += _lacking_columns(models)
-        if history.responses > _MOST_TRACED:
-            written.warnings.append(
-                f"The student {student!r} has {history.responses:,} responses, of which the first "
-                f"{_MOST_TRACED:,} are traced. For a later stretch, give it alone with --data."
-            )
-            history = history.cut(np.array([0]), np.array([_MOST_TRACED]))
+            history = _stored_history(folder, first_model, vocabulary, student)
+            _warn_of_missing_columns(models, written.warnings)
+        else:
+            history = _history_in_log(log, vocabulary, student)
+        history = _truncate_long_history(history, student, written.warnings)
     structures = {
-        name: _structure(folder, name, members[0], concepts)
-        for name, members in models.items()
-        if _has_concepts(name, members)
+        name: _measure_structure(folder, name, models[name][0], concepts) for name in with_concepts
     }
+
     for name, members in models.items():
-        if name in structures:
-            write_exhibits(structures[name].exhibits(), folder.explain, written)
+        structure = structures.get(name)
+        if structure is not None:
+            write_exhibits(structure.exhibits(), folder.explain, written)
         if student is not None and history is not None:
-            exhibits = _of_student(Student(student, history, name), members, structures.get(name))
-            write_exhibits(exhibits, folder.explain, written)
-    return Explained(written, student, {n: found.concepts.count for n, found in structures.items()})
+            builder = StudentExhibits(student, history, name)
+            write_exhibits(_student_exhibits(builder, members, structure), folder.explain, written)
+    concept_counts = {name: structure.concepts.count for name, structure in structures.items()}
+    return Explained(written, student, concept_counts)
 
 
 @torch.no_grad()
 def write_concepts(folder: RunFolder, model: str) -> list[str]:
-    """The exhibits that show no student, if the model has any. Returns warnings."""
-    members, written = _load(folder, model), Written()
+    """Write a model's exhibits that show no student, if it has any. Return the warnings."""
+    members = _load_members(folder, model)
+    written = Written()
     if _has_concepts(model, members):
-        write_exhibits(_structure(folder, model, members[0]).exhibits(), folder.explain, written)
+        structure = _measure_structure(folder, model, members[0])
+        write_exhibits(structure.exhibits(), folder.explain, written)
     return written.warnings
 
 
 def searched_models(folder: RunFolder) -> list[str]:
+    """List the models on a run's leaderboard, apart from the baseline and the ensemble."""
     return [name for name in read_leaderboard(folder)["model"] if name not in (BASELINE, ENSEMBLE)]
 
 
-def _choose_models(folder: RunFolder, model: str | None) -> list[str]:
-    chosen = [choose_model(folder, model)["model"]]
-    return chosen if model else searched_models(folder) or [*read_leaderboard(folder)["model"]]
+def _models_to_explain(folder: RunFolder, model: str | None) -> list[str]:
+    """Return the named model, or else the searched ones, or else all that the run has."""
+    # This also refuses a run without results, so it is called even if no model is named.
+    leaderboard_row = choose_model(folder, model)
+    if model:
+        return [leaderboard_row["model"]]
+    return searched_models(folder) or list(read_leaderboard(folder)["model"])
 
 
-def _load(folder: RunFolder, model: str) -> list[Member]:
+def _load_members(folder: RunFolder, model: str) -> list[Member]:
     return members_of(load_model(folder, model))
 
 
 def _has_concepts(model: str, members: Sequence[Member]) -> bool:
+    """Tell whether concepts are found for a model: a single one, with a memory or attention."""
     return model != ENSEMBLE and isinstance(members[0].model, HasMemory | HasAttention)
 
 
-def _structure(
-    folder: RunFolder, model: str, member: Member, count: int | None = None
+def _measure_structure(
+    folder: RunFolder, model: str, member: Member, concept_count: int | None = None
 ) -> Structure:
-    stored = held_out.validation_responses(folder, model)
-    histories = held_out.as_histories(stored, member.vocabulary) if len(stored) else None
-    return Structure.of(member, histories, count)
+    """Find a model's concepts on the stored validation histories, or on random ones if none."""
+    responses = held_out.validation_responses(folder, model)
+    histories = held_out.as_histories(responses, member.vocabulary) if len(responses) else None
+    return Structure.of(member, histories, concept_count)
 
 
-def _history(
-    folder: RunFolder, model: str, member: Member, student: str, log: Interactions | None
+def _typical_student(folder: RunFolder, model: str, warnings: list[str]) -> str | None:
+    """Choose a validation student to trace. If the run stores none, add a warning instead."""
+    responses = held_out.validation_responses(folder, model)
+    if len(responses):
+        return held_out.typical_student(responses)
+    warnings.append(
+        f"The run stores no history to trace in {folder.predictions(model).name}. "
+        "Give --student and --data."
+    )
+    return None
+
+
+def _history_in_log(log: Interactions, vocabulary: Vocabulary, student: str) -> Histories:
+    """Encode one student's history from the log that was given with --data."""
+    if student not in log.students:
+        raise InputError(
+            f"The data has no student {student!r}. Its ids look like {log.students[0]!r}."
+        )
+    return vocabulary.encode(log).take(np.array([log.students.get_loc(student)]))
+
+
+def _stored_history(
+    folder: RunFolder, model: str, vocabulary: Vocabulary, student: str
 ) -> Histories:
-    if log is not None:
-        if student not in log.students:
-            raise InputError(
-                f"The data has no student {student!r}. Its ids look like {log.students[0]!r}."
-            )
-        return member.vocabulary.encode(log).take(np.array([log.students.get_loc(student)]))
-    if len(responses := held_out.responses_of(folder, model, student)):
-        return held_out.as_histories(responses, member.vocabulary)
-    example = held_out.first_rows(folder, model, ["student"], 1, split="test")["student"]
-    held = f"held-out students, such as {example[0]!r}" if len(example) else "no student"
+    """Rebuild one student's history from a model's stored predictions."""
+    responses = held_out.student_responses(folder, model, student)
+    if len(responses):
+        return held_out.as_histories(responses, vocabulary)
+    examples = held_out.first_rows(folder, model, ["student"], 1, split="test")["student"]
+    whom = f"held-out students, such as {examples[0]!r}" if len(examples) else "no student"
     raise InputError(
         f"The run {folder.name} has no whole history of the student {student!r}: it stores "
-        f"the scored responses of {held}. "
+        f"the scored responses of {whom}. "
         "Check the id, or give the log that has this student with --data FILE."
     )
 
 
-def _lacking_columns(models: dict[str, list[Member]]) -> list[str]:
-    """Warn of the models that read more of a history than a run stores."""
-    readers = [name for name in models if any(member.columns for member in models[name])]
-    if not readers:
-        return []
-    return [
-        f"The run stores no times or other columns, so the trace of {', '.join(readers)} is "
-        "without them. To trace with them, give --student and --data."
+def _warn_of_missing_columns(models: Mapping[str, Sequence[Member]], warnings: list[str]) -> None:
+    """Add a warning if any model reads times or other columns, which a stored history lacks."""
+    affected = [
+        name for name, members in models.items() if any(member.columns for member in members)
     ]
+    if affected:
+        warnings.append(
+            f"The run stores no times or other columns, so the trace of {', '.join(affected)} is "
+            "without them. To trace with them, give --student and --data."
+        )
 
 
-def _of_student(
-    student: Student, members: Sequence[Member], structure: Structure | None
+def _truncate_long_history(history: Histories, student: str, warnings: list[str]) -> Histories:
+    """Keep only the start of a history that is too long to trace, and add a warning if so."""
+    if history.responses <= _MAX_TRACED_RESPONSES:
+        return history
+    warnings.append(
+        f"The student {student!r} has {history.responses:,} responses, of which the first "
+        f"{_MAX_TRACED_RESPONSES:,} are traced. For a later stretch, give it alone with --data."
+    )
+    return history.cut(starts=np.array([0]), lengths=np.array([_MAX_TRACED_RESPONSES]))
+
+
+def _student_exhibits(
+    builder: StudentExhibits, members: Sequence[Member], structure: Structure | None
 ) -> Iterator[Exhibit]:
-    yield student.skills(members)
-    if structure and isinstance(structure.member.model, HasMemory):
-        yield student.mastery(structure.member, structure.concepts)
-        yield student.slots(structure.member)
-    if structure and isinstance(structure.member.model, HasAttention):
-        yield student.attention(structure.member)
+    """Yield every exhibit about a student that this kind of model can show."""
+    yield builder.skills(members)
+    if structure is None:
+        return
+    member = structure.member
+    if isinstance(member.model, HasMemory):
+        yield builder.mastery(member, structure.concepts)
+        yield builder.slots(member)
+    if isinstance(member.model, HasAttention):
+        yield builder.attention(member)

@@ -1,4 +1,4 @@
-"""Exhibits about one student: success on each skill, mastery and attention, over time."""
+"""Build the exhibits about one student: predicted success, mastery and attention over time."""
 
 import hashlib
 import re
@@ -11,132 +11,196 @@ import pandas as pd
 from ktray.explain import traces
 from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import short_label
-from ktray.explain.exhibits import Exhibit
-from ktray.explain.plots import MOST_ROWS, Heatmap, Timeline
-from ktray.explain.relevance import practice
+from ktray.explain.exhibits import DECIMALS, Exhibit
+from ktray.explain.plots import MAX_PLOT_ROWS, AnswerMarks, Heatmap, Timeline
+from ktray.explain.relevance import practice_counts
 from ktray.export.member import Member
 from ktray.sequences.histories import Histories
 
-_DRAWN_SKILLS, _DRAWN_ANSWERS, _LISTED_QUERIES = 30, 300, 400
+_MAX_DRAWN_SKILLS = 30
+_MAX_MARKED_RESPONSES = 300  # In a longer history, the dots would blur together.
+_MAX_LISTED_QUERIES = 400
+_POSITIONS_PER_TICK = 10
+_MAX_ID_LENGTH_IN_FILE_NAME = 40
+_NOT_DRAWN = -1
 
 
 @dataclass(frozen=True)
-class Student:
-    id: str
-    history: Histories
-    model: str
+class StudentExhibits:
+    """Builds the exhibits that show what one model believes about one student."""
+
+    student_id: str
+    history: Histories  # of this student alone
+    model_name: str
 
     def skills(self, members: Sequence[Member]) -> Exhibit:
-        member, trace = members[0], traces.trace_skills(members, self.history)
-        table = _long(trace, "skill", member.vocabulary.skill_ids[trace.rows], "probability")
-        table["skill_name"] = np.tile(member.vocabulary.names[trace.rows], len(trace.positions))
-        shown, total = trace.rows[:_DRAWN_SKILLS], len(member.trained_skills)
-        note = f"All {total} skills."
-        if len(shown) < total:
-            shown = shown[: max(np.count_nonzero(practice(self.history)[shown]), 1)]
-            note = f"{len(shown)} of {total:,} skills: those that this student practised most."
-        order = np.argsort(member.vocabulary.labels(shown), kind="stable")
+        """Show the chance of a right answer on each skill, after each response."""
+        vocabulary = members[0].vocabulary
+        trace = traces.trace_skills(members, self.history)
+        table = _long_table(trace, vocabulary.skill_ids[trace.rows], "skill", "probability")
+        table["skill_name"] = np.tile(vocabulary.names[trace.rows], len(trace.positions))
+
+        drawn_skills = trace.rows[:_MAX_DRAWN_SKILLS]  # The most practised come first.
+        skill_count = len(members[0].trained_skills)
+        if len(drawn_skills) < skill_count:
+            practised_count = np.count_nonzero(practice_counts(self.history)[drawn_skills])
+            drawn_skills = drawn_skills[: max(practised_count, 1)]
+            note = (
+                f"{len(drawn_skills)} of {skill_count:,} skills: those that this student "
+                "practised most."
+            )
+        else:
+            note = f"All {skill_count} skills."
+        alphabetical = np.argsort(vocabulary.labels(drawn_skills), kind="stable")
+        drawn_skills = drawn_skills[alphabetical]
         picture = Timeline(
             title=self._title("predicted success"),
             note=note,
-            rows=member.vocabulary.labels(shown[order]),
+            rows=vocabulary.labels(drawn_skills),
             positions=trace.positions,
-            values=trace.values[order],
-            scale="chance of a right answer on the skill",
-            answers=self._answers(shown[order], np.arange(len(shown))),
+            values=trace.values[alphabetical],
+            colour_label="chance of a right answer on the skill",
+            answers=self._answer_marks(drawn_skills, np.arange(len(drawn_skills))),
         )
-        return Exhibit(self._name("skills"), table, picture)
+        return Exhibit(self._file_stem("skills"), table, picture)
 
     def mastery(self, member: Member, concepts: Concepts) -> Exhibit:
+        """Show the mastery of each concept, as read from a model's memory."""
         trace = traces.trace_concepts(member, self.history, concepts)
-        shown, drawn = trace.rows[:MOST_ROWS], concepts.numbers <= MOST_ROWS
-        typical = member.vocabulary.labels(
-            np.array([concepts.members(number)[0] for number in shown])
-        )
+        row_labels = []
+        for number in trace.rows[:MAX_PLOT_ROWS]:
+            [most_typical_skill] = member.vocabulary.labels(concepts.skills_of(number)[:1])
+            row_labels.append(f"{number}: {most_typical_skill}")
+        is_drawn = concepts.numbers <= MAX_PLOT_ROWS  # [skills]
         picture = Timeline(
             title=self._title("mastery of concepts"),
             note="Each concept has its number and its most typical skill.",
-            rows=[f"{number}: {label}" for number, label in zip(shown, typical, strict=True)],
+            rows=row_labels,
             positions=trace.positions,
-            values=trace.values[:MOST_ROWS],
-            scale="mastery",
-            answers=self._answers(concepts.skills[drawn], concepts.numbers[drawn] - 1),
+            values=trace.values[:MAX_PLOT_ROWS],
+            colour_label="mastery",
+            answers=self._answer_marks(concepts.skills[is_drawn], concepts.numbers[is_drawn] - 1),
         )
-        return Exhibit(
-            self._name("mastery"), _long(trace, "concept", trace.rows, "mastery"), picture
-        )
+        table = _long_table(trace, trace.rows, "concept", "mastery")
+        return Exhibit(self._file_stem("mastery"), table, picture)
 
     def slots(self, member: Member) -> Exhibit:
+        """Show the mastery in each slot of a model's memory. Those that change most are drawn."""
         trace = traces.trace_slots(member, self.history)
-        shown = np.sort(np.argsort(-np.ptp(trace.values, axis=1), kind="stable")[:MOST_ROWS])
-        heaviest = traces.slot_weights(member, member.trained_skills).argmax(1).numpy()
-        drawn = np.isin(heaviest, shown)
+        most_changed_first = np.argsort(-np.ptp(trace.values, axis=1), kind="stable")
+        drawn_slots = np.sort(most_changed_first[:MAX_PLOT_ROWS])
+        skills = member.trained_skills
+        main_slot = traces.slot_weights(member, skills).argmax(dim=1).numpy()  # [skills]
+        is_drawn = np.isin(main_slot, drawn_slots)
+        plot_rows = drawn_slots.searchsorted(main_slot[is_drawn])
         picture = Timeline(
             title=self._title("mastery of memory slots"),
-            note=f"{len(shown)} of {len(trace.rows)} slots. An answer is marked on the slot "
+            note=f"{len(drawn_slots)} of {len(trace.rows)} slots. An answer is marked on the slot "
             "that its skill weighs most.",
-            rows=[f"slot {number}" for number in trace.rows[shown]],
+            rows=[f"slot {number}" for number in trace.rows[drawn_slots]],
             positions=trace.positions,
-            values=trace.values[shown],
-            scale="mastery",
-            answers=self._answers(
-                member.trained_skills[drawn], shown.searchsorted(heaviest[drawn])
-            ),
+            values=trace.values[drawn_slots],
+            colour_label="mastery",
+            answers=self._answer_marks(skills[is_drawn], plot_rows),
         )
-        return Exhibit(self._name("slots"), _long(trace, "slot", trace.rows, "mastery"), picture)
+        table = _long_table(trace, trace.rows, "slot", "mastery")
+        return Exhibit(self._file_stem("slots"), table, picture)
 
     def attention(self, member: Member) -> Exhibit:
+        """Show which earlier responses each of the student's last responses attended to."""
         positions, weights = traces.trace_attention(member, self.history)
-        query, key = np.tril_indices(len(positions))
-        listed = query >= len(positions) - _LISTED_QUERIES
-        query, key = query[listed], key[listed]
-        table = pd.DataFrame(
-            {
-                "position": positions[query],
-                "attended_position": pd.Series(positions[key - 1], dtype="Int64").mask(key == 0),
-                "attention": weights[query, key].round(5),
-            }
-        )
-        shown, skills = positions[-MOST_ROWS:], self.history.sets[self.history.skill_set, 0]
-        marks = np.where(self.history.correct[shown], "●", "○")
-        labels = zip(member.vocabulary.labels(skills[shown]), shown, marks, strict=True)
-        by_response = np.where(np.tri(len(positions)), weights, np.nan)[-len(shown) :, 1:]
+        drawn = positions[-MAX_PLOT_ROWS:]
+        ticks = {
+            float(column): str(position)
+            for column, position in enumerate(drawn)
+            if position % _POSITIONS_PER_TICK == 0
+        }
         picture = Heatmap(
             title=self._title("attention"),
-            note=f"The last {len(shown)} responses, by position: ● right, ○ wrong.",
-            rows=[f"{label} · {position} {mark}" for label, position, mark in labels],
-            values=np.pad(by_response, [(0, 0), (0, 1)], constant_values=np.nan)[:, -len(shown) :],
-            scale="attention, the mean over heads and blocks",
-            across="position of the earlier response",
-            ticks={column: str(at) for column, at in enumerate(shown) if at % 10 == 0},
+            note=f"The last {len(drawn)} responses, by position: ● right, ○ wrong.",
+            rows=self._response_labels(member, drawn),
+            values=_attention_between_responses(weights)[-len(drawn) :, -len(drawn) :],
+            colour_label="attention, the mean over heads and blocks",
+            x_label="position of the earlier response",
+            x_ticks=ticks,
         )
-        return Exhibit(self._name("attention"), table, picture)
+        return Exhibit(self._file_stem("attention"), _attention_table(positions, weights), picture)
 
-    def _title(self, what: str) -> str:
-        return f"{self.model}: {what}, student {short_label(self.id)}"
+    def _response_labels(self, member: Member, positions: np.ndarray) -> list[str]:
+        """Label responses by their first skill, position and outcome, as in "Area · 12 ●"."""
+        first_skills = self.history.sets[self.history.skill_set[positions], 0]
+        skill_labels = member.vocabulary.labels(first_skills)
+        marks = np.where(self.history.correct[positions], "●", "○")
+        return [
+            f"{skill} · {position} {mark}"
+            for skill, position, mark in zip(skill_labels, positions, marks, strict=True)
+        ]
 
-    def _name(self, what: str) -> str:
-        """An id that is no plain file name gets a hash, so that two students never share a file."""
-        plain = re.sub(r"[^a-z0-9_-]+", "_", self.id.lower())[:40]
-        digest = "" if plain == self.id else "-" + hashlib.sha256(self.id.encode()).hexdigest()[:8]
-        return f"{self.model}-student-{plain}{digest}-{what}"
+    def _title(self, subject: str) -> str:
+        return f"{self.model_name}: {subject}, student {short_label(self.student_id)}"
 
-    def _answers(self, skills: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Marks for a `Timeline` with these skills on these rows; none if they would blur."""
-        row_of = np.full(self.history.skill_count + 1, -1)  # The last is for a set's filling.
-        row_of[skills] = rows
-        found = row_of[self.history.sets[self.history.skill_set]]
-        position, place = np.nonzero((found >= 0) & (self.history.responses <= _DRAWN_ANSWERS))
-        return np.column_stack(
-            [found[position, place], position + 1, self.history.correct[position]]
-        )
+    def _file_stem(self, subject: str) -> str:
+        """Name an exhibit's files, as in `dkt-student-s0042-skills`.
+
+        An id that has to be changed to be safe in a file name also gets a hash, so that two
+        students never share a file.
+        """
+        safe_id = re.sub(r"[^a-z0-9_-]+", "_", self.student_id.lower())
+        safe_id = safe_id[:_MAX_ID_LENGTH_IN_FILE_NAME]
+        if safe_id != self.student_id:
+            safe_id += "-" + hashlib.sha256(self.student_id.encode()).hexdigest()[:8]
+        return f"{self.model_name}-student-{safe_id}-{subject}"
+
+    def _answer_marks(self, skills: np.ndarray, plot_rows: np.ndarray) -> AnswerMarks:
+        """Mark the student's answers on each of `skills`, in the matching one of `plot_rows`.
+
+        A very long history gets no marks.
+        """
+        history = self.history
+        # The extra last entry is for the −1 that pads a skill set.
+        plot_row_of_skill = np.full(history.skill_count + 1, _NOT_DRAWN)
+        if history.responses <= _MAX_MARKED_RESPONSES:
+            plot_row_of_skill[skills] = plot_rows
+        rows = plot_row_of_skill[history.sets[history.skill_set]]  # [responses, k]
+        is_marked = rows != _NOT_DRAWN
+        responses, _ = np.nonzero(is_marked)
+        return AnswerMarks(rows[is_marked], responses + 1, history.correct[responses])
 
 
-def _long(trace: traces.Trace, row: str, names: np.ndarray, value: str) -> pd.DataFrame:
+def _long_table(
+    trace: traces.Trace, row_names: np.ndarray, name_column: str, value_column: str
+) -> pd.DataFrame:
+    """Turn a trace into a table with a line for each position and each of the trace's rows."""
     return pd.DataFrame(
         {
-            "position": np.repeat(trace.positions, len(names)),
-            row: np.tile(names, len(trace.positions)),
-            value: trace.values.T.ravel().round(5),
+            "position": np.repeat(trace.positions, len(row_names)),
+            name_column: np.tile(row_names, len(trace.positions)),
+            value_column: trace.values.T.ravel().round(DECIMALS),
         }
     )
+
+
+def _attention_table(positions: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
+    """List the attention `weights` [queries, keys] of the last responses on all before them.
+
+    `attended_position` is empty for key 0, which is the start token.
+    """
+    queries, keys = np.tril_indices(len(positions))
+    is_listed = queries >= len(positions) - _MAX_LISTED_QUERIES
+    queries = queries[is_listed]
+    keys = keys[is_listed]
+    return pd.DataFrame(
+        {
+            "position": positions[queries],
+            "attended_position": pd.Series(positions[keys - 1], dtype="Int64").mask(keys == 0),
+            "attention": weights[queries, keys].round(DECIMALS),
+        }
+    )
+
+
+def _attention_between_responses(weights: np.ndarray) -> np.ndarray:
+    """Convert attention [queries, keys] to [response, earlier response], with NaN elsewhere."""
+    visible = np.where(np.tri(len(weights)), weights, np.nan)
+    # Key 0 is the start token, and the last response is nobody's key.
+    without_start = visible[:, 1:]
+    return np.pad(without_start, [(0, 0), (0, 1)], constant_values=np.nan)

@@ -10,9 +10,10 @@ STUDENT = "../$학생^$ <b>"
 
 
 def make_awkward_run(place):
-    """Half of the skills have these names, and the others have them as ids, with a suffix."""
+    """Make a run in which half the skills have `NAMES` as names, and half as ids with a suffix."""
     interactions = small_simulation(students=60).interactions
-    table, named = interactions.table.copy(), interactions.skills[: len(NAMES)]
+    table = interactions.table.copy()
+    named = interactions.skills[: len(NAMES)]
     ids = dict(zip(interactions.skills[len(NAMES) :], (f"{n}2" for n in NAMES), strict=True))
     table["skill"] = table["skill"].cat.rename_categories(
         lambda cell: "~~".join(ids.get(skill, skill) for skill in cell.split("~~"))
@@ -24,7 +25,7 @@ def make_awkward_run(place):
 
 
 def texts_of(svg):
-    """The real text of an SVG, which must be well-formed and hold no script."""
+    """List the texts in an SVG, after checking that it is well-formed and holds no script."""
     root = ElementTree.fromstring(svg)
     assert not root.findall(".//{*}script")
     return ["".join(text.itertext()) for text in root.findall(".//{*}text")]

@@ -27,7 +27,8 @@ from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrain
 SYNTHETIC5 = "33124113331023032101343012131442133423204412100222"
 
 
-def planted(sizes, background=0.1):
+def planted_graph(sizes, background=0.1):
+    """Return random weights that are stronger within clusters of `sizes`, and the true labels."""
     labels = np.repeat(np.arange(len(sizes)), sizes)
     noise = np.random.default_rng(0).random((len(labels), len(labels)))
     weights = (noise + noise.T) * np.where(labels[:, None] == labels, 1, background)
@@ -35,6 +36,7 @@ def planted(sizes, background=0.1):
 
 
 def agreement(structure, truth):
+    """Score the concepts against `truth` (skill id → concept), where 1 is a perfect match."""
     true = [
         truth[skill] for skill in structure.member.vocabulary.skill_ids[structure.concepts.skills]
     ]
@@ -43,13 +45,13 @@ def agreement(structure, truth):
 
 @pytest.mark.parametrize("sizes", [[2, 2], [4, 9, 12, 15, 10], [5] * 12, [30]])
 def test_the_number_of_clusters_is_found_from_the_graph(sizes):
-    weights, labels = planted(sizes, background=0.05)
+    weights, labels = planted_graph(sizes, background=0.05)
     assert adjusted_mutual_info_score(labels, cluster(weights)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 20])
 def test_a_given_number_of_clusters_is_kept(count):
-    assert set(cluster(planted([5] * 4)[0], count)) == set(range(count))
+    assert set(cluster(planted_graph([5] * 4)[0], count)) == set(range(count))
 
 
 @pytest.mark.parametrize("model", ["dkvmn", "sakt"])
@@ -60,8 +62,10 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
     for student in range(histories.students):
         skills, correct, items = tensors_of(histories.take(np.array([student])))
         for t, source in enumerate(skills.flatten()):
-            right, wrong = correct.clone(), correct.clone()
-            right[0, t], wrong[0, t] = 1, 0
+            right = correct.clone()
+            right[0, t] = 1
+            wrong = correct.clone()
+            wrong[0, t] = 0
             effect = member.model(skills, right, items).logit()
             effect -= member.model(skills, wrong, items).logit()
             for u in range(t + 1, correct.size(1)):
@@ -70,13 +74,13 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
                 if model == "sakt":
                     weight = member.model._attention(bundled([skills, correct, items]))[0, u, t + 1]
                     attention[source, skills[0, u, 0]] += weight.item()
-    found = relevance.measure_relevance(member, histories, np.random.default_rng(0))
-    square = np.ix_(found.skills, found.skills)
-    np.testing.assert_array_equal(found.pairs, pairs[square])
+    measured = relevance.measure_relevance(member, histories, np.random.default_rng(0))
+    square = np.ix_(measured.skills, measured.skills)
+    np.testing.assert_array_equal(measured.pairs, pairs[square])
     counted = np.where(pairs > 0, pairs, np.nan)
-    np.testing.assert_allclose(found.influence, (total / counted)[square], atol=1e-4)
+    np.testing.assert_allclose(measured.influence, (total / counted)[square], atol=1e-4)
     if model == "sakt":
-        np.testing.assert_allclose(found.attention, (attention / counted)[square], atol=1e-5)
+        np.testing.assert_allclose(measured.attention, (attention / counted)[square], atol=1e-5)
 
 
 def test_attention_is_shared_out_among_the_start_and_earlier_responses():
@@ -88,9 +92,9 @@ def test_attention_is_shared_out_among_the_start_and_earlier_responses():
 
 @pytest.mark.parametrize("model", ["dkvmn", "sakt"])
 def test_the_simulated_concepts_are_found(model, trained, prepared, simulation):
-    found = Structure.of(trained[model], prepared.fold(0))
-    assert found.concepts.count == 3
-    assert agreement(found, simulation.concepts) == pytest.approx(1)
+    structure = Structure.of(trained[model], prepared.fold(0))
+    assert structure.concepts.count == 3
+    assert agreement(structure, simulation.concepts) == pytest.approx(1)
 
 
 def test_concepts_are_found_without_any_history(trained, simulation):
@@ -98,10 +102,10 @@ def test_concepts_are_found_without_any_history(trained, simulation):
 
 
 def test_skills_beyond_the_sample_join_their_concepts(trained, prepared, simulation, monkeypatch):
-    monkeypatch.setattr(relevance, "MOST_SKILLS", 9)
-    found = Structure.of(trained["dkvmn"], prepared.fold(0))
-    assert (len(found.relevance.skills), len(found.concepts.skills)) == (9, 12)
-    assert agreement(found, simulation.concepts) == pytest.approx(1)
+    monkeypatch.setattr(relevance, "MAX_SKILLS", 9)
+    structure = Structure.of(trained["dkvmn"], prepared.fold(0))
+    assert (len(structure.relevance.skills), len(structure.concepts.skills)) == (9, 12)
+    assert agreement(structure, simulation.concepts) == pytest.approx(1)
 
 
 def test_histories_of_one_response_give_one_concept():
@@ -124,5 +128,5 @@ def test_the_five_concepts_of_synthetic5_are_found(model, sizes):
         model, {"learning_rate": 0.01, "batch_size": 32, "dropout": 0.2} | sizes
     )
     fitted = Trainer(FitPlan(config=config, max_epochs=12), data.training).run()
-    found = Structure.of(Member(fitted, data.vocabulary), data.fold(0))
-    assert agreement(found, {str(n): c for n, c in enumerate(SYNTHETIC5, 1)}) >= 0.95
+    structure = Structure.of(Member(fitted, data.vocabulary), data.fold(0))
+    assert agreement(structure, {str(n): c for n, c in enumerate(SYNTHETIC5, 1)}) >= 0.95

@@ -8,9 +8,9 @@ from matplotlib.image import imread
 from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import render, short_label
 from ktray.explain.model_exhibits import Structure
-from ktray.explain.plots import MOST_ROWS, Graph
+from ktray.explain.plots import MAX_PLOT_ROWS, Graph
 from ktray.explain.relevance import Relevance
-from ktray.explain.student_exhibits import Student
+from ktray.explain.student_exhibits import StudentExhibits
 from ktray.export.member import Member
 from ktray.sequences.vocabulary import Vocabulary
 from tests.explain.awkward import NAMES, texts_of
@@ -25,7 +25,8 @@ def graph_of(*rows):
 
 
 def test_with_1200_skills_a_picture_shows_a_few_of_every_concept_and_the_table_all():
-    skills, numbers = np.arange(1, 1201), np.repeat([1, 2, 3], [1000, 197, 3])
+    skills = np.arange(1, 1201)
+    numbers = np.repeat([1, 2, 3], [1000, 197, 3])
     vocabulary = Vocabulary(skills={f"k{index}": index for index in skills.tolist()})
     weights = np.random.default_rng(0).random((1200, 1200))
     relevance = Relevance(skills=skills, pairs=weights, influence=weights, attention=weights)
@@ -35,7 +36,7 @@ def test_with_1200_skills_a_picture_shows_a_few_of_every_concept_and_the_table_a
     assert len(graph.table) == 10 * 1200
     assert concepts.picture.blocks == [(0, 24), (24, 23), (47, 3)]
     for picture in (concepts.picture, graph.picture, attention.picture):
-        assert len(picture.rows) == MOST_ROWS
+        assert len(picture.rows) == MAX_PLOT_ROWS
         assert picture.note.startswith("50 typical skills of 1,200")
     assert attention.picture.values[0, 1] == weights[1, 0]  # A row attends to a column.
 
@@ -43,17 +44,20 @@ def test_with_1200_skills_a_picture_shows_a_few_of_every_concept_and_the_table_a
 def test_a_timeline_marks_each_answer_on_its_skill_where_it_takes_effect():
     history = random_histories([8], sets=SINGLE_SKILLS)
     member = Member(untrained("dkvmn", SMALL["dkvmn"]), SIX_SKILLS)
-    exhibit = Student("s", history, "dkvmn").skills([member])
-    picture, table = exhibit.picture, exhibit.table
-    marks = [(picture.rows[row], position, right) for row, position, right in picture.answers]
+    exhibit = StudentExhibits("s", history, "dkvmn").skills([member])
+    picture = exhibit.picture
+    marks = [
+        (picture.rows[row], position, correct)
+        for row, position, correct in zip(*picture.answers, strict=True)
+    ]
     assert marks == [(f"k{s}", t + 1, history.correct[t]) for t, s in enumerate(history.skill_set)]
-    listed = table.pivot(index="skill", columns="position", values="probability")
+    listed = exhibit.table.pivot(index="skill", columns="position", values="probability")
     np.testing.assert_allclose(picture.values, listed.loc[picture.rows], atol=1e-5)
 
 
 def test_a_students_attention_is_on_earlier_responses_of_the_last_window():
     member = Member(untrained("sakt", SMALL["sakt"]), SIX_SKILLS)
-    exhibit = Student("s", random_histories([40]), "sakt").attention(member)
+    exhibit = StudentExhibits("s", random_histories([40]), "sakt").attention(member)
     table = exhibit.table.dropna()
     assert exhibit.table["position"].unique().tolist() == list(range(24, 40))
     assert (table["attended_position"] < table["position"]).all()
@@ -84,8 +88,8 @@ def test_a_png_has_korean_letters_where_a_font_has_them():
 
 def test_without_such_a_font_there_is_no_png_of_boxes(monkeypatch):
     fonts = font_manager.fontManager
-    own = [font for font in fonts.ttflist if "mpl-data" in font.fname]
-    monkeypatch.setattr(fonts, "ttflist", own)
+    bundled_fonts = [font for font in fonts.ttflist if "mpl-data" in font.fname]
+    monkeypatch.setattr(fonts, "ttflist", bundled_fonts)
     rendered = render(graph_of("분수"))
     assert rendered.png is None
     assert "분수" in texts_of(rendered.svg)

@@ -22,7 +22,7 @@ def run(finished_run, tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    """Drawing takes most of the time."""
+    """Skip drawing the pictures, which would take most of the time."""
     monkeypatch.setattr(exhibits, "render", lambda picture: Rendered(b"svg", b"png"))
 
 
@@ -37,24 +37,26 @@ def read(run, name):
 def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
     student = student_in(prepared, TEST)
     ktray("explain", run.root, "--student", student)
-    own = [f"{m}-student-{student}-skills" for m in SEARCHED]
-    own += [f"dkvmn-student-{student}-{what}" for what in ("mastery", "slots")]
-    own += [f"sakt-student-{student}-attention"]
-    shared = ["dkvmn-concepts", "sakt-concepts", "sakt-relevance", "sakt-attention"]
-    expected = {f"{name}.{suffix}" for name in own + shared for suffix in ("csv", "svg", "png")}
+    skills = [f"{model}-student-{student}-skills" for model in SEARCHED]
+    mastery = f"dkvmn-student-{student}-mastery"
+    slots = f"dkvmn-student-{student}-slots"
+    attention = f"sakt-student-{student}-attention"
+    about_models = ["dkvmn-concepts", "sakt-concepts", "sakt-relevance", "sakt-attention"]
+    names = [*skills, mastery, slots, attention, *about_models]
+    expected = {f"{name}.{suffix}" for name in names for suffix in ("csv", "svg", "png")}
     assert {file.name for file in run.explain.children()} == expected
     columns = {
         "dkvmn-concepts": "skill concept skill_name",
         "sakt-relevance": "source target influence attention pairs source_name target_name",
-        own[0]: "position skill probability skill_name",
-        own[-3]: "position concept mastery",
-        own[-2]: "position slot mastery",
-        own[-1]: "position attended_position attention",
+        skills[0]: "position skill probability skill_name",
+        mastery: "position concept mastery",
+        slots: "position slot mastery",
+        attention: "position attended_position attention",
     }
     assert {name: " ".join(read(run, f"{name}.csv")) for name in columns} == columns
 
 
-def test_concepts_gives_their_number_and_a_student_is_chosen(run, undrawn, capsys):
+def test_the_concepts_flag_sets_their_number_and_a_typical_student_is_traced(run, undrawn, capsys):
     ktray("explain", run.root, "--model", "DKVMN", "--concepts", 4)
     table = read(run, "dkvmn-concepts.csv")
     assert table["concept"].unique().tolist() == [1, 2, 3, 4]
@@ -84,8 +86,9 @@ def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_pat
     ktray(*command, student, *data)
     pd.testing.assert_frame_equal(read(run, f"sakt-student-{student}-skills.csv"), stored)
 
+    trained = student_in(prepared, 1)
     with pytest.raises(InputError, match=r"held-out students.*--data FILE"):
-        ktray(*command, trained := student_in(prepared, 1))
+        ktray(*command, trained)
     ktray(*command, trained, *data)
     last = read(run, f"sakt-student-{trained}-skills.csv")["position"].max()
     assert last == (log["who"] == trained).sum()

@@ -18,7 +18,7 @@ NO_NAMES = Vocabulary(skills={})
 
 def without_items(length):
     history = random_histories([length], sets=SINGLE_SKILLS)
-    return replace(history, item=0 * history.item, columns=None)
+    return replace(history, item=np.zeros_like(history.item), columns=None)
 
 
 @pytest.mark.parametrize("model", ["dkvmn", "sakt"])
@@ -26,10 +26,10 @@ def without_items(length):
 def test_traces_follow_true_mastery_better_than_a_running_mean(
     model, trained, prepared, simulation
 ):
-    found = correlations(trained[model], prepared, simulation)
-    running_mean = found.pop("running mean")
-    assert len(found) == {"dkvmn": 2, "sakt": 1}[model]
-    assert min(found.values()) > running_mean > 0.4
+    correlation_by_trace = correlations(trained[model], prepared, simulation)
+    running_mean = correlation_by_trace.pop("running mean")
+    assert len(correlation_by_trace) == {"dkvmn": 2, "sakt": 1}[model]
+    assert min(correlation_by_trace.values()) > running_mean > 0.4
 
 
 @pytest.mark.parametrize("models", [*([model] for model in SMALL), ["dkvmn", "sakt", "bkt"]])
