@@ -1,1 +1,1 @@
-"""The fit loop. It knows nothing of Ray."""
+"""This package trains one model on one fold, an epoch at a time. It needs no Ray or Optuna."""

@@ -1,12 +1,16 @@
-"""What each epoch measured."""
+"""A fit's learning curve is a list of `Epoch` records, which this module defines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch:
-    """The training figures are gathered while the weights move, with dropout on."""
+    """The scores of one epoch.
+
+    The training scores are gathered during the epoch, while the weights change and dropout is on.
+    """
 
     epoch: int  # from 1
     train_loss: float
@@ -17,4 +21,5 @@ class Epoch:
 
 
 def best_auc(curve: Sequence[Epoch]) -> float:
-    return max((epoch.valid_auc for epoch in curve), default=float("-inf"))
+    """Return the highest validation AUC, or minus infinity for an empty curve."""
+    return max((epoch.valid_auc for epoch in curve), default=-math.inf)

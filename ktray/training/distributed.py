@@ -1,4 +1,7 @@
-"""The workers that share one fit. A lone worker needs no process group."""
+"""This module lets the workers of a data-parallel fit exchange values and gradients.
+
+With a single worker every exchange is skipped, so no `torch.distributed` process group is needed.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,52 +12,75 @@ from torch import distributed, nn
 
 
 class PeerLost(Exception):
-    """An exchange broke off. The fit is not at fault, and a new group can go on with it."""
+    """The connection to another worker broke. A new group of workers can resume the fit."""
 
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """This worker's place among the `size` workers that share one fit."""
+
     rank: int = 0
     size: int = 1
 
     @classmethod
     def current(cls) -> Self:
+        """Return the context of this process, which is a lone worker if it has no process group."""
         if not distributed.is_initialized():
             return cls()
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
     def share(self) -> slice:
-        """This worker's part of any sequence."""
+        """The slice that selects this worker's part of a sequence: every `size`-th element."""
         return slice(self.rank, None, self.size)
 
     def gather(self, value: Any) -> list[Any]:
-        """Every worker's value, by rank."""
+        """Send `value` to every worker, and return the values of all workers in order of rank."""
         values = [value] * self.size
         if self.size > 1:
-            _exchange(distributed.all_gather_object, values, value)
+            _run_collective(distributed.all_gather_object, values, value)
         return values
 
-    def agree(self, buffers: list[torch.Tensor]) -> None:
-        """Give every worker the first one's buffers: each has moved its own by its own batches."""
-        for buffer in buffers if self.size > 1 else ():
-            _exchange(distributed.broadcast, buffer, 0)
+    def broadcast_buffers(self, buffers: list[torch.Tensor]) -> None:
+        """Overwrite every worker's buffers with those of rank 0.
 
-    def sum_gradients(self, parameters: list[nn.Parameter]) -> None:
-        """Give every worker the sum, in one exchange. A worker without a batch adds zeros."""
+        Buffers, such as running means, drift apart because each worker sees different batches.
+        """
         if self.size == 1:
             return
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-        sparse = parameters[0].new_tensor([g.is_sparse for g in gradients])
-        flat = torch.cat([*(g.to_dense().flatten() for g in gradients), sparse])
-        _exchange(distributed.all_reduce, flat)
-        *sums, sparse = flat.split([*(p.numel() for p in parameters), len(parameters)])
-        for p, total, by_rows in zip(parameters, sums, sparse.tolist(), strict=True):
-            p.grad = total.view_as(p).to_sparse(1) if by_rows else total.view_as(p)
+        source_rank = 0
+        for buffer in buffers:
+            _run_collective(distributed.broadcast, buffer, source_rank)
+
+    def sum_gradients(self, parameters: list[nn.Parameter]) -> None:
+        """Replace each gradient by its sum over all workers, in a single all-reduce.
+
+        A worker that had no batch adds zeros. A sum is sparse if any worker's gradient was.
+        """
+        if self.size == 1:
+            return
+        gradients = [
+            torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            for parameter in parameters
+        ]
+        # The message is all gradients, flattened, followed by a flag for each: 1 if it is sparse.
+        sparse_flags = parameters[0].new_tensor([gradient.is_sparse for gradient in gradients])
+        flattened = (gradient.to_dense().flatten() for gradient in gradients)
+        message = torch.cat([*flattened, sparse_flags])
+        _run_collective(distributed.all_reduce, message)
+
+        sizes = [parameter.numel() for parameter in parameters]
+        *sums, sparse_counts = message.split([*sizes, len(parameters)])
+        for parameter, flat_sum, sparse_count in zip(
+            parameters, sums, sparse_counts.tolist(), strict=True
+        ):
+            gradient = flat_sum.view_as(parameter)
+            parameter.grad = gradient.to_sparse(1) if sparse_count else gradient
 
 
-def _exchange(collective: Callable[..., object], *arguments: object) -> None:
+def _run_collective(collective: Callable[..., object], *arguments: object) -> None:
+    """Call an operation of `torch.distributed`, and raise `PeerLost` if it fails."""
     try:
         collective(*arguments)
-    except RuntimeError as error:  # Gloo has no narrower kind for a closed connection.
+    except RuntimeError as error:  # Gloo has no narrower type for a closed connection.
         raise PeerLost(str(error)) from error

@@ -1,27 +1,36 @@
-"""The final fit: a winner, trained again on the training and validation data together.
+"""A final fit trains a model's best trial again, on the training and validation data together.
 
-No data is left to stop it early, so it runs for the epochs that validation chose. Nor is any left
-to score it, so it is checked against the trial that it is to replace.
+No data is left for early stopping, so it runs for the number of epochs that validation chose. Nor
+is any left to score it, so it is checked against the learning curve of the trial that it replaces.
 """
+
+from __future__ import annotations
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ktray.data.interactions import Interactions
 from ktray.data.split import FINAL_FOLD, comes_with_validation
 from ktray.training.curves import Epoch
-from ktray.training.learner import FitPlan
+
+if TYPE_CHECKING:  # `learner` imports this module.
+    from ktray.training.learner import FitPlan
 
 DATA_GROWTH = 1.25  # A final fit trains on five folds, and a trial on four.
 WENT_WRONG = "Its final fit failed or learned too little, so the export is the validated fit."
-_AUC_MARGIN = 0.005
-_LOSS_MARGIN = 1.05  # as a factor
+_AUC_MARGIN = 0.005  # A final fit's AUC may be this much below its trial's, plus sampling noise.
+_MAX_LOSS_RATIO = 1.05  # of a final fit's validation loss to its trial's
 
 
 def wants_final_fit(asked: bool | None, folds: int, interactions: Interactions) -> bool:
-    """Follow the flag. Without it, keep a given split as it is, and leave folds to their mean."""
+    """Decide whether a search makes final fits. `asked` is `--final-fit`, or None without the flag.
+
+    By default there are none with cross-validation, whose export averages the folds' fits. Nor are
+    there any if the data has its own validation set, so that scores on that split stay comparable.
+    """
     if asked is not None:
         return asked
     return folds == 1 and not comes_with_validation(interactions)
@@ -30,7 +39,7 @@ def wants_final_fit(asked: bool | None, folds: int, interactions: Interactions) 
 def plan_final_fit(
     trial: FitPlan, trial_curve: Sequence[Epoch], best_epochs: Sequence[int], seed: int
 ) -> FitPlan:
-    """Plan a trial's final fit. `best_epochs` has the best epoch of each validated fit."""
+    """Plan a trial's final fit, which runs for the mean of its validated fits' `best_epochs`."""
     return replace(
         trial,
         fold=FINAL_FOLD,
@@ -42,22 +51,28 @@ def plan_final_fit(
 
 
 def has_enough_epochs(plan: FitPlan, curve: Sequence[Epoch]) -> bool:
-    """Tell whether a final fit that a deadline has ended took as many steps as its trial."""
+    """Tell whether a final fit that a deadline has ended took at least as many steps as its trial.
+
+    It has more data than the trial, and so more steps in each epoch.
+    """
     return len(curve) * DATA_GROWTH >= plan.max_epochs
 
 
 def went_wrong(plan: FitPlan, curve: Sequence[Epoch], validation_responses: int) -> bool:
-    """Tell whether a final fit has diverged or stayed on its plateau."""
+    """Tell whether a final fit scores far worse than its trial did within as many epochs.
+
+    That happens when it has diverged, or has stayed on its opening plateau.
+    """
     final = curve[-1]
     trial = plan.objective.best_epoch(plan.trial_curve[: len(curve)])
     margin = _AUC_MARGIN + 1 / math.sqrt(validation_responses)  # Small logs' scores are noisy.
 
     # It has trained on the validation responses, so it should do at least as well on them.
-    ranks_worse = final.valid_auc < trial.valid_auc - margin
-    loses_more = final.valid_loss > trial.valid_loss * _LOSS_MARGIN
+    has_lower_auc = final.valid_auc < trial.valid_auc - margin
+    has_higher_loss = final.valid_loss > trial.valid_loss * _MAX_LOSS_RATIO
 
     # A model that has only memorised each item's mean may pass that, but it lags in training.
     # More data lowers the training AUC of a trial that overfits, though not below its validation.
-    expected_auc = min(trial.train_auc, trial.valid_auc)
-    lags_in_training = final.train_auc < expected_auc - margin
-    return ranks_worse or loses_more or lags_in_training
+    expected_train_auc = min(trial.train_auc, trial.valid_auc)
+    lags_in_training = final.train_auc < expected_train_auc - margin
+    return has_lower_auc or has_higher_loss or lags_in_training

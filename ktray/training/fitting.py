@@ -1,4 +1,4 @@
-"""Which learner trains a model."""
+"""This module starts the right kind of learner for a model, and runs it to its end."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,17 @@ from ktray.training.settings import BoostingSettings
 
 
 def start_learner(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu") -> Learner:
+    """Return a learner that is ready for its first epoch. Boosted trees ignore `device`."""
     if isinstance(plan.config.training, BoostingSettings):
-        from ktray.training.boosting_learner import Booster  # LightGBM takes a second to import.
+        # LightGBM takes a second to import, so it is loaded only when it is needed.
+        from ktray.training.boosting_learner import Booster
 
         return Booster(plan, data)
     return Trainer(plan, data, device)
 
 
 def train(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu") -> Learner:
-    """A learner that has run to its end."""
+    """Run a fit to its end, and return its learner, which has the curve and the best model."""
     learner = start_learner(plan, data, device)
     while not learner.finished:
         learner.run_epoch()
@@ -30,10 +32,14 @@ def train(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu")
 
 
 def was_cut_short(fitted: Fitted, curve: Sequence[Epoch], objective: Metric) -> bool:
-    """The curve tells, where the budget cannot: a resume may have raised that since."""
+    """Tell whether a limit on epochs or time ended a fit before it had stopped improving.
+
+    This is judged from the curve, because a resume may have raised the limits since the fit ran.
+    """
     if objective.has_stalled(curve, fitted.config.training.patience):
         return False
     if len(curve) > 1 or isinstance(fitted.config.training, BoostingSettings):
         return True
-    # A model with nothing to train is done after one epoch.
-    return any(weights.requires_grad for weights in fitted.config.build(fitted.shape).parameters())
+    # One epoch is all that a model without trainable parameters needs.
+    model = fitted.config.build(fitted.shape)
+    return any(parameter.requires_grad for parameter in model.parameters())

@@ -1,37 +1,72 @@
-"""What a search needs of anything that learns, whether or not it follows gradients."""
+"""A `FitPlan` describes one training run, called a fit, and a `Learner` carries it out.
 
+`Learner` does what is the same for every model: it splits the data, records the learning curve,
+stops early, keeps the best epoch and makes checkpoints. Its subclasses supply the training itself,
+`NeuralLearner` by gradient descent and `BoostingLearner` by growing trees.
+
+    learner = start_learner(plan, data)
+    while not learner.finished:
+        learner.run_epoch()
+    fitted = learner.fitted()
+"""
+
+import dataclasses
 import math
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from ktray.data.split import FINAL_FOLD
+from ktray.features.shape import DataShape
+from ktray.kernels import Kernels, choose_path
+from ktray.models.registry import MODELS
+from ktray.sequences.encoded import TrainingData
+from ktray.sequences.histories import Histories
+from ktray.sequences.windows import Windows
 from ktray.training.curves import Epoch
-from ktray.training.fitted import Fitted
-from ktray.training.metrics import AUC, Metric
+from ktray.training.epochs import Diverged
+from ktray.training.final_fit import went_wrong
+from ktray.training.fitted import (
+    Fitted,
+    from_safetensors,
+    to_safetensors,
+    under_prefix,
+    with_prefix,
+)
+from ktray.training.metrics import AUC, Metric, auc, log_loss
 from ktray.training.settings import ModelConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitPlan:
-    """One fit: a trial, its hyperparameters on another fold or seed, or their final fit."""
+    """One fit: a trial, a trial's hyperparameters on another fold or seed, or their final fit."""
 
     config: ModelConfig
-    fold: int = 0  # validates. With FINAL_FOLD, the fit runs for exactly `max_epochs`.
+    fold: int = 0  # the validation fold. With FINAL_FOLD, the fit runs for exactly `max_epochs`.
     seed: int = 0
     max_epochs: int = 100
-    kernel: str = "auto"
-    objective: Metric = AUC
-    trial: int = 0
-    is_repeat: bool = False  # of a finished trial
-    max_seconds: float = math.inf
-    deadline: float = math.inf  # seconds since 1970, by which its last epoch should end
-    reserve_share: float = 0.0  # It leaves so many times its epochs free before the deadline.
-    keep_above: float = -math.inf  # A fit of less merit cannot win, and is not stored.
-    trial_curve: tuple[Epoch, ...] = ()  # what a final fit is checked against
+    kernel: str = "auto"  # the value of --kernel
+    objective: Metric = AUC  # chooses the best epoch, and decides on early stopping
+    trial: int = 0  # the trial's number in its model's study
+    is_repeat: bool = False  # whether it trains the hyperparameters of a finished trial again
+    max_seconds: float = math.inf  # No epoch starts once the fit has run for this long.
+    deadline: float = math.inf  # the Unix time by which its last epoch should end
+    # The time to leave free before the deadline for later fits, as a multiple of this fit's own.
+    reserve_share: float = 0.0
+    keep_above: float = (
+        -math.inf
+    )  # A fit with a lower `Metric.merit` cannot win, and is not stored.
+    trial_curve: tuple[Epoch, ...] = ()  # for a final fit: the curve that it is checked against
 
     @property
     def key(self) -> str:
+        """The fit's unique name within a run, which its files also have."""
         return fit_key(self.config.name, self.trial, self.fold, self.seed)
 
     @property
@@ -39,36 +74,196 @@ class FitPlan:
         return self.fold == FINAL_FOLD
 
     def is_late(self, curve: Sequence[Epoch], seconds: float, now: float) -> bool:
-        """Tell whether a fit that has run for so many seconds must do without another epoch."""
+        """Tell whether there is no time for another epoch.
+
+        The fit has run for `seconds`, and `now` is the Unix time.
+        """
+        if seconds >= self.max_seconds:
+            return True
         epoch_seconds = curve[-1].seconds
-        reserve = self.reserve_share * epoch_seconds * (len(curve) + 1)
-        return seconds >= self.max_seconds or now + epoch_seconds + reserve > self.deadline
-
-
-class Learner(Protocol):
-    curve: list[Epoch]
-
-    @property
-    def finished(self) -> bool: ...
-
-    @property
-    def kernels(self) -> str:
-        """What it computes with, as a person is told."""
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """What the run should record, such as a kernel that had to be replaced."""
-
-    def run_epoch(self) -> Epoch: ...
-
-    def fitted(self) -> Fitted:
-        """The best epoch so far, with its validation predictions."""
-
-    def checkpoint(self) -> bytes: ...
-
-    def restore(self, checkpoint: bytes) -> None:
-        """Go on as an unbroken fit would."""
+        reserved_seconds = self.reserve_share * epoch_seconds * (len(curve) + 1)
+        return now + epoch_seconds + reserved_seconds > self.deadline
 
 
 def fit_key(model: str, trial: int, fold: int, seed: int) -> str:
+    """Return the unique name of a fit within a run, such as `sakt-trial3-fold0-seed0`."""
     return f"{model}-trial{trial}-fold{fold}-seed{seed}"
+
+
+class Learner(ABC):
+    """Trains one model an epoch at a time, with early stopping and checkpoints.
+
+    A subclass must derive each epoch's random numbers from the seed and the epoch's number alone.
+    A fit that is restored from a checkpoint then goes on exactly as an unbroken one would.
+    """
+
+    def __init__(self, plan: FitPlan, data: TrainingData, device: torch.device | str) -> None:
+        self.plan = plan
+        self.settings = plan.config.training
+        self.device = torch.device(device)
+        self.ops = Kernels(choose_path(self.device, plan.kernel))
+
+        split = data.split(plan.fold)
+        self.all_histories = data.histories
+        self.train_histories = self._cut_out(split.train)
+        self.valid_windows = split.scored  # stretches of `all_histories`
+        is_users_model = plan.config.model not in MODELS
+        self.shape = DataShape.of(data, self.train_histories.responses, is_users_model)
+        self.known_skills = _skills_that_occur(self.train_histories)
+        self.known_items = _items_that_occur(self.train_histories)
+
+        self.curve: list[Epoch] = []
+        self.best_epoch = 0
+        self.best_weights: dict[str, Tensor] = {}
+        self.best_predictions = np.zeros(0, np.float32)  # [scored validation responses]
+
+    @abstractmethod
+    def _train(self) -> tuple[np.ndarray, np.ndarray]:
+        """Train for one epoch. Return the rows of `train_histories` used, and their P(correct)."""
+
+    @abstractmethod
+    def _validate(self) -> np.ndarray:
+        """Return P(correct) for each scored response of `valid_windows`."""
+
+    @abstractmethod
+    def _validated_weights(self) -> dict[str, Tensor]:
+        """Return the state dict of the model that `_validate` predicts with."""
+
+    @abstractmethod
+    def _training_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return the tensors, and the values for JSON, that are needed to resume training."""
+
+    @abstractmethod
+    def _load_training_state(self, tensors: dict[str, Tensor], metadata: dict[str, Any]) -> None:
+        """Resume from what `_training_state` returned."""
+
+    @property
+    def kernels(self) -> str:
+        """The name of the kernels in use: `cpu`, `cuda` or `reference`."""
+        return self.ops.path
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Warnings for the run to record, such as that a kernel failed and was replaced."""
+        return tuple(self.ops.warnings)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the fit has reached `max_epochs` or, unless it is a final fit, stopped early."""
+        if len(self.curve) >= self.plan.max_epochs:
+            return True
+        return not self.plan.is_final and self._should_stop_early()
+
+    def run(self) -> Fitted:
+        """Train to the end, and return the model of the best epoch."""
+        while not self.finished:
+            self.run_epoch()
+        return self.fitted()
+
+    def run_epoch(self) -> Epoch:
+        """Train for one epoch, validate, and add the scores to `curve`."""
+        started = time.perf_counter()
+        rows, train_predictions = self._train()
+        is_scored = self.train_histories.scored_among(rows)
+        train_answers = self.train_histories.correct[rows[is_scored]]
+        train_loss, train_auc = self._loss_and_auc(train_answers, train_predictions[is_scored])
+
+        has_validation = len(self.valid_windows) > 0
+        valid_predictions = self._validate() if has_validation else np.zeros(0, np.float32)
+        valid_answers = self.all_histories.correct[self.valid_windows.scored_rows()]
+        valid_loss, valid_auc = self._loss_and_auc(valid_answers, valid_predictions)
+
+        epoch = Epoch(
+            epoch=len(self.curve) + 1,
+            train_loss=train_loss,
+            train_auc=train_auc,
+            valid_loss=valid_loss,
+            valid_auc=valid_auc,
+            seconds=time.perf_counter() - started,
+        )
+        if self._replaces_best(epoch):
+            weights = self._validated_weights()
+            self.best_weights = {name: weights[name].to("cpu", copy=True) for name in weights}
+            self.best_epoch = epoch.epoch
+            self.best_predictions = valid_predictions
+        self.curve.append(epoch)
+        return epoch
+
+    def fitted(self) -> Fitted:
+        """Return the model of the best epoch so far, with its validation predictions.
+
+        Raise `Diverged` for a final fit that scores far worse than its trial did.
+        """
+        valid_responses = len(self.best_predictions)
+        if self.plan.trial_curve and went_wrong(self.plan, self.curve, valid_responses):
+            raise Diverged(
+                "The final fit scores far worse than its trial: it diverged, or stayed on its "
+                "plateau."
+            )
+        return Fitted(
+            config=self.plan.config,
+            shape=self.shape,
+            fold=self.plan.fold,
+            seed=self.plan.seed,
+            epochs=self.best_epoch,
+            weights=self.best_weights,
+            known_skills=self.known_skills,
+            known_items=self.known_items,
+            predictions=self.best_predictions,
+        )
+
+    def checkpoint(self) -> bytes:
+        """Return all that `restore` needs, as the content of a safetensors file."""
+        tensors, metadata = self._training_state()
+        tensors |= with_prefix("best.", self.best_weights)
+        tensors["predictions"] = torch.from_numpy(self.best_predictions)
+        metadata["curve"] = [dataclasses.asdict(epoch) for epoch in self.curve]
+        metadata["best_epoch"] = self.best_epoch
+        return to_safetensors(tensors, metadata)
+
+    def restore(self, checkpoint: bytes) -> None:
+        """Load a checkpoint, so that training goes on exactly as if it had not been interrupted."""
+        tensors, metadata = from_safetensors(checkpoint)
+        self._load_training_state(tensors, metadata)
+        self.curve = [Epoch(**epoch) for epoch in metadata["curve"]]
+        self.best_epoch = metadata["best_epoch"]
+        self.best_weights = under_prefix("best.", tensors)
+        self.best_predictions = tensors["predictions"].numpy()
+
+    def _should_stop_early(self) -> bool:
+        return self.plan.objective.has_stalled(self.curve, self.settings.patience)
+
+    def _replaces_best(self, epoch: Epoch) -> bool:
+        """Tell whether to keep the weights of `epoch`, which is not yet in `curve`."""
+        objective = self.plan.objective
+        has_no_score = math.isnan(objective.best([epoch]))
+        if self.plan.is_final or has_no_score:
+            return True  # No held-out score can choose an epoch, so the latest is kept.
+        return objective.best_merit([epoch]) > objective.best_merit(self.curve)
+
+    def _cut_out(self, windows: Windows) -> Histories:
+        """Return the stretches `windows` of `all_histories`, each as a history of its own."""
+        return self.all_histories.cut(windows.starts, windows.lengths)
+
+    def _loss_and_auc(self, correct: np.ndarray, predictions: np.ndarray) -> tuple[float, float]:
+        """Return the log loss and the AUC. Raise `Diverged` if a prediction is not finite."""
+        if not np.isfinite(predictions).all():
+            raise Diverged(
+                f"Training diverged in epoch {len(self.curve) + 1}: predictions are not numbers. "
+                f"Try a learning_rate below {self.settings.learning_rate:g}."
+            )
+        return log_loss(correct, predictions), auc(correct, predictions)
+
+
+def _skills_that_occur(histories: Histories) -> Tensor:
+    """Return a mask [skills] of the skills that some response in `histories` exercises."""
+    is_set_used = np.bincount(histories.skill_set, minlength=len(histories.sets)) > 0
+    used_sets = histories.sets[is_set_used]  # [sets, most skills in a set], padded with −1
+    counts = np.bincount(used_sets[used_sets >= 0], minlength=histories.skill_count)
+    return torch.from_numpy(counts > 0)
+
+
+def _items_that_occur(histories: Histories) -> Tensor:
+    """Return a mask [items] of the items that some response in `histories` answers."""
+    counts = np.bincount(histories.item, minlength=histories.item_count)
+    return torch.from_numpy(counts > 0)

@@ -1,4 +1,4 @@
-"""The metrics that ktray reports: their formulas, and a `Metric` that describes each.
+"""This module computes the metrics that ktray reports, and describes each with a `Metric`.
 
 `correct` [responses] holds 0 or 1, and `probability` [responses] the prediction that it is 1.
 A score is NaN when there is no response or a probability is not finite, so that a fit that has
@@ -13,14 +13,15 @@ import numpy as np
 
 from ktray.training.curves import Epoch
 
-# A float32 sigmoid rounds to 1 beyond about this, and one such miss must not cost infinity.
+# The log loss clips likelihoods at this value. A float32 sigmoid rounds to 1 at about this
+# distance from it, and one such confident miss must not make the loss infinite.
 LEAST_LIKELIHOOD = 1e-7
 _SMALLEST_GAIN = 5e-5  # For early stopping, a smaller improvement counts as none.
 
 
 @dataclass(frozen=True)
 class CalibrationBin:
-    """The responses whose probability lies in [low, high); the last bin includes 1."""
+    """A summary of the responses whose probability lies in [low, high). The last bin includes 1."""
 
     low: float
     high: float
@@ -30,71 +31,92 @@ class CalibrationBin:
 
 
 def auc(correct: np.ndarray, probability: np.ndarray) -> float:
-    """The chance that a right answer outranks a wrong one; a tie counts half. NaN for one class."""
+    """Return the area under the ROC curve, or NaN if all answers are right or all are wrong.
+
+    It is the share of (right, wrong) pairs in which the right answer has the higher probability. A
+    tie counts half.
+    """
     if not _can_score(correct, probability):
         return math.nan
     is_right = correct.astype(bool, copy=False)
-    right, wrong = probability.compress(is_right), probability.compress(~is_right)
-    if not len(right) or not len(wrong):
+    right = probability.compress(is_right)
+    wrong = probability.compress(~is_right)
+    if len(right) == 0 or len(wrong) == 0:
         return math.nan
     # Sorting values is far cheaper than the argsort that ranks would need.
     right.sort()
     wrong.sort()
     pairs = len(right) * len(wrong)
+    # It is quicker to look up the smaller class in the larger one.
     if len(right) <= len(wrong):
         return _doubled_wins(right, wrong) / (2 * pairs)
     return (2 * pairs - _doubled_wins(wrong, right)) / (2 * pairs)
 
 
 def log_loss(correct: np.ndarray, probability: np.ndarray) -> float:
-    """The mean negative log-likelihood, in nats."""
+    """Return the mean negative log-likelihood, in nats."""
     if not _can_score(correct, probability):
         return math.nan
+    # This is p for a right answer and |p − 1| for a wrong one, in one pass and in float64.
     likelihood = np.abs(np.subtract(probability, correct == 0, dtype=np.float64))
     return float(-np.log(np.maximum(likelihood, LEAST_LIKELIHOOD)).mean())
 
 
 def accuracy(correct: np.ndarray, probability: np.ndarray) -> float:
-    """The share of answers called rightly; a probability of 0.5 or more calls a correct one."""
+    """Return the share of answers predicted rightly. A probability from 0.5 predicts "correct"."""
     if not _can_score(correct, probability):
         return math.nan
     return float(np.mean((probability >= 0.5) == correct))
 
 
 def rmse(correct: np.ndarray, probability: np.ndarray) -> float:
-    """The root of the mean squared error."""
+    """Return the root of the mean squared error."""
     if not _can_score(correct, probability):
         return math.nan
     return math.sqrt(np.square(np.subtract(probability, correct, dtype=np.float64)).mean())
 
 
 def calibration_error(correct: np.ndarray, probability: np.ndarray, bins: int = 10) -> float:
-    """The gap between probability and share correct in a response's bin, averaged."""
-    filled = calibration_bins(correct, probability, bins)
-    if not filled:
+    """Return the expected calibration error.
+
+    It is the gap between mean probability and share correct in each bin, averaged over the bins
+    with their responses as weights.
+    """
+    summaries = calibration_bins(correct, probability, bins)
+    if not summaries:
         return math.nan
-    return sum(b.responses * abs(b.mean_probability - b.share_correct) for b in filled) / len(
-        correct
-    )
+    weighted_gaps = [
+        summary.responses * abs(summary.mean_probability - summary.share_correct)
+        for summary in summaries
+    ]
+    return sum(weighted_gaps) / len(correct)
 
 
 def calibration_bins(
     correct: np.ndarray, probability: np.ndarray, bins: int = 10
 ) -> list[CalibrationBin]:
-    """Bins of equal width, from low to high, without the empty ones."""
+    """Sort the responses into equally wide bins of probability, and summarise each that has any."""
     if not _can_score(correct, probability):
         return []
-    index = np.clip((probability * bins).astype(np.intp), 0, bins - 1)
-    responses = np.bincount(index)
-    predicted, observed = np.bincount(index, probability), np.bincount(index, correct)
+    bin_of_response = np.clip((probability * bins).astype(np.intp), 0, bins - 1)
+    counts = np.bincount(bin_of_response)
+    probability_sums = np.bincount(bin_of_response, weights=probability)
+    correct_sums = np.bincount(bin_of_response, weights=correct)
     return [
-        CalibrationBin(i / bins, (i + 1) / bins, n, float(predicted[i]) / n, float(observed[i]) / n)
-        for i, n in enumerate(responses.tolist())
-        if n
+        CalibrationBin(
+            low=index / bins,
+            high=(index + 1) / bins,
+            responses=count,
+            mean_probability=float(probability_sums[index]) / count,
+            share_correct=float(correct_sums[index]) / count,
+        )
+        for index, count in enumerate(counts.tolist())
+        if count > 0
     ]
 
 
 def _can_score(correct: np.ndarray, probability: np.ndarray) -> bool:
+    """Tell whether there are responses, all with finite probabilities. Refuse unequal shapes."""
     if correct.ndim != 1 or correct.shape != probability.shape:
         raise ValueError(
             f"Expected one probability a response, but got answers of shape {correct.shape} "
@@ -103,12 +125,15 @@ def _can_score(correct: np.ndarray, probability: np.ndarray) -> bool:
     return len(correct) > 0 and bool(np.isfinite(probability).all())
 
 
-def _doubled_wins(these: np.ndarray, others: np.ndarray) -> int:
-    """Two for each pair in which one of `these` is the larger and one for a tie; both sorted."""
-    below = others.searchsorted(these, "left")
-    tied = others.take(below, mode="clip") == these
-    ties = others.searchsorted(these[tied], "right") - below[tied]
-    return 2 * int(below.sum()) + int(ties.sum())
+def _doubled_wins(values: np.ndarray, rivals: np.ndarray) -> int:
+    """Compare every value with every rival, and count 2 for each win and 1 for each tie.
+
+    Both arrays must be sorted. The result is twice the Mann–Whitney U, so it is an exact integer.
+    """
+    rivals_below = rivals.searchsorted(values, "left")
+    has_tie = rivals.take(rivals_below, mode="clip") == values
+    rivals_equal = rivals.searchsorted(values[has_tie], "right") - rivals_below[has_tie]
+    return 2 * int(rivals_below.sum()) + int(rivals_equal.sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,9 +150,10 @@ class Metric:
     valid_column: str = ""  # in the leaderboard, and a field of `Epoch`
     chance: float = math.nan  # the score of a model that knows nothing
 
-    # Every metric but AUC is a function of means over responses, which makes its bootstrap cheap.
-    # `terms` gives each response's term from (correct, probability). `of_means` gives the score
-    # from the means [draws, bins] of the terms, which are kept apart by bin of probability.
+    # Every metric but AUC is a function of a mean over responses, which makes its bootstrap cheap.
+    # `terms` maps (correct, probability) to one term for each response, such as its squared error.
+    # `of_means` maps the terms' mean to a score [draws] for each bootstrap draw. That mean comes
+    # split into the parts [draws, bins] that the bins of probability contribute to it.
     terms: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     of_means: Callable[[np.ndarray], np.ndarray] = lambda means: means.sum(1)
 
@@ -157,6 +183,7 @@ class Metric:
 
 
 def _negative_log_likelihoods(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """Return the log loss of each response."""
     likelihood = np.where(correct, probability, 1 - probability)
     return -np.log(np.maximum(likelihood, LEAST_LIKELIHOOD))
 
@@ -179,7 +206,7 @@ LOG_LOSS = Metric(
     terms=_negative_log_likelihoods,
 )
 
-# By the values of --metric. A search takes only those with a `valid_column`.
+# Each metric by its value of --metric. A search can optimise only those with a `valid_column`.
 METRICS = {
     "auc": AUC,
     "accuracy": Metric(

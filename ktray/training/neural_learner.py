@@ -1,4 +1,4 @@
-"""The learner that follows gradients, with AdamW and weight averaging."""
+"""This module trains a PyTorch model by gradient descent, with AdamW and weight averaging."""
 
 import math
 from dataclasses import replace
@@ -9,130 +9,167 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.kernels import Kernels, choose_path
 from ktray.models.base import Model
-from ktray.sequences.batches import BatchSource
+from ktray.sequences.batches import Batch, BatchSource
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows, training_windows, whole_histories
 from ktray.training.curves import Epoch
 from ktray.training.distributed import DistributedContext
-from ktray.training.epochs import EpochLearner
 from ktray.training.features import Withholding, tabulate_features
 from ktray.training.fitted import with_prefix
-from ktray.training.learner import FitPlan
+from ktray.training.learner import FitPlan, Learner
 from ktray.training.optimizer import AdamW, WeightAverage
 from ktray.training.plateau import PATIENCE_FACTOR, Plateau
 from ktray.training.prediction import predict
 from ktray.training.step import backpropagate, without_denormals
 
-_HIDDEN_SHARE = 0.005  # of the training responses, shown as an unknown skill and item
+# This share of the training responses is shown with an unknown skill and item, so that the model
+# learns what to predict for ids that it has never seen.
+_HIDDEN_SHARE = 0.005
 
 
-class Trainer(EpochLearner):
+class Trainer(Learner):
+    """The learner for every model but the boosted trees.
+
+    The optimiser updates `model`. The model that is validated and kept is `average.model`, a moving
+    average of its weights. In a data-parallel fit, each worker has its own learner, which computes
+    the gradient of its share of each batch.
+    """
+
     def __init__(
         self, plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu"
     ) -> None:
-        super().__init__(plan, data)
-        self.device, self.distributed = torch.device(device), DistributedContext.current()
-        self.ops = Kernels(choose_path(self.device, plan.kernel))
-        self.train = whole_histories(self.training.offsets, np.arange(self.training.students))
+        super().__init__(plan, data, device)
+        self.distributed = DistributedContext.current()
+        students = np.arange(self.train_histories.students)
+        self._whole_train_histories = whole_histories(self.train_histories.offsets, students)
 
         torch.manual_seed(plan.seed)
         self.model = plan.config.build(self.shape)
-        self.model.fit_statistics(self.training)
+        self.model.fit_statistics(self.train_histories)
         self.average = WeightAverage(self.model, self.settings.averaging)
         self.model.to(device)
         self.average.model.to(device)
         self.optimizer = AdamW(self.model, self.settings, self.ops)
-        self.source = self._source(self.training, observed=True)
-        self.training = replace(self.training, columns=None)  # The features hold them now.
-        self.plateau = Plateau(self.shape, self.training, self.histories, self.valid)
-        self.withhold = Withholding(self.shape, device) if self.model._featurizer else None
+
+        self.source = self._batch_source(self.train_histories, is_training_data=True)
+        # The source's features hold what the user's columns say, so their memory can be freed.
+        self.train_histories = replace(self.train_histories, columns=None)
+        self.plateau = Plateau(
+            self.shape, self.train_histories, self.all_histories, self.valid_windows
+        )
+        self._withholding = Withholding(self.shape, device) if self.model._featurizer else None
 
     @property
     def finished(self) -> bool:
-        return super().finished or (bool(self.curve) and not self.optimizer.parameters)
-
-    @property
-    def kernels(self) -> str:
-        return self.ops.path
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(self.ops.warnings)
+        if self.curve and not self.optimizer.parameters:
+            return True  # A model with nothing to train, such as the baseline, needs one epoch.
+        return super().finished
 
     def run_epoch(self) -> Epoch:
         with without_denormals():
             return super().run_epoch()
 
-    def _has_stalled(self) -> bool:
-        longer = PATIENCE_FACTOR * self.settings.patience
-        return super()._has_stalled() and (
-            self.plan.objective.has_stalled(self.curve, longer)
-            or not self.plateau.holds(self.curve)
-        )
+    def _should_stop_early(self) -> bool:
+        """Tell whether patience has run out. A model on its opening plateau gets more of it."""
+        if not super()._should_stop_early():
+            return False
+        if self.plan.objective.has_stalled(self.curve, PATIENCE_FACTOR * self.settings.patience):
+            return True
+        return not self.plateau.contains(self.curve)
+
+    def _train(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.optimizer.parameters:
+            windows = self._whole_train_histories
+            return windows.rows(), self._predict(self.source, windows)
+
+        # The windows of each step: those of all workers, and this worker's share of them.
+        full_batches = self._shuffle()
+        local_windows = [windows[self.distributed.share] for windows in full_batches]
+        steps = len(full_batches)
+
+        logits = [torch.zeros(0, device=self.source.device)]  # A worker may get no batch at all.
+        batches = zip(full_batches, self.source.batches(local_windows), strict=True)
+        for step, (full_batch, local_batch) in enumerate(batches, start=1):
+            if local_batch is not None:
+                total_responses = int(full_batch.lengths.sum())
+                masked_batch = self._mask_inputs(local_batch)
+                logits.append(backpropagate(self.model, masked_batch, self.ops, total_responses))
+            self.distributed.sum_gradients(self.optimizer.parameters)
+            self.optimizer.step(steps)
+            self.average.update(step, steps, len(self.curve))
+        self.distributed.broadcast_buffers([*self.model.buffers(), *self.average.model.buffers()])
+
+        local_rows = np.concatenate([windows.rows() for windows in local_windows])
+        local_predictions = torch.cat(logits).sigmoid().cpu().numpy()
+        by_worker = self.distributed.gather((local_rows, local_predictions))
+        rows, predictions = zip(*by_worker, strict=True)
+        return np.concatenate(rows), np.concatenate(predictions)
+
+    def _shuffle(self) -> list[Windows]:
+        """Seed this epoch's random numbers, and return its batches, which are of nearly equal size.
+
+        Every worker gets the same batches, but a different PyTorch seed for dropout and masking.
+        """
+        rng = np.random.default_rng([self.plan.seed, len(self.curve)])
+        torch.manual_seed(int(rng.integers(2**62)) + self.distributed.rank)
+        window_size = self.model.window or self.model.training_window
+        windows = training_windows(self._whole_train_histories, window_size, rng)
+        steps = math.ceil(len(windows) / self.settings.batch_size)
+        shuffled = rng.permutation(len(windows))
+        return [windows[indices] for indices in np.array_split(shuffled, steps)]
+
+    def _mask_inputs(self, batch: Batch) -> Batch:
+        """Hide a few ids and features at random, so that the model learns to do without them."""
+        batch = batch.hide(_HIDDEN_SHARE)
+        if self._withholding is None:
+            return batch
+        return self._withholding(batch)
 
     def _validate(self) -> np.ndarray:
-        return self._predict(self._valid_source, self.valid.end_to_end())
+        return self._predict(self._valid_source, self.valid_windows.end_to_end())
 
     @cached_property
     def _valid_source(self) -> BatchSource:
-        return self._source(self.cut(self.valid))
+        return self._batch_source(self._cut_out(self.valid_windows), is_training_data=False)
 
-    def _source(self, histories: Histories, *, observed: bool = False) -> BatchSource:
+    def _batch_source(self, histories: Histories, *, is_training_data: bool) -> BatchSource:
+        """Prepare `histories` for batching, with their history features if the model reads any."""
         features = None
-        if (featurizer := self.model._featurizer) is not None:
+        if self.model._featurizer is not None:
             features = tabulate_features(
-                featurizer, self.shape, histories, self.known, self.ops, observed=observed
+                self.model._featurizer,
+                self.shape,
+                histories,
+                (self.known_skills, self.known_items),
+                self.ops,
+                observed=is_training_data,
             )
-        skills, items = (known.to(self.device) for known in self.known)
-        return BatchSource(histories, skills, items, features)
+        known_skills = self.known_skills.to(self.device)
+        known_items = self.known_items.to(self.device)
+        return BatchSource(histories, known_skills, known_items, features)
 
-    def _predict(self, source: BatchSource, histories: Windows) -> np.ndarray:
+    def _predict(self, source: BatchSource, windows: Windows) -> np.ndarray:
+        """Return the averaged model's P(correct) for the scored responses of `windows`."""
         assert isinstance(self.average.model, Model)
-        return predict(self.average.model, source, histories, self.ops, self.distributed)
+        return predict(self.average.model, source, windows, self.ops, self.distributed)
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _validated_weights(self) -> dict[str, Tensor]:
         return self.average.model.state_dict()
 
-    def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        live = (
+    def _training_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return self._live_tensors(), {"steps": self.optimizer.steps}
+
+    def _load_training_state(self, tensors: dict[str, Tensor], metadata: dict[str, Any]) -> None:
+        for name, live_tensor in self._live_tensors().items():
+            live_tensor.copy_(tensors[name])
+        self.optimizer.steps = metadata["steps"]
+
+    def _live_tensors(self) -> dict[str, Tensor]:
+        """Return the tensors of the model, its average and the optimiser. They are not copies."""
+        return (
             with_prefix("model.", self.model.state_dict())
             | with_prefix("average.", self.average.model.state_dict())
             | with_prefix("optimizer.", self.optimizer.state())
         )
-        return live, {"steps": self.optimizer.steps}
-
-    def _restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
-        for name, tensor in self._state()[0].items():
-            tensor.copy_(tensors[name])
-        self.optimizer.steps = notes["steps"]
-
-    def _train(self) -> tuple[np.ndarray, np.ndarray]:
-        if not self.optimizer.parameters:
-            return self.train.rows(), self._predict(self.source, self.train)
-        groups = self._shuffle()
-        shares = [group[self.distributed.share] for group in groups]
-        logits = [torch.zeros(0, device=self.source.device)]
-        batches = zip(groups, self.source.batches(shares), strict=True)
-        for step, (group, batch) in enumerate(batches, 1):
-            if batch is not None:
-                responses, shown = int(group.lengths.sum()), batch.hide(_HIDDEN_SHARE)
-                shown = self.withhold(shown) if self.withhold else shown
-                logits.append(backpropagate(self.model, shown, self.ops, responses))
-            self.distributed.sum_gradients(self.optimizer.parameters)
-            self.optimizer.step(len(groups))
-            self.average.update(step, len(groups), len(self.curve))
-        self.distributed.agree([*self.model.buffers(), *self.average.model.buffers()])
-        own = np.concatenate([s.rows() for s in shares]), torch.cat(logits).sigmoid().cpu().numpy()
-        rows, predictions = zip(*self.distributed.gather(own), strict=True)
-        return np.concatenate(rows), np.concatenate(predictions)
-
-    def _shuffle(self) -> list[Windows]:
-        """This epoch's batches: the same on every worker, and of nearly equal numbers."""
-        rng = np.random.default_rng([self.plan.seed, len(self.curve)])
-        torch.manual_seed(int(rng.integers(2**62)) + self.distributed.rank)
-        windows = training_windows(self.train, self.model.window or self.model.training_window, rng)
-        steps = math.ceil(len(windows) / self.settings.batch_size)
-        return [windows[index] for index in np.array_split(rng.permutation(len(windows)), steps)]

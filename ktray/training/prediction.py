@@ -1,4 +1,4 @@
-"""Predictions for held-out students: each response once, from the responses before it."""
+"""This module predicts held-out responses during training: each once, from those before it."""
 
 import numpy as np
 import torch
@@ -20,17 +20,30 @@ def predict(
     ops: Kernels,
     distributed: DistributedContext,
 ) -> np.ndarray:
-    """P(correct) for the scored responses of `histories`, in the order of their rows."""
+    """Return P(correct) for the scored responses of `histories`, in the order of their rows.
+
+    The workers of a data-parallel fit share the batches, and each returns all predictions.
+    """
+    # A history that is longer than the model's window is cut into overlapping windows.
     windows = scoring_windows(histories, model.window)
-    groups = similar_lengths(windows.lengths, _RESPONSES_A_BATCH[source.device.type])
-    batches = source.batches([windows[group] for group in groups[distributed.share]])
+    # For each batch, the indices of its windows.
+    batch_indices = similar_lengths(windows.lengths, _RESPONSES_A_BATCH[source.device.type])
+
+    local_windows = [windows[indices] for indices in batch_indices[distributed.share]]
+    batches = source.batches(local_windows)
     logits = [model.packed_logits(batch, ops) for batch in batches if batch is not None]
-    own = torch.cat(logits).sigmoid().cpu().numpy() if logits else np.zeros(0, np.float32)
-    by_rank = [
-        group for rank in range(distributed.size) for group in groups[rank :: distributed.size]
-    ]
-    seen = windows[np.concatenate(by_rank)]
-    scored = seen.scored()
-    return np.concatenate(distributed.gather(own))[scored][
-        np.argsort(seen.rows()[scored], kind="stable")
-    ]
+    if logits:
+        local_predictions = torch.cat(logits).sigmoid().cpu().numpy()
+    else:
+        local_predictions = np.zeros(0, np.float32)
+    predictions = np.concatenate(distributed.gather(local_predictions))
+
+    # The predictions are ordered by worker and then by batch, and include each window's unscored
+    # context. Put the windows in the same order, to find the row of each prediction.
+    indices_by_worker = []
+    for rank in range(distributed.size):
+        indices_by_worker += batch_indices[rank :: distributed.size]
+    predicted_windows = windows[np.concatenate(indices_by_worker)]
+    is_scored = predicted_windows.scored()
+    row_order = np.argsort(predicted_windows.rows()[is_scored], kind="stable")
+    return predictions[is_scored][row_order]

@@ -1,4 +1,4 @@
-"""One step of training."""
+"""This module has the forward and backward pass of one training step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +11,21 @@ from ktray.models.base import Model
 from ktray.sequences.batches import Batch
 
 
-def backpropagate(model: Model, batch: Batch, ops: Kernels, responses: int) -> Tensor:
-    """Compute this batch's share of the gradient, and return its logits.
+def backpropagate(model: Model, batch: Batch, ops: Kernels, total_responses: int) -> Tensor:
+    """Add the gradient of this worker's batch to the model, and return its logits [responses].
 
-    `responses` counts the batches of all workers, so that their gradients sum to that of the mean
-    loss over the joined batch.
+    `total_responses` counts the responses of all workers in this step. The loss is weighted by this
+    batch's share of them, so that the workers' gradients sum to the gradient of the mean loss.
     """
     logits = model.packed_logits(batch, ops)
     loss = batch.loss(logits)
-    extra = model.extra_loss()
-    if extra is not None:
-        loss = loss + extra
-    share = logits.size(0) / responses
-    (loss if share == 1 else loss * share).backward()
+    extra_loss = model.extra_loss()
+    if extra_loss is not None:
+        loss = loss + extra_loss
+    share = logits.size(0) / total_responses
+    if share != 1:
+        loss = loss * share
+    loss.backward()
     return logits.detach()
 
 

@@ -6,7 +6,7 @@ from ktray.training import devices
 
 
 @pytest.mark.parametrize(
-    ("said", "visible", "available", "words"),
+    ("torch_message", "visible", "available", "words"),
     [
         ("No CUDA GPUs are available", "", False, "CUDA_VISIBLE_DEVICES hides"),
         ("The NVIDIA driver on your system is too old", "0", False, "too old for CUDA 13.0"),
@@ -16,10 +16,10 @@ from ktray.training import devices
     ],
 )
 def test_a_gpu_that_does_not_work_is_refused_with_the_cause(
-    said, visible, available, words, monkeypatch
+    torch_message, visible, available, words, monkeypatch
 ):
     def compute(_):
-        raise RuntimeError(said)
+        raise RuntimeError(torch_message)
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(devices, "_compute", compute)
@@ -27,7 +27,7 @@ def test_a_gpu_that_does_not_work_is_refused_with_the_cause(
     monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90"])
-    with pytest.raises(DeviceError, match=f"{words}.*PyTorch says: {said}"):
+    with pytest.raises(DeviceError, match=f"{words}.*PyTorch says: {torch_message}"):
         devices.claim_gpu()
 
 

@@ -65,7 +65,8 @@ def test_a_certain_miss_costs_a_finite_loss():
 
 
 def test_calibration_skips_empty_bins_and_weighs_the_rest_by_their_responses():
-    correct, probability = np.array([0, 1, 1, 0, 1]), np.array([0, 0.125, 1, 0.75, 0.875])
+    correct = np.array([0, 1, 1, 0, 1])
+    probability = np.array([0, 0.125, 1, 0.75, 0.875])
     assert metrics.calibration_bins(correct, probability, bins=4) == [
         metrics.CalibrationBin(0, 0.25, 2, 0.0625, 0.5),
         metrics.CalibrationBin(0.75, 1, 3, 0.875, 2 / 3),

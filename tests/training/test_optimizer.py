@@ -20,27 +20,32 @@ SETTINGS = TrainingSettings(learning_rate=0.03, weight_decay=0.3)
 @pytest.mark.parametrize("sparse", [False, True])
 def test_steps_are_those_of_torchs_adamw_with_decay_on_matrices_alone(path, sparse):
     torch.manual_seed(0)
-    ours = nn.Sequential(nn.Embedding(4, 3, sparse=sparse), nn.Linear(3, 5), nn.LayerNorm(5))
-    theirs = copy.deepcopy(ours)
-    theirs[0].sparse = False
+    our_model = nn.Sequential(nn.Embedding(4, 3, sparse=sparse), nn.Linear(3, 5), nn.LayerNorm(5))
+    peer_model = copy.deepcopy(our_model)
+    peer_model[0].sparse = False
     groups = [
-        {"params": [p for p in theirs.parameters() if p.dim() > 1], "weight_decay": 0.3},
-        {"params": [p for p in theirs.parameters() if p.dim() == 1], "weight_decay": 0},
+        {"params": [p for p in peer_model.parameters() if p.dim() > 1], "weight_decay": 0.3},
+        {"params": [p for p in peer_model.parameters() if p.dim() == 1], "weight_decay": 0},
     ]
-    optimizer, peer = AdamW(ours, SETTINGS, Kernels(path)), torch.optim.AdamW(groups, lr=0.03)
+    optimizer = AdamW(our_model, SETTINGS, Kernels(path))
+    peer = torch.optim.AdamW(groups, lr=0.03)
     for _ in range(6):
-        rows, target = torch.tensor([0, 1, 2, 3, 1, 1]), torch.randn(6, 5)
-        for model in (ours, theirs):
+        rows = torch.tensor([0, 1, 2, 3, 1, 1])
+        target = torch.randn(6, 5)
+        for model in (our_model, peer_model):
             (model(rows) - target).square().sum().backward()
-        optimizer.step(), peer.step(), peer.zero_grad()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+        optimizer.step()
+        peer.step()
+        peer.zero_grad()
+    torch.testing.assert_close(our_model.state_dict(), peer_model.state_dict())
 
 
 @pytest.mark.parametrize(("steps", "share"), [(20, 1), (100, 1), (200, 1), (2, 0.1)])
 def test_an_epoch_decays_weights_alike_unless_it_has_very_few_steps(steps, share):
     layer = nn.Linear(2, 2, bias=False)
     settings = TrainingSettings(learning_rate=0.01, weight_decay=0.05)
-    before, optimizer = layer.weight.detach().clone(), AdamW(layer, settings, Kernels("cpu"))
+    before = layer.weight.detach().clone()
+    optimizer = AdamW(layer, settings, Kernels("cpu"))
     for _ in range(steps):
         layer.weight.grad = torch.zeros(2, 2)
         optimizer.step(steps)
@@ -50,7 +55,8 @@ def test_an_epoch_decays_weights_alike_unless_it_has_very_few_steps(steps, share
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_the_learning_rate_holds_for_200_steps_and_then_falls_as_their_root(sparse):
-    table, moves = nn.Embedding(1, 2, sparse=sparse), []
+    table = nn.Embedding(1, 2, sparse=sparse)
+    moves = []
     optimizer = AdamW(table, TrainingSettings(learning_rate=0.01, weight_decay=0), Kernels("cpu"))
     for _ in range(800):
         nn.init.zeros_(table.weight)
@@ -62,7 +68,8 @@ def test_the_learning_rate_holds_for_200_steps_and_then_falls_as_their_root(spar
 
 def test_rows_of_a_sparse_table_that_a_batch_did_not_use_stay_as_they_are():
     table = nn.Embedding(4, 3, sparse=True)
-    before, optimizer = table.weight.detach().clone(), AdamW(table, SETTINGS, Kernels("cpu"))
+    before = table.weight.detach().clone()
+    optimizer = AdamW(table, SETTINGS, Kernels("cpu"))
     table(torch.tensor([1, 3])).sum().backward()
     optimizer.step()
     assert (table.weight != before).any(1).tolist() == [False, True, False, True]
@@ -91,7 +98,8 @@ def test_the_first_weights_are_gone_from_the_average_after_a_step_and_buffers_ar
 
 
 def test_the_gradients_of_a_batchs_parts_add_up_to_the_whole_batchs():
-    fitted, histories = untrained("logistic", {}), random_histories([9, 2, 30])
+    fitted = untrained("logistic", {})
+    histories = random_histories([9, 2, 30])
     source = BatchSource(histories, fitted.known_skills, fitted.known_items)
     students = whole_histories(histories.offsets, np.arange(3))
 

@@ -1,4 +1,8 @@
-"""What a trial asks of the nodes at hand, how many fit at once, and which launcher runs them."""
+"""This module decides what one trial asks of the nodes, and which launcher runs it.
+
+It also counts how many such trials the nodes hold at once. It does not import Ray, so it serves a
+single machine as well as a cluster.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,137 +15,197 @@ import torch
 from ktray.errors import InputError
 from ktray.runs.settings import SearchSettings
 
-_GROUP_BYTES = 1e9  # of a node's memory, for the processes with which Ray Train runs a group
-_GPU_PROCESS_BYTES = _GROUP_BYTES + 2e9  # and with a worker that has loaded CUDA
-_SHARES = 10_000  # Ray counts a resource in these steps.
+# Main memory for the processes with which Ray Train runs one group of workers
+_TRAIN_GROUP_BYTES = 1e9
+# Main memory for one trial on a GPU: its group, and a worker that has loaded CUDA
+_GPU_TRIAL_BYTES = _TRAIN_GROUP_BYTES + 2e9
+_USABLE_MEMORY_SHARE = 0.9
+_STEPS_PER_GPU = 10_000  # Ray counts a resource in steps of 1 / 10,000.
+_SUM_TOLERANCE = 1e-6  # for rounding errors in a sum of GPU shares
 
 Launcher = Literal["local", "train", "actor"]
 
 
 @dataclass(frozen=True)
 class Node:
+    """The resources of one machine."""
+
     cpus: float
     gpus: float
     memory: float = math.inf  # bytes
-    gpu_memory: float = math.inf  # of one card
+    gpu_memory: float = math.inf  # bytes of one GPU
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """What the choice of resources needs to know of a search."""
+    """The facts about a search that the choice of resources depends on."""
 
-    gpu_bytes: float  # that its largest trial may take
+    gpu_bytes: float  # the GPU memory that its largest trial may take
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResources:
+    """The workers, CPUs and GPUs of one trial, and the launcher that runs it."""
+
     workers: int
-    cpus: float  # a worker
-    gpus: float
+    cpus: float  # for each worker
+    gpus: float  # for each worker: 0, a share of one GPU, or 1
     launcher: Launcher
-    reason: str
-    group_bytes: float  # to set aside on any node, if Ray Train runs it
+    reason: str  # why that launcher was chosen, as a clause that follows "because"
+    group_bytes: float  # the memory to reserve for Ray Train's own processes, if it is the launcher
 
     @property
     def bundle(self) -> dict[str, float]:
+        """One worker's resources, in the form that Ray takes."""
         return {"CPU": self.cpus, "GPU": self.gpus}
 
     def slots(self, nodes: Sequence[Node]) -> int:
-        """How many trials these nodes hold at once."""
-        return sum(map(self._workers_on, nodes)) // self.workers
+        """Count how many such trials the nodes can run at once."""
+        workers = sum(self._workers_that_fit(node) for node in nodes)
+        return workers // self.workers
 
-    def has_room(self, nodes: Sequence[Node], taken: Sequence["TrialResources"]) -> bool:
-        """Beside the trials under way, of which some may hold a GPU and some not."""
-        gpus = sum(other.gpus for other in taken) + self.gpus
-        by_gpu = not self.gpus or gpus <= self.slots(nodes) * self.gpus + 1e-6
-        return by_gpu and len(taken) < replace(self, gpus=0).slots(nodes)
+    def has_room(self, nodes: Sequence[Node], running: Sequence["TrialResources"]) -> bool:
+        """Tell whether the nodes can run this trial beside those that are `running`.
+
+        All trials of a search take the same CPUs, but only some may hold a GPU.
+        """
+        cpu_slots = replace(self, gpus=0).slots(nodes)
+        if len(running) >= cpu_slots:
+            return False
+        if not self.gpus:
+            return True
+        gpus_needed = sum(trial.gpus for trial in running) + self.gpus
+        gpus_usable = self.slots(nodes) * self.gpus
+        return gpus_needed <= gpus_usable + _SUM_TOLERANCE
 
     def describe(self) -> str:
-        each = f"{self.cpus:g} CPU" + (f" and {self.gpus:.3g} GPU" if self.gpus else "")
-        return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}"
+        """Return a phrase such as "2 workers with 1 CPU and 0.5 GPU"."""
+        noun = "workers" if self.workers > 1 else "worker"
+        phrase = f"{self.workers} {noun} with {self.cpus:g} CPU"
+        if self.gpus:
+            phrase += f" and {self.gpus:.3g} GPU"
+        return phrase
 
-    def shortage(self, nodes: Sequence[Node], where: str) -> str:
-        cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-        if self.gpus and not gpus:
+    def describe_shortage(self, nodes: Sequence[Node], where: str) -> str:
+        """Explain why the nodes cannot run even one trial. `where` names them: "this machine"."""
+        total_cpus = sum(node.cpus for node in nodes)
+        total_gpus = sum(node.gpus for node in nodes)
+        if self.gpus and not total_gpus:
             return (
                 f"--gpus-per-worker {self.gpus:g} asks for a GPU, but {where} has none that can be "
                 "used. Leave the flag out to train on CPUs."
             )
-        lower = " Lower --workers-per-trial, --cpus-per-worker or --gpus-per-worker." * bool(cpus)
-        return (
-            f"A trial needs {self.describe()} each, but {where} has {cpus:g} CPU and {gpus:g} GPU."
-            + lower
+        message = (
+            f"A trial needs {self.describe()} each, but {where} has {total_cpus:g} CPU and "
+            f"{total_gpus:g} GPU."
         )
+        if total_cpus:
+            message += " Lower --workers-per-trial, --cpus-per-worker or --gpus-per-worker."
+        return message
 
-    def _workers_on(self, node: Node) -> int:
-        # A share of a GPU cannot span two cards.
-        by_gpu = int(node.gpus) * math.floor(1 / self.gpus + 1e-9) if self.gpus else math.inf
-        return int(min(node.cpus / self.cpus + 1e-9, by_gpu))
+    def _workers_that_fit(self, node: Node) -> int:
+        """Count the workers that one node has CPUs and GPUs for."""
+        by_cpus = _floor(node.cpus / self.cpus)
+        if not self.gpus:
+            return by_cpus
+        by_gpus = int(node.gpus) * _floor(1 / self.gpus)  # A worker's share cannot span two GPUs.
+        return min(by_cpus, by_gpus)
 
 
 def this_machine() -> Node:
-    """The CPUs that this process may use, and the GPUs that its PyTorch sees."""
+    """Return the CPUs that this process may use, and the GPUs that its PyTorch sees."""
     return Node(joblib.cpu_count(), torch.cuda.device_count())
 
 
 def trial_resources(
     settings: SearchSettings, nodes: Sequence[Node], workload: Workload, uses_gpu: bool
 ) -> TrialResources:
-    """By default, a model that gains from a GPU takes a share of one as soon as there is one."""
-    gpus = settings.gpus_per_worker
-    if gpus is None:
-        gpus = _default_share(settings, nodes, workload)
-    gpus *= uses_gpu
+    """Choose one trial's resources and launcher, from the flags and the nodes at hand.
+
+    `uses_gpu` says whether the model gains from a GPU. Without `--gpus-per-worker`, such a model
+    takes a share of a GPU as soon as a node has one.
+    """
+    if not uses_gpu:
+        gpus = 0.0
+    elif settings.gpus_per_worker is None:
+        gpus = _default_gpu_share(settings, nodes, workload)
+    else:
+        gpus = settings.gpus_per_worker
     launcher, reason = _choose_launcher(settings, gpus)
-    # On a node that is short of memory, less is set aside, so that each of its CPUs has a trial.
-    each = (0.9 * node.memory * settings.cpus_per_worker / node.cpus for node in nodes if node.cpus)
     return TrialResources(
         workers=settings.workers_per_trial,
         cpus=settings.cpus_per_worker,
         gpus=gpus,
         launcher=launcher,
         reason=reason,
-        group_bytes=round(min([_GROUP_BYTES, *each])),
+        group_bytes=_train_group_bytes(settings, nodes),
     )
 
 
 def check_this_machine(settings: SearchSettings, workload: Workload) -> None:
-    """No node will join it, so what it cannot run is refused at once."""
+    """Refuse a local search whose trials do not fit on this machine, as no other node will join."""
     nodes = [this_machine()]
-    needs = trial_resources(settings, nodes, workload, uses_gpu=True)
-    if not needs.slots(nodes):
-        raise InputError(needs.shortage(nodes, "this machine"))
+    resources = trial_resources(settings, nodes, workload, uses_gpu=True)
+    if resources.slots(nodes) == 0:
+        raise InputError(resources.describe_shortage(nodes, "this machine"))
 
 
-def _default_share(settings: SearchSettings, nodes: Sequence[Node], workload: Workload) -> float:
-    """A step is a hundred small launches, so one trial leaves most of a card idle."""
-    a_card = [
-        min(
-            node.cpus / settings.cpus_per_worker / node.gpus,
-            node.memory / _GPU_PROCESS_BYTES / node.gpus,
-            node.gpu_memory / workload.gpu_bytes,
-        )
-        for node in nodes
-        if node.gpus and node.cpus >= settings.cpus_per_worker
-    ]
-    if not a_card or settings.workers_per_trial > 1:  # NCCL refuses two workers on one card.
-        return float(bool(a_card))
-    return _SHARES // max(int(min(*a_card, _SHARES) + 1e-9), 1) / _SHARES
+def _default_gpu_share(
+    settings: SearchSettings, nodes: Sequence[Node], workload: Workload
+) -> float:
+    """Return the share of a GPU that a worker gets without `--gpus-per-worker`.
+
+    A training step is a hundred small kernel launches, so one trial leaves most of a GPU idle. Each
+    GPU is therefore shared by as many trials as the most constrained node allows.
+    """
+    gpu_nodes = [node for node in nodes if node.gpus and node.cpus >= settings.cpus_per_worker]
+    if not gpu_nodes:
+        return 0.0
+    if settings.workers_per_trial > 1:
+        return 1.0  # NCCL refuses two workers on one GPU.
+
+    limits: list[float] = [_STEPS_PER_GPU]  # each an upper limit on the trials that share a GPU
+    for node in gpu_nodes:
+        limits.append(node.cpus / settings.cpus_per_worker / node.gpus)
+        limits.append(node.memory / _GPU_TRIAL_BYTES / node.gpus)
+        limits.append(node.gpu_memory / workload.gpu_bytes)
+    trials_per_gpu = max(_floor(min(limits)), 1)
+    # Round 1 / trials_per_gpu down to Ray's steps, so that the shares add up to at most one GPU.
+    return (_STEPS_PER_GPU // trials_per_gpu) / _STEPS_PER_GPU
+
+
+def _train_group_bytes(settings: SearchSettings, nodes: Sequence[Node]) -> int:
+    """Return the memory to reserve for Ray Train's own processes in one trial.
+
+    If a node is short of memory, less is reserved, so that each of its CPUs can still run a trial.
+    """
+    reserved = _TRAIN_GROUP_BYTES
+    for node in nodes:
+        if node.cpus:
+            per_trial = _USABLE_MEMORY_SHARE * node.memory * settings.cpus_per_worker / node.cpus
+            reserved = min(reserved, per_trial)
+    return round(reserved)
 
 
 def _choose_launcher(settings: SearchSettings, gpus: float) -> tuple[Launcher, str]:
-    several = settings.workers_per_trial > 1
-    if settings.launcher in ("actor", "local") and several:
+    """Return the launcher for a trial with `gpus` for each worker, and the reason for it."""
+    has_several_workers = settings.workers_per_trial > 1
+    if settings.launcher in ("actor", "local") and has_several_workers:
         raise InputError(
             f"--launcher {settings.launcher} runs one worker a trial; --workers-per-trial needs "
-            "train."
+            "--launcher train."
         )
     if settings.launcher != "auto":
         return settings.launcher, "--launcher says so"
-    if several:
+    if has_several_workers:
         return "train", "a trial has several workers"
     if gpus == 1:
         return "train", "a trial has a whole GPU"
     if gpus and settings.gpus_per_worker is None:
         return "train", "trials run on GPUs"
     return "actor", "actors start sooner and take less memory"
+
+
+def _floor(quotient: float) -> int:
+    """Round down, but treat a rounding error such as 0.3 / 0.1 = 2.999… as the whole number."""
+    return math.floor(quotient + 1e-9)

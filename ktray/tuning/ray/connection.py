@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting a private one for the length of a search."""
+"""This module connects the driver to Ray: it joins a cluster, or starts a private local Ray."""
 
 import logging
 import secrets
@@ -24,36 +24,48 @@ from ktray.tuning.ray.private import reading_environment_anew
 
 @contextmanager
 def connected(uses_object_store: bool) -> Iterator[None]:
-    with ExitStack() as stack:
+    """Keep this process connected to Ray within the block. A Ray that was running before stays up.
+
+    `uses_object_store` says whether the data or results are on a service such as S3, which a local
+    Ray must then be able to reach. It does not refer to Ray's own object store.
+    """
+    with ExitStack() as cleanup:
         if has_cluster():
-            _join(stack)
+            _join_cluster(cleanup)
         else:
-            _start(stack, uses_object_store)
+            _start_local_ray(cleanup, uses_object_store)
         yield
 
 
-def _join(stack: ExitStack) -> None:
+def _join_cluster(cleanup: ExitStack) -> None:
+    """Connect to the cluster at RAY_ADDRESS, unless the calling program is connected already."""
     if ray.is_initialized():
         return
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise KtrayError(f"Cannot join the Ray cluster that RAY_ADDRESS names. {error}") from error
-    stack.callback(ray.shutdown)
+    cleanup.callback(ray.shutdown)
 
 
-def _start(stack: ExitStack, uses_object_store: bool) -> None:
-    quiet = LOOPBACK_ONLY | ({} if uses_object_store else WITHOUT_OBJECT_STORE)
-    # With a token of its own, other users of the machine cannot reach this Ray.
-    stack.enter_context(environment(quiet | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
-    stack.enter_context(reading_environment_anew())
+def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
+    """Start a Ray on this machine that uses only loopback, and that ends when `cleanup` closes."""
+    variables = dict(LOOPBACK_ONLY)
+    if not uses_object_store:
+        variables |= WITHOUT_OBJECT_STORE
+    variables["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # keeps the machine's other users out
+    cleanup.enter_context(environment(variables))
+    cleanup.enter_context(reading_environment_anew())
 
-    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ktray-")))
-    # Only Ray's own processes get the scratch home. Workers need the user's caches and credentials.
-    own_home = {"HOME": str(Path.home())}
+    # Ray's own processes get a scratch home, and must still find packages that are installed in the
+    # real one. Workers get the real home back, as they need the user's caches and credentials.
+    scratch_home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ktray-")))
+    ray_variables = {"PYTHONUSERBASE": site.getuserbase()} | quiet_home(scratch_home)
+    worker_variables = {"HOME": str(Path.home())}
+
     machine = this_machine()
-    stack.callback(ray.shutdown, wait_for_processes=True)
-    with environment({"PYTHONUSERBASE": site.getuserbase()} | quiet_home(scratch)):
+    cleanup.callback(ray.shutdown, wait_for_processes=True)
+    with environment(ray_variables):
         ray.init(
             "local",
             num_cpus=int(machine.cpus),
@@ -61,5 +73,5 @@ def _start(stack: ExitStack, uses_object_store: bool) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            runtime_env={"env_vars": own_home},
+            runtime_env={"env_vars": worker_variables},
         )

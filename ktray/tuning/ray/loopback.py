@@ -1,4 +1,8 @@
-"""The environment in which a local Ray talks to nothing but this machine. It loads no Ray."""
+"""This module has the environment variables that keep a local Ray from using the network.
+
+Left alone, Ray sends usage reports, asks cloud metadata addresses where it runs, and listens on
+every interface. This module does not import Ray, so the driver can use it before Ray is loaded.
+"""
 
 import os
 import sys
@@ -9,29 +13,37 @@ from pathlib import Path
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback, and look for no address
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback, and look for no other address
     "RAY_GRAFANA_HOST": "DISABLED",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
-# These would also cut off an object store, by its name or its machine's credentials.
+# These turn off DNS and AWS's lookup of a machine's credentials. They are set only if a search uses
+# no object store such as S3, which needs both.
 WITHOUT_OBJECT_STORE = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def quiet_home(folder: Path) -> dict[str, str]:
-    """A home with the file that keeps Ray from asking cloud metadata addresses where it runs."""
+    """Prepare `folder` as a home for Ray's processes, and return the variable that selects it.
+
+    Ray does not ask cloud metadata addresses where it runs if its home has a bootstrap config.
+    """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     return {"HOME": str(folder)}
 
 
 def has_cluster() -> bool:
-    """True in a Ray job, with RAY_ADDRESS set, and in a program that has called `ray.init`."""
-    started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return started or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    """Tell whether there is a Ray to join.
+
+    There is one if the calling program has run `ray.init`, or if RAY_ADDRESS is set, as in a job.
+    """
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    has_address = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    return is_connected or has_address
 
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Afterwards all variables are as before, those that Ray has set meanwhile too."""
+    """Set environment variables within the block. Afterwards undo every change, including Ray's."""
     before = dict(os.environ)
     os.environ.update(values)
     try:

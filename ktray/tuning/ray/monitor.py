@@ -1,27 +1,47 @@
-"""A search and its cluster: which fit has room, what to ask for, and when to give up waiting."""
+"""This module matches a search's fits to the nodes of its cluster. It runs in the driver.
+
+`ClusterMonitor` starts a fit only when the nodes have room for it, asks the autoscaler for more
+nodes when further fits could run, and ends the search if it has had no room for `--max-wait`.
+"""
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from ktray.errors import KtrayError
 from ktray.runs.settings import USUAL_TRIALS
 from ktray.training.learner import FitPlan
-from ktray.tuning.launch.resources import TrialResources, trial_resources
+from ktray.tuning.launch.resources import Node, TrialResources, trial_resources
 from ktray.tuning.preparation import Search
-from ktray.tuning.ray.demand import Demand
-from ktray.tuning.ray.nodes import Nodes
+from ktray.tuning.ray.demand import AutoscalerDemand
+from ktray.tuning.ray.nodes import ClusterNodes
 from ktray.tuning.scheduler import SearchScheduler
 from ktray.tuning.space.spaces import Space
 
-_SURVEY_SECONDS = 1
-_START_SECONDS = 120  # Workers that take longer than this to start are held up by something.
-_ROUNDS = 4  # An autoscaler is not asked for more than lets the sampler learn this many times.
-_MOST_ASKED = 500  # trials beyond those that have room, at any one moment
+_REFRESH_SECONDS = 1
+_WORKER_START_SECONDS = 120  # Workers that take longer than this to start are held up by something.
+# The autoscaler is asked for room for only a quarter of a model's trials at once, so that the
+# sampler can learn from each round of trials before it proposes the next.
+_MIN_SAMPLER_ROUNDS = 4
+_MAX_REQUESTED_TRIALS = 500  # at any one moment, beyond the trials that have room
+
+
+class _Backlog(NamedTuple):
+    """The number of one model's fits that are running, or that could start if there were room."""
+
+    space: Space
+    fits: float
 
 
 class ClusterMonitor:
+    """Decides when a fit may start, and keeps the cluster large enough for the search.
+
+    `announce` is called for each fit that starts, with its resources and the number of such fits
+    that can run at once. `can_grow` is false for a local Ray, which has no autoscaler.
+    """
+
     def __init__(
         self,
         search: Search,
@@ -29,109 +49,170 @@ class ClusterMonitor:
         announce: Callable[[TrialResources, int], None],
         can_grow: bool,
     ) -> None:
-        self.search, self.settings, self.scheduler = search, search.settings, scheduler
-        self.announce, self.can_grow = announce, can_grow
-        wants_gpus = search.uses_gpu and self.settings.gpus_per_worker != 0
-        self.nodes, self.demand = Nodes(search.folder.root, wants_gpus), Demand()
-        self._limit = self.settings.max_concurrent or math.inf
-        self._granted: dict[str, TrialResources] = {}  # by the key of each fit
-        self._began, self.most_at_once = math.inf, 1
-        self._surveyed, self._busy = -math.inf, time.monotonic()
+        self.search = search
+        self.scheduler = scheduler
+        self._settings = search.settings
+        self._announce = announce
+        self._can_grow = can_grow
+        self._max_concurrent = search.settings.max_concurrent or math.inf
+
+        wants_gpus = search.uses_gpu and search.settings.gpus_per_worker != 0
+        self._nodes = ClusterNodes(search.folder.root, wants_gpus)
+        self._demand = AutoscalerDemand()
+        self._granted: dict[str, TrialResources] = {}  # for each fit that has started, by its key
+        self._peak_concurrency = 1
+        self._had_room = False  # at the last refresh
+
+        # Moments on the monotonic clock
+        self._first_fit_at = math.inf
+        self._refreshed_at = -math.inf
+        self._last_progress_at = time.monotonic()
         self._waiting_since: float | None = None
-        self._had_room = False
 
     def suggest(self) -> tuple[FitPlan, TrialResources] | None:
-        """The next fit that the nodes have room for."""
-        taken = [self._granted[fit.plan.key] for fit in self.scheduler.running]
-        nodes = self.nodes.ready
-        plan = self.scheduler.suggest(
-            lambda space: len(taken) < self._limit and self._needs(space).has_room(nodes, taken)
-        )
+        """Return the next fit that the nodes have room for, with its resources, or else None."""
+        in_use = [self._granted[fit.plan.key] for fit in self.scheduler.running]
+
+        def has_room(space: Space) -> bool:
+            if len(in_use) >= self._max_concurrent:
+                return False
+            return self._resources_for(space).has_room(self._nodes.ready, in_use)
+
+        plan = self.scheduler.suggest(has_room)
         if plan is None:
             return None
-        needs = self._needs(self.scheduler.searches[plan.config.name].study.space)
-        self._granted[plan.key] = needs
-        self._began = min(self._began, time.monotonic())
-        self.most_at_once = max(self.most_at_once, len(taken) + 1)
-        self.announce(needs, int(min(needs.slots(nodes), self._limit)))
-        return plan, needs
+        resources = self._resources_for(self.scheduler.searches[plan.config.name].study.space)
+        self._granted[plan.key] = resources
+        self._first_fit_at = min(self._first_fit_at, time.monotonic())
+        self._peak_concurrency = max(self._peak_concurrency, len(in_use) + 1)
+        self._announce(resources, self._concurrency(resources))
+        return plan, resources
 
     def tick(self) -> None:
-        if (now := time.monotonic()) - self._surveyed < _SURVEY_SECONDS:
+        """Look at the cluster, at most once a second, and act on what has changed.
+
+        This tells the budget how many fits can run at once, and updates the request for nodes. It
+        raises if a node is unfit, or if the search has waited too long for room.
+        """
+        now = time.monotonic()
+        if now - self._refreshed_at < _REFRESH_SECONDS:
             return
-        self._surveyed = now
-        self.nodes.survey()
-        slots = (self._needs(space).slots(self.nodes.ready) for space in self.search.spaces)
-        self.scheduler.budget.workers = max(int(min(max(slots), self._limit)), 1)
-        owed = self._owed()
-        if self.can_grow:
-            self.demand.state(self._wanted(owed), self.nodes.alive)
-        present = [*self.nodes.ready, *self.nodes.joining]
-        needs = [self._needs(space) for space, _ in owed]
-        has_room = any(own.slots(present) for own in needs)
-        is_training = any(fit.result for fit in self.scheduler.running)
-        if is_training or not owed or (has_room and not self._had_room):
-            self._busy, self._waiting_since = now, None  # New nodes get time to start workers.
-        elif not has_room:
-            self._wait(now, needs[0], needs[0].shortage(present, "the cluster"))
-        elif now - self._busy > _START_SECONDS:
-            self._wait(now, needs[0], "Its nodes are large enough, so other jobs may hold them.")
-        self._had_room = has_room
+        self._refreshed_at = now
+        self._nodes.refresh()
+
+        concurrency = max(
+            self._concurrency(self._resources_for(space)) for space in self.search.spaces
+        )
+        self.scheduler.budget.workers = max(concurrency, 1)
+
+        backlogs = self._backlogs()
+        if self._can_grow:
+            self._demand.update(self._trials_without_room(backlogs), self._nodes.alive_ids)
+        self._check_progress(backlogs, now)
 
     def start_up_outweighed_training(self) -> bool:
-        """Under Ray Train, whose groups take many seconds to start."""
-        if not any(needs.launcher == "train" for needs in self._granted.values()):
+        """Tell whether Ray Train was used, and its workers trained for less than half of the time.
+
+        A Ray Train group takes many seconds to start, so small trials run sooner in Tune's actors.
+        """
+        if not any(resources.launcher == "train" for resources in self._granted.values()):
             return False
-        each = self.scheduler.training_seconds / self.most_at_once
-        return each < (time.monotonic() - self._began) / 2
+        training_seconds_per_worker = self.scheduler.training_seconds / self._peak_concurrency
+        elapsed_seconds = time.monotonic() - self._first_fit_at
+        return training_seconds_per_worker < elapsed_seconds / 2
 
     def close(self) -> None:
-        self.demand.state([], [])
-        self.nodes.close()
+        """Withdraw the request for nodes, and cancel the checks that are still running on nodes."""
+        self._demand.withdraw()
+        self._nodes.close()
 
-    def _owed(self) -> list[tuple[Space, float]]:
-        """Count each model's fits that could be under way now, given workers enough."""
+    def _resources_for(self, space: Space) -> TrialResources:
+        """Return what one fit of this model should ask of the nodes that are ready."""
+        return self._resources_on(self._nodes.ready, uses_gpu=space.uses_gpu)
+
+    def _resources_on(self, nodes: list[Node], *, uses_gpu: bool) -> TrialResources:
+        return trial_resources(self._settings, nodes, self.search.workload, uses_gpu)
+
+    def _concurrency(self, resources: TrialResources) -> int:
+        """Count the fits with these resources that may run at once on the nodes that are ready."""
+        return int(min(resources.slots(self._nodes.ready), self._max_concurrent))
+
+    def _backlogs(self) -> list[_Backlog]:
+        """Count each model's fits that could be running now, if there were workers enough."""
         now = self.scheduler.clock()
-        counts = [
-            (
-                search.study.space,
-                len(search.running) + self.scheduler.budget.fits_ready(search, now),
-            )
-            for search in self.scheduler.searches.values()
-        ]
-        return [(space, count) for space, count in counts if count]
+        backlogs = []
+        for search in self.scheduler.searches.values():
+            fits = len(search.running) + self.scheduler.budget.fits_ready(search, now)
+            if fits:
+                backlogs.append(_Backlog(search.study.space, fits))
+        return backlogs
 
-    def _needs(self, space: Space) -> TrialResources:
-        return trial_resources(
-            self.settings, self.nodes.ready, self.search.workload, space.uses_gpu
-        )
+    def _trials_without_room(self, backlogs: list[_Backlog]) -> list[TrialResources]:
+        """Return the resources of each trial that is worth running now, but has no room."""
+        nodes = self._nodes.ready + self._nodes.joining
+        with_gpu = self._resources_on(nodes, uses_gpu=True)
+        without_gpu = self._resources_on(nodes, uses_gpu=False)
+        all_trials, gpu_trials = self._count_useful_trials(backlogs)
 
-    def _wanted(self, owed: list[tuple[Space, float]]) -> list[TrialResources]:
-        """The trials that the sampler could use and the nodes cannot hold."""
-        settings, nodes = self.settings, [*self.nodes.ready, *self.nodes.joining]
-        useful = max((settings.trials or USUAL_TRIALS) // _ROUNDS, 1)
-        each = settings.max_concurrent or useful
-        counts = [(space, min(count, each)) for space, count in owed]
-        total = min(sum(count for _, count in counts), self._limit)
-        on_gpus = min(sum(count for space, count in counts if space.uses_gpu), total)
-        workload = self.search.workload
-        gpu, cpu = (trial_resources(settings, nodes, workload, uses) for uses in (True, False))
-        wanted = [gpu] * int(min(on_gpus - gpu.slots(nodes), _MOST_ASKED)) if gpu.gpus else []
-        wanted += [cpu] * int(min(total - cpu.slots(nodes) - len(wanted), _MOST_ASKED))
-        if on_gpus and not gpu.gpus and settings.gpus_per_worker is None:
-            wanted.insert(0, replace(gpu, gpus=1))  # If the cluster can get a GPU, one comes.
+        wanted = []
+        if with_gpu.gpus:
+            wanted += _copies(with_gpu, gpu_trials - with_gpu.slots(nodes))
+        wanted += _copies(without_gpu, all_trials - without_gpu.slots(nodes) - len(wanted))
+
+        # By default, trials ask for a GPU only once the cluster has one. So ask for a first GPU,
+        # which comes if the cluster can get any.
+        lacks_first_gpu = not with_gpu.gpus and self._settings.gpus_per_worker is None
+        if gpu_trials and lacks_first_gpu:
+            wanted.insert(0, replace(with_gpu, gpus=1))
         return wanted
 
-    def _wait(self, now: float, needs: TrialResources, reason: str) -> None:
-        limit = self.settings.max_wait
+    def _count_useful_trials(self, backlogs: list[_Backlog]) -> tuple[float, float]:
+        """Count the trials that are worth running at once: all, and those that can use a GPU."""
+        trials_per_round = max((self._settings.trials or USUAL_TRIALS) // _MIN_SAMPLER_ROUNDS, 1)
+        limit_per_model = self._settings.max_concurrent or trials_per_round
+        all_trials = 0.0
+        gpu_trials = 0.0
+        for backlog in backlogs:
+            trials = min(backlog.fits, limit_per_model)
+            all_trials += trials
+            if backlog.space.uses_gpu:
+                gpu_trials += trials
+        return min(all_trials, self._max_concurrent), min(gpu_trials, self._max_concurrent)
+
+    def _check_progress(self, backlogs: list[_Backlog], now: float) -> None:
+        """Start or continue the wait of `--max-wait` if fits are due and none is training."""
+        nodes = self._nodes.ready + self._nodes.joining
+        needed = [self._resources_for(backlog.space) for backlog in backlogs]
+        has_room = any(resources.slots(nodes) > 0 for resources in needed)
+        has_just_got_room = has_room and not self._had_room  # Its workers need time to start.
+        is_training = any(fit.result for fit in self.scheduler.running)
+        self._had_room = has_room
+
+        if is_training or not backlogs or has_just_got_room:
+            self._last_progress_at = now
+            self._waiting_since = None
+        elif not has_room:
+            self._wait_for_room(needed[0], needed[0].describe_shortage(nodes, "the cluster"), now)
+        elif now - self._last_progress_at > _WORKER_START_SECONDS:
+            reason = "Its nodes are large enough, so other jobs may hold them."
+            self._wait_for_room(needed[0], reason, now)
+
+    def _wait_for_room(self, resources: TrialResources, reason: str, now: float) -> None:
+        """Tell the user once that the search is waiting, and raise after `--max-wait`."""
+        max_wait = self._settings.max_wait
         if self._waiting_since is None:
             self._waiting_since = now
             self.scheduler.progress.say(
-                f"Waiting up to {limit:g} s (--max-wait) for the cluster to make room for "
-                f"{needs.describe()}. {reason}"
+                f"Waiting up to {max_wait:g} s (--max-wait) for the cluster to make room for "
+                f"{resources.describe()}. {reason}"
             )
-        if now - self._waiting_since >= limit:
+        if now - self._waiting_since >= max_wait:
             raise KtrayError(
-                f"The cluster had no room for {needs.describe()} within {limit:g} s. {reason} "
-                "See `ray status`, or raise --max-wait."
+                f"The cluster had no room for {resources.describe()} within {max_wait:g} s. "
+                f"{reason} See `ray status`, or raise --max-wait."
             )
+
+
+def _copies(resources: TrialResources, count: float) -> list[TrialResources]:
+    """Return `count` copies of a request, up to the limit. A negative count gives none."""
+    return [resources] * int(min(count, _MAX_REQUESTED_TRIALS))

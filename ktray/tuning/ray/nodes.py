@@ -1,4 +1,8 @@
-"""The nodes of a running cluster. Each counts once it has shown that it can take part."""
+"""This module keeps track of a cluster's nodes. It runs in the driver.
+
+Each node that joins is sent a small task, the `probe`. The node is ready for trials once the probe
+has shown that it can import ktray, write to the run folder, and use its GPU.
+"""
 
 import math
 import time
@@ -12,81 +16,121 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ktray.errors import DeviceError, InputError
 from ktray.storage import Location
 from ktray.tuning.launch.resources import Node
-from ktray.tuning.ray.probe import probe
+from ktray.tuning.ray.probe import ProbeResult, probe
 
-_PROBE_SECONDS = 120
+_PROBE_TIMEOUT_SECONDS = 120
+_PROBE_GPU_SHARE = 0.01  # Any share is enough for Ray to show the task a GPU.
 
 
 @dataclass(frozen=True)
-class _Probe:
-    answer: "ray.ObjectRef[tuple[str, float]]"
-    mark: Location
-    sent: float
+class _PendingProbe:
+    """A probe that has been sent to a node."""
+
+    result: "ray.ObjectRef[ProbeResult]"
+    marker: Location  # the file that the node is to write in the run folder
+    sent_at: float
 
 
-class Nodes:
-    def __init__(self, folder: Location, wants_gpus: bool) -> None:
-        self.folder, self.wants_gpus = folder, wants_gpus
-        self.alive: list[str] = []  # the ids of all nodes, ready or not
-        self.ready: list[Node] = []
-        self.joining: list[Node] = []
-        self._probes: dict[str, _Probe] = {}
-        self._gpu_memory: dict[str, float] = {}  # of each node that has passed
+class ClusterNodes:
+    """The cluster's nodes as of the last `refresh`. A node without CPUs is only in `alive_ids`."""
 
-    def survey(self) -> None:
-        """It raises if a node cannot run ktray, reach the run folder or use its GPU."""
-        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        self.alive, self.ready, self.joining = sorted(alive), [], []
-        for name, found in alive.items():
-            has = found["Resources"]
-            node = Node(has.get("CPU", 0), has.get("GPU", 0), has.get("memory", math.inf))
-            if node.cpus and name not in self._gpu_memory:
-                self._examine(name, found["NodeManagerAddress"], self.wants_gpus and node.gpus > 0)
-            if name in self._gpu_memory:
-                self.ready.append(replace(node, gpu_memory=self._gpu_memory[name]))
-            elif node.cpus:
+    def __init__(self, run_folder: Location, wants_gpus: bool) -> None:
+        self.alive_ids: list[str] = []
+        self.ready: list[Node] = []  # nodes that have passed their probe
+        self.joining: list[Node] = []  # nodes whose probe is still running
+        self._run_folder = run_folder
+        self._wants_gpus = wants_gpus
+        self._pending: dict[str, _PendingProbe] = {}  # by node id
+        # By node id, for each node that has passed. It is 0 if no GPU was measured.
+        self._gpu_memory_of_passed: dict[str, float] = {}
+
+    def refresh(self) -> None:
+        """List the nodes again, and probe those that have not passed yet.
+
+        Raise if a node cannot run ktray, reach the run folder or use its GPU.
+        """
+        alive = {record["NodeID"]: record for record in ray.nodes() if record["Alive"]}
+        self.alive_ids = sorted(alive)
+        self.ready = []
+        self.joining = []
+        for node_id, record in alive.items():
+            resources = record["Resources"]
+            node = Node(
+                cpus=resources.get("CPU", 0),
+                gpus=resources.get("GPU", 0),
+                memory=resources.get("memory", math.inf),
+            )
+            if not node.cpus:
+                continue
+            if node_id in self._pending:
+                self._poll_probe(node_id, record["NodeManagerAddress"])
+            elif node_id not in self._gpu_memory_of_passed:
+                self._start_probe(node_id, with_gpu=self._wants_gpus and node.gpus > 0)
+
+            if node_id in self._gpu_memory_of_passed:
+                self.ready.append(replace(node, gpu_memory=self._gpu_memory_of_passed[node_id]))
+            else:
                 self.joining.append(node)
 
     def close(self) -> None:
-        for pending in self._probes.values():
-            ray.cancel(pending.answer, force=True)
+        """Cancel the probes that are still running."""
+        for pending in self._pending.values():
+            ray.cancel(pending.result, force=True)
 
-    def _examine(self, name: str, address: str, with_gpu: bool) -> None:
-        if name == ray.get_runtime_context().get_node_id() and not with_gpu:
-            self._gpu_memory[name] = 0
-        elif name not in self._probes:
-            mark = self.folder / f".probe-{uuid.uuid4().hex}"
-            there = NodeAffinitySchedulingStrategy(name, soft=False)
-            task: Any = ray.remote(num_cpus=0, num_gpus=0.01 * with_gpu, max_calls=with_gpu)(probe)
-            answer = task.options(scheduling_strategy=there).remote(mark, with_gpu)
-            self._probes[name] = _Probe(answer, mark, time.monotonic())
-        elif ray.wait([(sent := self._probes[name]).answer], timeout=0)[0]:
+    def _start_probe(self, node_id: str, *, with_gpu: bool) -> None:
+        """Send the probe to a node. The driver's own node passes at once, unless it has a GPU."""
+        is_drivers_node = node_id == ray.get_runtime_context().get_node_id()
+        if is_drivers_node and not with_gpu:
+            self._gpu_memory_of_passed[node_id] = 0
+            return
+        task: Any = ray.remote(
+            num_cpus=0,
+            num_gpus=_PROBE_GPU_SHARE if with_gpu else 0,
+            max_calls=1
+            if with_gpu
+            else 0,  # With 1, the process ends, and so frees its GPU memory.
+        )(probe)
+        on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        marker = self._run_folder / f".probe-{uuid.uuid4().hex}"
+        result = task.options(scheduling_strategy=on_that_node).remote(marker, with_gpu)
+        self._pending[node_id] = _PendingProbe(result, marker, time.monotonic())
+
+    def _poll_probe(self, node_id: str, address: str) -> None:
+        """Let a node pass if its probe has succeeded or timed out. Raise if the probe failed."""
+        pending = self._pending[node_id]
+        finished, _ = ray.wait([pending.result], timeout=0)
+        if finished:
+            del self._pending[node_id]
             try:
-                self._gpu_memory[name] = _verdict(address, self._probes.pop(name))
+                self._gpu_memory_of_passed[node_id] = self._check_probe(pending, address)
             finally:
-                sent.mark.delete()
-        elif time.monotonic() - sent.sent > _PROBE_SECONDS:  # Its workers check before they train.
-            ray.cancel(self._probes.pop(name).answer, force=True)
-            self._gpu_memory[name] = 0
+                pending.marker.delete()
+        elif time.monotonic() - pending.sent_at > _PROBE_TIMEOUT_SECONDS:
+            # It is safe to let the node pass, as each worker makes these checks before it trains.
+            del self._pending[node_id]
+            ray.cancel(pending.result, force=True)
+            self._gpu_memory_of_passed[node_id] = 0
 
+    def _check_probe(self, pending: _PendingProbe, address: str) -> float:
+        """Raise if a finished probe has found a fault. Otherwise return the node's GPU memory."""
+        try:
+            result = ray.get(pending.result)
+        except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError) as error:
+            cause = getattr(error, "cause", None)
+            if isinstance(cause, DeviceError):
+                raise DeviceError(f"On node {address}: {cause}") from None
+            last_line = str(error).strip().splitlines()[-1]
+            raise InputError(
+                f"Node {address} cannot run ktray: {last_line}. "
+                "Install it on every node, or submit the job with --working-dir."
+            ) from error
+        except ray.exceptions.RayError:
+            return 0  # The node has left the cluster.
 
-def _verdict(address: str, answered: _Probe) -> float:
-    """The memory of the node's GPU."""
-    try:
-        problem, gpu_memory = ray.get(answered.answer)
-    except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError) as error:
-        if isinstance(cause := getattr(error, "cause", None), DeviceError):
-            raise DeviceError(f"On node {address}: {cause}") from None
-        raise InputError(
-            f"Node {address} cannot run ktray: {str(error).strip().splitlines()[-1]}. "
-            "Install it on every node, or submit the job with --working-dir."
-        ) from error
-    except ray.exceptions.RayError:
-        return 0  # The node has gone.
-    if problem or not answered.mark.exists():
-        raise InputError(
-            f"Node {address} does not share {answered.mark.parent.parent}: "
-            f"{problem or 'what it writes there is not seen here'}. Give --results (or "
-            "KTRAY_RESULTS) a folder that every node mounts, or an s3:// URI."
-        )
-    return gpu_memory
+        if result.storage_error or not pending.marker.exists():
+            problem = result.storage_error or "what it writes there is not seen here"
+            raise InputError(
+                f"Node {address} does not share {self._run_folder.parent}: {problem}. Give "
+                "--results (or KTRAY_RESULTS) a folder that every node mounts, or an s3:// URI."
+            )
+        return result.gpu_memory

@@ -1,4 +1,9 @@
-"""Tune's side of a fit: an actor that trains it, or that keeps a Ray Train group which does."""
+"""This module defines the Tune actor that runs a fit. Each actor is a process on some node.
+
+With the `actor` launcher, the actor holds the fit's CPUs and GPU share, and trains in its own
+process. With the `train` launcher, it holds only some memory, and passes each step on to a
+`WorkerGroup`, whose Ray Train workers hold the CPUs and GPUs.
+"""
 
 from typing import Any
 
@@ -8,40 +13,62 @@ from ktray.tuning.launch.resources import TrialResources
 from ktray.tuning.launch.worker import Worker
 from ktray.tuning.ray.worker_group import WorkerContext, WorkerGroup
 
+# Tune reuses an actor for any fit with an equal request. A fit with GPUs asks for this much less
+# memory, only so that its actor and group are not reused for a fit without.
+_GPU_TAG_BYTES = 1
+
 
 class FitTrainable(tune.Trainable):
-    """Its config has a `plan` and `resources`. Tune reuses it for the next fit that needs alike."""
+    """Runs one fit at a time, an epoch for each `step`. Tune reuses it for later fits.
+
+    Its config has two keys: `plan`, a `FitPlan`, and `resources`, a `TrialResources`.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        needs: TrialResources = config["resources"]
-        if needs.launcher == "actor":
-            return tune.PlacementGroupFactory([needs.bundle])
+        """Return what Tune must reserve for the actor itself. Tune calls this in the driver."""
+        resources: TrialResources = config["resources"]
+        if resources.launcher == "actor":
+            return tune.PlacementGroupFactory([resources.bundle])
         # Ray Train puts its own processes beside this actor. Asking for their memory spreads them
-        # over the nodes; asking for a CPU would leave a small cluster none for the workers. The
-        # amounts differ by a byte so that a group with GPUs is not reused for a fit without.
-        return tune.PlacementGroupFactory([{"memory": needs.group_bytes - bool(needs.gpus)}])
+        # over the nodes. Asking for a CPU would leave a small cluster none for the workers.
+        memory = resources.group_bytes
+        if resources.gpus:
+            memory -= _GPU_TAG_BYTES
+        return tune.PlacementGroupFactory([{"memory": memory}])
 
     def setup(self, config: dict[str, Any], context: WorkerContext) -> None:  # type: ignore[override]
         self.context = context
         self.worker: Worker | WorkerGroup | None = None
+        self.plan = config["plan"]
         self.resources: TrialResources = config["resources"]
-        self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Take on another fit, and keep the worker or group if that fit has the same resources."""
         if new_config["resources"] != self.resources:
             self.cleanup()
-        self.plan, self.resources = new_config["plan"], new_config["resources"]
-        return True
+        self.plan = new_config["plan"]
+        self.resources = new_config["resources"]
+        return True  # This tells Tune that the actor can be reused.
 
     def step(self) -> dict[str, Any]:
-        if self.resources.launcher == "actor":  # Ray shows it only its own card.
-            self.worker = self.worker or self.context.start_worker(self.resources, gpu=0)
-        elif not (isinstance(self.worker, WorkerGroup) and self.worker.claim()):
-            self.worker = WorkerGroup(self.context, self.resources)
+        """Set the fit up, or run its next epoch. Tune sends the `TrialResult` to the driver."""
+        self.worker = self._live_worker()
         return {"result": self.worker.advance(self.plan)}
 
     def cleanup(self) -> None:
+        """Drop the worker, or end the group."""
         if isinstance(self.worker, WorkerGroup):
             self.worker.close(wait=True)
         self.worker = None
+
+    def _live_worker(self) -> Worker | WorkerGroup:
+        """Return the current worker or group, or start one if there is none that is still open."""
+        if self.resources.launcher == "actor":
+            # Ray shows an actor only the GPU that it was granted, so that GPU has index 0.
+            return self.worker or self.context.start_worker(self.resources, gpu_index=0)
+        if isinstance(self.worker, WorkerGroup):
+            self.worker.cancel_idle_timer()
+            if self.worker.is_open:
+                return self.worker
+        return WorkerGroup(self.context, self.resources)

@@ -1,10 +1,13 @@
-"""Ray Tune at work: it places the fits, reuses actors, and retries when a worker dies.
+"""This module runs a search's fits through Ray Tune. All of it runs in the driver.
 
-| Tune's part | what it does here |
+Tune places each fit on a node, reuses actors, and retries a fit whose worker has died. It decides
+nothing about the search: its four hooks pass every question on to ktray's own objects.
+
+| Tune's hook | what it does here |
 |---|---|
-| `Searcher` | suggests the next fit that the cluster has room for |
-| `TrialScheduler` | takes each epoch's result, and stops a fit that is complete or pruned |
-| `Callback` | is the clock of the monitor, and notes workers that have died |
+| `Searcher` | asks the `ClusterMonitor` for the next fit that has room |
+| `TrialScheduler` | gives each epoch's result to the `SearchScheduler`, which may end the fit |
+| `Callback` | calls the periodic checks, and reports workers that have died |
 | `Stopper` | ends the experiment after an error or a signal |
 """
 
@@ -30,15 +33,16 @@ from ktray.tuning.ray.monitor import ClusterMonitor
 from ktray.tuning.ray.trainable import FitTrainable
 from ktray.tuning.ray.worker_group import WorkerContext
 
-RETRIES = 3  # of a fit whose worker died
-# The study and the run folder are the record, so Tune's own files and output are turned off.
-_TUNE_SETTINGS = {
+RETRIES = 3  # of a fit whose worker has died
+_MAX_ERROR_CHARACTERS = 300
+_TUNE_VARIABLES = {
+    # The study and the run folder are the record, so Tune's own files and output are turned off.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # The driver handles signals.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The monitor limits how many fits start.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 
@@ -46,37 +50,34 @@ _TUNE_SETTINGS = {
 def run_tuner(
     monitor: ClusterMonitor, tick: Callable[[], None], on_stop: Callable[[Exception], None]
 ) -> None:
-    """Run the search to its end. Before an early end raises, `on_stop` is called at once."""
-    bridge, search = _Bridge(monitor, tick, on_stop), monitor.search
-    context = WorkerContext(search.folder, ray.put(search.data.training))
+    """Run the monitor's search until no fit is left.
+
+    `tick` is called many times a second, and may raise to end the search. After any error in the
+    driver, `on_stop` is called at once, and the error is raised when Tune has stopped its actors.
+    """
+    bridge = _Bridge(monitor, tick, on_stop)
+    context = WorkerContext(monitor.search.folder, ray.put(monitor.search.data.training))
     trainable = tune.with_parameters(FitTrainable, context=context)
-    trainable.__qualname__ = FitTrainable.__name__  # as Ray's dashboard lists its actors
-    with tempfile.TemporaryDirectory(prefix="ktray-") as unused, _quietly(), closing(monitor):
+    trainable.__qualname__ = FitTrainable.__name__  # Ray's dashboard lists actors by this name.
+    with (
+        tempfile.TemporaryDirectory(prefix="ktray-") as tune_storage,
+        environment(_TUNE_VARIABLES),
+        _without_ray_output(),
+        closing(monitor),
+    ):
         bridge.tick()
-        tune.Tuner(
-            trainable,
-            tune_config=tune.TuneConfig(
-                search_alg=_Searcher(bridge),
-                scheduler=_TrialScheduler(bridge),
-                num_samples=-1,
-                reuse_actors=True,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=unused,
-                stop=_Stopper(bridge),
-                callbacks=[_Callback(bridge)],
-                failure_config=tune.FailureConfig(max_failures=RETRIES),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                verbose=0,
-            ),
-        ).fit()
+        _make_tuner(trainable, bridge, tune_storage).fit()
     gc.collect()  # Tune's objects call Ray when they are freed, which is fatal during its shutdown.
     if bridge.error is not None:
         raise bridge.error
 
 
 class _Bridge:
-    """What Tune's parts share. It holds an error back, as Tune would blame it on a trial."""
+    """Connects Tune's hooks to the monitor and the scheduler, and keeps their errors from Tune.
+
+    Tune would blame an error in a hook on a trial. So the first error is stored, after which the
+    hooks do nothing and the `Stopper` ends the experiment.
+    """
 
     def __init__(
         self,
@@ -84,70 +85,109 @@ class _Bridge:
         tick: Callable[[], None],
         on_stop: Callable[[Exception], None],
     ) -> None:
-        self.monitor, self.scheduler = monitor, monitor.scheduler
-        self._tick, self._on_stop = tick, on_stop
+        self.monitor = monitor
+        self.scheduler = monitor.scheduler
         self.error: Exception | None = None
+        self._driver_tick = tick
+        self._on_stop = on_stop
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return object, ()  # Tune pickles its parts for `Tuner.restore`, which is not used.
+        """Pickle as an empty object. Tune pickles its hooks only for the unused `Tuner.restore`."""
+        return object, ()
 
     def tick(self) -> None:
-        self.call(self._tick)
-        self.call(self.monitor.tick)
+        """Run the periodic checks of the driver and of the monitor."""
+        self.call_guarded(self._driver_tick)
+        self.call_guarded(self.monitor.tick)
 
-    def call(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        if self.error is None:
-            try:
-                return action(*arguments)
-            except Exception as error:
-                self.error = error
-                self._on_stop(error)
-        return None
+    def call_guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `function(*arguments)`, or None if this call or an earlier one has raised."""
+        if self.error is not None:
+            return None
+        try:
+            return function(*arguments)
+        except Exception as error:
+            self.error = error
+            self._on_stop(error)
+            return None
+
+
+def _make_tuner(trainable: Any, bridge: _Bridge, storage_path: str) -> tune.Tuner:
+    return tune.Tuner(
+        trainable,
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(bridge),
+            scheduler=_TrialScheduler(bridge),
+            num_samples=-1,  # The searcher says when the search is over.
+            reuse_actors=True,
+        ),
+        run_config=tune.RunConfig(
+            storage_path=storage_path,
+            stop=_Stopper(bridge),
+            callbacks=[_Callback(bridge)],
+            failure_config=tune.FailureConfig(max_failures=RETRIES),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    )
 
 
 class _Searcher(Searcher):
+    """Supplies Tune with fits, each of which becomes one Tune trial."""
+
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self.bridge = bridge
 
     def suggest(self, trial_id: str) -> Any:
-        bridge, scheduler = self.bridge, self.bridge.scheduler
+        """Return the next fit's config, None if there is none for now, or FINISHED at the end."""
+        scheduler = self.bridge.scheduler
         if not scheduler.running:
-            bridge.tick()  # While Tune has no trial, it calls nothing but this.
-        if granted := bridge.call(bridge.monitor.suggest):
-            return {"plan": granted[0], "resources": granted[1]}
-        goes_on = bridge.error is None and (scheduler.running or scheduler.has_work())
-        return None if goes_on else Searcher.FINISHED
+            self.bridge.tick()  # While Tune has no trial, it calls no other hook.
+        next_fit = self.bridge.call_guarded(self.bridge.monitor.suggest)
+        if next_fit is not None:
+            plan, resources = next_fit
+            return {"plan": plan, "resources": resources}
+        if self.bridge.error is not None:
+            return Searcher.FINISHED
+        if scheduler.running or scheduler.has_work():
+            return None
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The study has been told already, when the last result came."""
+        """Do nothing. The Optuna study was told when the fit's last result arrived."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The journal is the record."""
+        """Do nothing. A search resumes from the study's journal, and not from Tune's files."""
 
 
 class _TrialScheduler(FIFOScheduler):
+    """Passes each result to the `SearchScheduler`, and stops the fits that it declares over."""
+
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self.bridge = bridge
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The newest, which then gets the actor that has just become free.
+        """Return the newest pending trial, which then gets the actor that has just become free.
 
-        Given to an older trial, that actor would replace the one that is starting for it. While
-        trials are shorter than an actor's start, no further worker would ever come up.
+        An older pending trial already has an actor starting for it, which the free one would
+        replace. If trials are shorter than an actor's start, no further actor would ever come up.
         """
-        trials = reversed(tune_controller.get_trials())
-        return next((trial for trial in trials if trial.status == Trial.PENDING), None)
+        for trial in reversed(tune_controller.get_trials()):
+            if trial.status == Trial.PENDING:
+                return trial
+        return None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        over = self.bridge.call(
-            self.bridge.scheduler.on_result, trial.config["plan"], result["result"]
-        )
-        return TrialScheduler.STOP if over else TrialScheduler.CONTINUE
+        on_result = self.bridge.scheduler.on_result
+        is_over = self.bridge.call_guarded(on_result, trial.config["plan"], result["result"])
+        return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
 
 
 class _Callback(tune.Callback):
+    """Runs the periodic checks in each turn of Tune's loop, and reports workers that have died."""
+
     def __init__(self, bridge: _Bridge) -> None:
         self.bridge = bridge
 
@@ -157,28 +197,41 @@ class _Callback(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
-        del result["result"]  # Tune would keep a copy of every curve.
+        """Drop a result that the scheduler has seen, or Tune would keep a copy of every curve."""
+        del result["result"]
 
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._lose(trial, again=True)
+        self._report_lost_worker(trial, will_retry=True)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._lose(trial, again=False)
+        self._report_lost_worker(trial, will_retry=False)
 
-    def _lose(self, trial: Trial, again: bool) -> None:
-        # `get_error` looks in Tune's storage, to which this file has not been copied yet.
-        failures = Path(trial.error_file).read_text() if trial.error_file else ""
-        said = failures.rpartition("Failure # ")[2].partition("\n")[2]
-        # Ray Train passes a worker's error on as text.
-        if lost := re.findall(rf"{GpuLost.__name__}: (.*)", said):
-            reason = f"It left its worker's GPU unusable each time. {lost[-1][:300]}"
-        else:
-            last_words = " ".join(said.split())[-300:]
-            reason = f"Its worker died each time, as happens when memory runs out. {last_words}"
-        self.bridge.call(self.bridge.scheduler.on_worker_lost, trial.config["plan"], reason, again)
+    def _report_lost_worker(self, trial: Trial, *, will_retry: bool) -> None:
+        reason = _explain_lost_worker(trial)
+        on_worker_lost = self.bridge.scheduler.on_worker_lost
+        self.bridge.call_guarded(on_worker_lost, trial.config["plan"], reason, will_retry)
+
+
+def _explain_lost_worker(trial: Trial) -> str:
+    """Return the error to record for a fit that has lost its worker on every attempt."""
+    # `Trial.get_error` looks in Tune's storage, to which this file has not been copied yet.
+    error_log = Path(trial.error_file).read_text() if trial.error_file else ""
+    # Each entry of the log is a line "Failure # N (occurred at …)", followed by a traceback.
+    _, _, last_entry = error_log.rpartition("Failure # ")
+    _, _, traceback = last_entry.partition("\n")
+
+    # Ray Train passes a worker's exception on as text, so it is recognised by its name.
+    gpu_errors = re.findall(rf"{GpuLost.__name__}: (.*)", traceback)
+    if gpu_errors:
+        detail = gpu_errors[-1][:_MAX_ERROR_CHARACTERS]
+        return f"It left its worker's GPU unusable each time. {detail}"
+    detail = " ".join(traceback.split())[-_MAX_ERROR_CHARACTERS:]
+    return f"Its worker died each time, as happens when memory runs out. {detail}"
 
 
 class _Stopper(tune.Stopper):
+    """Ends the whole experiment once the driver has raised an error. It stops no single trial."""
+
     def __init__(self, bridge: _Bridge) -> None:
         self.bridge = bridge
 
@@ -190,13 +243,14 @@ class _Stopper(tune.Stopper):
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _without_ray_output() -> Iterator[None]:
+    """Silence Ray's loggers and all Python warnings within the block."""
     loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "ray.air")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:
-        with environment(_TUNE_SETTINGS), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

@@ -28,9 +28,8 @@ def data(prepared):
 
 
 def fit_of(data, model="dkt", *, config=None, **plan):
-    return Trainer(
-        FitPlan(config=ModelConfig.of(model, SMALL.get(model, {}) | (config or {})), **plan), data
-    )
+    hyperparameters = SMALL.get(model, {}) | (config or {})
+    return Trainer(FitPlan(config=ModelConfig.of(model, hyperparameters), **plan), data)
 
 
 def validating(data):
@@ -55,7 +54,8 @@ def test_patience_runs_out_after_that_many_epochs_without_a_real_gain(aucs, stal
 
 def test_an_overfitting_model_stops_early_and_keeps_its_best_epoch(data):
     fit = fit_of(data, config={"learning_rate": 0.05, "patience": 3})
-    fitted, students = fit.run(), validating(data)
+    fitted = fit.run()
+    students = validating(data)
     best = max(fit.curve, key=lambda epoch: epoch.valid_auc)
     assert len(fit.curve) == best.epoch + 3 < 30
     assert fitted.epochs == best.epoch
@@ -87,7 +87,8 @@ def test_a_larger_budget_carries_on_as_if_it_had_been_given_from_the_start(data)
     short, carried, long = (fit_of(data, max_epochs=epochs) for epochs in (2, 4, 4))
     short.run()
     carried.restore(short.checkpoint())
-    carried.run(), long.run()
+    carried.run()
+    long.run()
     assert [e.valid_loss for e in carried.curve] == [e.valid_loss for e in long.curve]
 
 
@@ -134,7 +135,8 @@ def test_a_skill_met_only_in_validation_is_unknown_and_the_unknown_skill_is_trai
 def test_the_weights_that_are_kept_are_the_averaged_ones(data):
     def distance_from_the_last_step(averaging):
         fit = fit_of(data, fold=4, max_epochs=3, config={"averaging": averaging})
-        kept, last = fit.run().weights, fit.model.state_dict()
+        kept = fit.run().weights
+        last = fit.model.state_dict()
         return max((kept[name] - last[name]).abs().max() for name in kept)
 
     assert distance_from_the_last_step(0.0) == 0
@@ -166,7 +168,8 @@ def test_the_reference_kernels_train_to_the_same_result(data):
         fit_of(data, "dkvmn", config={"dropout": 0.0}, max_epochs=2, kernel=kernel)
         for kernel in ("auto", "reference")
     )
-    fused.run(), plain.run()
+    fused.run()
+    plain.run()
     assert (fused.ops.path, plain.ops.path) == ("cpu", "reference")
     assert_allclose(fused.best_predictions, plain.best_predictions, atol=1e-4)
 
@@ -190,11 +193,13 @@ def test_tables_with_sparse_gradients_train_resume_and_export(data, model, monke
 
 
 @pytest.mark.slow
-def test_a_history_form_does_not_stop_at_what_its_features_alone_give():
+def test_a_model_with_history_features_trains_past_what_the_features_alone_give():
     data = EncodedDataset.of(load_dataset("demo")).training
     values = {"item_difficulty": True, "learning_rate": 0.018, "batch_size": 32, "dropout": 0.2}
-    plain, form = (
-        best_auc(train(FitPlan(config=ModelConfig.of("dkvmn", values | own)), data).curve)
-        for own in ({}, {"history": True})
-    )
-    assert form > plain - 0.005  # Stopped on that plateau, it is 0.02 behind.
+
+    def valid_auc(history):
+        config = ModelConfig.of("dkvmn", values | {"history": history})
+        return best_auc(train(FitPlan(config=config), data).curve)
+
+    # If early stopping ended it on that plateau, it would be 0.02 behind.
+    assert valid_auc(history=True) > valid_auc(history=False) - 0.005
