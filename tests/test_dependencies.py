@@ -20,7 +20,7 @@ SOURCES = {
 
 
 def declared(requirements):
-    return {re.match(r"[\w-]+", text)[0].lower() for text in requirements}
+    return {re.match(r"[\w.-]+", text)[0].lower() for text in requirements}
 
 
 def imported():
@@ -31,11 +31,15 @@ def imported():
 
 
 def test_the_libraries_that_are_imported_are_those_that_are_declared():
-    owners, libraries = packages_distributions(), imported() - sys.stdlib_module_names - {"ktray"}
-    used = {owners.get(name, [name])[0].lower() for name in libraries}
-    extras = [own for name, own in PROJECT["optional-dependencies"].items() if name != "dev"]
+    distributions = packages_distributions()
+    libraries = imported() - sys.stdlib_module_names - {"ktray"}
+    used = {distributions.get(name, [name])[0].lower() for name in libraries}
     required = declared(PROJECT["dependencies"])
-    assert used <= required.union(*map(declared, extras))
+    optional = set()
+    for extra, requirements in PROJECT["optional-dependencies"].items():
+        if extra != "dev":
+            optional |= declared(requirements)
+    assert used <= required | optional
     assert required - used <= {"openpyxl"}  # pandas reads workbooks with it
     assert "unittest" not in imported()
 

@@ -1,41 +1,66 @@
-"""Winners on the edge of their range, where a wider range might have done better."""
+"""This module warns when the best trials lie on the edge of a range that could be widened."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ktray.training.settings import setting_fields
 from ktray.tuning.space.spaces import Range, Space
 
-_MARGIN = 0.05  # of a continuous range, at each end
-# Among several settings of a few choices each, some winner lies on an edge by chance.
-_LEADERS, _FEWEST_TRIALS = 5, 10
+_EDGE_SHARE = 0.05  # This share of a continuous range, at each end, counts as its edge.
+# With several hyperparameters of a few choices each, the best trial often lies on some edge by
+# chance. So this many best trials must agree, out of at least `_MIN_TRIALS`.
+_BEST_TRIALS = 5
+_MIN_TRIALS = 10
 
 
 def edge_warnings(space: Space, ranked: Sequence[Mapping[str, Any]]) -> list[str]:
-    """From the trials' settings, best first. The five best must agree on the edge."""
-    if len(ranked) < _FEWEST_TRIALS:
+    """Return a warning if the five best trials lie on the same edge of a range, or else none.
+
+    `ranked` has the hyperparameters of each trial, best first.
+    """
+    if len(ranked) < _MIN_TRIALS:
         return []
-    fields, found = setting_fields(space.reference), []
-    for name, searched in space.ranges.items():
-        sides = [_side(searched, config[name], fields[name][1].metadata) for config in ranked]
-        if sides[0] and {*sides[:_LEADERS]} == {sides[0]} != {*sides}:
-            found.append(f"{name}={ranked[0][name]:.3g} ({sides[0]})")
-    if not found:
+    fields = setting_fields(space.reference)
+    on_an_edge = []
+    for name, value_range in space.ranges.items():
+        _, field = fields[name]
+        edges = [_edge_of(trial[name], value_range, field.metadata) for trial in ranked]
+        best_edge = edges[0]
+        best_trials_agree = all(edge == best_edge for edge in edges[:_BEST_TRIALS])
+        others_differ = any(edge != best_edge for edge in edges)
+        if best_edge is not None and best_trials_agree and others_differ:
+            on_an_edge.append(f"{name}={ranked[0][name]:.3g} ({best_edge})")
+    if not on_an_edge:
         return []
-    return [f"Its best trials are on the edge of the space: {', '.join(found)}. Widen --space."]
+    return [
+        f"Its best trials are on the edge of the search space: {', '.join(on_an_edge)}. "
+        "Try a wider range with --space."
+    ]
 
 
-def _side(searched: Range, value: Any, bounds: Mapping[str, Any]) -> str | None:
-    """`lowest` or `highest`, unless the setting can go no further that way."""
-    if not all(type(extreme) in (int, float) for extreme in searched.extremes):
+def _edge_of(
+    value: Any, value_range: Range, limits: Mapping[str, Any]
+) -> Literal["lowest", "highest"] | None:
+    """Return the edge of the range on which `value` lies, or None if it lies inside.
+
+    `limits` has the bounds, `ge` and `le`, that the hyperparameter itself allows. An edge at such a
+    bound does not count, because the range cannot be widened there.
+    """
+    if not all(type(extreme) in (int, float) for extreme in value_range.extremes):
         return None
-    low, high = min(searched.extremes), max(searched.extremes)
-    if low == high or len(searched.choices or ()) == 2:  # Either of two is an edge.
+    if value_range.choices and len(value_range.choices) == 2:
+        return None  # With two choices, every value is on an edge.
+    low = min(value_range.extremes)
+    high = max(value_range.extremes)
+    if low == high:
         return None
-    scale = math.log if searched.log and low > 0 else float
-    place = (scale(value) - scale(low)) / (scale(high) - scale(low))
-    margin = 0 if searched.choices else _MARGIN
-    if place <= margin and low != bounds.get("ge"):
+
+    scale = math.log if value_range.log and low > 0 else float
+    position = (scale(value) - scale(low)) / (scale(high) - scale(low))  # from 0 to 1
+    margin = 0 if value_range.choices else _EDGE_SHARE
+    if position <= margin and low != limits.get("ge"):
         return "lowest"
-    return "highest" if place >= 1 - margin and high != bounds.get("le") else None
+    if position >= 1 - margin and high != limits.get("le"):
+        return "highest"
+    return None

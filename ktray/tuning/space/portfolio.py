@@ -1,24 +1,38 @@
-"""Settings that did well on public data, which a search tries after its defaults."""
+"""The portfolio holds hyperparameters that did well on public data, which a search tries early.
+
+`portfolio.yaml` has two configurations for each built-in model, the cheaper one first.
+"""
 
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 from ktray.tuning.space.spaces import Space
 
 
 def first_settings(space: Space) -> list[dict[str, Any]]:
-    """The defaults, and then the model's starting settings as far as they lie in the space."""
-    found = [space.defaults]
-    for start in _starts().get(space.name) or _starts().get(space.reference, []):
-        inside = {n: v for n, v in start.items() if n in space.ranges and space.ranges[n].holds(v)}
-        if (settings := space.defaults | inside) not in found:
-            found.append(settings)
-    return found
+    """Return the hyperparameters of a search's first trials: the defaults, then the portfolio's.
+
+    A value from the portfolio that lies outside `space` is replaced by the default. No
+    configuration is returned twice.
+    """
+    portfolio = _read_portfolio()
+    entries = portfolio.get(space.name) or portfolio.get(space.reference, [])
+    configurations = [space.defaults]
+    for entry in entries:
+        configuration = dict(space.defaults)
+        for name, value in entry.items():
+            if name in space.ranges and space.ranges[name].contains(value):
+                configuration[name] = value
+        if configuration not in configurations:
+            configurations.append(configuration)
+    return configurations
 
 
 @cache
-def _starts() -> dict[str, list[dict[str, Any]]]:
-    return yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+def _read_portfolio() -> dict[str, list[dict[str, Any]]]:
+    """Return the stored configurations, by the name of a model or named space."""
+    content = Path(__file__).with_suffix(".yaml").read_bytes()
+    return YAML(typ="safe", pure=True).load(content)

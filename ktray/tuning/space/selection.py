@@ -1,65 +1,59 @@
-"""From --model, --space and --set to the space that each model is searched in."""
+"""This module turns `--model`, `--space` and `--set` into the search space of each model.
+
+A *name* is a row of the leaderboard, such as `sakt` or `sakt-history`. A *reference* says which
+class that row trains: a registered model such as `sakt`, or `package.module:Class`. A *named
+space* is a row whose name is not its model's own.
+"""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-
-import torch
-from torch.overrides import TorchFunctionMode
 
 from ktray.errors import InputError
 from ktray.models.base import DataShape
 from ktray.models.registry import BASELINE, MODELS, NAMED_SPACES, find_model
-from ktray.models.trees import Trees
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
-from ktray.training.settings import setting_fields
+from ktray.tuning.space.model_size import count_parameters_of_largest_model
+from ktray.tuning.space.pins import pinned_values
 from ktray.tuning.space.spaces import (
     Space,
     SpaceFile,
-    hint,
     parse_space,
     read_space_file,
-    setting_value,
     standard_defaults,
     standard_space,
 )
 
-MAX_PARAMETERS = 250_000_000  # With gradients, optimiser and averages, about 6 GB.
-_OF_BOTH_LEARNERS = ("learning_rate", "patience")
+MAX_PARAMETERS = 250_000_000  # With gradients, optimiser state and weight averages, about 6 GB.
 
 
 def choose_spaces(settings: SearchSettings, earlier: RunRecord | None = None) -> dict[str, Space]:
-    """By name. The spaces of a resumed run stand in for the standard ones."""
-    files = [(place, read_space_file(place)) for place in settings.space]
-    named = (earlier.named if earlier else {}) | {f.name: f.model for _, f in files if f.name}
-    references = _references([model for model in settings.model if model not in named])
-    for name, model in named.items():
-        if references.get(name) not in (None, NAMED_SPACES.get(name)):
-            raise InputError(f"A space and the model {references[name]} are both named {name!r}.")
-        references[name] = _reference_of(model, references)
-    spaces = _from_files(files, references)
+    """Return the search space of each model by name, with the values of `--set` pinned.
+
+    A space comes from a `--space` file, or else from `earlier`, the record of the run that is being
+    resumed, or else it is the model's standard space.
+    """
+    files = [read_space_file(place) for place in settings.space]
+    references = _references_by_name(settings.model, files, earlier)
+    from_files = _spaces_from_files(files, references)
+    pins = pinned_values(settings.set, references)
+
+    spaces = {}
     for name, reference in references.items():
-        if name not in spaces and earlier and name in earlier.spaces:
-            spaces[name] = parse_space(reference, earlier.spaces[name], "run.json")
-        elif name not in spaces:
-            spaces[name] = standard_space(name if name in NAMED_SPACES else reference)
-    pins = _pins(settings.set, references)
-    chosen = {name: replace(spaces[name], name=name).pinned(pins[name]) for name in references}
-    for space in chosen.values():
-        space.check_combinations()
-    return chosen
+        if name in from_files:
+            space = from_files[name]
+        elif earlier and name in earlier.spaces:
+            space = parse_space(reference, earlier.spaces[name], "run.json")
+        else:
+            space = standard_space(name if name in NAMED_SPACES else reference)
+        spaces[name] = replace(space, name=name).pinned(pins[name])
+        spaces[name].check_combinations()
+    return spaces
 
 
 def largest_size(space: Space, shape: DataShape) -> int:
-    """The parameters of the space's largest model. One past the limit is refused."""
-    numbers = {n: r.extremes for n, r in space.ranges.items() if type(r.default) in (int, bool)}
-    parameters = 0
-    # A user's model may not build without real memory. If so, its trials will tell.
-    with suppress(Exception), torch.device("meta"), _WithoutValues():
-        model = space.config(space.defaults | {n: max(v) for n, v in numbers.items()}).build(shape)
-        parameters = sum(weights.numel() for weights in model.parameters())
+    """Return the number of parameters of the space's largest model. Refuse one past the limit."""
+    parameters = count_parameters_of_largest_model(space, shape)
     if parameters > MAX_PARAMETERS:
         raise InputError(
             f"On this data the largest {space.name} in the space has {parameters:,} parameters, "
@@ -68,88 +62,83 @@ def largest_size(space: Space, shape: DataShape) -> int:
     return parameters
 
 
-class _WithoutValues(TorchFunctionMode):
-    """Skips drawing and scaling first weights, for which the meta device imports a compiler."""
+def _references_by_name(
+    models: Sequence[str], files: Sequence[SpaceFile], earlier: RunRecord | None
+) -> dict[str, str]:
+    """Return each row's reference by name: first those of `--model`, then the user's spaces."""
+    model_of_named_space = dict(earlier.named) if earlier else {}
+    for file in files:
+        if file.name:
+            model_of_named_space[file.name] = file.model
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        scales = func is torch.Tensor.mul and isinstance(args[1], float | bool)
-        if scales or func is torch.logit:
-            return args[0]
-        if func is torch.linspace and len(args) == 3:
-            return torch.empty(args[2])
-        return (torch.empty if func is torch.randn else func)(*args, **(kwargs or {}))
+    references = _resolve_models([model for model in models if model not in model_of_named_space])
+    for name, model in model_of_named_space.items():
+        # A user's space may replace a built-in named space, but not take a model's name.
+        is_taken = name in references and references[name] != NAMED_SPACES.get(name)
+        if is_taken:
+            raise InputError(f"A space and the model {references[name]} are both named {name!r}.")
+        references[name] = _resolve_model_of_named_space(model, references)
+    return references
 
 
-def _references(models: Sequence[str]) -> dict[str, str]:
-    """By name. The baseline is on every leaderboard, and has nothing to search."""
+def _resolve_models(models: Sequence[str]) -> dict[str, str]:
+    """Return the reference of each value of `--model` by name, with `all` spelled out."""
+    expanded = []
+    for model in models:
+        expanded += [*MODELS, *NAMED_SPACES] if model == "all" else [model]
+
     references: dict[str, str] = {}
-    for model in (
-        m for given in models for m in ([*MODELS, *NAMED_SPACES] if given == "all" else [given])
-    ):
+    for model in expanded:
         reference = NAMED_SPACES.get(model, model)
         name = model if model in NAMED_SPACES else find_model(reference).name
-        if references.setdefault(name, reference) != reference:
+        if name in references and references[name] != reference:
             raise InputError(f"{reference} and {references[name]} are both named {name!r}.")
-    return {name: reference for name, reference in references.items() if name != BASELINE}
+        references[name] = reference
+    references.pop(BASELINE, None)  # It is on every leaderboard, and has nothing to search.
+    return references
 
 
-def _reference_of(model: str, references: Mapping[str, str]) -> str:
-    """What a named space searches: one of the search's models, a built-in one, or a class."""
-    known = {**NAMED_SPACES, **references}
-    reference = model if ":" in model else known.get(model.lower(), model.lower())
-    find_model(reference)
+def _resolve_model_of_named_space(model: str, references: Mapping[str, str]) -> str:
+    """Return the reference for the `model` key of a named space's file.
+
+    That key may hold `package.module:Class`, a name in `references`, or a built-in name.
+    """
+    if ":" in model:
+        reference = model
+    else:
+        known = {**NAMED_SPACES, **references}
+        reference = known.get(model.lower(), model.lower())
+    find_model(reference)  # This raises if there is no such model.
     return reference
 
 
-def _from_files(
-    files: Sequence[tuple[str, SpaceFile]], references: Mapping[str, str]
+def _spaces_from_files(
+    files: Sequence[SpaceFile], references: Mapping[str, str]
 ) -> dict[str, Space]:
+    """Parse the `--space` files, and return their spaces by name."""
     spaces = {}
-    for place, file in files:
-        model = file.model.lower()
-        own = (name for name, r in references.items() if r == file.model and ":" in r)
-        name = file.name or next(own, model)
+    for file in files:
+        name = _row_name(file, references)
         if name not in references:
             raise InputError(
-                f"{place} is a space for {file.model!r}, which --model does not include."
+                f"{file.place} is a space for {file.model!r}, which --model does not include."
             )
         if name in spaces:
             raise InputError(
-                f"{place} is the second --space for {name}. Give one a model, or a `name` in each."
+                f"{file.place} is the second --space for {name}. Give one file for each model, or "
+                "put a `name` in each."
             )
-        spaces[name] = parse_space(references[name], file.settings, place, standard_defaults(model))
+        defaults = standard_defaults(file.model.lower())
+        spaces[name] = parse_space(references[name], file.settings, file.place, defaults)
     return spaces
 
 
-def _pins(texts: Sequence[str], references: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """Each model's pinned values. A pin that names its model overrides one that does not."""
-    pins: dict[str, dict[str, Any]] = {model: {} for model in references}
-    for text in sorted(texts, key=lambda text: "." in text.partition("=")[0]):
-        target, _, value = (part.strip() for part in text.partition("="))
-        model, _, name = target.rpartition(".")
-        model = model.lower()
-        name = name.replace("-", "_")
-        if not name or not value:
-            raise InputError(f"--set {text}: write KEY=VALUE or MODEL.KEY=VALUE.")
-        if model and model not in references:
-            raise InputError(f"--set {text}: {model!r} is not searched. {hint(model, references)}")
-        known = {m: setting_fields(r) for m, r in references.items() if model in ("", m)}
-        if not any(name in fields for fields in known.values()):
-            name = name.lower()  # A user's model may have a setting such as `N`.
-        owners = [m for m, fields in known.items() if name in fields]
-        # The trees' learning rate and patience are on scales of their own.
-        by_gradient = [m for m in owners if not issubclass(find_model(references[m]), Trees)]
-        if name in _OF_BOTH_LEARNERS and by_gradient:
-            owners = by_gradient
-        if not owners:
-            names = dict.fromkeys(name for fields in known.values() for name in fields)
-            raise InputError(
-                f"--set {text}: {name!r} is not a setting of {' or '.join(known) or BASELINE}. "
-                f"{hint(name, names) if names else ''}"
-            )
-        for owner in owners:
-            try:
-                pins[owner][name] = setting_value(references[owner], name, value)
-            except ValueError as error:
-                raise InputError(f"--set {text}: {error}.") from error
-    return pins
+def _row_name(file: SpaceFile, references: Mapping[str, str]) -> str:
+    """Return the name of the leaderboard row whose space `file` describes."""
+    if file.name:
+        return file.name
+    if ":" in file.model:
+        for name, reference in references.items():
+            if reference == file.model:
+                return name
+    return file.model.lower()

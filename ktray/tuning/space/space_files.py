@@ -1,85 +1,110 @@
-"""The YAML of a space file, read as people mean it and at a bounded cost.
+"""This module reads the YAML of a search space file, at a bounded cost in time and memory.
 
-PyYAML follows YAML 1.1, in which 064 is 52, 1:30 is 90, yes is true and 2025-01-01 is a date. Here
-a number is decimal, and the others are text, which a setting takes or refuses by its own type.
+The dialect is YAML 1.2, as `ruamel.yaml` reads it: `1e-3` is a number, `064` is 64, and `no` and
+`1:30` are text. Each hyperparameter later converts text to its own type, or refuses it.
 """
 
-import re
 from typing import Any
 
-import yaml
-from yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
 
-from ktray.errors import InputError, StorageError
+from ktray.errors import InputError
 from ktray.storage import Location
 
-_MOST_BYTES, _MOST_VALUES, _DEEPEST, _LONGEST = 100_000, 1_000, 10, 300
-_TAG = "tag:yaml.org,2002:"
-_SCALARS = {
-    "null": "~|null|Null|NULL|",
-    "bool": "true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?[0-9][0-9_]*",
-    "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)",
-    "merge": "<<",
-}
-
-
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own attribute)
-        None: [(_TAG + kind, re.compile(f"(?:{form})$")) for kind, form in _SCALARS.items()]
-    }
-
-    def __init__(self, text: bytes) -> None:
-        super().__init__(text)
-        self._depth = self._count = 0
-        self._sizes: dict[yaml.Node, int] = {}  # the values in each finished node
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        """An alias counts as all that it stands for."""
-        event, before = self.peek_event(), self._count
-        if self._depth == _DEEPEST:
-            raise _fault(f"it is nested more than {_DEEPEST} deep", event)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if isinstance(event, yaml.AliasEvent):
-            self._count += self._sizes.get(node, _MOST_VALUES)  # unfinished, if it holds itself
-        else:
-            self._count += 1
-            self._sizes[node] = self._count - before
-        if self._count > _MOST_VALUES:
-            raise _fault(f"it has more than {_MOST_VALUES:,} values, aliases included", event)
-        if isinstance(node, yaml.ScalarNode) and len(node.value) > _LONGEST:
-            raise _fault(f"a value has more than {_LONGEST} characters", event)
-        if isinstance(node, yaml.MappingNode):
-            _check_keys(node)
-        return node
-
-
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", ""), 10))
+_MAX_BYTES = 100_000
+_MAX_VALUES = 1_000
+_MAX_DEPTH = 10
+_MAX_VALUE_CHARACTERS = 300
 
 
 def load_yaml(place: str) -> Any:
+    """Return the content of the YAML file at a path or URI, or raise an `InputError`."""
     try:
         with Location.parse(place).open() as file:
-            text = file.read(_MOST_BYTES + 1)
-        if len(text) > _MOST_BYTES:
-            raise ValueError(f"It has more than {_MOST_BYTES:,} bytes, which is the limit.")
-        return yaml.load(text, _Loader)
-    except (StorageError, yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        # The last three are PyYAML's for a value that does not suit its explicit tag.
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise ValueError(f"It has more than {_MAX_BYTES:,} bytes, which is the limit.")
+        return _parse(content)
+    except InputError:
+        raise
+    except Exception as error:  # For input such as `!!bool maybe`, ruamel raises built-in errors.
         reason = str(error).replace('in "<byte string>", ', "at ")
         raise InputError(f"Cannot use the search space {place}: {reason}") from error
 
 
-def _check_keys(mapping: yaml.MappingNode) -> None:
+class _DecimalResolver(VersionedResolver):
+    """Chooses the type of each unquoted value. A date, or a number such as `0x10`, stays text."""
+
+    @property
+    def processing_version(self) -> tuple[int, int]:
+        return (1, 2)  # A `%YAML 1.1` line would otherwise make `064` an octal number.
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        type_name = str(tag).removeprefix("tag:yaml.org,2002:")
+        if type_name in ("timestamp", "value"):  # `value` is YAML's type for a lone `=`.
+            return self.DEFAULT_SCALAR_TAG
+        if type_name == "int" and not value.lstrip("+-").replace("_", "").isdigit():
+            return self.DEFAULT_SCALAR_TAG
+        return tag
+
+
+def _parse(content: bytes) -> Any:
+    """Parse the YAML into a tree of nodes, check the tree, and only then build Python values."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _DecimalResolver
+    yaml.max_depth = _MAX_DEPTH
+    yaml.composer.warn_double_anchors = False  # YAML allows an anchor to be defined again.
+    try:
+        root = yaml.compose(content)
+    except MaxDepthExceededError as error:
+        raise _error_at(error.problem_mark, f"It is nested more than {_MAX_DEPTH} deep") from None
+    if root is None:
+        return None
+    _check_tree(root)
+    return yaml.constructor.construct_document(root)
+
+
+def _check_tree(root: Node) -> None:
+    """Refuse a tree with too many values, a value that is too long, or a duplicate key.
+
+    A node is counted once for each alias that leads to it. So the walk also ends for a small file
+    whose aliases expand to billions of values, or refer to themselves.
+    """
+    unvisited = [root]
+    value_count = 0
+    while unvisited:
+        node = unvisited.pop()
+        value_count += 1
+        if value_count > _MAX_VALUES:
+            problem = f"It has more than {_MAX_VALUES:,} values, aliases included"
+            raise _error_at(node.start_mark, problem)
+
+        if isinstance(node, ScalarNode):
+            if len(node.value) > _MAX_VALUE_CHARACTERS:
+                problem = f"A value has more than {_MAX_VALUE_CHARACTERS} characters"
+                raise _error_at(node.start_mark, problem)
+        elif isinstance(node, MappingNode):
+            _check_keys_are_unique(node)
+            for key, value in reversed(node.value):
+                unvisited += [value, key]
+        else:
+            unvisited += reversed(node.value)
+
+
+def _check_keys_are_unique(mapping: MappingNode) -> None:
+    """Refuse a duplicate key. The check in ruamel skips a mapping that has a `<<` merge."""
     seen = set()
     for key, _ in mapping.value:
-        if isinstance(key, yaml.ScalarNode):
-            if key.value in seen and key.value != "<<":
-                raise _fault(f"{key.value!r} is given twice", key)
+        if isinstance(key, ScalarNode):
+            if key.value in seen:
+                raise _error_at(key.start_mark, f"{key.value!r} is given twice")
             seen.add(key.value)
 
 
-def _fault(what: str, at: Any) -> MarkedYAMLError:
-    return MarkedYAMLError(problem=what, problem_mark=at.start_mark)
+def _error_at(mark: Any, problem: str) -> ValueError:
+    """Return an error that names the line of `mark`, a position in the file."""
+    return ValueError(f"{problem} (line {mark.line + 1}).")

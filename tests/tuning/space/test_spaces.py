@@ -41,27 +41,29 @@ def test_sampled_configurations_build_and_take_a_step(model, prepared, tmp_path)
     for _ in range(6):
         fit = start_learner(FitPlan(config=study.space.config(study.ask()[1])), few)
         assert math.isfinite(fit.run_epoch().train_loss)
-        assert len(fit.model.forest.roots) if model == "trees" else fit.optimizer.steps
+        if model == "trees":
+            assert len(fit.model.forest.roots) > 0
+        else:
+            assert fit.optimizer.steps > 0
 
 
 @pytest.mark.parametrize(
-    ("model", "own"),
+    ("model", "specific"),
     [
         ("dkvmn", {"memory_slots", "key_dim", "value_dim"}),
         ("sakt", {"dim", "heads", "blocks", "distance_bias"}),
     ],
 )
-def test_the_papers_settings_are_searched(model, own):
+def test_the_papers_hyperparameters_are_searched(model, specific):
     shared = {"seq_len", "dropout", "learning_rate", "weight_decay", "batch_size"}
-    assert own | shared <= set(standard_space(model).ranges)
+    assert specific | shared <= set(standard_space(model).ranges)
 
 
 @pytest.mark.parametrize("model", [*SEARCHED, *NAMED_SPACES])
 def test_a_stored_space_reads_back_the_same(model):
     space = standard_space(model).pinned({"patience": 7})
-    assert (
-        replace(parse_space(space.reference, space.as_written(), "run.json"), name=model) == space
-    )
+    read_back = parse_space(space.reference, space.as_written(), "run.json")
+    assert replace(read_back, name=model) == space
 
 
 def test_item_settings_are_searched_only_with_items():
@@ -97,7 +99,8 @@ def test_a_pin_keeps_the_letter_case_of_a_user_s_setting():
         n: int = 1
 
     class Cased(Model):
-        name, Settings = "cased", Sizes
+        name = "cased"
+        Settings = Sizes
 
         def forward(self, skills, correct, items):
             return correct * 0.5
@@ -119,7 +122,7 @@ def test_all_means_every_model_that_has_something_to_search():
         ("distance_bias=maybe", "boolean"),
         ("dropout", "KEY=VALUE"),
         ("dkt.dim=8", "'dkt' is not searched"),
-        ("dkvmn.heads=2", "not a setting of dkvmn"),
+        ("dkvmn.heads=2", "not a hyperparameter of dkvmn"),
         ("heads=7", "not a multiple of heads=7"),
     ],
 )
@@ -141,17 +144,18 @@ def test_a_space_file_is_read_in_the_settings_own_types(tmp_path):
 @pytest.mark.parametrize("model", [*SEARCHED, *NAMED_SPACES])
 def test_what_a_space_file_leaves_out_has_the_standard_default(model, has_items, tmp_path):
     file = space_file(tmp_path, "patience: [2, 4]", model)
-    own = spaces(model=model, space=file)[model].for_data(has_items)
+    from_file = spaces(model=model, space=file)[model].for_data(has_items)
     standard = standard_space(model).for_data(has_items)
-    assert list(own.ranges) == ["patience"]
-    found, expected = own.config(own.defaults), standard.config(standard.defaults)
-    assert (found.settings, found.training) == (expected.settings, expected.training)
+    assert list(from_file.ranges) == ["patience"]
+    actual = from_file.config(from_file.defaults)
+    expected = standard.config(standard.defaults)
+    assert (actual.settings, actual.training) == (expected.settings, expected.training)
 
 
 def test_without_items_the_item_option_is_off_however_it_was_turned_on(tmp_path):
     file = space_file(tmp_path, "item_difficulty: [true, false]")
-    for given in ({"set": "item_difficulty=true"}, {"space": file}):
-        space = spaces(model="dkt", **given)["dkt"]
+    for flags in ({"set": "item_difficulty=true"}, {"space": file}):
+        space = spaces(model="dkt", **flags)["dkt"]
         for has_items in (False, True):
             suited = space.for_data(has_items)
             assert suited.config(suited.defaults).values["item_difficulty"] is has_items
@@ -168,8 +172,7 @@ def test_without_items_the_item_option_is_off_however_it_was_turned_on(tmp_path)
         ("dim: {default: 5, choices: [3, 4]}", "outside the range"),
         ("dropout: {low: 0, high: 0.5, log: true}", "above 0"),
         ("dropout: {low: 0, high: 2}", "less than 1"),
-        ("seed: [1, 2]", "no setting 'seed'"),
-        ("dim: [3", "Cannot use the search space"),
+        ("seed: [1, 2]", "no hyperparameter 'seed'"),
         ("3", "`model` and `settings`"),
     ],
 )

@@ -17,7 +17,7 @@ def test_every_model_has_starting_settings_within_its_space(model):
     assert first_settings(space) == [space.defaults, *stored]
 
 
-def test_a_start_yields_to_pins_and_to_a_users_ranges():
+def test_the_portfolio_yields_to_pins_and_to_a_users_ranges():
     rates = {"low": 0.5, "high": 0.9}
     assert first_settings(parse_space("sakt", {"learning_rate": rates}, "")) == [
         {"learning_rate": 0.5}
@@ -27,9 +27,10 @@ def test_a_start_yields_to_pins_and_to_a_users_ranges():
     assert not {"dim", "item_penalty"} & {name for settings in pinned for name in settings}
 
 
-def test_a_search_tries_them_after_the_defaults_and_after_a_resume(search):
+def test_a_search_tries_the_portfolio_after_the_defaults_and_after_a_resume(search):
     search(trials=2)
     trials = search(resume=True, trials=4).read_table("trials")
-    expected = [own["learning_rate"] for own in first_settings(standard_space("logistic"))]
+    configurations = first_settings(standard_space("logistic"))
+    expected = [configuration["learning_rate"] for configuration in configurations]
     assert trials["learning_rate"].tolist()[:3] == expected
     assert trials["learning_rate"][3] not in expected
