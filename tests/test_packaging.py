@@ -29,15 +29,16 @@ def git_url(_):
 
 
 def install(source, tmp_path):
-    """With every extra. Returns the options that run a command in that environment."""
-    python = (venv := tmp_path / "venv") / "bin" / "python"
+    """Install ktray with every extra in a venv. Return the options that run a command there."""
+    venv = tmp_path / "venv"
+    python = venv / "bin" / "python"
     run([sys.executable, "-m", "venv", "--without-pip", venv])
     # It borrows the dependencies, which pip checks, so that PyTorch is not installed twice more.
-    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
+    (site_packages,) = venv.glob("lib/*/site-packages")
+    (site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     env = environment(PYTHONPATH=None, PATH=f"{python.parent}:{os.defpath}")
-    options, extras = {"env": env, "cwd": tmp_path}, ",".join(PROJECT["optional-dependencies"])
+    options = {"env": env, "cwd": tmp_path}
+    extras = ",".join(PROJECT["optional-dependencies"])
     wanted = f"ktray[{extras}] @ {source(tmp_path)}"
     run([python, "-m", "pip", "install", *OFFLINE, wanted], **options)
     where = run([python, "-c", "import ktray; print(ktray.__file__)"], **options)
@@ -47,12 +48,13 @@ def install(source, tmp_path):
 
 @pytest.mark.slow
 def test_a_git_url_installs_the_committed_package_and_its_spaces(tmp_path):
-    run(["sh", "-ec", COMMANDS[0]], **install(git_url, tmp_path))
-    site = next(tmp_path.glob("venv/lib/*/site-packages"))
+    run([*PIP, "install", "--no-deps", *OFFLINE, "--target", tmp_path, git_url(tmp_path)])
+    assert (tmp_path / "bin" / "ktray").exists()
     listed = run(
         ["git", "ls-tree", "-r", "--name-only", "HEAD", "ktray", "search_spaces"], cwd=ROOT
     )
-    assert all((site / "ktray" / name.removeprefix("ktray/")).exists() for name in listed.split())
+    for name in listed.split():
+        assert (tmp_path / "ktray" / name.removeprefix("ktray/")).exists()
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ def image_environment() -> dict[str, str]:
 
 def _pod_group(group: dict) -> Group:
     (container,) = group["template"]["spec"]["containers"]
-    limits, start = container["resources"]["limits"], group["rayStartParams"]
+    limits = container["resources"]["limits"]
+    start = group["rayStartParams"]
     return Group(
         name=group.get("groupName", "head"),
         cpus=int(start.get("num-cpus", limits["cpu"])),
@@ -80,10 +81,11 @@ def _pod_group(group: dict) -> Group:
 
 
 def _vm_group(config: dict, name: str) -> Group:
-    node, docker = config["available_node_types"][name], config["docker"]
+    node = config["available_node_types"][name]
+    docker = config["docker"]
     is_head = name == config["head_node_type"]
-    own = docker.get("head_run_options" if is_head else "worker_run_options", [])
-    variables = re.findall(r"--env (\w+)=(\S+)", " ".join([*docker["run_options"], *own]))
+    node_options = docker.get("head_run_options" if is_head else "worker_run_options", [])
+    variables = re.findall(r"--env (\w+)=(\S+)", " ".join([*docker["run_options"], *node_options]))
     return Group(
         name=name,
         cpus=node["resources"]["CPU"],

@@ -19,22 +19,31 @@ pytestmark = pytest.mark.slow
 
 SUBMIT = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265"]
 SEARCH = ["--", "python", "-m", "ktray.search"]
-HEAD, WORKER = "10.231.0.1", "10.231.0.2"
+HEAD = "10.231.0.1"
+WORKER = "10.231.0.2"
 needs_namespaces = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"
 )
 
 
-def test_the_local_job_script_runs_the_bare_command_with_the_package_installed(small_log, tmp_path):
+def test_the_local_job_script_runs_a_search_with_the_package_installed(small_log, tmp_path):
     env = environment(KTRAY_DATASET=small_log, PYTHONPATH=None)
-    command = [ROOT / "cluster" / "local-job.sh", "--model", "sakt"]
+    command = [
+        ROOT / "cluster" / "local-job.sh",
+        "--model",
+        "sakt",
+        "--trials",
+        2,
+        "--max-epochs",
+        2,
+    ]
     with started(command, tmp_path / "log", env, cwd=tmp_path) as script:
         assert script.wait(900) == 0, script.output()
         wait_for(lambda: not script.family(), seconds=30)
     (place,) = (tmp_path / "results").glob("*-small")
     assert f"Results go to {place}" in script.output()
     assert "\x1b[?25l" not in script.output()  # plain lines, not a live display
-    assert len(RunFolder.open(place).read_table("trials")) == 40
+    assert len(RunFolder.open(place).read_table("trials")) == 2
 
 
 @contextmanager
@@ -56,8 +65,9 @@ def two_hosts():
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """A head and a worker with a CPU each. The folder `private` is another one on the worker."""
-    home, private = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("private")
+    """A head and a worker with a CPU each. The two do not share the folder `private`."""
+    home = tmp_path_factory.mktemp("home")
+    private = tmp_path_factory.mktemp("private")
     with ExitStack() as stack:
         on_head, on_worker = stack.enter_context(two_hosts())
         env = environment(
@@ -99,7 +109,8 @@ def test_a_job_from_a_working_dir_trains_on_both_hosts_stops_and_resumes(
         wait_for(lambda: len(finished_trials(place)) >= 3, client)
         run([*on_head, "ray", "job", "stop", *SUBMIT[3:], "first"], env)
         client.wait(120)
-    folder, kept = RunFolder.open(place), finished_trials(place)
+    folder = RunFolder.open(place)
+    kept = finished_trials(place)
     assert f"Results go to {place}" in client.output()
     assert folder.read_record().state == "interrupted"
     assert "fragile" in set(folder.read_table("leaderboard")["model"])

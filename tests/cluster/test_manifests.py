@@ -67,7 +67,8 @@ def test_cluster_asks_for_a_token_and_exposes_nothing(name):
 def test_gpu_workers_scale_from_zero_and_the_head_runs_no_trial(name):
     recipe = read_recipe(name)
     (group,) = recipe.workers
-    assert name not in KUBERAY or cluster_spec(name)["enableInTreeAutoscaling"]
+    if name in KUBERAY:
+        assert cluster_spec(name)["enableInTreeAutoscaling"]
     assert 0 == group.min_nodes < group.max_nodes
     assert recipe.head.cpus == recipe.head.gpus == 0
     assert group.cpus >= 4 * group.gpus > 0  # so that several trials share a card
@@ -106,7 +107,8 @@ def test_ray_up_finds_the_home_of_the_images_user():
 @pytest.mark.parametrize("name", KUBERAY)
 def test_a_volume_that_ignores_fsgroup_is_given_to_the_pods_user(name):
     head, *workers = pods(cluster_spec(name))
-    (step,), (container,) = head["initContainers"], head["containers"]
+    (step,) = head["initContainers"]
+    (container,) = head["containers"]
     (user,) = {pod["securityContext"]["runAsUser"] for pod in [head, *workers]}
     assert step["volumeMounts"] == container["volumeMounts"]
     assert f"chown {user}:{user} {step['volumeMounts'][0]['mountPath']} " in step["command"][-1]
@@ -120,7 +122,8 @@ def test_every_pod_knows_the_data_and_keeps_results_on_the_shared_volume(name):
     claim = load("storage.yaml")
     assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
     for pod in pods(cluster_spec(name)):
-        (container,), (volume,) = pod["containers"], pod["volumes"]
+        (container,) = pod["containers"]
+        (volume,) = pod["volumes"]
         mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
         environment = {entry["name"]: entry["value"] for entry in container["env"]}
         assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]

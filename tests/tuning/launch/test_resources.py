@@ -9,7 +9,7 @@ LAPTOP = [Node(4, 0)]
 GPUS = [Node(16, 2, gpu_memory=80e9)] * 2
 
 
-def needs_of(nodes, uses_gpu=True, **flags):
+def resources_for(nodes, uses_gpu=True, **flags):
     workload = Workload(gpu_bytes=3e9)
     return trial_resources(SearchSettings.check(flags), nodes, workload, uses_gpu)
 
@@ -37,13 +37,15 @@ def needs_of(nodes, uses_gpu=True, **flags):
     ],
 )
 def test_the_launcher_the_gpus_and_the_trials_at_a_time(nodes, flags, expected):
-    needs = needs_of(nodes, **flags)
-    assert (needs.launcher, needs.gpus, needs.slots(nodes)) == expected
+    trial = resources_for(nodes, **flags)
+    assert (trial.launcher, trial.gpus, trial.slots(nodes)) == expected
 
 
 def test_trials_without_a_gpu_fill_the_cpus_that_the_others_leave():
     nodes = [Node(4, 1)]
-    on_gpu, on_cpu = (needs_of(nodes, uses_gpu=uses, gpus_per_worker=0.5) for uses in (True, False))
+    on_gpu, on_cpu = (
+        resources_for(nodes, uses_gpu=uses, gpus_per_worker=0.5) for uses in (True, False)
+    )
     assert on_gpu.has_room(nodes, [on_gpu, on_cpu, on_cpu])
     assert not on_gpu.has_room(nodes, [on_gpu, on_gpu])
     assert on_cpu.has_room(nodes, [on_gpu, on_gpu, on_cpu])

@@ -12,30 +12,42 @@ from ktray.tuning.progress import Progress
 from ktray.tuning.ray.loopback import environment, quiet_home
 from ktray.tuning.ray.private import reading_environment_anew
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
-from tests.tuning.processes import ROOT
+from tests.tuning.processes import ROOT, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    variables = quiet_home(tmp_path_factory.mktemp("home")) | {"PYTHONPATH": str(ROOT)}
+    with environment(variables), reading_environment_anew():
+        head = {"num_cpus": 0, "include_dashboard": False}
+        cluster = Cluster(initialize_head=True, connect=True, head_node_args=head)
+        try:
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    with environment(quiet_home(tmp_path) | {"PYTHONPATH": str(ROOT)}), reading_environment_anew():
-        nodes = Cluster(True, True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-        try:
-            yield nodes
-        finally:
-            ray.shutdown()
-            nodes.shutdown()
+def cluster(shared_cluster):
+    """A cluster that has only a head without CPUs. The nodes that a test adds are removed."""
+    yield shared_cluster
+    for node in list(shared_cluster.worker_nodes):
+        shared_cluster.remove_node(node)
+    wait_for(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
 
 
 def test_a_search_waits_for_its_nodes_and_outlives_one_of_them(cluster, small_log, tmp_path):
-    workers, said = [], []
+    workers = []
+    messages = []
 
     class Operator(Progress):
         """Adds two nodes when the search asks, and takes one away when both are in mid-trial."""
 
         def say(self, text):
-            said.append(text)
+            messages.append(text)
             if text.startswith("Waiting"):
                 workers.extend(cluster.add_node(num_cpus=1) for _ in range(2))
 
@@ -51,7 +63,7 @@ def test_a_search_waits_for_its_nodes_and_outlives_one_of_them(cluster, small_lo
 
     trials = RunFolder.open(result.path).read_table("trials")
     assert len(workers) == 1
-    assert sum("lost its worker" in text for text in said) == 1
+    assert sum("lost its worker" in text for text in messages) == 1
     assert trials["state"].isin(["complete", "pruned"]).tolist() == [True, True]
     assert 0 <= len(read_notes(tmp_path)) - trials["epochs"].sum() <= 1
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import torch
 
-from ktray.training import neural_learner as fit_module
+from ktray.training import neural_learner
 from ktray.training.learner import FitPlan
 from ktray.training.neural_learner import Trainer
 from ktray.training.settings import ModelConfig
@@ -13,13 +13,14 @@ from tests.tuning.fragile import REFERENCE
 
 
 def save_first_gradients(config):
+    """Save this worker's first gradients, and its buffers after an epoch, in `config["folder"]`."""
     gradients = {}
     for model in ("dkvmn", "sakt"):
         # Without dropout and hidden ids, as each worker draws its own. Batches of 7 split unevenly.
-        own = ModelConfig.of(model, SMALL[model] | {"dropout": 0.0, "batch_size": 7})
-        fit = Trainer(FitPlan(config=own), config["data"])
+        hyperparameters = SMALL[model] | {"dropout": 0.0, "batch_size": 7}
+        fit = Trainer(FitPlan(config=ModelConfig.of(model, hyperparameters)), config["data"])
         with (
-            mock.patch.object(fit_module, "_HIDDEN_SHARE", 0.0),
+            mock.patch.object(neural_learner, "_HIDDEN_SHARE", 0.0),
             mock.patch.object(fit.optimizer, "step", side_effect=InterruptedError),
         ):
             try:

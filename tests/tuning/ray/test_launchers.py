@@ -1,7 +1,6 @@
-"""Both launchers, on one real local Ray."""
+"""The `actor` and `train` launchers, on one real local Ray that all these tests share."""
 
 import re
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -15,19 +14,19 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.weights import SavedModel
 from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning.launch.resources import Node
-from ktray.tuning.ray import connection
+from ktray.tuning.ray import connection, tuner
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
-from tests.tuning.gradients import save_first_gradients
+from tests.tuning.processes import ROOT
+from tests.tuning.ray.gradients import save_first_gradients
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 SMALL_DKVMN = {"memory_slots": 8, "key_dim": 16, "value_dim": 16}
 
 
 @pytest.fixture(scope="module", autouse=True)
-def cluster(tmp_path_factory):
-    """Two CPUs and one logical GPU. The workers find the tests' own models by PYTHONPATH."""
+def module_folder(tmp_path_factory):
+    """Start a Ray with two CPUs and a logical GPU. Yield a folder that its workers import from."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(connection, "this_machine", lambda: Node(2, 1))
         patch.setenv(LOGICAL_GPUS, "1")
@@ -39,12 +38,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def search(small_log, tmp_path):
+def search(small_log, tmp_path, no_report):
     def run(name="run", **flags):
         flags = {"gpus_per_worker": 0, "trials": 1, "max_epochs": 4} | flags
-        return RunFolder.open(
-            ktray.run_search(small_log, results=tmp_path, name=name, **flags).path
-        )
+        result = ktray.run_search(small_log, results=tmp_path, name=name, **flags)
+        return RunFolder.open(result.path)
 
     return run
 
@@ -54,10 +52,11 @@ def test_the_launchers_give_the_same_result(search, capfd):
     actor, train = (search(name, launcher=name, **flags) for name in ("actor", "train"))
     assert [run.read_record().launcher for run in (actor, train)] == ["actor", "train"]
     pd.testing.assert_frame_equal(
-        *(run.read_predictions("dkvmn", "test") for run in (actor, train))
+        actor.read_predictions("dkvmn", "test"), train.read_predictions("dkvmn", "test")
     )
     pd.testing.assert_frame_equal(
-        *(run.read_table("curves").drop(columns="seconds") for run in (actor, train))
+        actor.read_table("curves").drop(columns="seconds"),
+        train.read_table("curves").drop(columns="seconds"),
     )
     printed = capfd.readouterr()
     assert printed.out.count("Start-up outweighed training") == 1
@@ -118,20 +117,27 @@ def test_a_whole_gpu_goes_to_ray_train_whose_group_is_reused(search, tmp_path):
     assert len(read_notes(tmp_path)) == run.read_table("trials")["epochs"].sum() + final_fit.epochs
 
 
+@pytest.fixture
+def one_retry(monkeypatch):
+    """Each retry waits for a fresh worker to start, and one is enough to show what happens."""
+    monkeypatch.setattr(tuner, "RETRIES", 1)
+
+
 @pytest.mark.parametrize(("fault", "workers"), [("die", 1), ("memory", 2)])
-def test_a_trial_that_runs_out_of_memory_fails_alone(fault, workers, search, tmp_path):
-    flags = {"set": {"fault": fault}, "workers_per_trial": workers}
+def test_a_trial_that_runs_out_of_memory_fails_alone(fault, workers, search, one_retry):
+    flags = {"set": {"fault": fault}, "workers_per_trial": workers, "final_fit": False}
     run = search(model=[REFERENCE, "logistic"], **flags)
     trials = run.read_table("trials").set_index("model")
     assert trials["state"].to_dict() == {"fragile": "failed", "logistic": "complete"}
     assert "memory" in trials["error"]["fragile"]
 
 
-def test_a_sticky_gpu_error_ends_its_worker_and_costs_only_its_own_trial(search, tmp_path):
-    (space := tmp_path / "space.yaml").write_text(
-        "{model: fragile, name: poison, settings: {fault: sticky}}"
-    )
-    flags = {"space": space, "gpus_per_worker": 0.5, "max_concurrent": 1, "trials": 1}
+def test_a_sticky_gpu_error_ends_its_worker_and_costs_only_its_own_trial(
+    search, tmp_path, one_retry
+):
+    space = tmp_path / "space.yaml"
+    space.write_text("{model: fragile, name: poison, settings: {fault: sticky}}")
+    flags = {"space": space, "gpus_per_worker": 0.5, "max_concurrent": 1, "final_fit": False}
     run = search(model=["poison", REFERENCE, "dkt"], **flags)
     trials = run.read_table("trials").set_index("model")
     assert trials["state"].to_dict() == {
@@ -141,17 +147,18 @@ def test_a_sticky_gpu_error_ends_its_worker_and_costs_only_its_own_trial(search,
 
 
 def test_the_wait_for_nodes_has_a_message_and_a_limit(search, capsys):
-    with pytest.raises(ktray.KtrayError, match=r"(?s)no room for 1 worker with 9 CPU.*--resume"):
+    message = r"(?s)no room for 1 worker with 9 CPU within 1 s.*cluster has 2 CPU.*--resume"
+    with pytest.raises(ktray.KtrayError, match=message):
         search(model="logistic", cpus_per_worker=9, max_wait="1s")
     assert "Waiting up to 1 s" in capsys.readouterr().out
 
 
-def test_the_manuals_own_model_is_searched_and_exported(search, cluster):
+def test_the_manuals_own_model_is_searched_and_exported(search, module_folder):
     page = (ROOT / "docs" / "own-model.md").read_text()
     for file, kind in [("my_model.py", "python"), ("my_space.yaml", "yaml")]:
-        (cluster / file).write_text(re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1])
+        (module_folder / file).write_text(re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1])
     reference = re.search(r"--model (my_model:\w+)", page)[1]
-    run = search(model=reference, space=cluster / "my_space.yaml", trials=2, max_concurrent=1)
+    run = search(model=reference, space=module_folder / "my_space.yaml", trials=2, max_concurrent=1)
     row = run.read_table("leaderboard").query("model != 'mean'").iloc[0]
     assert (row["trials"], row["export"]) == (2, f"models/{row['model']}.pt")
     assert ray.is_initialized()  # A cluster that the search did not start stays up.
