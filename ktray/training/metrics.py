@@ -136,6 +136,39 @@ def _doubled_wins(values: np.ndarray, rivals: np.ndarray) -> int:
     return 2 * int(rivals_below.sum()) + int(rivals_equal.sum())
 
 
+# The `terms` and `of_means` of each `Metric`. None may be a lambda: a metric is pickled with every
+# `FitPlan` that goes to a Ray Train worker.
+
+
+def _negative_log_likelihoods(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    likelihood = np.where(correct, probability, 1 - probability)
+    return -np.log(np.maximum(likelihood, LEAST_LIKELIHOOD))
+
+
+def _is_predicted_rightly(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return (probability >= 0.5) == correct
+
+
+def _errors(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return probability - correct
+
+
+def _squared_errors(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return (probability - correct) ** 2
+
+
+def _sum_over_bins(means: np.ndarray) -> np.ndarray:
+    return means.sum(1)
+
+
+def _root_of_sum_over_bins(means: np.ndarray) -> np.ndarray:
+    return means.sum(1) ** 0.5
+
+
+def _absolute_sum_over_bins(means: np.ndarray) -> np.ndarray:
+    return np.abs(means).sum(1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metric:
     """One way to score predictions. The metric that a search optimises is its `objective`."""
@@ -155,7 +188,7 @@ class Metric:
     # `of_means` maps the terms' mean to a score [draws] for each bootstrap draw. That mean comes
     # split into the parts [draws, bins] that the bins of probability contribute to it.
     terms: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    of_means: Callable[[np.ndarray], np.ndarray] = lambda means: means.sum(1)
+    of_means: Callable[[np.ndarray], np.ndarray] = _sum_over_bins
 
     def merit(self, score: float) -> float:
         """Put a score on a scale where higher is better, and where NaN is the lowest."""
@@ -180,12 +213,6 @@ class Metric:
         """Tell whether the last `patience` epochs brought no real gain, so training can stop."""
         best_before = self.best_merit(curve[:-patience])
         return self.best_merit(curve) < best_before + _SMALLEST_GAIN
-
-
-def _negative_log_likelihoods(correct: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    """Return the log loss of each response."""
-    likelihood = np.where(correct, probability, 1 - probability)
-    return -np.log(np.maximum(likelihood, LEAST_LIKELIHOOD))
 
 
 AUC = Metric(
@@ -214,7 +241,7 @@ METRICS = {
         measure=accuracy,
         direction=1,
         test_column="test_accuracy",
-        terms=lambda correct, probability: (probability >= 0.5) == correct,
+        terms=_is_predicted_rightly,
     ),
     "log-loss": LOG_LOSS,
     "rmse": Metric(
@@ -222,16 +249,16 @@ METRICS = {
         measure=rmse,
         direction=-1,
         test_column="test_rmse",
-        terms=lambda correct, probability: (probability - correct) ** 2,
-        of_means=lambda means: means.sum(1) ** 0.5,
+        terms=_squared_errors,
+        of_means=_root_of_sum_over_bins,
     ),
     "calibration-error": Metric(
         name="calibration error",
         measure=calibration_error,
         direction=-1,
         test_column="test_calibration_error",
-        terms=lambda correct, probability: probability - correct,
-        of_means=lambda means: np.abs(means).sum(1),
+        terms=_errors,
+        of_means=_absolute_sum_over_bins,
     ),
     "auc-after-first": Metric(
         name="AUC after the first response",

@@ -1,10 +1,13 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
 from sklearn import metrics as peer
 
 from ktray.training import metrics
+from ktray.training.learner import FitPlan
+from ktray.training.settings import ModelConfig
 
 SCORES = [metrics.auc, metrics.log_loss, metrics.accuracy, metrics.rmse, metrics.calibration_error]
 
@@ -73,3 +76,9 @@ def test_calibration_skips_empty_bins_and_weighs_the_rest_by_their_responses():
     ]
     expected = (2 * (0.5 - 0.0625) + 3 * (0.875 - 2 / 3)) / 5
     assert metrics.calibration_error(correct, probability, bins=4) == pytest.approx(expected)
+
+
+def test_a_plan_with_any_metric_can_be_pickled_for_a_ray_train_worker():
+    for metric in metrics.METRICS.values():
+        plan = FitPlan(config=ModelConfig.of("mean", {}), objective=metric)
+        assert pickle.loads(pickle.dumps(plan)).objective.of_means is metric.of_means
