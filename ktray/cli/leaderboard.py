@@ -1,17 +1,22 @@
-"""`ktray leaderboard`."""
+"""The command `ktray leaderboard`, which ranks runs together or prints them as a paper's table."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:  # The functions import what they need, so that `ktray --help` stays quick.
+    from ktray.results.gathered import Gathered
+    from ktray.storage import Location
+    from ktray.training.metrics import Metric
 
-class _Style(StrEnum):
+
+class _TableFormat(StrEnum):
     md = "md"
     latex = "latex"
 
 
-class _Metric(StrEnum):
+class _MetricName(StrEnum):
     auc = "auc"
     accuracy = "accuracy"
     log_loss = "log-loss"
@@ -28,57 +33,85 @@ def leaderboard(
         ),
     ] = None,
     table: Annotated[
-        _Style | None,
+        _TableFormat | None,
         typer.Option(case_sensitive=False, help="Print test scores as models by data sets."),
     ] = None,
     metric: Annotated[
-        _Metric, typer.Option(case_sensitive=False, help="Of the table and the paired tests.")
-    ] = _Metric.auc,
+        _MetricName,
+        typer.Option(case_sensitive=False, help="The score for the table and the paired tests."),
+    ] = _MetricName.auc,
     against: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Test each other model against this one.")
     ] = None,
     predictions: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=FILE", help="Add predictions made elsewhere. Repeats."),
+        typer.Option(metavar="NAME=FILE", help="Add predictions made elsewhere. Repeatable."),
     ] = None,
 ) -> None:
     """Rank the runs in a results folder, and test each pair that scored the same responses."""
-    from ktray.cli.printing import print_leaderboard
-    from ktray.errors import InputError, StorageError
-    from ktray.results.all_runs import gather, with_verdicts
+    from ktray.errors import InputError
+    from ktray.results.all_runs import gather
     from ktray.results.external_predictions import OutsidePredictions
-    from ktray.results.labels import column_titles
-    from ktray.results.paper_table import latex_table, markdown_table, paper_table
+    from ktray.results.paper_table import paper_table
+    from ktray.results.table_formats import latex_table, markdown_table
     from ktray.runs.folder import RunFolder
     from ktray.runs.naming import results_folder
-    from ktray.training.metrics import AUC, METRICS
+    from ktray.training.metrics import METRICS
 
-    location, chosen = results_folder(results), METRICS[metric]
-    if one_run := location.is_folder() and RunFolder(location).exists():
-        RunFolder.open(location.uri)
-        lack = "has no leaderboard. Let the run finish, or carry it on with ktray search --resume."
-    else:
-        lack = "holds no run with a leaderboard."
-    gathered = gather(location, [OutsidePredictions.read(given) for given in predictions or ()])
+    location = results_folder(results)
+    is_one_run = location.is_folder() and RunFolder(location).exists()
+    if is_one_run:
+        RunFolder.open(location.uri)  # A damaged or newer run.json is an error here, not a note.
+    outside = [OutsidePredictions.read(argument) for argument in predictions or ()]
+    gathered = gather(location, outside)
     if gathered.table.empty:
-        raise InputError(" ".join([f"{location} {lack}", *gathered.notes]))
+        problem = "holds no run with a leaderboard."
+        if is_one_run:
+            problem = (
+                "has no leaderboard. Let the run finish, or carry it on with ktray search --resume."
+            )
+        raise InputError(" ".join([f"{location} {problem}", *gathered.notes]))
+
     if table is not None:
-        write = markdown_table if table is _Style.md else latex_table
-        typer.echo(write(paper_table(gathered, chosen, against)))
-    elif one_run:
-        as_stored = not (predictions or against) and chosen is AUC
-        rows = gathered.table if as_stored else with_verdicts(gathered, chosen, against)[0]
-        print_leaderboard(rows.drop(columns="run"), chosen)
+        format_table = markdown_table if table is _TableFormat.md else latex_table
+        typer.echo(format_table(paper_table(gathered, METRICS[metric], against)))
+    elif is_one_run:
+        _print_one_run(gathered, METRICS[metric], against)
     else:
-        rows, comparisons = with_verdicts(gathered, chosen, against)
-        for scored, title in column_titles(rows, gathered.records).items():
-            typer.echo(f"{title} (scored responses {scored})")
-            print_leaderboard(rows[rows["scored"] == scored], chosen)
-        try:
-            RunFolder(location).write_table("leaderboard", rows)
-            RunFolder(location).write_table("comparisons", comparisons)
-            typer.echo(f"Wrote leaderboard.csv and comparisons.csv to {location}")
-        except StorageError as error:  # A colleague's folder may be read-only.
-            gathered.notes.append(str(error))
+        _print_and_write_rankings(gathered, METRICS[metric], against, location)
     for note in gathered.notes:
         typer.echo(f"Note: {note}", err=True)
+
+
+def _print_one_run(gathered: "Gathered", metric: "Metric", against: str | None) -> None:
+    """Print a run's leaderboard. The stored verdicts serve unless a flag changes the tests."""
+    from ktray.cli.printing import print_leaderboard
+    from ktray.results.verdicts import with_verdicts
+    from ktray.training.metrics import AUC
+
+    rows = gathered.table
+    if gathered.outside_fits or against or metric is not AUC:
+        rows, _ = with_verdicts(gathered, metric, against)
+    print_leaderboard(rows.drop(columns="run"), metric)
+
+
+def _print_and_write_rankings(
+    gathered: "Gathered", metric: "Metric", against: str | None, location: "Location"
+) -> None:
+    """Print a ranking for each set of scored responses, and save them in the results folder."""
+    from ktray.cli.printing import print_leaderboard
+    from ktray.errors import StorageError
+    from ktray.results.labels import column_titles
+    from ktray.results.verdicts import with_verdicts
+    from ktray.runs.folder import RunFolder
+
+    rows, comparisons = with_verdicts(gathered, metric, against)
+    for scored, title in column_titles(rows, gathered.records).items():
+        typer.echo(f"{title} (scored responses {scored})")
+        print_leaderboard(rows[rows["scored"] == scored], metric)
+    try:
+        RunFolder(location).write_table("leaderboard", rows)
+        RunFolder(location).write_table("comparisons", comparisons)
+        typer.echo(f"Wrote leaderboard.csv and comparisons.csv to {location}")
+    except StorageError as error:  # A colleague's folder may be read-only.
+        gathered.notes.append(str(error))

@@ -1,16 +1,21 @@
-"""Leaderboards on a terminal or in a log."""
+"""Print a leaderboard to a terminal or a log, or as JSON for a script."""
 
+import io
 import json
 import shutil
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 import typer
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from ktray.data.tables import json_records
-from ktray.results.all_runs import row_names
+from ktray.results.labels import row_names
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import (
     choose_model,
@@ -20,77 +25,122 @@ from ktray.runs.leaderboard import (
 )
 from ktray.training.metrics import AUC, METRICS, Metric
 
-# These are left out in turn while a terminal is too narrow.
-_DISPENSABLE = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a fit")
+# These columns are dropped, in this order, until the table fits the terminal.
+_DISPENSABLE_COLUMNS = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a fit")
+_UNLIMITED_WIDTH = 10_000
 
 
 def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
-    """One ranking, and then its warnings. A column with nothing in it is left out."""
-    names = row_names(table) if "run" in table else table["model"]
-    first_attempts = table["test_auc_first_attempts"] if len(flattered_by_retries(table)) else []
-    columns = {
-        "rank": table["rank"].astype(str),
-        "model": names,
-        "valid AUC": _scores(table["valid_auc"]),
-        "valid log loss": _scores(table["valid_loss"]) if metric is METRICS["log-loss"] else [],
-        "CV AUC": _pairs(table["cv_auc_mean"], " ± ", table["cv_auc_sd"]),
-        "test AUC": _scores(table["test_auc"]),
-        "95% interval": _pairs(table["test_auc_low"], "–", table["test_auc_high"]),
-        "on first attempts": _scores(first_attempts),
-        "test AUC of a fit": _pairs(table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]),
-        f"test {metric.name}": _scores(table[metric.test_column]),
-        "verdict": table["verdict"].astype("str").fillna(table["status"].replace("ok", "")),
-        "step ms": ["" if pd.isna(ms) else f"{ms:.1f}" for ms in table["step_milliseconds"]],
-        "trials": table["trials"].astype("str").fillna(""),
-        "options": table["options"].fillna(""),
-    }
-    for title in _DISPENSABLE:
-        if max(map(len, _lines(columns))) > _width():
-            del columns[title]
-    typer.echo("\n".join(["", *_lines(columns), ""]))
-    for name, options in zip(names, table["options"].fillna(""), strict=True):
-        if options and "options" not in columns:
-            print_paragraph(f"Options ({name}): {options}")
-    owners = defaultdict(list)
-    for name, cell in zip(names, table["warnings"], strict=True):
-        for warning in split_warnings(cell):
-            owners[warning].append(name)
-    for warning, models in owners.items():
-        whose = (
-            "" if len(models) == (table["status"] != "outside").sum() else f" ({', '.join(models)})"
-        )
-        print_paragraph(f"Warning{whose}: {warning}")
+    """Print one ranking, and then its warnings.
+
+    A narrow terminal gets fewer columns, but no cell is ever cut short or folded.
+    """
+    names = list(row_names(table) if "run" in table else table["model"])
+    columns = _format_columns(table, names, metric)
+    lines = _render(columns)
+    for title in _DISPENSABLE_COLUMNS:
+        if max(cell_len(line) for line in lines) <= _terminal_width():
+            break
+        del columns[title]
+        lines = _render(columns)
+    typer.echo("\n".join(["", *lines, ""]))
+
+    if "options" not in columns:
+        for name, options in zip(names, table["options"].fillna(""), strict=True):
+            if options:
+                print_paragraph(f"Options ({name}): {options}")
+    _print_warnings(table, names)
 
 
 def print_json(folder: RunFolder) -> None:
-    """A finished run, for a script."""
-    table, default = read_leaderboard(folder), choose_model(folder, None)
-    rows = [
-        row | {"config": json.loads(row["config"]), "warnings": split_warnings(row["warnings"])}
-        for row in json_records(table)
-    ]
-    export = None if pd.isna(default["export"]) else str(folder.export(default["model"]))
-    result = {"run": str(folder.root), "model": default["model"], "export": export}
-    typer.echo(json.dumps(result | {"leaderboard": rows}, indent=2))
+    """Print a finished run's folder, default model, export and leaderboard as one JSON object."""
+    rows = json_records(read_leaderboard(folder))
+    for row in rows:
+        row["config"] = json.loads(row["config"])
+        row["warnings"] = split_warnings(row["warnings"])
+    default = choose_model(folder, None)
+    has_export = pd.notna(default["export"])
+    result = {
+        "run": str(folder.root),
+        "model": default["model"],
+        "export": str(folder.export(default["model"])) if has_export else None,
+        "leaderboard": rows,
+    }
+    typer.echo(json.dumps(result, indent=2))
 
 
 def print_paragraph(text: str) -> None:
-    typer.echo(textwrap.fill(text, _width(), break_on_hyphens=False, break_long_words=False))
+    """Print text wrapped to the terminal, without breaking a flag or a path."""
+    width = _terminal_width()
+    typer.echo(textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False))
 
 
-def _width() -> int:
-    return shutil.get_terminal_size((10_000, 0)).columns  # A log keeps everything on one line.
+def _format_columns(table: pd.DataFrame, names: list[str], metric: Metric) -> dict[str, list[str]]:
+    """Format the cells of each column that may be printed, by the column's title."""
+    columns = {
+        "rank": list(table["rank"].astype(str)),
+        "model": names,
+        "valid AUC": _numbers(table["valid_auc"]),
+    }
+    if metric is METRICS["log-loss"]:
+        columns["valid log loss"] = _numbers(table["valid_loss"])
+    columns["CV AUC"] = _pairs(table["cv_auc_mean"], " ± ", table["cv_auc_sd"])
+    columns["test AUC"] = _numbers(table["test_auc"])
+    columns["95% interval"] = _pairs(table["test_auc_low"], "–", table["test_auc_high"])
+    if not flattered_by_retries(table).empty:
+        columns["on first attempts"] = _numbers(table["test_auc_first_attempts"])
+    columns["test AUC of a fit"] = _pairs(
+        table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]
+    )
+    if metric is not AUC:
+        columns[f"test {metric.name}"] = _numbers(table[metric.test_column])
+    why_no_verdict = table["status"].replace("ok", "")
+    columns["verdict"] = list(table["verdict"].astype("str").fillna(why_no_verdict))
+    columns["step ms"] = _numbers(table["step_milliseconds"], decimals=1)
+    columns["trials"] = list(table["trials"].astype("str").fillna(""))
+    columns["options"] = list(table["options"].fillna(""))
+    return columns
 
 
-def _lines(columns: Mapping[str, Iterable[str]]) -> list[str]:
-    cells = [[title, *column] for title, column in columns.items() if any(column)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in cells]
-    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+def _render(columns: Mapping[str, Sequence[str]]) -> list[str]:
+    """Lay out the columns that are not empty as lines of plain text, at their natural width."""
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    table = Table(*filled, box=None, pad_edge=False)
+    for cells in zip(*filled.values(), strict=True):
+        table.add_row(*(Text(cell) for cell in cells))  # In a str, rich would read [x] as markup.
+    # At the terminal's own width, rich would fold or cut cells to make them fit.
+    output = io.StringIO()
+    console = Console(
+        file=output, width=_UNLIMITED_WIDTH, force_terminal=False, force_jupyter=False
+    )
+    console.print(table)
+    return [line.rstrip() for line in output.getvalue().splitlines()]
 
 
-def _scores(column: Iterable[float]) -> list[str]:
-    return ["" if pd.isna(value) else f"{value:.4f}" for value in column]
+def _print_warnings(table: pd.DataFrame, names: Sequence[str]) -> None:
+    """Print each warning once, with the names of its rows unless it concerns them all."""
+    names_by_warning = defaultdict(list)
+    for name, cell in zip(names, table["warnings"], strict=True):
+        for warning in split_warnings(cell):
+            names_by_warning[warning].append(name)
+    rows_of_runs = (table["status"] != "outside").sum()  # Outside predictions have no warnings.
+    for warning, concerned in names_by_warning.items():
+        if len(concerned) == rows_of_runs:
+            print_paragraph(f"Warning: {warning}")
+        else:
+            print_paragraph(f"Warning ({', '.join(concerned)}): {warning}")
 
 
-def _pairs(first: pd.Series, between: str, second: pd.Series) -> list[str]:
-    return [a and f"{a}{between}{b}" for a, b in zip(_scores(first), _scores(second), strict=True)]
+def _terminal_width() -> int:
+    """Return the terminal's width. A log has none, and keeps each paragraph on one line."""
+    return shutil.get_terminal_size(fallback=(_UNLIMITED_WIDTH, 0)).columns
+
+
+def _numbers(column: Iterable[float], decimals: int = 4) -> list[str]:
+    return ["" if pd.isna(value) else f"{value:.{decimals}f}" for value in column]
+
+
+def _pairs(left: pd.Series, separator: str, right: pd.Series) -> list[str]:
+    """Format two columns as one, such as "0.7000 ± 0.0100". A cell is empty if its left is NaN."""
+    pairs = zip(_numbers(left), _numbers(right), strict=True)
+    return [f"{first}{separator}{second}" if first else "" for first, second in pairs]

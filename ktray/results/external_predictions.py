@@ -1,7 +1,7 @@
-"""Predictions made elsewhere, lined up with a run's responses by student and position."""
+"""Read predictions made elsewhere, and align them with the responses that a run has scored."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,66 +15,83 @@ from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.sequences.encoded import Repeat
 from ktray.storage import Location
 
-_KEY = ["student", "position"]
-_NEEDED = [*_KEY, "probability"]
-_FORMAT = "It needs the columns student, position (from 0) and probability."
+_REQUIRED_COLUMNS = ["student", "position", "probability"]
+_OPTIONAL_COLUMNS = ["correct", "split", "fold", "seed"]
+_FORMAT_ADVICE = "It needs the columns student, position (from 0) and probability."
+_NO_MATCH = -1  # as `pandas.Index.get_indexer` marks it
 
 
 @dataclass(frozen=True)
 class Aligned:
-    """Each array follows the run's own responses, and is of use only if there are no faults."""
+    """A file's predictions in the order of a run's responses. Use them only without `faults`."""
 
-    fits: list[np.ndarray]
+    fits: list[np.ndarray]  # [responses] for each fit
     faults: dict[str, int]  # what is wrong → with how many rows
-    matched: int
+    closeness: int  # the responses that the first fit covers, less the rows that match none
 
 
 @dataclass(frozen=True)
 class OutsidePredictions:
+    """The file of one `--predictions NAME=FILE`."""
+
     name: str
     file: str
-    rows: pd.DataFrame
+    rows: pd.DataFrame  # with all the optional columns, which are empty if the file lacks them
 
     @classmethod
-    def read(cls, given: str) -> Self:
-        """From NAME=FILE."""
-        name, _, file = (part.strip() for part in given.partition("="))
-        if not (name and file) or "/" in name or name in (BASELINE, ENSEMBLE):
-            raise InputError(f"--predictions {given}: write NAME=FILE, with a name of its own.")
+    def read(cls, argument: str) -> Self:
+        """Read the CSV or Parquet file that an argument of the form NAME=FILE names."""
+        name, _, file = (part.strip() for part in argument.partition("="))
+        is_reserved = "/" in name or name in (BASELINE, ENSEMBLE)
+        if not name or not file or is_reserved:
+            raise InputError(
+                f"--predictions {argument}: write NAME=FILE, where NAME has no slash and is "
+                f"neither {BASELINE} nor {ENSEMBLE}."
+            )
         location = Location.parse(file)
-        rows = _table(location)
-        if lacking := [column for column in _NEEDED if column not in rows]:
-            raise InputError(f"{location} has no column {' or '.join(lacking)}. {_FORMAT}")
-        rows = rows.reindex(columns=[*_NEEDED, "correct", "split", "fold", "seed"])
-        numbers = {c: pd.to_numeric(rows[c], errors="coerce") for c in (*_NEEDED[1:], "correct")}
-        labels = {column: rows[column].astype("str").fillna("") for column in ("fold", "seed")}
-        return cls(name, str(location), rows.assign(**numbers, **labels))
+        rows = _read_table(location)
+        missing = [column for column in _REQUIRED_COLUMNS if column not in rows]
+        if missing:
+            raise InputError(f"{location} has no column {' or '.join(missing)}. {_FORMAT_ADVICE}")
+        rows = rows.reindex(columns=_REQUIRED_COLUMNS + _OPTIONAL_COLUMNS)
+        for column in ("position", "probability", "correct"):
+            rows[column] = pd.to_numeric(rows[column], errors="coerce")
+        for column in ("fold", "seed"):  # They only tell fits apart, so they may be any text.
+            rows[column] = rows[column].astype("str").fillna("")
+        return cls(name, str(location), rows)
 
     @property
     def has_validation(self) -> bool:
-        return bool(self.rows["split"].eq("valid").any())
+        return bool(self._is_validation.any())
 
-    def of_test(self, responses: pd.DataFrame) -> Aligned:
-        """Each fold and seed among the test students' rows is a fit."""
-        return _align(self.rows[~self.rows["split"].eq("valid")], responses, ["fold", "seed"])
+    def align_test(self, responses: pd.DataFrame) -> Aligned:
+        """Align the rows that are not for validation. Each fold and seed among them is one fit."""
+        return _align(self.rows[~self._is_validation], responses, fit_columns=["fold", "seed"])
 
-    def of_validation(self, folds: Mapping[int, pd.DataFrame]) -> dict[Repeat, np.ndarray]:
-        found: dict[Repeat, np.ndarray] = {}
-        for fold, responses in folds.items():
-            aligned = _align(self.rows[self.rows["split"].eq("valid")], responses, ["seed"])
+    def align_validation(self, folds: Sequence[pd.DataFrame]) -> dict[Repeat, np.ndarray]:
+        """Return the predictions for each fold's responses, by (fold, number of the seed)."""
+        predictions = {}
+        for fold, responses in enumerate(folds):
+            aligned = _align(self.rows[self._is_validation], responses, fit_columns=["seed"])
             if aligned.faults:
                 advice = "Without any row whose split is valid, it is tested but not ranked."
-                raise self.refusal(aligned, f"the validation responses of fold {fold}", advice)
-            found |= {(fold, seed): own for seed, own in enumerate(aligned.fits)}
-        return found
+                raise self.misfit_error(aligned, f"the validation responses of fold {fold}", advice)
+            for seed, fit in enumerate(aligned.fits):
+                predictions[fold, seed] = fit
+        return predictions
 
-    def refusal(self, aligned: Aligned, what: str, advice: str) -> InputError:
+    def misfit_error(self, aligned: Aligned, target: str, advice: str) -> InputError:
+        """Build the error that counts the file's faults against the responses named `target`."""
         faults = "; ".join(f"{count:,} {fault}" for fault, count in aligned.faults.items())
-        return InputError(f"{self.file} does not fit {what}: {faults}. {advice}")
+        return InputError(f"{self.file} does not fit {target}: {faults}. {advice}")
+
+    @property
+    def _is_validation(self) -> pd.Series:
+        return self.rows["split"].eq("valid")
 
 
-def _table(location: Location) -> pd.DataFrame:
-    """Students' ids stay text, as they are in a run."""
+def _read_table(location: Location) -> pd.DataFrame:
+    """Read a CSV or Parquet file, with the students' ids as text, as they are in a run."""
     content = io.BytesIO(location.read_bytes())
     try:
         if location.suffix.lower() == ".parquet":
@@ -82,37 +99,66 @@ def _table(location: Location) -> pd.DataFrame:
             return rows.astype({"student": "str"}) if "student" in rows else rows
         rows = pd.read_csv(content, dtype={"student": "str"}, keep_default_na=False)
     except ValueError as error:
-        raise InputError(f"{location} is not CSV or Parquet ({error}). {_FORMAT}") from error
-    if "student" in rows:
+        message = f"{location} is not CSV or Parquet ({error}). {_FORMAT_ADVICE}"
+        raise InputError(message) from error
+    if "student" in rows:  # ktray's own CSV files escape an id that a spreadsheet would evaluate.
         rows["student"] = unescape_formulas(pa.array(rows["student"])).to_pandas()
     return rows
 
 
-def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit: list[str]) -> Aligned:
-    """Rows of other students, and of responses that the run does not score, are passed over."""
-    wanted = responses[[*_KEY, "correct"]].astype({"student": "str"}).reset_index(drop=True)
-    first = rows["student"].map(wanted.groupby("student")["position"].min()).astype(float)
-    rows = rows[first.notna() & ~rows["position"].between(0, first - 1)]
-    keys = (pd.MultiIndex.from_frame(t[_KEY].astype({"position": float})) for t in (wanted, rows))
-    place = next(keys).get_indexer(next(keys))
-    has_bundles = (wanted.groupby("student")["position"].diff() > 1).any()
-    if has_bundles:
-        is_unscored = (place < 0) & (rows["position"] >= 0).to_numpy()
-        rows = rows[~is_unscored]
-        place = place[~is_unscored]
-    inside = rows[place >= 0].assign(place=place[place >= 0])
-    groups = [own for _, own in inside.groupby(fit)] or [inside]
-    fits, missing = np.zeros((len(groups), len(wanted))), np.ones((len(groups), len(wanted)), bool)
-    for number, own in enumerate(groups):
-        fits[number, own["place"]], missing[number, own["place"]] = own["probability"], False
-    firsts = np.count_nonzero(missing & (wanted["position"] == 0).to_numpy())
-    answers = inside["correct"] != wanted["correct"].to_numpy()[inside["place"]]
-    faults = {
-        f"missing ({firsts:,} of them a student's first)": missing.sum(),
-        "doubled": inside.duplicated([*fit, "place"]).sum(),
-        "at a position that the student's history does not have": len(rows) - len(inside),
-        "without a probability from 0 to 1": (~inside["probability"].between(0, 1)).sum(),
-        "with another answer than the run's": (answers & inside["correct"].notna()).sum(),
+def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) -> Aligned:
+    """Put a file's `rows` in the order of the run's `responses`, and count what does not fit.
+
+    Each combination of values in the `fit_columns` is one fit, which must cover every response.
+    """
+    responses = responses[["student", "position", "correct"]].astype({"student": "str"})
+    rows = _match_to_responses(rows, responses)
+    matched = rows[rows["response"] != _NO_MATCH]
+    unmatched_count = len(rows) - len(matched)
+
+    # Without any matched row there is still one fit, which misses every response.
+    rows_by_fit = [fit for _, fit in matched.groupby(fit_columns)] or [matched]
+    fits = np.zeros((len(rows_by_fit), len(responses)))
+    is_missing = np.ones(fits.shape, bool)
+    for index, fit in enumerate(rows_by_fit):
+        fits[index, fit["response"]] = fit["probability"]
+        is_missing[index, fit["response"]] = False
+
+    missing_firsts = np.count_nonzero(is_missing & (responses["position"] == 0).to_numpy())
+    runs_answers = responses["correct"].to_numpy()[matched["response"]]
+    has_other_answer = matched["correct"].notna() & (matched["correct"] != runs_answers)
+    counts = {
+        f"missing ({missing_firsts:,} of them a student's first)": is_missing.sum(),
+        "doubled": matched.duplicated([*fit_columns, "response"]).sum(),
+        "at a position that the student's history does not have": unmatched_count,
+        "without a probability from 0 to 1": (~matched["probability"].between(0, 1)).sum(),
+        "with another answer than the run's": has_other_answer.sum(),
     }
-    found = {fault: int(count) for fault, count in faults.items() if count}
-    return Aligned(list(fits), found, int((~missing[0]).sum()) - len(rows) + len(inside))
+    faults = {fault: int(count) for fault, count in counts.items() if count}
+    covered_count = np.count_nonzero(~is_missing[0])
+    return Aligned(list(fits), faults, closeness=int(covered_count) - unmatched_count)
+
+
+def _match_to_responses(rows: pd.DataFrame, responses: pd.DataFrame) -> pd.DataFrame:
+    """Add the column `response`: the index of each row among `responses`, or `_NO_MATCH`.
+
+    Rows of other students, and of responses that the run does not score, are dropped.
+    """
+    positions = responses.groupby("student")["position"]
+    first_scored = rows["student"].map(positions.min()).astype(float)
+    is_other_student = first_scored.isna()
+    is_earlier_history = rows["position"].between(0, first_scored - 1)
+    rows = rows[~is_other_student & ~is_earlier_history]
+    rows = rows.assign(response=_response_keys(responses).get_indexer(_response_keys(rows)))
+
+    # Of responses that were handed in together, a run scores only the first.
+    has_unscored_gaps = (positions.diff() > 1).any()
+    if has_unscored_gaps:
+        is_unscored = (rows["response"] == _NO_MATCH) & (rows["position"] >= 0)
+        rows = rows[~is_unscored]
+    return rows
+
+
+def _response_keys(table: pd.DataFrame) -> pd.MultiIndex:
+    """Index rows by student and position. A file's position is a float, NaN if it is no number."""
+    return pd.MultiIndex.from_frame(table[["student", "position"]].astype({"position": float}))

@@ -12,7 +12,7 @@ from ktray.export.scoring import score_histories
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows
 
-# The sample is small, so that the check takes less time than the test itself.
+# The sample and its histories are small, so that the check stays quick.
 _MOST_ANSWERS = 400
 _RESPONSES_AN_ANSWER = 20  # One right answer is sampled for this many scored responses.
 _LONGEST_HISTORY = 40  # responses before the answer

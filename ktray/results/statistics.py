@@ -181,7 +181,7 @@ def group_gaps(
         return gaps
     sizes = np.array([group_lengths.sum() for group_lengths in lengths])
     p_values = np.full(len(aucs), np.nan)
-    for group in usable:
+    for group in usable.tolist():
         others = usable[usable != group]
         shares = sizes[others] / sizes[others].sum()
         gaps[group] = _test_difference(

@@ -1,1 +1,1 @@
-"""The run folder: what is in it, and reading and writing it."""
+"""Read and write a run folder, which holds all that one search or refit has produced."""

@@ -1,4 +1,9 @@
-"""One driver a run. The driver keeps a small file fresh, and a second one is refused."""
+"""Make sure that only one driver process works on a run at a time.
+
+The driver rewrites a small file, driver.json, every few seconds. A second driver is refused while
+the first is alive. On this machine the process can be looked up. A driver elsewhere counts as
+alive while its file is fresh.
+"""
 
 import json
 import socket
@@ -19,112 +24,149 @@ from ktray.storage import Location
 
 _BEAT_SECONDS = 10
 _DEAD_AFTER_SECONDS = 45
+_START_TIME_TOLERANCE = 2  # seconds, as the system's clock may have been adjusted
 
 
 @dataclass(frozen=True)
 class Beat:
+    """The content of driver.json: which process drives the run, and when it last said so."""
+
     host: str
     pid: int
-    started: float  # tells the driver from a later process with the same pid
-    token: str
-    time: float
+    started: float  # when the process began, which tells it from a later one with the same pid
+    token: str  # tells one hold on the run from another, even within one process
+    time: float  # when this was written, in seconds since 1970
     container: str | None = None  # Containers may share a host's name, but not its process ids.
-    seconds_left: float | None = None
+    seconds_left: float | None = None  # the driver's estimate, for `ktray status`
 
     @property
     def is_here(self) -> bool:
-        return self.host == socket.gethostname() and self.container in (None, _container())
+        """Whether the driver's pid can be looked up from this process."""
+        return self.host == socket.gethostname() and self.container in (None, _pid_namespace())
 
     def is_alive(self) -> bool:
         if not self.is_here:
             return time.time() - self.time < _DEAD_AFTER_SECONDS
-        with suppress(psutil.NoSuchProcess):
+        try:
             process = psutil.Process(self.pid)
-            same = abs(process.create_time() - self.started) < 2
-            return same and process.status() != psutil.STATUS_ZOMBIE
-        return False
+            is_same_process = abs(process.create_time() - self.started) < _START_TIME_TOLERANCE
+            return is_same_process and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
 
 def live_driver(folder: RunFolder) -> Beat | None:
-    beat = _read(folder.heartbeat)
+    """Return the last heartbeat of the run's driver, or None if no driver is alive."""
+    beat = _read_beat(folder.heartbeat)
     return beat if beat is not None and beat.is_alive() else None
 
 
 def state_of(folder: RunFolder) -> str:
-    """That of run.json, but `killed` where a driver has died without a chance to say so."""
-    alive, state = live_driver(folder), folder.read_record().state
-    return "killed" if state == "running" and not alive else state
+    """Return the state in run.json, or "killed" if that says "running" but the driver has died."""
+    # In this order, a driver that ends between the two reads is not taken for killed.
+    driver = live_driver(folder)
+    state = folder.read_record().state
+    return "killed" if state == "running" and driver is None else state
 
 
 def outwait(folder: RunFolder, say: Callable[[str], None]) -> None:
-    """Return when a driver on another machine has shown whether it is alive."""
-    if (first := live_driver(folder)) and not first.is_here:
-        say(f"Waiting up to {_DEAD_AFTER_SECONDS} s to see if the driver on {first.host} is alive.")
-        deadline = time.monotonic() + _DEAD_AFTER_SECONDS
-        while live_driver(folder) == first and time.monotonic() < deadline:
-            time.sleep(1)
+    """If a driver on another machine holds the run, wait until it beats again or counts as dead."""
+    last_beat = live_driver(folder)
+    if last_beat is None or last_beat.is_here:
+        return
+    say(f"Waiting up to {_DEAD_AFTER_SECONDS} s to see if the driver on {last_beat.host} is alive.")
+    deadline = time.monotonic() + _DEAD_AFTER_SECONDS
+    while live_driver(folder) == last_beat and time.monotonic() < deadline:
+        time.sleep(1)
 
 
 @contextmanager
 def driving(
     folder: RunFolder, seconds_left: Callable[[], float | None] = lambda: None
 ) -> Iterator[threading.Event]:
-    """Hold the run. The event is set if another driver has taken it over, as after a long pause."""
-    location, process, token = folder.heartbeat, psutil.Process(), uuid.uuid4().hex
-    own = Beat(socket.gethostname(), process.pid, process.create_time(), token, 0, _container())
-    _claim(folder, own)
-    displaced, done = threading.Event(), threading.Event()
+    """Hold the run for this process, and keep its heartbeat fresh from a background thread.
 
-    def beat() -> None:
-        while not displaced.is_set() and not done.wait(_BEAT_SECONDS):
+    Yield an event that is set if another driver takes the run over, as after a long pause.
+    """
+    beat = _beat_of_this_process()
+    _claim(folder, beat)
+    displaced = threading.Event()
+    done = threading.Event()
+
+    def keep_beating() -> None:
+        while not done.wait(_BEAT_SECONDS):
             with suppress(StorageError):  # The search reports lost storage when it next writes.
-                if (_read(location) or own).token == own.token:
-                    _write(location, replace(own, seconds_left=seconds_left()))
-                else:
+                stored = _read_beat(folder.heartbeat)
+                if stored is not None and stored.token != beat.token:
                     displaced.set()
+                    return
+                _write_beat(folder.heartbeat, replace(beat, seconds_left=seconds_left()))
 
-    thread = threading.Thread(target=beat, daemon=True)
+    thread = threading.Thread(target=keep_beating, daemon=True)
     thread.start()
     try:
         yield displaced
     finally:
         done.set()
         thread.join(_BEAT_SECONDS)
-        with suppress(StorageError):
-            if not displaced.is_set():
-                location.delete()
+        if not displaced.is_set():
+            with suppress(StorageError):
+                folder.heartbeat.delete()
 
 
-def _claim(folder: RunFolder, own: Beat) -> None:
+def _beat_of_this_process() -> Beat:
+    process = psutil.Process()
+    return Beat(
+        host=socket.gethostname(),
+        pid=process.pid,
+        started=process.create_time(),
+        token=uuid.uuid4().hex,
+        time=time.time(),
+        container=_pid_namespace(),
+    )
+
+
+def _claim(folder: RunFolder, beat: Beat) -> None:
+    """Write the first heartbeat, or raise an InputError if another driver is alive."""
     try:
-        with _exclusive(folder.root):
+        with _results_lock(folder.root):
             if other := live_driver(folder):
                 raise InputError(
                     f"The run {folder.name!r} is live: process {other.pid} on {other.host} is "
                     f"driving it. Stop that first; if it has died, try again in "
                     f"{_DEAD_AFTER_SECONDS} seconds."
                 )
-            _write(folder.heartbeat, own)
+            _write_beat(folder.heartbeat, beat)
     except (OSError, StorageError) as error:
         raise InputError(f"Cannot use {folder.root} for results. {error}") from error
 
 
-def _exclusive(root: Location) -> AbstractContextManager[object]:
-    """An object store has no locks, so there two drivers that start together may both pass."""
-    return FileLock(f"{root.parent.path}/.lock") if root.is_local else nullcontext()
+def _results_lock(run: Location) -> AbstractContextManager[object]:
+    """Lock the folder that holds the run, if it is on a local disk.
+
+    An object store has no locks, so there two drivers that start together may both pass.
+    """
+    return FileLock(f"{run.parent.path}/.lock") if run.is_local else nullcontext()
 
 
-def _container() -> str:
+def _pid_namespace() -> str:
+    """Identify this process's container by its Linux pid namespace. Elsewhere, return ""."""
     namespace = Path("/proc/self/ns/pid")
     return str(namespace.readlink()) if namespace.is_symlink() else ""
 
 
-def _read(location: Location) -> Beat | None:
-    """A live driver soon rewrites a damaged file, so that counts as none."""
-    with suppress(ValueError, TypeError):
-        return Beat(**json.loads(content)) if (content := location.read_if_there()) else None
-    return None
+def _read_beat(location: Location) -> Beat | None:
+    """Read driver.json. A damaged file counts as none, because a live driver soon rewrites it."""
+    content = location.read_if_there()
+    if not content:
+        return None
+    try:
+        return Beat(**json.loads(content))
+    except (ValueError, TypeError):
+        return None
 
 
-def _write(location: Location, own: Beat) -> None:
-    location.write_bytes(json.dumps(asdict(replace(own, time=time.time()))).encode())
+def _write_beat(location: Location, beat: Beat) -> None:
+    """Write driver.json, with the current time."""
+    fresh = replace(beat, time=time.time())
+    location.write_bytes(json.dumps(asdict(fresh)).encode())

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ktray.models.registry import ENSEMBLE
+
 _NO_CAP_ON_TRIALS = 100_000  # as format 2 wrote it beside a time limit
 _LEAK_WARNING_OF_FORMAT_1 = (
     "Its predictions change with the answer being predicted, so its scores are void."
@@ -30,7 +32,7 @@ _COLUMNS_OF_FORMAT_3 = {
 
 
 def migrate_record(stored: dict[str, Any]) -> dict[str, Any]:
-    """Update the content of a run.json."""
+    """Convert the parsed content of a run.json of any released format to the current one."""
     if stored["format_version"] >= 3:
         return stored
     settings = dict(stored["settings"])
@@ -70,6 +72,15 @@ def may_be_half_written(leaderboard: pd.DataFrame, run_state: str) -> bool:
     return _is_leaderboard_of_format_1(leaderboard) and run_state != "complete"
 
 
+def has_only_averaged_predictions(leaderboard: pd.DataFrame) -> pd.Series:
+    """Mask the single models that average several fits, but have no test score for each fit.
+
+    Format 1 stored only the test predictions of the average.
+    """
+    averages_fits = (leaderboard["fits"] > 1) & (leaderboard["model"] != ENSEMBLE)
+    return averages_fits & leaderboard["fold_test_auc_mean"].isna()
+
+
 def format_has_table(format_version: int, name: str) -> bool:
     """Tell whether a finished search of this format wrote the table. Format 1 had no slices."""
     return format_version > 1 or name != "slices"
@@ -99,6 +110,7 @@ def digest_method(digest: str) -> str:
 
 
 def _is_leaderboard_of_format_1(table: pd.DataFrame) -> bool:
+    """Tell by the columns, since resuming a run updates its run.json before its leaderboard."""
     return "status" not in table
 
 

@@ -1,4 +1,4 @@
-"""Where a run goes, and what it is called."""
+"""Decide which folder a run is written to, and what it is called."""
 
 import os
 import re
@@ -10,27 +10,33 @@ from ktray.runs.folder import RunFolder
 from ktray.storage import Location
 
 # `ray job submit --working-dir` runs the job in a copy under this folder, and later deletes it.
-_RAY_COPY = re.compile(r".*/runtime_resources/working_dir_files/[^/]+(/.*)?")
-_TAKEN_BY_RESULTS = ("leaderboard.csv", "comparisons.csv")
+_RAY_WORKING_COPY = re.compile(r".*/runtime_resources/working_dir_files/[^/]+(?P<inside>/.*)?")
+_FILES_OF_RESULTS_FOLDER = ("leaderboard.csv", "comparisons.csv")
+_LONGEST_NAME = 200  # bytes
+_LONGEST_DATA_NAME = 40  # characters, within a generated name
 
 
-def results_folder(given: str | None) -> Location:
-    """`--results`, else `$KTRAY_RESULTS`, else `results`; under ~/ktray if it would not last."""
-    location = Location.parse(given or os.environ.get("KTRAY_RESULTS") or "results")
-    if location.exists() and not location.is_folder():
+def results_folder(results: str | None) -> Location:
+    """Return the folder that holds runs: `results`, else $KTRAY_RESULTS, else ./results.
+
+    A folder inside a Ray job's temporary copy of the working directory is moved under ~/ktray.
+    """
+    location = Location.parse(results or os.environ.get("KTRAY_RESULTS") or "results")
+    if _is_file(location):
         raise InputError(f"{location} is a file, and results need a folder.")
-    in_copy = _RAY_COPY.fullmatch(location.path) if location.is_local else None
-    return Location.parse(f"{Path.home()}/ktray{in_copy[1] or ''}") if in_copy else location
+    if location.is_local and (match := _RAY_WORKING_COPY.fullmatch(location.path)):
+        return Location.parse(f"{Path.home()}/ktray{match['inside'] or ''}")
+    return location
 
 
 def named_run(results: Location, name: str) -> RunFolder:
+    """Return the folder for the run of this name, which may exist or not. Refuse an unfit name."""
     if RunFolder(results).exists():  # The overview of its runs would replace its leaderboard.
         raise InputError(
             f"--results {results} is itself a run. Give the folder that holds runs, such as "
             f"{results.parent}; --name says which run."
         )
-    unfit = re.search(r"[/\\?\x00-\x1f]|^[.\s]|^$", name) or len(name.encode()) > 200
-    if unfit or name.lower() in _TAKEN_BY_RESULTS:
+    if not _can_name_a_run(name):
         raise InputError(
             f"--name {name!r} cannot name a run folder. Give a plain name such as first-try, "
             "not a path; --results says where it goes."
@@ -39,22 +45,44 @@ def named_run(results: Location, name: str) -> RunFolder:
 
 
 def new_run(results: Location, name: str | None, data_name: str) -> RunFolder:
-    """A folder that holds nothing yet. Without a name, it is named by the time and the data."""
+    """Return an unused folder for a run. Without a `name`, it is named by the time and the data."""
     if name is None:
-        stem = re.sub(r"[^\w.-]+", "-", f"{datetime.now():%Y%m%d-%H%M%S}-{data_name[:40]}")
-        taken = {entry.name for entry in results.children()}
-        names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
-        name = next(free for free in names if free not in taken)
+        name = _generate_name(results, data_name)
     folder = named_run(results, name)
     check_unused(folder)
     return folder
 
 
 def check_unused(folder: RunFolder) -> None:
-    is_file = folder.root.exists() and not folder.root.is_folder()
+    """Raise an InputError if the folder holds anything that a new run must not overwrite."""
     leftovers = (folder.heartbeat, folder.staging)  # of a driver that died before it had a run
-    if is_file or any(entry not in leftovers for entry in folder.root.children()):
+    if _is_file(folder.root) or any(entry not in leftovers for entry in folder.root.children()):
         raise InputError(
             f"The name {folder.name!r} is taken: {folder.root} already exists. "
             "Choose another --name. A search there is carried on with `ktray search --resume`."
         )
+
+
+def _can_name_a_run(name: str) -> bool:
+    has_path_or_control_character = re.search(r"[/\\?\x00-\x1f]", name)
+    starts_with_dot_or_space = re.match(r"[.\s]", name)
+    if has_path_or_control_character or starts_with_dot_or_space:
+        return False
+    return 0 < len(name.encode()) <= _LONGEST_NAME and name.lower() not in _FILES_OF_RESULTS_FOLDER
+
+
+def _generate_name(results: Location, data_name: str) -> str:
+    """Make a free name such as 20250420-093000-answers, with -2, -3, … added if it is taken."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{data_name[:_LONGEST_DATA_NAME]}"
+    stem = re.sub(r"[^\w.-]+", "-", stem)
+    taken = {entry.name for entry in results.children()}
+    name = stem
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def _is_file(location: Location) -> bool:
+    return location.exists() and not location.is_folder()

@@ -1,4 +1,4 @@
-"""run.json: what a run is, and how far it has got."""
+"""Define run.json, which records what a run searched, on which data, and how far it has got."""
 
 import json
 import platform
@@ -22,75 +22,81 @@ from ktray.storage import Location
 
 FORMAT_VERSION = 3  # of run folders, and of the exports in them
 
+_RECORDED_LIBRARIES = ("torch", "ray", "optuna", "numba", "numpy", "pandas", "pyarrow")
+# Flags that say where and how a run executes are not stored, but these can change a result.
+_RESULT_CHANGING_FLAGS = ("launcher", "max_concurrent", "workers_per_trial", "kernel")
 
-def _versions() -> dict[str, str]:
-    libraries = ("torch", "ray", "optuna", "numba", "numpy", "pandas", "pyarrow")
-    return {"ktray": ktray.__version__, "python": platform.python_version()} | {
-        name: found.version for name in libraries for found in metadata.distributions(name=name)
-    }
+
+def _installed_versions() -> dict[str, str]:
+    """Look up the versions of ktray, Python and those main libraries that are installed."""
+    versions = {"ktray": ktray.__version__, "python": platform.python_version()}
+    for library in _RECORDED_LIBRARIES:
+        for distribution in metadata.distributions(name=library):
+            versions[library] = distribution.version
+    return versions
+
+
+def _utc_now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class FeatureWorth(BaseModel):
-    """One model on validation, with all of its inputs and with each of them withheld."""
+    """How much one model relies on each input, measured on a sample of validation responses."""
 
     model: str
     responses: int
-    auc: float
-    lost: dict[str, float]
+    auc: float  # with all inputs
+    lost: dict[str, float]  # by input: the AUC that is lost when it is withheld
 
 
 class RunRecord(BaseModel):
+    """The content of run.json. Its field names are part of the stored format."""
+
     model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
     state: Literal["running", "interrupted", "failed", "complete"] = "running"
     error: str | None = None
-    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    created: str = Field(default_factory=_utc_now)
     settings: SearchSettings
     data_name: str
     data_summary: str
     data_credit: str
     data_hash: str
     split_hash: str
-    columns: dict[str, str] = {}  # role → the data's column that played it
-    precedent: InferredOptions = InferredOptions()
+    columns: dict[str, str] = {}  # for each role, such as "student", the log's column
+    precedent: InferredOptions = (
+        InferredOptions()
+    )  # what reading inferred, to read later logs alike
     spaces: dict[str, dict[str, Any]] = {}  # by model, as they were searched
-    named: dict[str, str] = {}  # the model that each named space searches
+    named: dict[str, str] = {}  # for each named space, the model that it searches
     sources: dict[str, str] = {}  # a digest of the code of each model that is the user's own
     launcher: str | None = None
     launcher_reason: str | None = None
     refit_of: str | None = None  # the run whose settings were trained again, with no search
-    refit_from: str | None = None  # its folder, as it was typed
-    ran_with: dict[str, str | int] = {}  # the resource flags that can change a result
+    refit_from: str | None = None  # that run's folder, as the user typed it
+    ran_with: dict[str, str | int] = {}  # those of `_RESULT_CHANGING_FLAGS` that were given
     unscored: bool = False  # refitted on all students, so it has no validation and no test
     notes: tuple[str, ...] = ()  # what reading the data decided, one sentence each
     warnings: tuple[str, ...] = ()
     worker_warnings: tuple[str, ...] = ()  # such as a kernel that had to be replaced
-    feature_worth: FeatureWorth | None = None  # to the best model that reads features
-    table_lines: dict[str, int] = {}  # as published, which shows a table cut between two rows
-    staged: bool = False  # the results in service are those in staging/
-    versions: dict[str, str] = Field(default_factory=_versions)
+    feature_worth: FeatureWorth | None = None  # for the best model that reads history features
+    table_lines: dict[str, int] = {}  # each table's line count, to detect a file cut between rows
+    staged: bool = False  # whether readers take the results from staging/: see staging.py
+    versions: dict[str, str] = Field(default_factory=_installed_versions)
 
     @classmethod
     def of(cls, settings: SearchSettings, dataset: Dataset, models: Iterable[str] = ()) -> Self:
+        """Start the record of a new run. Of the `models`, each `module:Class` gets a digest."""
         columns = dict(dataset.interactions.columns)
         if dataset.interactions.skill_source == SkillSource.ITEM_TABLE:
-            del columns["skill"]
-        if items := settings.reading.items:  # It is read again later, from whatever folder.
-            reading = replace(settings.reading, items=Location.parse(items).uri)
-            settings = settings.model_copy(update={"reading": reading})
+            del columns["skill"]  # It is a column of the item table, and not of the log.
         return cls(
             precedent=dataset.interactions.precedent,
             columns=columns,
-            settings=SearchSettings.model_validate_json(
-                without_secrets(settings.model_dump_json())
-            ),
+            settings=_storable_settings(settings),
             sources={model: source_digest(model) for model in models if ":" in model},
-            ran_with={
-                name: value
-                for name in ("launcher", "max_concurrent", "workers_per_trial", "kernel")
-                if (value := getattr(settings, name)) != SearchSettings.model_fields[name].default
-            },
+            ran_with=_result_changing_flags(settings),
             data_name=dataset.name,
             data_summary=summary(dataset),
             data_credit=dataset.credit,
@@ -102,6 +108,7 @@ class RunRecord(BaseModel):
 
     @classmethod
     def from_json(cls, content: bytes, source: str) -> Self:
+        """Parse a run.json of any released format. `source` names the file in errors."""
         try:
             stored = json.loads(content)
             check_format(stored["format_version"], source)
@@ -110,28 +117,36 @@ class RunRecord(BaseModel):
             raise InputError(f"{source} is damaged, or is not ktray's: {error}") from error
 
     def models_named(self) -> list[str]:
-        """Those of --model. `all` stands for the models that there were when the run began."""
-        built_in = [name for name in self.spaces if name in (*MODELS, *NAMED_SPACES)]
-        return [
-            own
-            for model in self.settings.model
-            for own in (built_in if model == "all" else [model])
-        ]
+        """List the models of --model, with `all` expanded to those that the run began with."""
+        built_in = [name for name in self.spaces if name in MODELS or name in NAMED_SPACES]
+        models = []
+        for model in self.settings.model:
+            if model == "all":
+                models.extend(built_in)
+            else:
+                models.append(model)
+        return models
 
     def to_json(self) -> bytes:
+        """Serialise the record, without any credentials that its URIs hold."""
         return without_secrets(self.model_dump_json(indent=2)).encode()
 
     def check_sources(self, models: Iterable[str]) -> None:
-        """Weights mean nothing under other code. A run of format 1 has no digest to go by."""
+        """Raise an InputError if the code of a user's model has changed since the run trained it.
+
+        Its weights would mean nothing under other code. A model without a stored digest passes.
+        """
         for model in models:
             if model in self.sources and not matches_digest(model, self.sources[model]):
                 raise changed_code(model)
 
     def changed(self, **changes: Any) -> Self:
+        """Return a copy with the given fields replaced."""
         return self.model_copy(update=changes)
 
 
 def changed_code(model: str) -> InputError:
+    """Build the error for a user's model whose code differs from the code that was trained."""
     return InputError(
         f"The code of {model} has changed since the run trained it. Put it back as it was, or "
         "start a new run under another --name. The run's exports still work, and so does "
@@ -140,8 +155,28 @@ def changed_code(model: str) -> InputError:
 
 
 def check_format(version: int, source: str) -> None:
+    """Raise an InputError if the file named `source` was written by a newer ktray."""
     if version > FORMAT_VERSION:
         raise InputError(
             f"{source} has format version {version}, from a newer ktray; this one reads up to "
             f"version {FORMAT_VERSION}. Upgrade ktray."
         )
+
+
+def _storable_settings(settings: SearchSettings) -> SearchSettings:
+    """Return the settings as run.json holds them: without credentials or flags of execution."""
+    if item_table := settings.reading.items:
+        # An absolute path, because the table is read again later, from any working directory.
+        reading = replace(settings.reading, items=Location.parse(item_table).uri)
+        settings = settings.model_copy(update={"reading": reading})
+    return SearchSettings.model_validate_json(without_secrets(settings.model_dump_json()))
+
+
+def _result_changing_flags(settings: SearchSettings) -> dict[str, str | int]:
+    """Return the value of each of `_RESULT_CHANGING_FLAGS` that is not at its default."""
+    flags = {}
+    for name in _RESULT_CHANGING_FLAGS:
+        value = getattr(settings, name)
+        if value != SearchSettings.model_fields[name].default:
+            flags[name] = value
+    return flags

@@ -1,4 +1,4 @@
-"""Curves and HParams for TensorBoard, written by the driver to any storage."""
+"""Write a trial's learning curves and hyperparameters as TensorBoard events, to any storage."""
 
 import io
 import time
@@ -15,27 +15,43 @@ from ktray.training.curves import Epoch, best_auc
 
 
 def write_events(
-    run: Location, config: Mapping[str, Any], curve: Sequence[Epoch], new: int
+    trial_folder: Location, config: Mapping[str, Any], curve: Sequence[Epoch], epochs_written: int
 ) -> None:
-    """Add the epochs from index `new` on as a further file, since objects cannot be appended to."""
+    """Write the epochs of `curve` after the first `epochs_written` to a new event file.
+
+    Each call makes a new file, because an object store cannot append to one. The trial's first
+    file also holds its hyperparameters.
+    """
     now = time.time()
     events = [Event(wall_time=now, file_version="brain.Event:2")]
-    if new == 0:
-        plain = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in config.items()}
-        name = f"{run.parent.name}/{run.name}"
-        events.append(Event(wall_time=now, summary=hparams_pb(plain, trial_id=name)))
-    for epoch in curve[new:]:
-        scalars = {
-            "loss/train": epoch.train_loss,
-            "loss/valid": epoch.valid_loss,
-            "auc/train": epoch.train_auc,
-            "auc/valid": epoch.valid_auc,
-            "auc/best_valid": best_auc(curve[: epoch.epoch]),
-        }
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        events.append(Event(wall_time=now, step=epoch.epoch, summary=Summary(value=values)))
+    if epochs_written == 0:
+        trial_id = f"{trial_folder.parent.name}/{trial_folder.name}"
+        events.append(Event(wall_time=now, summary=_hyperparameter_summary(config, trial_id)))
+    for epoch in curve[epochs_written:]:
+        events.append(Event(wall_time=now, step=epoch.epoch, summary=_epoch_summary(epoch, curve)))
     content = io.BytesIO()
     writer = RecordWriter(content)
     for event in events:
         writer.write(event.SerializeToString())
-    (run / f"events.out.tfevents.{time.time_ns()}").write_bytes(content.getvalue())
+    (trial_folder / f"events.out.tfevents.{time.time_ns()}").write_bytes(content.getvalue())
+
+
+def _hyperparameter_summary(config: Mapping[str, Any], trial_id: str) -> Summary:
+    """Describe a trial for the HParams dashboard, which takes only numbers, booleans and text."""
+    values = {
+        name: value if isinstance(value, bool | int | float) else str(value)
+        for name, value in config.items()
+    }
+    return hparams_pb(values, trial_id=trial_id)
+
+
+def _epoch_summary(epoch: Epoch, curve: Sequence[Epoch]) -> Summary:
+    scalars = {
+        "loss/train": epoch.train_loss,
+        "loss/valid": epoch.valid_loss,
+        "auc/train": epoch.train_auc,
+        "auc/valid": epoch.valid_auc,
+        "auc/best_valid": best_auc(curve[: epoch.epoch]),  # so far. Epochs count from 1.
+    }
+    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+    return Summary(value=values)

@@ -39,7 +39,7 @@ def test_probabilities_of_exactly_0_and_1_average_to_a_number():
 
 
 def validation(correct, logits):
-    predictions = {name: expit(own) for name, own in logits.items()}
+    predictions = {name: expit(logit) for name, logit in logits.items()}
     return Validation(correct, np.arange(len(correct)) % 20, predictions)
 
 
@@ -50,9 +50,12 @@ def test_runners_up_join_if_they_know_something_that_the_winner_does_not(halves)
 
 
 def test_runners_up_that_only_fit_the_noise_of_a_small_validation_stay_out(halves):
-    rng, joined, tempted = np.random.default_rng(0), 0, 0
+    rng = np.random.default_rng(0)
+    joined = 0
+    tempted = 0
     for rows in np.arange(8000).reshape(20, -1):
-        correct, truth = halves[0][rows], halves[1][rows] + halves[2][rows]
+        correct, first, second = (column[rows] for column in halves)
+        truth = first + second
         noisy = {f"a#{n}": truth + rng.normal(0, 0.3, len(rows)) for n in range(10)}
         small = validation(correct, {"a": truth} | noisy)
         tempted += choose_members(correct, small.predictions).keys() != {"a"}

@@ -10,7 +10,8 @@ from ktray.data.split import TEST
 from ktray.errors import StorageError
 from ktray.models.base import Model
 from ktray.report import write_report
-from ktray.results.all_runs import gather, with_verdicts
+from ktray.results.all_runs import gather
+from ktray.results.verdicts import with_verdicts
 from ktray.storage import Location
 from tests.models.own_models import Settings
 from tests.runs_without_ray import make_run, small_simulation

@@ -149,5 +149,5 @@ def test_responses_that_are_not_scored_stay_out_of_every_result(tmp_path, page_o
     everything = log_of(interactions).assign(position=position.to_numpy(), probability=0.5)
     everything.to_csv(tmp_path / "theirs.csv", index=False)
     outside = OutsidePredictions.read(f"theirs={tmp_path / 'theirs.csv'}")
-    theirs = gather(run.root, [outside]).table.set_index("model").loc["theirs"]
-    assert theirs["test_responses"] == len(test)
+    outside_row = gather(run.root, [outside]).table.set_index("model").loc["theirs"]
+    assert outside_row["test_responses"] == len(test)

@@ -43,3 +43,18 @@ def test_a_ranking_with_folds_fits_the_terminal_and_keeps_its_options(
     assert max(map(len, printed.splitlines())) <= width
     assert options in printed
     assert ("Options (" in printed) == (width == 80)
+
+
+def test_a_very_narrow_terminal_cuts_no_name_or_number_and_markup_stays_text(
+    run, monkeypatch, capsys
+):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    table = run.read_table("leaderboard")
+    table["model"] = ["[bold]a long name[/bold] :smile:", "[/mean]"]
+    print_leaderboard(table)
+    printed = capsys.readouterr().out
+    assert "\x1b" not in printed
+    for row in table.itertuples():
+        (line,) = (line for line in printed.splitlines() if line.startswith(row.model))
+        assert f"{row.test_auc:.4f}    {row.test_auc_low:.4f}–{row.test_auc_high:.4f}" in line

@@ -13,11 +13,12 @@ from ktray.data.split import TEST
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import MODELS
+from ktray.results.evaluation import Evaluator
+from ktray.results.leaderboard import RunFacts, build_leaderboard
 from ktray.results.publish import Publisher, fit_baseline
-from ktray.results.ranking import best_single, how_to_read, rank_rows
 from ktray.results.scores import mean_logit
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import join_warnings, split_warnings
+from ktray.runs.leaderboard import split_warnings
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
@@ -88,10 +89,12 @@ def test_every_score_follows_from_the_stored_predictions(finished_run, board, mo
 
 @pytest.mark.parametrize("model", EVERY_ROW)
 def test_each_held_out_response_is_stored_once_the_first_included(finished_run, prepared, model):
-    table, columns = prepared.dataset.interactions.table, ["student", "skill", "item", "correct"]
+    table = prepared.dataset.interactions.table
+    columns = ["student", "skill", "item", "correct"]
     folds = prepared.dataset.folds[table["student"].cat.codes]
     for split, fold in (("valid", 0), ("test", TEST)):
-        stored, source = finished_run.read_predictions(model, split), table[folds == fold]
+        stored = finished_run.read_predictions(model, split)
+        source = table[folds == fold]
         assert stored[columns].values.tolist() == source[columns].values.tolist()
         assert stored["position"].tolist() == source.groupby("student").cumcount().tolist()
         assert len(stored["student"].cat.categories) == (prepared.dataset.folds <= 0).sum()
@@ -101,12 +104,14 @@ def test_ranks_follow_validation_and_verdicts_the_corrected_tests(finished_run, 
     assert sorted(board.index) == sorted(EVERY_ROW)
     assert board["rank"].tolist() == list(range(1, len(board) + 1))
     assert board["valid_auc"].is_monotonic_decreasing
-    reference, pairs = board.drop("ensemble").index[0], finished_run.read_table("comparisons")
+    reference = board.drop("ensemble").index[0]
+    pairs = finished_run.read_table("comparisons")
     assert len(pairs) == math.comb(len(board), 2)
     assert board.index[board["verdict"] == "best"].tolist() == [reference]
     assert board.loc["mean", "verdict"] == "worse"
     for pair in pairs.itertuples():
-        a, b = board.loc[pair.model_a], board.loc[pair.model_b]
+        a = board.loc[pair.model_a]
+        b = board.loc[pair.model_b]
         assert pair.difference == pytest.approx(a["test_auc"] - b["test_auc"])
         if pair.model_a == reference:
             real = "worse" if pair.difference > 0 else "better"
@@ -114,7 +119,8 @@ def test_ranks_follow_validation_and_verdicts_the_corrected_tests(finished_run, 
 
 
 def test_a_row_tells_its_search_and_the_options_that_won(finished_run, board):
-    row, trials = board.loc["sakt"], finished_run.read_table("trials").query("model == 'sakt'")
+    row = board.loc["sakt"]
+    trials = finished_run.read_table("trials").query("model == 'sakt'")
     assert row["valid_auc"] == pytest.approx(trials["valid_auc"].max())
     assert row["default_valid_auc"] == pytest.approx(trials["valid_auc"].iloc[0])
     assert row["search_seconds"] == pytest.approx(trials["seconds"].sum(), abs=0.06)
@@ -141,25 +147,26 @@ def test_the_ensemble_predicts_the_mean_logit_of_the_members_it_lists(
     shares = json.loads(board_of(folder).loc["ensemble", "config"])["members"]
     assert len(shares) > 1
     assert "mean" not in shares
-    expected = mean_logit([*map(of_member, shares)], [*shares.values()])
+    expected = mean_logit([of_member(name) for name in shares], [*shares.values()])
     assert_allclose(probabilities(folder, "ensemble", split), expected, atol=1e-5)
 
 
 def test_folds_and_seeds_give_a_spread_and_an_export_that_averages_them(confirmed, prepared):
-    row, valid = board_of(confirmed).loc["bkt"], confirmed.read_predictions("bkt", "valid")
+    row = board_of(confirmed).loc["bkt"]
+    valid = confirmed.read_predictions("bkt", "valid")
     by_fit = {
-        repeat: roc_auc_score(own["correct"], own["probability"])
-        for repeat, own in valid.groupby(["fold", "seed"])
+        repeat: roc_auc_score(rows["correct"], rows["probability"])
+        for repeat, rows in valid.groupby(["fold", "seed"])
     }
     assert list(by_fit) == [(0, 0), (0, 1), (1, 0), (1, 1)]
     assert row["cv_auc_mean"] == pytest.approx(np.mean([*by_fit.values()]))
     assert row["cv_auc_sd"] == pytest.approx(np.std([*by_fit.values()], ddof=1))
     fits = SavedModel.read(confirmed.weights("bkt")).fits
-    each = [score_histories(Exported([fit], [1.0]), prepared.fold(TEST)) for fit in fits]
-    assert row["fits"] == len(each) == 4
-    assert_allclose(probabilities(confirmed, "bkt", "test"), mean_logit(each), atol=1e-5)
-    assert_allclose(confirmed.read_single_fits("bkt").T, each, atol=1e-6)
-    single = [roc_auc_score(prepared.answers(TEST), own) for own in each]
+    fit_predictions = [score_histories(Exported([fit], [1.0]), prepared.fold(TEST)) for fit in fits]
+    assert row["fits"] == len(fit_predictions) == 4
+    assert_allclose(probabilities(confirmed, "bkt", "test"), mean_logit(fit_predictions), atol=1e-5)
+    assert_allclose(confirmed.read_single_fits("bkt").T, fit_predictions, atol=1e-6)
+    single = [roc_auc_score(prepared.answers(TEST), test) for test in fit_predictions]
     assert row["fold_test_auc_mean"] == pytest.approx(np.mean(single))
     assert row["fold_test_auc_sd"] == pytest.approx(np.std(single, ddof=1))
     assert row["parameters"] == sum(weights.numel() for weights in fits[0].weights.values())
@@ -169,8 +176,8 @@ def test_the_rank_rests_on_every_validated_fold(confirmed):
     for model, row in board_of(confirmed).iterrows():
         by_fold = []
         for _, fold in confirmed.read_predictions(model, "valid").groupby("fold"):
-            seeds = [own for _, own in fold.groupby("seed")]
-            mean = mean_logit([own["probability"].to_numpy() for own in seeds])
+            seeds = [rows for _, rows in fold.groupby("seed")]
+            mean = mean_logit([rows["probability"].to_numpy() for rows in seeds])
             by_fold.append(roc_auc_score(seeds[0]["correct"], mean))
         assert (row["valid_auc"], row["valid_folds"]) == (pytest.approx(np.mean(by_fold)), 2)
 
@@ -183,7 +190,8 @@ def test_a_single_fit_of_the_ensemble_is_its_members_fits_of_one_fold_and_seed(c
 
 
 def test_the_test_answers_decide_nothing(tmp_path, prepared):
-    dataset, table = prepared.dataset, prepared.dataset.interactions.table
+    dataset = prepared.dataset
+    table = prepared.dataset.interactions.table
     in_test = dataset.folds[table["student"].cat.codes] == TEST
     correct = table["correct"].mask(in_test, 1 - table["correct"])
     flipped = replace(dataset.interactions, table=table.assign(correct=correct))
@@ -201,7 +209,8 @@ def test_the_test_answers_decide_nothing(tmp_path, prepared):
 def test_a_few_students_with_an_empty_fold_still_get_exports_but_no_interval(tmp_path):
     interactions = small_simulation(students=10).interactions
     dataset = Dataset("few", interactions, np.array([TEST, TEST, 0, 0, 2, 2, 3, 3, 4, 4], np.int8))
-    data, folder = EncodedDataset.of(dataset), RunFolder(Location.parse(tmp_path))
+    data = EncodedDataset.of(dataset)
+    folder = RunFolder(Location.parse(tmp_path))
     plans = [FitPlan(config=ModelConfig.of("bkt", {}), fold=f, max_epochs=1) for f in range(3)]
     fits = [train(plan, data.training).fitted() for plan in plans]
     models = {
@@ -220,18 +229,27 @@ def test_a_plain_table_without_items_keeps_its_ids_and_warnings_as_they_are(tmp_
     dataset = load_dataset(frame.assign(student="=" + frame["student"]))
     dataset = replace(dataset, warnings=("One, with a comma.", "Two."))
     folder = make_run(tmp_path, dataset, **QUICK | {"models": ["akt"]})
-    stored, table = folder.read_predictions("akt", "test"), board_of(folder)
+    stored = folder.read_predictions("akt", "test")
+    table = board_of(folder)
     assert stored["item"].isna().all()
     assert stored["student"].str.startswith("=s").all()
     assert sorted(table.index) == ["akt", "mean"]
     assert split_warnings(table.loc["mean", "warnings"]) == list(dataset.warnings)
 
 
+def test_the_leaderboard_is_built_from_evaluations_without_a_run_folder(prepared):
+    record = RunRecord.of(SearchSettings(), prepared.dataset)
+    baseline = fit_baseline(prepared, record.settings)
+    evaluations = Evaluator(record, prepared).evaluate_all({"mean": baseline})
+    (row,) = build_leaderboard(evaluations, RunFacts(record, prepared, [], {})).table.itertuples()
+    expected_auc = roc_auc_score(prepared.answers(TEST), evaluations["mean"].test)
+    assert row.test_auc == pytest.approx(expected_auc)
+    assert (row.rank, row.default, row.recommended) == (1, True, False)
+
+
 def test_standings_rank_without_looking_at_the_test(tmp_path, finished_run, prepared, board):
-    folder, models = (
-        RunFolder(Location.parse(tmp_path)),
-        {"mean": fit_baseline(prepared, SearchSettings())},
-    )
+    folder = RunFolder(Location.parse(tmp_path))
+    models = {"mean": fit_baseline(prepared, SearchSettings())}
     Publisher(folder, finished_run.read_record(), prepared).write_standings(models)
     table = folder.read_table("leaderboard")
     assert table.loc[0, "valid_auc"] == board.loc["mean", "valid_auc"]
@@ -240,7 +258,8 @@ def test_standings_rank_without_looking_at_the_test(tmp_path, finished_run, prep
 
 
 def test_trials_receive_no_test_student_and_the_vocabulary_nothing_from_them(prepared):
-    dataset, table = prepared.dataset, prepared.dataset.interactions.table
+    dataset = prepared.dataset
+    table = prepared.dataset.interactions.table
     in_test = dataset.folds[table["student"].cat.codes] == TEST
     skills = table["skill"].cat.add_categories("secret").mask(in_test, "secret")
     data = EncodedDataset.of(
@@ -251,35 +270,3 @@ def test_trials_receive_no_test_student_and_the_vocabulary_nothing_from_them(pre
     assert "secret" not in data.vocabulary.skills
     assert data.training.histories.responses == (~in_test).sum()
     assert TEST not in data.training.folds
-
-
-def test_a_tie_goes_to_the_single_model_and_no_score_ranks_below_any():
-    models = ["lost", "ensemble", "dkt", "bkt"]
-    rows = pd.DataFrame({"model": models, "valid_auc": [math.nan, 0.8 + 1e-9, 0.8, 0.7]})
-    table = rank_rows(rows.assign(status="ok"))
-    assert table["model"].tolist() == ["dkt", "ensemble", "bkt", "lost"]
-
-
-@pytest.mark.parametrize(
-    ("models", "reference"),
-    [("ensemble mean", "ensemble"), ("ensemble mean dkt", "mean"), ("mean", "mean")],
-)
-def test_an_ensemble_is_the_reference_only_beside_the_baseline_alone(models, reference):
-    assert best_single(pd.DataFrame({"model": models.split()}))["model"] == reference
-
-
-def test_a_warning_that_holds_the_separator_stays_one_warning():
-    assert len(split_warnings(join_warnings(["It takes Tensor | None.", "Another."]))) == 2
-
-
-def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
-    def told(folds, seeds, final_fit=False):
-        table = pd.DataFrame({"model": ["sakt"], "final_fit": [final_fit]})
-        return how_to_read(SearchSettings(folds=folds, seeds=seeds), table)
-
-    assert "best trial's own fit" in told(1, 1)
-    assert "trained on the training and validation students" in told(5, 1, final_fit=True)
-    assert "these fits, not the architectures" in told(5, 1)
-    assert "cross-validation folds" in told(5, 1)
-    assert "6 fits (3 folds × 2 seeds)" in told(3, 2)
-    assert "not the architectures" not in told(3, 2)

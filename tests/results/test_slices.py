@@ -24,7 +24,8 @@ from tests.served_models import ktray, log_of, write_log
 @pytest.fixture(scope="module")
 def schools(tmp_path_factory):
     """Four schools and two tiny ones. In 007, half of the answers are coin flips."""
-    log, rng = log_of(small_simulation(students=500).interactions), np.random.default_rng(0)
+    log = log_of(small_simulation(students=500).interactions)
+    rng = np.random.default_rng(0)
     number = log["student"].str[1:].astype(int)
     log["school"] = np.array(["007", "<b>", "=c", "d"])[number % 4]
     log.loc[number > 470, "school"] = np.where(number[number > 470] % 2, "tiny", "")
@@ -44,18 +45,28 @@ def test_the_hard_slices_are_what_a_loop_over_the_log_finds():
     dataset = dataset_of(small_simulation(students=60, items=400).interactions)
     log = log_of(dataset.interactions)
     in_test = dataset.folds[dataset.interactions.table["student"].cat.codes] == TEST
-    counts, expected = log["item"][~in_test].value_counts(), []
+    counts = log["item"][~in_test].value_counts()
+    expected = []
     for _, history in log[in_test].groupby("student"):
-        skills, items = set(), set()
+        skills = set()
+        items = set()
         for position, row in enumerate(history.itertuples()):
-            own, count = set(row.skill.split("~~")), counts.get(row.item, 0)
+            row_skills = set(row.skill.split("~~"))
+            count = counts.get(row.item, 0)
             expected.append(
-                [position < 5, not own <= skills, 0 < count < 10, not count, row.item in items]
+                [
+                    position < 5,
+                    not row_skills <= skills,
+                    0 < count < 10,
+                    not count,
+                    row.item in items,
+                ]
             )
-            skills, items = skills | own, items | {row.item}
-    found = np.stack([*hard_slices(EncodedDataset.of(dataset)).values()], 1)
-    assert found.tolist() == expected
-    assert found.any(0).all()
+            skills = skills | row_skills
+            items = items | {row.item}
+    masks = np.stack([*hard_slices(EncodedDataset.of(dataset)).values()], 1)
+    assert masks.tolist() == expected
+    assert masks.any(0).all()
 
 
 def test_each_score_equals_scikit_learns_on_the_same_rows(run, schools):
@@ -63,17 +74,18 @@ def test_each_score_equals_scikit_learns_on_the_same_rows(run, schools):
     slices = run.read_table("slices").set_index(["model", "slice"])
     for model in ("logistic", "mean"):
         test = run.read_predictions(model, "test")
-        own = test["student"].astype(str).map(school)
-        masks = {f"school = {name}": own == name for name in ("007", "<b>", "=c", "d")} | {
-            "school: 2 small groups, pooled": own.isin(["tiny", ""]),
+        school_of_row = test["student"].astype(str).map(school)
+        masks = {
+            f"school = {name}": school_of_row == name for name in ("007", "<b>", "=c", "d")
+        } | {
+            "school: 2 small groups, pooled": school_of_row.isin(["tiny", ""]),
             "first five responses": test["position"] < 5,
             "repeats of an item": test.duplicated(["student", "item"]),
         }
         for name, mask in masks.items():
-            row, (correct, p) = (
-                slices.loc[model, name],
-                (test[c][mask] for c in ("correct", "probability")),
-            )
+            row = slices.loc[model, name]
+            correct = test["correct"][mask]
+            p = test["probability"][mask]
             assert row[
                 ["responses", "auc", "log_loss", "overprediction"]
             ].tolist() == pytest.approx(
@@ -96,19 +108,21 @@ def test_a_school_with_noisier_answers_shows_as_a_gap_in_the_table_and_the_repor
 
 
 def test_evaluate_gives_the_same_groups(run, schools, tmp_path, capsys):
-    log, test = schools[0], run.read_predictions("mean", "test")
+    log = schools[0]
+    test = run.read_predictions("mean", "test")
     data = write_log(log[log["student"].isin(test["student"])], tmp_path / "test.csv")
     ktray("evaluate", run.root, "--data", data, "--by", "school", "--json")
-    found = pd.DataFrame(json.loads(capsys.readouterr().out)["slices"])
+    evaluated = pd.DataFrame(json.loads(capsys.readouterr().out)["slices"])
     stored = run.read_table("slices").query("model == 'logistic'").dropna(subset="groups")
-    assert found["slice"].tolist() == stored["slice"].tolist()
-    assert found["auc"].tolist() == pytest.approx(stored["auc"].tolist(), abs=1e-5)
+    assert evaluated["slice"].tolist() == stored["slice"].tolist()
+    assert evaluated["auc"].tolist() == pytest.approx(stored["auc"].tolist(), abs=1e-5)
     ktray("evaluate", run.root, "--data", data, "--by", "school")
     assert ", gap -0." in capsys.readouterr().out
 
 
 def test_by_changes_nothing_that_a_model_sees_and_names_a_column_that_is_not_there(schools):
-    plain, grouped = load_dataset(schools[1]), load_dataset(schools[1], by="school")
+    plain = load_dataset(schools[1])
+    grouped = load_dataset(schools[1], by="school")
     assert replace(grouped, groups=None).data_hash == plain.data_hash
     assert load_dataset(schools[1], by="skill").groups.equals(plain.interactions.table["skill"])
     with pytest.raises(InputError, match=r"no column 'district', which --by names.*'school'"):
@@ -131,7 +145,7 @@ def test_groups_that_differ_only_in_ability_seldom_show_a_gap(groups, students):
 
 
 @pytest.mark.parametrize(("weight", "share"), [(1, 0), (0, 0), (-1, 1)])
-def test_the_check_on_sense_counts_the_right_answers_that_lower_a_prediction(
+def test_the_monotonicity_check_counts_the_right_answers_that_lower_a_prediction(
     prepared, weight, share
 ):
     def model(skills, correct, items, *_):

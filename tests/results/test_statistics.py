@@ -53,12 +53,14 @@ def test_intervals_cover_the_truth_and_equal_models_are_seldom_called_different(
 
 
 def test_one_long_history_among_short_ones_widens_the_draws_beyond_students_t():
-    even, uneven = np.full(100, 10), np.array([300] + [10] * 99)
+    even = np.full(100, 10)
+    uneven = np.array([300] + [10] * 99)
     assert statistics._resample_size(even) == round(99 * (1.96 / t.ppf(0.975, 99)) ** 2)
     # The variance that residuals keep when each student's error grows with their share.
     shares = uneven / uneven.sum()
     residuals = (np.eye(100) - shares[:, None]) * shares
-    kept, effective = np.square(residuals).sum() / (shares @ shares), 1 / (shares @ shares)
+    kept = np.square(residuals).sum() / (shares @ shares)
+    effective = 1 / (shares @ shares)
     expected = 100 * kept * (1.96 / t.ppf(0.975, effective - 1)) ** 2
     assert statistics._resample_size(uneven) == round(expected) < 60
 
@@ -146,9 +148,10 @@ def test_a_metrics_draws_are_its_scores_on_the_resampled_students(name):
     size = statistics._resample_size(np.bincount(students))
     seed = np.random.default_rng(0).integers(2**63)
     counts = next(iter(statistics._Draws(40, size, 2000, seed)))
-    metric, rows = METRICS[name], np.arange(len(students))
+    metric = METRICS[name]
+    rows = np.arange(len(students))
     drawn = [rows.repeat(counts[students, draw]) for draw in range(3)]
-    expected = [score_by(metric, responses.iloc[own], probability[own]) for own in drawn]
+    expected = [score_by(metric, responses.iloc[sample], probability[sample]) for sample in drawn]
     assert bootstrap_scores(metric, responses, [probability])[0, :3] == pytest.approx(
         expected, abs=1e-6
     )

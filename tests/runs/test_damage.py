@@ -46,7 +46,7 @@ COMMANDS = {
 
 
 def outcome(command):
-    """Its result, and what it said beside that."""
+    """Run a command, and return its result (None after an error) and its messages."""
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         try:
             ktray(*command.split())
@@ -78,9 +78,9 @@ def check(whole, file, damage, commands):
     shutil.copytree("whole", "results")
     DAMAGE[damage](Path(RUN, file))
     for command in commands:
-        result, said = outcome(command)
-        named = Path(file).name in said or (file == "run.json" and "no run" in said)
-        assert result == whole[command] or named, (file, command, said)
+        result, message = outcome(command)
+        named = Path(file).name in message or (file == "run.json" and "no run" in message)
+        assert result == whole[command] or named, (file, command, message)
         # A result that is not whole may only be a page or a picture with a part left out.
         assert result in (None, whole[command]) or command.startswith(("report", "explain"))
 
@@ -108,16 +108,21 @@ def test_a_table_cut_at_the_end_of_a_row_is_not_taken_for_a_whole_one(
     check(whole, file, "row", commands)
 
 
+def kind_of(file):
+    """Files of one kind are read by the same code, so it is enough to damage one of them."""
+    folder = file.parts[0]
+    if folder == "tensorboard":
+        return folder
+    if folder in ("charts", "explain"):
+        return folder, file.suffix
+    return file
+
+
 @pytest.mark.parametrize("turn", turns(len(DAMAGE)))
 def test_every_file_under_every_command(whole, turn, subtests):
     assert None not in whole.values()
     files = [f.relative_to("whole/run") for f in Path("whole/run").rglob("*") if f.is_file()]
-    one_of_a_kind = {
-        (file.parts[0], file.suffix * (file.parts[0] == "charts"))
-        if file.parts[0] in ("tensorboard", "charts")
-        else file: file
-        for file in sorted(files)
-    }
+    one_of_a_kind = {kind_of(file): file for file in sorted(files)}
     assert len(one_of_a_kind) > 15
     for number, file in enumerate(one_of_a_kind.values()):
         damage = [*DAMAGE][(number + turn) % len(DAMAGE)]

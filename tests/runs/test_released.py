@@ -38,36 +38,36 @@ def run(version, tmp_path, monkeypatch):
 
 def history_of(version, student=None):
     log = pd.read_csv("log.csv", dtype={"student": str, "skill": str, "item": str})
-    own = log[log["student"] == (student or log["student"].mode()[0])]
-    return own[["skill", "correct", "item", *FEATURES[version]]]
+    history = log[log["student"] == (student or log["student"].mode()[0])]
+    return history[["skill", "correct", "item", *FEATURES[version]]]
 
 
 @each_model
 def test_an_export_gives_its_stored_predictions_in_a_batch_and_live(run, version, model):
     stored = run.read_predictions(model, "test")
     ktray("predict", run.export(model), "--data", "log.csv", "--out", "out.parquet")
-    found = stored[["student", "position"]].merge(pd.read_parquet("out.parquet"))
-    np.testing.assert_allclose(found["probability"], stored["probability"], atol=1e-5, rtol=0)
+    predicted = stored[["student", "position"]].merge(pd.read_parquet("out.parquet"))
+    np.testing.assert_allclose(predicted["probability"], stored["probability"], atol=1e-5, rtol=0)
 
-    student = found["student"].mode()[0]
+    student = predicted["student"].mode()[0]
     history = history_of(version, student)
     last = history.iloc[-1]
     live = Predictor.load("results/run", model).predict(
         history[:-1], [last.skill], [last["item"]], dict(last[FEATURES[version]])
     )
     assert live == pytest.approx(
-        found[found["student"] == student]["probability"].tolist()[-1:], abs=1e-5
+        predicted[predicted["student"] == student]["probability"].tolist()[-1:], abs=1e-5
     )
 
 
 @each_model
 def test_a_saved_session_is_restored_and_goes_on(run, version, model):
-    own = history_of(version)
+    history = history_of(version)
     predictor = Predictor.load("results/run", model)
     session = predictor.restore(Path("sessions", model).read_bytes())
-    for _, row in own[-2:].iterrows():
+    for _, row in history[-2:].iterrows():
         session.update(row.skill, row.correct, row["item"], dict(row[FEATURES[version]]))
-    assert session.predict() == pytest.approx(predictor.predict(own), abs=1e-6)
+    assert session.predict() == pytest.approx(predictor.predict(history), abs=1e-6)
     assert model == "mean" or session.predict() != predictor.predict([])
 
 
@@ -100,7 +100,8 @@ def test_a_run_is_gathered_reported_explained_and_refitted(run, version):
 
 @each_version
 def test_a_run_is_resumed_and_its_stored_weights_give_the_same_scores(run, version, no_report):
-    trials, board = run.read_table("trials"), run.read_table("leaderboard").set_index("model")
+    trials = run.read_table("trials")
+    board = run.read_table("leaderboard").set_index("model")
     result = run_search(resume=True, name="run", trials=3, launcher="local")
     now = run.read_table("trials")
     pd.testing.assert_frame_equal(now[now["trial"] < 2].reset_index(drop=True), trials)

@@ -2,6 +2,9 @@ import pytest
 
 
 def turns(faults):
-    """In one turn each place meets one of the faults, and over all turns it meets each."""
-    marks = [pytest.mark.slow, *[pytest.mark.exhaustive] * (faults - 1)]
-    return [pytest.param(turn, marks=mark) for turn, mark in enumerate(marks)]
+    """Make a test parameter for each turn. The first is slow, and the others are exhaustive.
+
+    In one turn each place meets one of the faults, and over all turns it meets every fault.
+    """
+    later_turns = [pytest.param(turn, marks=pytest.mark.exhaustive) for turn in range(1, faults)]
+    return [pytest.param(0, marks=pytest.mark.slow), *later_turns]

@@ -29,18 +29,21 @@ TABLE = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def models(prepared):
-    """Two models whose errors share this much, and their ensemble."""
-    (blank,), answers = fit_baseline(prepared, SearchSettings()).fits, prepared.answers(0)
+    """Make two models and their ensemble. `independence` is the unshared part of their errors."""
+    (blank,) = fit_baseline(prepared, SearchSettings()).fits
+    answers = prepared.answers(0)
 
-    def make(own_share, seed=0):
-        shared, *own = np.random.default_rng(seed).normal(size=(3, len(answers)))
+    def make(independence, seed=0):
+        shared, *noises = np.random.default_rng(seed).normal(size=(3, len(answers)))
         fits = {
             name: replace(
                 blank,
                 config=replace(blank.config, name=name),
-                predictions=expit(answers - 0.5 + (1 - own_share) * shared + own_share * noise),
+                predictions=expit(
+                    answers - 0.5 + (1 - independence) * shared + independence * noise
+                ),
             )
-            for name, noise in zip("ab", own, strict=True)
+            for name, noise in zip("ab", noises, strict=True)
         }
         single = {n: SavedModel([fit], [1], prepared.vocabulary) for n, fit in fits.items()}
         return single | {"ensemble": SavedModel([*fits.values()], [0.5, 0.5], prepared.vocabulary)}
@@ -61,8 +64,10 @@ def test_the_ensemble_is_the_default_only_if_it_is_better_beyond_noise(models, p
     ("limit", "default", "warns"), [(7, "ensemble", 0), (6, "a", 0), (3, "b", 0), (1, "b", 1)]
 )
 def test_a_model_that_is_too_slow_is_passed_over(limit, default, warns, models, prepared):
-    found, warning = choose_default(TABLE, models(1.0), prepared, SearchSettings(max_latency=limit))
-    assert (found, warning is not None) == (default, warns)
+    chosen, warning = choose_default(
+        TABLE, models(1.0), prepared, SearchSettings(max_latency=limit)
+    )
+    assert (chosen, warning is not None) == (default, warns)
 
 
 def test_every_export_has_a_step_time_and_one_is_the_default(finished_run):

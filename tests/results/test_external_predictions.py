@@ -5,9 +5,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ktray.errors import InputError
-from ktray.results.all_runs import gather, with_verdicts
+from ktray.results.all_runs import gather
 from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.paper_table import paper_table
+from ktray.results.verdicts import with_verdicts
 from ktray.storage import Location
 from tests.runs_without_ray import dataset_of, make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
@@ -29,8 +30,8 @@ def run(tmp_path_factory, prepared):
 @pytest.fixture
 def beside(run, tmp_path):
     def beside(rows, name="theirs", file="theirs.csv", results=run.root.parent):
-        given = f"{name}={write_log(rows, tmp_path / file)}"
-        return gather(results, [OutsidePredictions.read(given)])
+        argument = f"{name}={write_log(rows, tmp_path / file)}"
+        return gather(results, [OutsidePredictions.read(argument)])
 
     return beside
 
@@ -43,14 +44,11 @@ def test_predictions_on_the_converted_split_are_tested_but_not_ranked_on_the_tes
     rows = pd.read_csv(tmp_path / "split.csv").assign(probability=simulation.probability)
     gathered = beside(rows.sample(frac=1, random_state=0))
     table, pairs = with_verdicts(gathered)
-    row, test = table.set_index("model").loc["theirs"], rows[rows["fold"] == -1]
+    row = table.set_index("model").loc["theirs"]
+    test = rows[rows["fold"] == -1]
     assert row["test_auc"] == pytest.approx(roc_auc_score(test["correct"], test["probability"]))
-    assert row[["data", "rank", "verdict", "status"]].tolist() == [
-        "simulated",
-        3,
-        "better",
-        "outside",
-    ]
+    expected = {"data": "simulated", "rank": 3, "verdict": "better", "status": "outside"}
+    assert row[list(expected)].to_dict() == expected
     assert (pairs["model_b"] == "theirs").sum() == 2
     assert gathered.notes == ["theirs has no rows whose split is valid, so it ranks last."]
 
@@ -59,18 +57,16 @@ def test_predictions_on_the_converted_split_are_tested_but_not_ranked_on_the_tes
 def test_a_copy_of_a_models_fits_gets_its_scores_and_its_cell(run, beside, file):
     valid, test = (run.read_predictions("logistic", split) for split in ("valid", "test"))
     fits = run.read_single_fits("logistic").to_numpy().T
-    tests = [test.assign(fold=fold, probability=own) for fold, own in enumerate(fits)]
+    tests = [test.assign(fold=fold, probability=fit) for fold, fit in enumerate(fits)]
     gathered = beside(pd.concat([valid, *tests]), file=file)
     table = gathered.table.query("data == 'simulated'").set_index("model")
     scores = table.filter(regex="^valid_|test_").astype(float)
     assert scores.loc["theirs"].tolist() == pytest.approx(scores.loc["logistic"].tolist(), abs=1e-5)
     cells = paper_table(gathered, against="theirs").rows
     assert cells["theirs"][1].text == cells["logistic"][1].text
-    assert [cells["theirs"][0].text, cells["logistic"][1].mark, cells["mean"][1].mark] == [
-        "",
-        "",
-        "†",
-    ]
+    assert cells["theirs"][0].text == ""
+    assert cells["logistic"][1].mark == ""
+    assert cells["mean"][1].mark == "†"
     with pytest.raises(InputError, match=r"validation responses of fold 0: 3 missing"):
         beside(pd.concat([valid[3:], *tests]))
 
@@ -115,8 +111,8 @@ def test_a_file_that_fits_two_tests_is_not_given_to_one_by_guess(run, beside, si
 
 
 def test_the_command_prints_it_among_the_runs(run, tmp_path, capsys):
-    given = "--predictions", f"theirs={run.predictions('logistic')}"
+    flags = "--predictions", f"theirs={run.predictions('logistic')}"
     for place in (run.root, run.root.parent):
-        ktray("leaderboard", place, *given)
+        ktray("leaderboard", place, *flags)
         (line,) = (line for line in capsys.readouterr().out.splitlines() if " theirs " in line)
         assert "nan" not in line.lower()

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from ktray.errors import InputError
-from ktray.results.all_runs import GATHERED_COLUMNS, gather, refresh_overview, with_verdicts
+from ktray.results.all_runs import GATHERED_COLUMNS, gather, refresh_overview
+from ktray.results.verdicts import with_verdicts
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
 from ktray.storage import Location
@@ -21,7 +22,8 @@ FORGETS = {"bkt": SMALL["bkt"] | {"forgetting": True}}
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, simulation):
-    root, dataset = tmp_path_factory.mktemp("runs"), dataset_of(simulation.interactions)
+    root = tmp_path_factory.mktemp("runs")
+    dataset = dataset_of(simulation.interactions)
     make_run(root / "both", dataset, ["bkt", "logistic"], **SHORT)
     make_run(root / "hmm", dataset, ["bkt"], **SHORT)
     make_run(root / "regression", dataset, ["logistic"], **SHORT)
@@ -92,7 +94,8 @@ def test_runs_with_unequal_folds_are_ranked_on_those_that_they_share(results_of)
     alone = gather(results_of("folds")).table
     together = gather(results_of("hmm")).table
     assert (alone["valid_folds"].tolist(), together["valid_folds"].tolist()) == ([2] * 2, [1] * 3)
-    assert together["valid_auc"][0] == together["valid_auc"][1] != alone["valid_auc"][0]
+    assert together["valid_auc"][0] == together["valid_auc"][1]
+    assert together["valid_auc"][0] != alone["valid_auc"][0]
 
 
 @pytest.mark.parametrize(("second", "best"), [("log-loss", "bkt"), ("auc", "logistic")])
@@ -123,10 +126,11 @@ def test_a_final_fit_beside_a_run_without_one_is_pointed_out(results_of):
 
 def test_against_sets_the_reference_and_the_family_of_tests(results_of):
     results = results_of("both")
-    every, some = judged(results).comparisons, judged(results, against="mean")
-    assert (len(every), set(some.comparisons["model_b"])) == (6, {"both/mean"})
-    assert some.table["verdict"].tolist() == ["better"] * 3 + ["reference"]
-    smallest = some.comparisons.loc[some.comparisons["p_value"].idxmin()]
+    all_pairs = judged(results).comparisons
+    against_mean = judged(results, against="mean")
+    assert (len(all_pairs), set(against_mean.comparisons["model_b"])) == (6, {"both/mean"})
+    assert against_mean.table["verdict"].tolist() == ["better"] * 3 + ["reference"]
+    smallest = against_mean.comparisons.loc[against_mean.comparisons["p_value"].idxmin()]
     assert smallest["p_holm"] / smallest["p_value"] == pytest.approx(3)
     by_loss = judged(results, against="mean", metric=METRICS["log-loss"])
     losses = by_loss.table["test_log_loss"]
@@ -134,8 +138,14 @@ def test_against_sets_the_reference_and_the_family_of_tests(results_of):
     assert by_loss.table["verdict"][0] == "better"
     with pytest.raises(InputError, match=r"--against dkt names no tested model.*logistic"):
         judged(results, against="dkt")
-    with pytest.raises(InputError, match=r"several rows.*bkt \(forgetting=true\)"):
-        judged(results_of("longer"), against="bkt")
+    with pytest.raises(InputError, match=r"several rows.*bkt \(hmm\)"):
+        judged(results_of("hmm"), against="bkt")
+
+
+def test_a_pinned_value_is_part_of_the_label_that_against_takes(results_of):
+    results = results_of("hmm", "longer")
+    for label, name in (("bkt", "hmm/bkt"), ("bkt (forgetting=true)", "longer/bkt")):
+        assert set(judged(results, against=label).comparisons["model_b"]) == {name}
 
 
 def test_two_runs_that_predict_alike_do_not_differ(results_of):
@@ -212,7 +222,7 @@ def test_the_overview_lists_every_run_and_keeps_a_name_from_being_a_formula(resu
 
 
 def test_gathering_loads_neither_torch_nor_ray():
-    code = "import sys, ktray.results.all_runs, ktray.results.paper_table; print(*sys.modules)"
+    code = "import sys, ktray.results.all_runs, ktray.results.table_formats; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "ktray.results.all_runs" in loaded
     assert {"torch", "ray", "optuna"}.isdisjoint(loaded)

@@ -1,0 +1,63 @@
+"""Point out where a comparison of several runs is not like for like."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pandas as pd
+
+from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.results.labels import row_names
+from ktray.runs.migrate import digest_method
+from ktray.runs.record import RunRecord
+
+
+def notes_on_one_ranking(rows: pd.DataFrame) -> list[str]:
+    """Point out unequal budgets and unequal training data among rows that are ranked together."""
+    data_name = rows["data"].iloc[0]
+    searched = rows[rows["run"].notna() & ~rows["model"].isin([BASELINE, ENSEMBLE])]
+    notes = []
+
+    budgets = []
+    for (trials, epochs, fits), equals in searched.groupby(["trials", "max_epochs", "fits"]):
+        budgets.append(
+            f"{', '.join(row_names(equals))} had {_count(trials, 'trial')} of up to "
+            f"{_count(epochs, 'epoch')} and {_count(fits, 'fit')} in the export"
+        )
+    if len(budgets) > 1:
+        notes.append(f"Unequal budgets on {data_name}: {'; '.join(budgets)}.")
+
+    has_final_fit = searched["final_fit"].astype(bool)
+    if has_final_fit.any() and not has_final_fit.all():
+        names = ", ".join(row_names(searched[has_final_fit]))
+        notes.append(f"Unequal training data on {data_name}: only {names} had a final fit.")
+    return notes
+
+
+def notes_across_runs(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> list[str]:
+    """Point out data that was split in several ways, and a user's model whose code has changed."""
+    notes = []
+    for data_name, splits in rows.groupby("data")["scored"].nunique().items():
+        if splits > 1:
+            notes.append(
+                f"The runs on {data_name} were scored on {splits} different sets of responses, "
+                "each of which is ranked alone. To compare runs, give them the same data and "
+                "--split-seed."
+            )
+    for model in _models_with_changed_code(records):
+        notes.append(
+            f"The code of {model} changed between runs. If it is another model now, rename it."
+        )
+    return notes
+
+
+def _models_with_changed_code(records: Mapping[str, RunRecord]) -> list[str]:
+    """Name the user's models whose source code has different digests in different runs."""
+    digests = defaultdict(set)  # by model and method, as only digests of one method compare
+    for record in records.values():
+        for model, digest in record.sources.items():
+            digests[model, digest_method(digest)].add(digest)
+    return sorted({model for (model, _), versions in digests.items() if len(versions) > 1})
+
+
+def _count(number: float, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:.0f} {noun}s"

@@ -1,0 +1,69 @@
+"""The leaderboard rows of several runs in one table, with access to their predictions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ktray.models.registry import BASELINE
+from ktray.results.ranking import is_void
+from ktray.results.scores import mean_logit
+from ktray.runs.folder import RunFolder
+from ktray.runs.record import RunRecord
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The rows of several runs, as `all_runs.gather` returns them.
+
+    The column `scored` is a hash of the responses that a row was scored on. Only rows with the
+    same hash are ranked or tested together. A row with the status "outside" holds predictions made
+    elsewhere, and has no run. A `row` is a tuple from `table.itertuples()`.
+    """
+
+    table: pd.DataFrame
+    notes: list[str]  # for the user. Each step that finds something to say appends to it.
+    folders: Mapping[str, RunFolder]  # by the run's name
+    records: Mapping[str, RunRecord]
+    # The test predictions of each fit of the "outside" rows, by (scored, model).
+    outside_fits: Mapping[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
+
+    def comparable(self) -> pd.DataFrame:
+        """Return the rows with test scores that count, and one baseline for each `scored`."""
+        rows = with_test_scores(self.table)
+        # Runs with and without items have different baselines. The better one comes first.
+        is_worse_baseline = (rows["model"] == BASELINE) & rows.duplicated(["scored", "model"])
+        return rows[~is_worse_baseline]
+
+    def responses(self, rows: pd.DataFrame, split: str) -> pd.DataFrame:
+        """Read the "valid" or "test" responses that the `rows` share, from any one of them."""
+        row = rows[rows["run"].notna() & rows["test_auc"].notna()].iloc[0]
+        return self.folders[row["run"]].read_predictions(row["model"], split)
+
+    def test_predictions(self, row: Any) -> np.ndarray:
+        """Return the test predictions of a row's export, which averages the logits of its fits."""
+        if row.status == "outside":
+            return mean_logit(self.outside_fits[row.scored, row.model])
+        return self.folders[row.run].read_predictions(row.model, "test")["probability"].to_numpy()
+
+    def single_fits(self, row: Any) -> list[np.ndarray]:
+        """Return a row's test predictions from the fit of each fold and seed."""
+        if row.status == "outside":
+            return self.outside_fits[row.scored, row.model]
+        has_single_fits = pd.notna(row.fold_test_auc_mean)
+        if not has_single_fits:
+            return [self.test_predictions(row)]
+        return list(self.folders[row.run].read_single_fits(row.model).to_numpy().T)
+
+
+def with_test_scores(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows that were tested, and whose scores are not void."""
+    return rows[rows["test_auc"].notna() & ~is_void(rows)]
+
+
+def responses_by_fold(validation_rows: pd.DataFrame, folds: int) -> list[pd.DataFrame]:
+    """Split stored validation rows into the first `folds` folds, with each response once."""
+    one_seed = validation_rows[validation_rows["seed"] == validation_rows["seed"].min()]
+    return [one_seed[one_seed["fold"] == fold] for fold in range(folds)]

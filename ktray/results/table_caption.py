@@ -1,0 +1,170 @@
+"""Write the caption of a paper's table: how to read it, and all that could mislead a reader.
+
+`rows` is always the gathered rows that fill the table, one for each cell, with the further columns
+`label` (of the table's row) and `title` (of its column).
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.results.labels import model_label
+from ktray.results.statistics import ALPHA
+from ktray.runs.leaderboard import flattered_by_retries, inflation_of
+from ktray.runs.migrate import has_only_averaged_predictions
+from ktray.runs.record import RunRecord
+from ktray.training.metrics import Metric
+
+_SEARCH = "a search"
+
+
+def write_caption(
+    rows: pd.DataFrame,
+    records: Mapping[str, RunRecord],
+    metric: Metric,
+    reference_rows: pd.DataFrame,
+) -> str:
+    """Write the caption. `reference_rows` holds the cells that --against names, if any."""
+    sentences = [
+        *_about_cells(rows, metric),
+        *_about_marks(rows, reference_rows),
+        *_about_exceptions(rows),
+        *_about_mixed_rows(rows, records),
+        *_about_options(rows),
+        *inflation_by_title(rows, records).values(),
+        *_about_retries(rows),
+    ]
+    return " ".join(dict.fromkeys(sentences))  # Two columns may be inflated for one reason.
+
+
+def inflation_by_title(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
+    """Map the title of each column with inflated scores to the sentence that says why."""
+    reasons = {}
+    for row in rows[rows["run"].notna()].itertuples():
+        if reason := inflation_of(records[row.run]):
+            reasons[row.title] = reason
+    return reasons
+
+
+def _about_cells(rows: pd.DataFrame, metric: Metric) -> Iterator[str]:
+    better = "higher" if metric.direction > 0 else "lower"
+    yield f"Test {metric.name}; {better} is better."
+    if rows["fold_test_auc_mean"].notna().any():
+        yield "A cell is the mean ± standard deviation over a model's folds and seeds."
+    yield "Bold is the best on validation, which need not be the best on the test."
+
+
+def _about_marks(rows: pd.DataFrame, reference_rows: pd.DataFrame) -> Iterator[str]:
+    if reference_rows.empty:
+        return
+    reference = reference_rows["label"].iloc[0]
+    yield (
+        f"* is significantly better and † significantly worse than {reference} (p < {ALPHA}, by a "
+        "paired bootstrap over students, with Holm's correction within each data set)."
+    )
+    untested = rows[~rows["scored"].isin(reference_rows["scored"])]
+    for title in untested["title"].unique():
+        yield f"Nothing is tested on {title}, which has no row {reference}."
+
+
+def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
+    """Name the cells that were scored or ranked differently from the others."""
+    averaged = rows[has_only_averaged_predictions(rows)]
+    if len(averaged):
+        yield (
+            "These are scored by their averaged predictions, which do better than a single fit's: "
+            f"{_name_cells(averaged, rows)}."
+        )
+    unranked = rows[rows["valid_auc"].isna()]
+    if len(unranked):
+        yield f"These have no validation score, so are never bold: {_name_cells(unranked, rows)}."
+
+
+def _about_mixed_rows(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> Iterator[str]:
+    """Name each row of the table whose cells did not all come about in the same way.
+
+    A label shows only a name and pinned values. Without this, a row could silently join a search
+    with a refit, or the standard space with that of an unnamed --space file.
+    """
+    for label, cells in rows[rows["model"] != BASELINE].groupby("label"):
+        origins = pd.Series(
+            [_origin(cell, rows, records) for cell in cells.itertuples()], cells.index
+        )
+        if origins.nunique() > 1:
+            parts = [
+                f"{origin} on {' and '.join(titles)}"
+                for origin, titles in cells["title"].groupby(origins, sort=False)
+            ]
+            yield f"The row {label} is {', but '.join(parts)}."
+        runs = cells.loc[origins == _SEARCH, "run"].tolist()
+        model = cells["model"].iloc[0]
+        run_pairs = itertools.combinations(runs, 2)
+        if any(_spaces_differ(model, records[a], records[b]) for a, b in run_pairs):
+            yield f"The row {label} joins different search spaces, from the runs {', '.join(runs)}."
+
+
+def _origin(cell: Any, rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> str:
+    """Say how one cell came about, in words that follow "The row is"."""
+    if cell.status == "outside":
+        return "predicted elsewhere"
+    if source_run := records[cell.run].refit_of:
+        return f"a refit of {source_run}"
+    if cell.model != ENSEMBLE:
+        return _SEARCH
+    sound = rows[(rows["run"] == cell.run) & (rows["status"] == "ok")]
+    candidates = sound[~sound["model"].isin([BASELINE, ENSEMBLE])]
+    labels = [model_label(row.model, row.pinned) for row in candidates.itertuples()]
+    return f"chosen from {' + '.join(sorted(labels))}"
+
+
+def _spaces_differ(model: str, first: RunRecord, second: RunRecord) -> bool:
+    """Tell whether two runs searched different spaces under one name."""
+    if first.named.get(model) != second.named.get(model):
+        return True
+    first_space = first.spaces.get(model, {})
+    second_space = second.spaces.get(model, {})
+    for hyperparameter in first_space.keys() | second_space.keys():
+        entries = [
+            space[hyperparameter]
+            for space in (first_space, second_space)
+            if hyperparameter in space
+        ]
+        if len(entries) == 2 and entries[0] != entries[1]:
+            return True
+        if len(entries) == 1 and not _needs_items(entries[0]):
+            return True
+    return False
+
+
+def _needs_items(entry: object) -> bool:
+    """Tell whether an entry of a space is a range that is left out on data without items."""
+    return isinstance(entry, dict) and "needs" in entry
+
+
+def _about_options(rows: pd.DataFrame) -> Iterator[str]:
+    """List the options, such as item_difficulty, that are switched on in each winning model."""
+    option_lists = rows["options"].astype("str").str.split(", ")
+    by_option = rows.assign(option=option_lists).explode("option").groupby("option")
+    uses = [f"{option} in {_name_cells(cells, rows)}" for option, cells in by_option]
+    if uses:
+        yield f"Options switched on: {'; '.join(uses)}."
+
+
+def _about_retries(rows: pd.DataFrame) -> Iterator[str]:
+    for row in flattered_by_retries(rows).drop_duplicates("title").itertuples():
+        yield (
+            f"Retries flatter the scores on {row.title}: the export of {row.label} has a test AUC "
+            f"of {row.test_auc:.4f}, and of {row.test_auc_first_attempts:.4f} on first attempts."
+        )
+
+
+def _name_cells(cells: pd.DataFrame, rows: pd.DataFrame) -> str:
+    """Name some of the `rows`, as in "dkt, sakt on algebra". A bare label means its whole row."""
+    names = []
+    for label, titles in cells.groupby("label")["title"]:
+        is_whole_row = len(titles) == (rows["label"] == label).sum()
+        names.append(str(label) if is_whole_row else f"{label} on {' and '.join(titles)}")
+    return ", ".join(names)
