@@ -1,4 +1,4 @@
-"""`python -m ktray`, which is `ktray`."""
+"""This module makes `python -m ktray` run the `ktray` command."""
 
 from ktray.cli.app import main
 

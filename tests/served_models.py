@@ -1,4 +1,4 @@
-"""Running commands, and writing logs, for the tests of trained models."""
+"""Functions with which the tests of trained models run commands, write logs and copy runs."""
 
 import shutil
 
@@ -13,10 +13,11 @@ from ktray.storage import Location
 
 def ktray(*arguments):
     """Run a command. Its errors are raised, and its output goes to `capsys`."""
-    app(args=list(map(str, arguments)), standalone_mode=False)
+    app(args=[str(argument) for argument in arguments], standalone_mode=False)
 
 
 def log_of(interactions) -> pd.DataFrame:
+    """Return the responses as a user's log would hold them, with the ids as plain text."""
     table = canonical_table(interactions)
     return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
 

@@ -36,7 +36,8 @@ def log(simulation):
 def place(log, tmp_path_factory):
     place = tmp_path_factory.mktemp("deploy")
     configs = SMALL | {"sakt-history": SMALL["sakt"] | {"history": True, "item_vectors": True}}
-    dataset, models = load_dataset(log, reading=READING), ["sakt-history", "trees"]
+    dataset = load_dataset(log, reading=READING)
+    models = ["sakt-history", "trees"]
     live = make_run(place / "results/live", dataset, models, configs, READING, trials=1)
     members = json.loads(live.read_table("leaderboard").set_index("model")["config"]["ensemble"])
     assert set(members["members"]) == set(models)
@@ -47,23 +48,25 @@ def place(log, tmp_path_factory):
 def expected(place, log):
     """What `ktray predict` gives for the student in student.json, after the export."""
     run(["sh", "-ec", f"{EXPORT.strip()} --model ensemble"], cwd=place)
-    own = log[log["student"] == log["student"].mode()[0]].reset_index(drop=True)
-    own = own.astype(dict.fromkeys(["item", "kind", "skill"], object))
-    assert len(own) > 3 * WINDOW and own["skill"].str.contains("~~").any()
-    own.loc[5::11, "item"], own.loc[7::13, "kind"] = "constructor", "new"
-    own.loc[3::17, "skill"], own.loc[9::19, "duration"] = "k01~~new", None
-    own.loc[4::23, "skill"] = "new"
-    write_log(own, place / "own.csv")
-    command = "ktray predict results/live --model ensemble --data own.csv --out out.csv"
+    history = log[log["student"] == log["student"].mode()[0]].reset_index(drop=True)
+    history = history.astype(dict.fromkeys(["item", "kind", "skill"], object))
+    assert len(history) > 3 * WINDOW and history["skill"].str.contains("~~").any()
+    history.loc[5::11, "item"] = "constructor"  # unknown, yet a key of every JavaScript object
+    history.loc[7::13, "kind"] = "new"
+    history.loc[3::17, "skill"] = "k01~~new"
+    history.loc[9::19, "duration"] = None
+    history.loc[4::23, "skill"] = "new"
+    write_log(history, place / "history.csv")
+    command = "ktray predict results/live --model ensemble --data history.csv --out out.csv"
     run(command.split(), cwd=place)
-    seconds = (own["time"] - pd.Timestamp(0)).dt.total_seconds()
-    rows = own.assign(skills=own["skill"].str.split("~~"), time=seconds)
+    seconds = (history["time"] - pd.Timestamp(0)).dt.total_seconds()
+    rows = history.assign(skills=history["skill"].str.split("~~"), time=seconds)
     rows.to_json(place / "student.json", orient="records", double_precision=15)
     return pd.read_csv(place / "out.csv")["probability"]
 
 
-def installing():
-    """An installer looks its registry up by name, which the settings for Ray turn off."""
+def installer_environment():
+    """Return an environment in which names resolve, which the tests' settings for Ray prevent."""
     return environment(PYTHONPATH=None, RES_OPTIONS=None)
 
 
@@ -71,24 +74,26 @@ def test_node_gives_what_predict_gives_with_no_python_in_reach(place, expected):
     if not (node := shutil.which("node")):
         pytest.skip("node is not on PATH")
     (place / "package.json").write_text("{}")
-    run(re.search("`(npm install .*?)`", PAGE)[1].split(), installing(), cwd=place)
+    run(re.search("`(npm install .*?)`", PAGE)[1].split(), installer_environment(), cwd=place)
     (place / "example.mjs").write_text(re.search(r"```js\n(.*?)```", PAGE, re.DOTALL)[1])
     printed = run([node, "example.mjs"], env={"PATH": ""}, cwd=place)
     np.testing.assert_allclose(numbers_in(printed), expected, atol=1e-5, rtol=0)
 
 
 def test_python_without_torch_gives_what_predict_gives(place, expected):
-    python, bare = place / "bare/bin/python", environment(PYTHONPATH=None)
+    python = place / "bare/bin/python"
     run([sys.executable, "-m", "venv", "--without-pip", place / "bare"])
-    pip = [sys.executable, "-m", "pip", "--python", python, "install"]
-    run([*pip, "--constraint", ROOT / "constraints.txt", "onnxruntime"], installing())
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    run([*pip, "--constraint", ROOT / "constraints.txt", "onnxruntime"], installer_environment())
     no_torch = "import importlib.util; assert not importlib.util.find_spec('torch')\n"
-    printed = run([python, "-c", no_torch + WITHOUT_TORCH], env=bare, cwd=place)
+    printed = run(
+        [python, "-c", no_torch + WITHOUT_TORCH], env=environment(PYTHONPATH=None), cwd=place
+    )
     np.testing.assert_allclose(numbers_in(printed), expected, atol=1e-5, rtol=0)
 
 
 def numbers_in(printed):
-    return [*map(float, re.findall(r"^0\.\d+$", printed, re.MULTILINE))]
+    return [float(number) for number in re.findall(r"^0\.\d+$", printed, re.MULTILINE)]
 
 
 def is_healthy(port):
@@ -106,7 +111,8 @@ def check_curl(place, port):
 
 
 def test_the_server_answers_on_loopback_alone_and_imports_no_ray(place):
-    port, without_ray = free_port(), "import sys; sys.modules['ray'] = None; import ktray.__main__"
+    port = free_port()
+    without_ray = "import sys; sys.modules['ray'] = None; import ktray.__main__"
     command = [
         sys.executable,
         "-c",

@@ -1,4 +1,4 @@
-"""The `ktray` command."""
+"""This module assembles the `ktray` command from its subcommands, and runs it."""
 
 import atexit
 import gc
@@ -14,17 +14,18 @@ from ktray import __version__
 from ktray.cli import data
 from ktray.cli.evaluate import evaluate
 from ktray.cli.explain import explain
+from ktray.cli.export import export
 from ktray.cli.leaderboard import leaderboard
 from ktray.cli.predict import predict
 from ktray.cli.refit import refit
 from ktray.cli.report import report
 from ktray.cli.search import search
-from ktray.cli.shipping import export, serve
+from ktray.cli.serve import serve
 from ktray.cli.status import status
 from ktray.errors import KtrayError
 
 app = typer.Typer(
-    help="Search, compare and ship knowledge-tracing models.",
+    help="Search hyperparameters for knowledge-tracing models, compare them and serve them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -42,29 +43,39 @@ app.command()(serve)
 app.add_typer(data.app, name="data")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _print_version_and_exit(is_requested: bool) -> None:
+    if is_requested:
         typer.echo(f"ktray {__version__}")
         raise typer.Exit
 
 
+# Typer takes the flags that come before any command from this function's signature.
 @app.callback()
-def _options(
+def _global_flags(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_print_version_and_exit, help="Print the version."),
     ] = False,
 ) -> None:
     pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # Threads gain these small models little, and on a busy machine they burn CPU waiting.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # The imports make a million objects, and next to no garbage.
-    atexit.register(gc.freeze)  # Collecting them at the exit would take a second.
+    """Run a command. A `KtrayError` ends it with a message and an exit code, and no traceback."""
+    _tune_process_for_speed()
     sys.path.append(str(Path.cwd()))  # A user's own model may be in the working folder.
     try:
         app(args=arguments, prog_name="ktray")
     except KtrayError as error:
         typer.echo(f"ktray: {error}", err=True)
         sys.exit(error.exit_code)
+
+
+def _tune_process_for_speed() -> None:
+    """Use one OpenMP thread unless the user chose otherwise, and collect garbage less often."""
+    # Threads gain these small models little, and on a busy machine they burn CPU while waiting.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # The imports make a million objects and next to no garbage. Scanning those objects slows the
+    # start, and would take another second at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

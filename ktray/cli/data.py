@@ -1,8 +1,8 @@
-"""`ktray data`: look at, convert and simulate data."""
+"""`ktray data` has the commands that inspect, convert and simulate a log."""
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,9 +16,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Inspect, convert or simulate data.", no_args_is_help=True)
 
-_MOST_SHOWN = 12  # unused columns
+_LABEL_WIDTH = 17
+_MAX_SUGGESTED_COLUMNS = 12
+_DEFAULT_ITEMS_PER_SKILL = 10
+
 _File = Annotated[
-    str, typer.Argument(metavar="FILE", help="A file, a folder, a URI, a named set, or demo.")
+    str,
+    typer.Argument(
+        metavar="FILE", help="A file, a folder, a URI, the name of a public data set, or demo."
+    ),
 ]
 _Out = Annotated[str, typer.Argument(metavar="OUT", help="The .csv or .parquet file to write.")]
 
@@ -27,10 +33,10 @@ _Out = Annotated[str, typer.Argument(metavar="OUT", help="The .csv or .parquet f
 @with_reading_flags
 def inspect(
     file: _File,
-    valid: Annotated[str | None, typer.Option(help="A file of validation students.")] = None,
-    test: Annotated[str | None, typer.Option(help="A file of test students.")] = None,
-    split_seed: Annotated[int, typer.Option(help="Seeds the split by student.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    valid: Annotated[str | None, typer.Option(help="A separate log to validate on.")] = None,
+    test: Annotated[str | None, typer.Option(help="A separate log to test on.")] = None,
+    split_seed: Annotated[int, typer.Option(help="The seed for splitting the students.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -40,7 +46,10 @@ def inspect(
 
     dataset = examine(file, valid=valid, test=test, reading=reading, split_seed=split_seed)
     overview = Overview.of(dataset)
-    typer.echo(json.dumps(asdict(overview), indent=2) if as_json else _describe(overview))
+    if as_json:
+        typer.echo(json.dumps(asdict(overview), indent=2))
+    else:
+        typer.echo(_describe_overview(overview))
 
 
 @app.command()
@@ -49,15 +58,23 @@ def convert(
     file: _File,
     out: _Out,
     split_seed: Annotated[
-        int | None, typer.Option(help="Add the position, and the fold that a search would give.")
+        int | None,
+        typer.Option(
+            help="Add each response's position, and the fold that a search with this seed "
+            "would put it in."
+        ),
     ] = None,
     test_after: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Add the position, and the split by time.")
+        str | None,
+        typer.Option(
+            metavar="DATE",
+            help="Add each response's position, and its split in a search with this --test-after.",
+        ),
     ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Write the data as one clean table, with a row a response."""
+    """Write the data as one clean table, with a row for each response."""
     from ktray.data.audit import audit_responses, obstacles
     from ktray.data.dataset import load_interactions
     from ktray.data.overview import canonical_table, split_columns
@@ -70,10 +87,11 @@ def convert(
     interactions = load_interactions(file, reading)
     split = split_columns(interactions, split_seed, test_after)
     write_table(canonical_table(interactions).assign(**split), target)
+
     typer.echo(f"Wrote {len(interactions.table):,} responses to {target}.")
     typer.echo(f"Order of answers: {interactions.order}.")
-    typer.echo(f"Rows dropped: {_counts(interactions.dropped)}.")
-    typer.echo(f"Rows merged: {_counts(interactions.merged)}.")
+    typer.echo(f"Rows dropped: {_format_counts(interactions.dropped)}.")
+    typer.echo(f"Rows merged: {_format_counts(interactions.merged)}.")
     for note in interactions.notes:
         typer.echo(note)
     for warning in audit_responses(interactions):
@@ -85,16 +103,22 @@ def convert(
 @app.command()
 def simulate(
     out: _Out,
-    students: Annotated[int, typer.Option(help="How many students.")] = 600,
-    responses: Annotated[int, typer.Option(help="The mean length of a history.")] = 67,
-    skills: Annotated[int, typer.Option(help="How many skills.")] = 20,
-    concepts: Annotated[int, typer.Option(help="Groups of skills learned together.")] = 5,
+    students: Annotated[int, typer.Option(help="The number of students.")] = 600,
+    responses: Annotated[int, typer.Option(help="The mean number of responses per student.")] = 67,
+    skills: Annotated[int, typer.Option(help="The number of skills.")] = 20,
+    concepts: Annotated[
+        int,
+        typer.Option(help="The number of concepts, which are groups of skills learned together."),
+    ] = 5,
     items: Annotated[
-        int | None, typer.Option(help="How many items. Without it: 10 a skill.")
+        int | None, typer.Option(help="The number of items. Default: 10 per skill.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same data.")] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The random seed. The same seed gives the same data.")
+    ] = 0,
     shift_at: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Items change difficulty from this date on.")
+        str | None,
+        typer.Option(metavar="DATE", help="Change the items' difficulty from this date on."),
     ] = None,
     truth: Annotated[
         bool, typer.Option("--truth", help="Add the columns true_probability and true_mastery.")
@@ -108,7 +132,8 @@ def simulate(
 
     target = Location.parse(out)
     check_table_name(target)
-    items = 10 * skills if items is None else items
+    if items is None:
+        items = _DEFAULT_ITEMS_PER_SKILL * skills
     simulation = simulator.simulate(students, skills, concepts, items, seed, shift_at, responses)
     frame = canonical_table(simulation.interactions).join(simulation.others)
     if truth:
@@ -121,46 +146,73 @@ def simulate(
     )
 
 
-def _describe(overview: "Overview") -> str:
-    notes = {"time": f"when {overview.time_is}"} if overview.time_is else {}
-    notes |= overview.own_columns
-    columns = ", ".join(
-        f"{role} = {name}" + (f" ({notes[role]})" if role in notes else "")
-        for role, name in overview.columns.items()
-    )
+def _describe_overview(overview: "Overview") -> str:
+    """Return the text of `ktray data inspect`: a table of facts, then the notes and warnings."""
+    name = f"{overview.name}. {overview.credit}" if overview.credit else overview.name
+    indented_line_break = "\n" + " " * _LABEL_WIDTH
     facts = {
-        "Data": f"{overview.name}. {overview.credit}" if overview.credit else overview.name,
+        "Data": name,
         "Layout": overview.layout,
-        "Columns": columns,
+        "Columns": _describe_columns(overview),
         "Order": overview.order,
-        "Not used": f"\n{'':17}".join(_suggestions(overview.unused_columns)),
-        "Students": f"{overview.students:,}: {_counts(overview.split)}",
-        "Responses": f"{overview.responses:,}, of which {overview.multi_skill_responses:,} "
-        "have several skills",
+        "Not used": indented_line_break.join(_suggest_feature_flags(overview.unused_columns)),
+        "Students": f"{overview.students:,}: {_format_counts(overview.split)}",
+        "Responses": (
+            f"{overview.responses:,}, of which {overview.multi_skill_responses:,} "
+            "have several skills"
+        ),
         "Skills": f"{overview.skills:,}",
         "Items": f"{overview.items:,}",
-        "History lengths": _counts(overview.history_lengths),
+        "History lengths": _format_counts(overview.history_lengths),
         "Correct": f"{overview.correct_rate:.1%}",
-        "Rows dropped": _counts(overview.dropped),
-        "Rows merged": _counts(overview.merged),
+        "Rows dropped": _format_counts(overview.dropped),
+        "Rows merged": _format_counts(overview.merged),
     }
-    lines = [f"{label:<17}{fact}" for label, fact in facts.items() if fact]
-    warnings = [f"Warning: {warning}" for warning in overview.warnings]
-    findings = [*overview.notes, *warnings] or ["The audit found nothing."]
-    return "\n".join([*lines, "", *findings])
+    fact_lines = [label.ljust(_LABEL_WIDTH) + fact for label, fact in facts.items() if fact]
+
+    findings = list(overview.notes)
+    findings += [f"Warning: {warning}" for warning in overview.warnings]
+    if not findings:
+        findings = ["The audit found nothing."]
+    return "\n".join([*fact_lines, "", *findings])
 
 
-def _suggestions(unused: Mapping[str, str]) -> Iterator[str]:
-    conditions = {
+def _describe_columns(overview: "Overview") -> str:
+    """List each role's column, as in "student = user_id, time = start (when asked)"."""
+    remark_by_role = dict(overview.own_columns)
+    if overview.time_is:
+        remark_by_role["time"] = f"when {overview.time_is}"
+    entries = []
+    for role, name in overview.columns.items():
+        entry = f"{role} = {name}"
+        if role in remark_by_role:
+            entry += f" ({remark_by_role[role]})"
+        entries.append(entry)
+    return ", ".join(entries)
+
+
+def _suggest_feature_flags(flag_by_unused_column: Mapping[str, str]) -> list[str]:
+    """Suggest a --known-before and a --known-after that would use the log's unused columns."""
+    advice_by_flag = {
         "--known-before": "if known when the question is asked",
         "--known-after": "to inform later responses",
     }
-    for flag, condition in conditions.items():
-        if names := [name for name in unused if unused[name] == flag]:
-            more = f" and {len(names) - _MOST_SHOWN} more" * (len(names) > _MOST_SHOWN)
-            shown = shlex.quote(",".join(name.replace(",", "") for name in names[:_MOST_SHOWN]))
-            yield f"{flag} {shown}{more}, {condition}"
+    suggestions = []
+    for flag, advice in advice_by_flag.items():
+        names = [name for name, suited in flag_by_unused_column.items() if suited == flag]
+        if not names:
+            continue
+        # A comma would split the flag's list, and a column is still found without its commas.
+        shown_names = [name.replace(",", "") for name in names[:_MAX_SUGGESTED_COLUMNS]]
+        suggestion = f"{flag} {shlex.quote(','.join(shown_names))}"
+        if len(names) > len(shown_names):
+            suggestion += f" and {len(names) - len(shown_names)} more"
+        suggestions.append(f"{suggestion}, {advice}")
+    return suggestions
 
 
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} ({label})" for label, count in counts.items()) or "none"
+def _format_counts(counts: Mapping[str, int]) -> str:
+    """Return text such as "12 (no skill), 3 (duplicate)", or "none" if there are no counts."""
+    if not counts:
+        return "none"
+    return ", ".join(f"{count:,} ({label})" for label, count in counts.items())

@@ -1,4 +1,4 @@
-"""`ktray evaluate`: score trained models on a new log, and compare them."""
+"""`ktray evaluate` scores trained models on a new log, and compares them."""
 
 import math
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +11,8 @@ from ktray.data.options import ReadOptions
 if TYPE_CHECKING:
     from ktray.serving.evaluate import Evaluation
 
+_EXIT_CANDIDATE_FAILED = 3
+
 
 @with_reading_flags
 def evaluate(
@@ -18,25 +20,34 @@ def evaluate(
         list[str],
         typer.Argument(
             metavar="RUN_OR_EXPORT...",
-            help="Run folders, or files in their models/. Each is compared with the first.",
+            help="Run folders, or .pt files from their models/. Each is compared with the first.",
         ),
     ],
     data: Annotated[
-        str, typer.Option(metavar="FILE", help="The log. It is read as the models' own data was.")
+        str,
+        typer.Option(
+            metavar="FILE", help="The log to score. It is read as the models' training data was."
+        ),
     ],
     after: Annotated[
         str | None,
-        typer.Option(metavar="DATE", help="Score later responses only; earlier ones are history."),
+        typer.Option(
+            metavar="DATE",
+            help="Score only the responses after this date. Earlier ones serve as history.",
+        ),
     ] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="COL", help="Also score each group of this column.")
+        str | None,
+        typer.Option(metavar="COL", help="Also score each group in this column, such as a school."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     require: Annotated[
         str | None,
         typer.Option(
             metavar="better|not-worse",
-            help="Exit with 3 unless each later model is so, on AUC and log loss, within .005.",
+            help="Exit with 3 unless every model after the first meets this against the first. "
+            "not-worse: it loses at most .005 of AUC and of log loss, with 95% confidence. "
+            "better: it also gains significantly on one of them.",
         ),
     ] = None,
     *,
@@ -46,66 +57,89 @@ def evaluate(
     from ktray.serving.evaluate import evaluate_models
 
     evaluation = evaluate_models(runs_or_exports, data, reading, after, by, require)
+    # With --json, stdout holds only the JSON, and all other lines go to stderr.
     typer.echo("\n".join([evaluation.reading, *evaluation.left_out]), err=as_json)
-    typer.echo(evaluation.to_json() if as_json else _describe(evaluation, after))
+    typer.echo(evaluation.to_json() if as_json else _describe_scores(evaluation, after))
     for warning in evaluation.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    if evaluation.gate is not None:
-        for row in evaluation.gate.itertuples():
-            outcome = f"{row.name} {'passes' if row.passed else 'fails'} --require {require}"
-            typer.echo(f"{outcome}: {row.reason}", err=as_json)
-        if not evaluation.gate["passed"].all():
-            raise typer.Exit(3)
+
+    if evaluation.gate is None:
+        return
+    for candidate in evaluation.gate.itertuples():
+        verb = "passes" if candidate.passed else "fails"
+        typer.echo(f"{candidate.name} {verb} --require {require}: {candidate.reason}", err=as_json)
+    if not evaluation.gate["passed"].all():
+        raise typer.Exit(_EXIT_CANDIDATE_FAILED)
 
 
-def _describe(evaluation: "Evaluation", after: str | None) -> str:
+def _describe_scores(evaluation: "Evaluation", after: str | None) -> str:
+    """Return the scores as text: what was scored, and then a paragraph for each model."""
+    heading = f"Scored {evaluation.responses:,} responses of {evaluation.students:,} students"
+    if after:
+        heading += f", later than {after}"
+    paragraphs = [f"{heading}."]
+    for model in evaluation.models.itertuples():
+        paragraphs.append(_describe_model(evaluation, model))
+    paragraphs.append("Brackets hold 95% intervals over students.")
+    return "\n\n".join(paragraphs)
+
+
+def _describe_model(evaluation: "Evaluation", model: Any) -> str:
+    """Describe one row of `evaluation.models`: its scores, its verdict and its groups."""
     from ktray.runs.leaderboard import flattered_by_retries
 
-    later = f", later than {after}" if after else ""
+    title = f"{model.name}: {model.model}"
+    if evaluation.is_inflated:
+        title += " (inflated)"
+    auc_interval = _format_interval(model.test_auc_low, model.test_auc_high, ".4f")
     lines = [
-        f"Scored {evaluation.responses:,} responses of {evaluation.students:,} students{later}."
+        f"AUC {model.test_auc:.4f}{auc_interval}, accuracy {model.test_accuracy:.4f}, "
+        f"log loss {model.test_log_loss:.4f}, RMSE {model.test_rmse:.4f}, "
+        f"calibration error {model.test_calibration_error:.4f}"
     ]
-    mark = " (inflated)" if evaluation.is_inflated else ""
-    flattered = flattered_by_retries(evaluation.models.assign(default=True))
+
+    # The function looks only at a leaderboard's default rows, so mark every model as one.
+    raised_by_retries = flattered_by_retries(evaluation.models.assign(default=True))
+    if model.Index in raised_by_retries.index:
+        lines.append(
+            f"Retries raise that AUC. On first attempts it is {model.test_auc_first_attempts:.4f}."
+        )
+
     reference = evaluation.models["name"].iloc[0]
-    pairs = evaluation.comparisons
-    against = {pair.model_b: pair for pair in pairs[pairs["model_a"] == reference].itertuples()}
-    for row in evaluation.models.itertuples():
-        lines += [
-            "",
-            f"{row.name}: {row.model}{mark}",
-            f"  AUC {row.test_auc:.4f}{_interval(row.test_auc_low, row.test_auc_high, '.4f')}, "
-            f"accuracy {row.test_accuracy:.4f}, log loss {row.test_log_loss:.4f}, "
-            f"RMSE {row.test_rmse:.4f}, calibration error {row.test_calibration_error:.4f}",
-        ]
-        if row.Index in flattered.index:
-            lines.append(
-                f"  Retries flatter that AUC. On first attempts it is "
-                f"{row.test_auc_first_attempts:.4f}."
-            )
-        if row.name in against:
-            lines.append(f"  Against {reference}: {row.verdict}. {_gain(against[row.name])}")
-        if (slices := evaluation.slices) is not None:
-            lines += map(_group, slices[slices["model"] == row.name].itertuples())
-    return "\n".join([*lines, "", "Brackets hold 95% intervals over students."])
+    for pair in evaluation.comparisons.itertuples():
+        if pair.model_a == reference and pair.model_b == model.name:
+            lines.append(f"Against {reference}: {model.verdict}. {_describe_gain(pair)}")
+
+    if evaluation.slices is not None:
+        groups = evaluation.slices[evaluation.slices["model"] == model.name]
+        lines += [_describe_group(group) for group in groups.itertuples()]
+    return "\n  ".join([title, *lines])
 
 
-def _group(row: Any) -> str:
-    gap = (
-        f", gap {row.gap:+.4f}{_interval(row.gap_low, row.gap_high, '+.4f')}, p = {row.p_holm:.2g}"
-    )
-    return (
-        f"  {row.slice} ({row.students:,} students): "
-        f"AUC {row.auc:.4f}{_interval(row.auc_low, row.auc_high, '.4f')}"
-        f"{'' if math.isnan(row.gap) else gap}, predicted less observed {row.overprediction:+.3f}"
-    )
+def _describe_gain(pair: Any) -> str:
+    """Describe how much AUC `model_b` gains on `model_a`, from a row of the comparisons."""
+    # The row has a minus b. Subtracting from 0 flips the sign without giving a negative zero.
+    gain = 0 - pair.difference
+    interval = _format_interval(0 - pair.high, 0 - pair.low, "+.4f")
+    text = f"AUC {gain:+.4f}{interval}"
+    if not math.isnan(pair.p_holm):
+        text += f", p = {pair.p_holm:.2g}"
+    return text
 
 
-def _gain(pair: Any) -> str:
-    """The second model's lead. Subtracting from 0 avoids a negative zero."""
-    gain = f"AUC {0 - pair.difference:+.4f}{_interval(0 - pair.high, 0 - pair.low, '+.4f')}"
-    return gain if math.isnan(pair.p_holm) else f"{gain}, p = {pair.p_holm:.2g}"
+def _describe_group(group: Any) -> str:
+    """Describe a model's scores on one group of --by, from a row of the slices."""
+    auc_interval = _format_interval(group.auc_low, group.auc_high, ".4f")
+    facts = [f"AUC {group.auc:.4f}{auc_interval}"]
+    if not math.isnan(group.gap):
+        gap_interval = _format_interval(group.gap_low, group.gap_high, "+.4f")
+        facts.append(f"gap {group.gap:+.4f}{gap_interval}, p = {group.p_holm:.2g}")
+    facts.append(f"predicted minus observed {group.overprediction:+.3f}")
+    return f"{group.slice} ({group.students:,} students): {', '.join(facts)}"
 
 
-def _interval(low: float, high: float, form: str) -> str:
-    return "" if math.isnan(low) else f" [{low:{form}}, {high:{form}}]"
+def _format_interval(low: float, high: float, number_format: str) -> str:
+    """Return " [low, high]", or the empty text if the interval could not be computed."""
+    if math.isnan(low):
+        return ""
+    return f" [{low:{number_format}}, {high:{number_format}}]"

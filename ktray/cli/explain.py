@@ -1,5 +1,6 @@
-"""`ktray explain`: what a run's models have learned."""
+"""`ktray explain` writes tables and pictures of what a run's models have learned."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -13,18 +14,30 @@ from ktray.errors import InputError
 def explain(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URI.")],
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Without it: every searched model.")
+        str | None,
+        typer.Option(metavar="NAME", help="The model to explain. Default: every searched model."),
     ] = None,
     student: Annotated[
-        str | None, typer.Option(metavar="ID", help="Without it: a typical validation student.")
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="The student whose mastery is traced. Default: a typical validation student.",
+        ),
     ] = None,
     concepts: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="How many concepts. Without it: as the data shows."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="How many concepts to group the skills into. Default: chosen from the data.",
+        ),
     ] = None,
     data: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="The student's log, if the run did not hold them out."),
+        typer.Option(
+            metavar="FILE",
+            help="A log with the history of --student, if the run did not hold that student out.",
+        ),
     ] = None,
     *,
     reading: ReadOptions,
@@ -42,22 +55,28 @@ def explain(
     folder = RunFolder.open(run)
     log = None if data is None else read_for_explain(folder.read_record(), data, reading)
 
-    from ktray.explain.run import explain_run
+    from ktray.explain.run import explain_run  # It is slow to import, so mistakes are caught first.
 
     explained = explain_run(folder, model=model, student=student, concepts=concepts, log=log)
-    for name, count in explained.concepts.items():
-        typer.echo(f"{name} has {count} concept{'s' * (count > 1)}.")
+    for name, concept_count in explained.concepts.items():
+        noun = "concepts" if concept_count > 1 else "concept"
+        typer.echo(f"{name} has {concept_count} {noun}.")
     if student is None and explained.student is not None:
         typer.echo(f"Traced the student {explained.student!r}. --student ID chooses another.")
-    suffixes: dict[str, list[str]] = {}
-    for file in explained.written.files:
-        stem, _, suffix = file.name.rpartition(".")
-        suffixes.setdefault(stem, []).append(suffix)
-    if suffixes:
+    if explained.written.files:
         typer.echo(f"Wrote to {folder.explain}:")
-    for stem, own in suffixes.items():
-        typer.echo(f"  {stem}.{', .'.join(own)}")
+        for line in _group_by_stem(file.name for file in explained.written.files):
+            typer.echo(f"  {line}")
     if concepts:
         typer.echo("To show these concepts in report.html, run ktray report.")
     for warning in explained.written.warnings:
         typer.echo(f"Warning: {warning}", err=True)
+
+
+def _group_by_stem(file_names: Iterable[str]) -> list[str]:
+    """Join the names that differ only in their suffix: "a.csv" and "a.png" give "a.csv, .png"."""
+    suffixes_by_stem: dict[str, list[str]] = {}
+    for name in file_names:
+        stem, _, suffix = name.rpartition(".")
+        suffixes_by_stem.setdefault(stem, []).append(f".{suffix}")
+    return [stem + ", ".join(suffixes) for stem, suffixes in suffixes_by_stem.items()]

@@ -1,4 +1,4 @@
-"""`ktray report`: a run as one page."""
+"""`ktray report` writes a run's results as one HTML page."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ import typer
 def report(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URI.")],
 ) -> None:
-    """Write the run's report.html again, from its tables, predictions and pictures."""
+    """Rebuild a run's report.html from its stored tables, predictions and pictures."""
     from ktray.report import write_report
     from ktray.runs.folder import RunFolder
 

@@ -1,1 +1,6 @@
-"""A trained model at work: predicting, evaluating and refitting."""
+"""This package puts a trained model to use.
+
+- One student at a time: `predictor` (Python) and `http` (ktray serve), both built on `live_step`.
+- A whole log: `predict` (ktray predict) and `evaluate` (ktray evaluate).
+- Another runtime: `onnx_export` (ktray export).
+"""

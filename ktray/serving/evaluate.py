@@ -1,9 +1,15 @@
-"""Scoring trained models on a new log."""
+"""This module scores trained models on a new log and compares them, for `ktray evaluate`.
+
+Only responses that none of the models has trained or validated on are scored. The models still
+read the other responses, as each student's history.
+"""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +17,7 @@ import pandas as pd
 from ktray.data.audit import audit_responses, obstacles
 from ktray.data.dataset import load_interactions
 from ktray.data.groups import read_groups
-from ktray.data.interactions import Interactions, Rules, SkillSource
+from ktray.data.interactions import Interactions
 from ktray.data.named_sets import inflation_mark
 from ktray.data.options import ReadOptions
 from ktray.data.sources import Data
@@ -23,193 +29,211 @@ from ktray.results.scores import score_models
 from ktray.results.slices import score_slices
 from ktray.serving.gate import REQUIREMENTS, apply_gate
 from ktray.serving.loading import LoadedExport, load_export
-from ktray.serving.predict import predict_responses, unknown_ids
-from ktray.serving.rereading import describe_reading, read_for
-
-_RESPONSE = ["student", "position", "correct", "row"]
-_VERDICTS = (
-    "rules",
-    "has_dates",
-    "newest_first",
-    "copy_patterns",
-    "copied_skills",
-    "sorted_ties",
-    "ties_are_bundles",
-)
+from ktray.serving.predict import predict_responses
+from ktray.serving.rereading import describe_reading, read_for_prediction
+from ktray.serving.shared_log import align_cleaning_rules, read_for_each_model
+from ktray.serving.unknown_ids import find_unknown_ids
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    reading: str
-    left_out: list[str]  # a sentence for each reason why responses count as history only
-    is_inflated: bool
-    students: int
-    responses: int
-    models: pd.DataFrame  # a row a model, as named: name, model and the leaderboard's test columns
-    comparisons: pd.DataFrame  # a row a pair of names
-    slices: pd.DataFrame | None  # with --by, a row a name and group
-    gate: pd.DataFrame | None  # with --require, a row a candidate: name, passed and reason
+    """The result of `ktray evaluate`. A model's *name* is the path or URI that the user gave."""
+
+    reading: str  # how the log was read, in words
+    left_out: list[str]  # a sentence for each model that has seen some of the responses
+    is_inflated: bool  # whether a warning says that a leak inflates the scores
+    students: int  # who have a scored response
+    responses: int  # that were scored
+    models: pd.DataFrame  # a row for each model: name, model and the leaderboard's test columns
+    comparisons: pd.DataFrame  # a row for each pair of models
+    slices: pd.DataFrame | None  # with --by, a row for each model and group
+    gate: pd.DataFrame | None  # with --require, a row for each candidate: name, passed and reason
     warnings: list[str]
 
     def to_json(self) -> str:
-        """What cannot be computed is null."""
-        tables = {
-            name: json_records(table)
-            for name, table in vars(self).items()
-            if isinstance(table, pd.DataFrame)
+        """Return the output of --json. A score that cannot be computed is null."""
+        output: dict[str, Any] = {
+            "students": self.students,
+            "responses": self.responses,
+            "models": json_records(self.models),
+            "comparisons": json_records(self.comparisons),
         }
-        counts = {"students": self.students, "responses": self.responses}
-        return json.dumps(counts | tables | {"warnings": self.warnings}, indent=2)
+        if self.slices is not None:
+            output["slices"] = json_records(self.slices)
+        if self.gate is not None:
+            output["gate"] = json_records(self.gate)
+        output["warnings"] = self.warnings
+        return json.dumps(output, indent=2)
+
+
+class _Predictions(NamedTuple):
+    """Several models' predictions of the same responses."""
+
+    responses: pd.DataFrame  # a row for each, with `student`, `position`, `correct` and `row`
+    probabilities: dict[str, np.ndarray]  # a model's name → P(correct) [responses]
+    warnings: list[str]  # about ids that a model does not know
 
 
 def evaluate_models(
-    places: Sequence[str],
+    runs_or_exports: Sequence[str],
     data: Data,
     reading: ReadOptions,
     after: str | None = None,
     by: str | None = None,
     require: str | None = None,
 ) -> Evaluation:
-    """Verdicts are against the first of `places`. The best scorer would flatter itself."""
-    if require not in (None, *REQUIREMENTS):
-        raise InputError(f"--require takes {' or '.join(REQUIREMENTS)}, not {require!r}.")
-    if require and len(places) < 2:
-        raise InputError("--require needs two models: the one in service, then the candidate.")
-    names = _distinct([without_secrets(place) for place in places])
-    exports = dict(zip(names, map(load_export, places), strict=True))
-    exports = _with_one_set_of_rules(exports)
-    reference = names[0]
-    log = read_for(exports[reference], data, reading)
+    """Score each model on the responses in `data` that no model has seen, and compare them.
+
+    The first model is the reference, and the others get a verdict against it. Taking the best
+    scorer as the reference would bias the tests in its favour. `after`, `by` and `require` are the
+    flags of the same names.
+    """
+    _check_requirement(require, model_count=len(runs_or_exports))
+    exports = align_cleaning_rules(_load_by_name(runs_or_exports))
+    reference = next(iter(exports))
+
+    log = read_for_prediction(exports[reference], data, reading)
     groups = None if by is None else read_groups(by, log, partial(load_interactions, data))
-    logs = {
-        name: _read_as_trained(export, exports[reference], log, data, reading)
-        for name, export in exports.items()
-    }
-    _check_same_responses(logs)
-    faults = dict.fromkeys(fault for model_log in logs.values() for fault in obstacles(model_log))
-    if faults:
-        raise InputError("\n".join(faults))
-    scored, left_out = _choose_responses(exports, logs, after)
+    logs = read_for_each_model(exports, log, data, reading)
+    _check_logs_can_be_scored(logs)
+    is_scored, left_out = _choose_responses(exports, logs, after)
 
-    inflation = inflation_mark(data)
-    warnings = [inflation] if inflation else []
-    warnings += audit_responses(log)
-    probabilities = {}
-    for name, export in exports.items():
-        predicted = pd.concat(predict_responses(export, logs[name]))[scored]
-        probabilities[name] = predicted["probability"].to_numpy()
-        warnings += [f"{name}: {ids}" for ids in unknown_ids(export.vocabulary, predicted)]
+    warnings = _warnings_about_data(data, log)
+    predictions = _predict_scored_responses(exports, logs, is_scored)
+    responses = predictions.responses
+    probabilities = predictions.probabilities
+    warnings += predictions.warnings
+    models, comparisons = _score_and_compare(exports, predictions, is_retry(log.table)[is_scored])
 
-    scores = score_models(predicted[_RESPONSE], probabilities, reference)
-    models = scores.table.rename_axis("name").reset_index()
-    models.insert(1, "model", [export.notes.model for export in exports.values()])
-    models.loc[0, "verdict"] = "reference"
-    retries = is_retry(log.table)[scored]
-    models["test_auc_first_attempts"] = [
-        first_attempt_auc(predicted["correct"].to_numpy(), probability, retries)
-        for probability in probabilities.values()
-    ]
-    slices = None if groups is None else score_slices(predicted, probabilities, {}, groups[scored])
+    slices = None
+    if groups is not None:
+        slices = score_slices(responses, probabilities, {}, groups[is_scored])
     return Evaluation(
         reading=describe_reading(log),
         left_out=left_out,
         is_inflated=any("inflate" in warning for warning in warnings),
-        students=predicted["student"].nunique(),
-        responses=len(predicted),
+        students=responses["student"].nunique(),
+        responses=len(responses),
         models=models,
-        comparisons=scores.comparisons,
+        comparisons=comparisons,
         slices=slices,
-        gate=apply_gate(require, predicted, probabilities) if require else None,
-        warnings=warnings + _too_little(models),
+        gate=apply_gate(require, responses, probabilities) if require else None,
+        warnings=warnings + _explain_missing_scores(models),
     )
 
 
-def _distinct(places: Sequence[str]) -> list[str]:
-    earlier = [places[:index].count(place) for index, place in enumerate(places)]
-    return [f"{p} ({n + 1})" if n else p for p, n in zip(places, earlier, strict=True)]
+def _check_requirement(require: str | None, model_count: int) -> None:
+    if require is None:
+        return
+    if require not in REQUIREMENTS:
+        raise InputError(f"--require takes {' or '.join(REQUIREMENTS)}, not {require!r}.")
+    if model_count < 2:
+        raise InputError("--require needs two models: the one in service, then the candidate.")
 
 
-def _with_one_set_of_rules(exports: dict[str, LoadedExport]) -> dict[str, LoadedExport]:
-    """Have models of formats 1 and 2 read copies and ties as a newer model beside them does.
-
-    Otherwise the two would be scored on different responses, and the older on inflated ones.
-    """
-    current = [e.notes for e in exports.values() if e.notes.precedent.rules == Rules.CURRENT]
-    if not current:
-        return exports
-    verdicts = {name: getattr(current[0].precedent, name) for name in _VERDICTS}
-
-    def updated(export: LoadedExport) -> LoadedExport:
-        notes = export.notes
-        if notes.precedent.rules == Rules.CURRENT:
-            return export
-        changes = {
-            "precedent": replace(notes.precedent, **verdicts),
-            "reading": replace(notes.reading, merge_repeats=current[0].reading.merge_repeats),
-        }
-        return replace(export, notes=notes.model_copy(update=changes))
-
-    return {name: updated(export) for name, export in exports.items()}
+def _load_by_name(runs_or_exports: Sequence[str]) -> dict[str, LoadedExport]:
+    """Load each model, keyed by its path or URI. A path given again is keyed "PATH (2)"."""
+    exports = {}
+    times_named: Counter[str] = Counter()
+    for run_or_export in runs_or_exports:
+        name = without_secrets(run_or_export)
+        times_named[name] += 1
+        if times_named[name] > 1:
+            name = f"{name} ({times_named[name]})"
+        exports[name] = load_export(run_or_export)
+    return exports
 
 
-def _read_as_trained(
-    export: LoadedExport,
-    reference: LoadedExport,
-    log: Interactions,
-    data: Data,
-    reading: ReadOptions,
-) -> Interactions:
-    """Models may differ in what they take for a skill, so each reads the log in its own way."""
-    same = export is reference or (
-        export.notes.reading == reference.notes.reading
-        and export.notes.columns == reference.notes.columns
-        and not log.options.items
-        and export.notes.precedent == reference.notes.precedent
-        and log.skill_source != SkillSource.TRAINING
-    )
-    return log if same else read_for(export, data, reading)
-
-
-def _check_same_responses(logs: Mapping[str, Interactions]) -> None:
-    reference, *others = logs
-    keys = ["student", "correct", "row"]
-    for name in others:
-        if not logs[name].table[keys].equals(logs[reference].table[keys]):
-            raise InputError(
-                f"{name} and {reference} were trained on data read in different ways, which here "
-                "give different responses. Settle it with reading flags such as --pass-mark, or "
-                "evaluate the output of ktray data convert."
-            )
+def _check_logs_can_be_scored(logs: Mapping[str, Interactions]) -> None:
+    """Refuse a log that a search would refuse too, such as one with a column that leaks answers."""
+    problems = []
+    for log in logs.values():
+        problems += obstacles(log)
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
 
 
 def _choose_responses(
     exports: Mapping[str, LoadedExport], logs: Mapping[str, Interactions], after: str | None
 ) -> tuple[np.ndarray, list[str]]:
-    """Mark the responses that are fair to score for all the models, and say why others are not."""
-    scored = np.logical_and.reduce([log.scored for log in logs.values()])
-    if after is not None:
-        _, is_later = later_than(next(iter(logs.values())), after, "--after")
-        scored &= is_later
+    """Choose the responses that are fair to score for every model.
 
-    is_seen = {
-        name: export.notes.seen.recognise(logs[name]) & scored for name, export in exports.items()
-    }
-    unseen = scored & ~np.logical_or.reduce(list(is_seen.values()))
-    left_out = [
-        f"{name} was trained or validated on {seen.sum():,} of the {scored.sum():,} responses"
-        for name, seen in is_seen.items()
-        if seen.any()
-    ]
-    if not unseen.any():
-        cause = "; ".join(left_out) or "each one follows another of its bundle"
+    Return a mask [responses], and a sentence for each model that has seen some of the log.
+    """
+    is_eligible = np.logical_and.reduce([log.scored for log in logs.values()])
+    if after is not None:
+        first_log = next(iter(logs.values()))
+        _, is_later = later_than(first_log, after, "--after")
+        is_eligible &= is_later
+
+    is_scored = is_eligible.copy()
+    overlaps = []
+    for name, export in exports.items():
+        is_seen = export.notes.seen.recognise(logs[name]) & is_eligible
+        if is_seen.any():
+            is_scored &= ~is_seen
+            overlaps.append(
+                f"{name} was trained or validated on {is_seen.sum():,} of the "
+                f"{is_eligible.sum():,} responses"
+            )
+
+    if not is_scored.any():
+        cause = "; ".join(overlaps) or "each one follows another of its bundle"
         raise InputError(
             f"No responses are left to score: {cause}. Give a log with later responses, or with "
             "other students."
         )
-    return unseen, [f"{sentence}, so those count as history only." for sentence in left_out]
+    return is_scored, [f"{overlap}, so those count as history only." for overlap in overlaps]
 
 
-def _too_little(models: pd.DataFrame) -> list[str]:
+def _warnings_about_data(data: Data, log: Interactions) -> list[str]:
+    """Return the audit's warnings, after the one for a public data set that is known to leak."""
+    warnings = []
+    if known_leak := inflation_mark(data):
+        warnings.append(known_leak)
+    warnings += audit_responses(log)
+    return warnings
+
+
+def _predict_scored_responses(
+    exports: Mapping[str, LoadedExport], logs: Mapping[str, Interactions], is_scored: np.ndarray
+) -> _Predictions:
+    """Predict the whole log with each model, and keep the responses that `is_scored` marks."""
+    probabilities = {}
+    warnings = []
+    for name, export in exports.items():
+        responses = pd.concat(predict_responses(export, logs[name]))[is_scored]
+        probabilities[name] = responses["probability"].to_numpy()
+        for unknown in find_unknown_ids(export.vocabulary, responses):
+            warnings.append(f"{name}: {unknown.describe()}")
+    # Every model has the same responses, so the last model's table serves for all.
+    return _Predictions(responses, probabilities, warnings)
+
+
+def _score_and_compare(
+    exports: Mapping[str, LoadedExport], predictions: _Predictions, retry_mask: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a table of each model's scores and verdict, and a table of the pairwise tests.
+
+    `retry_mask` [responses] marks the retries, which the AUC on first attempts leaves out.
+    """
+    reference = next(iter(exports))
+    responses = predictions.responses[["student", "position", "correct", "row"]]
+    scores = score_models(responses, predictions.probabilities, reference)
+
+    models = scores.table.rename_axis("name").reset_index()
+    models.insert(1, "model", [export.notes.model for export in exports.values()])
+    models.loc[models["name"] == reference, "verdict"] = "reference"
+    correct = responses["correct"].to_numpy()
+    models["test_auc_first_attempts"] = [
+        first_attempt_auc(correct, probability, retry_mask)
+        for probability in predictions.probabilities.values()
+    ]
+    return models, scores.comparisons
+
+
+def _explain_missing_scores(models: pd.DataFrame) -> list[str]:
+    """Return a warning if the scored responses were too few or too alike for an AUC or interval."""
     if models["test_auc"].isna().all():
         return ["The scored answers are all correct or all wrong, so they have no AUC."]
     if models["test_auc_low"].isna().all():

@@ -1,6 +1,12 @@
-"""`evaluate --require`: whether a candidate may replace the model in service."""
+"""This module decides `ktray evaluate --require`: may a candidate replace the model in service?
+
+A candidate is *not worse* if, on both AUC and log loss, the 95% interval of its difference from the
+model in service rules out a loss of more than `MARGIN`. This is a test of non-inferiority, so too
+little data makes it fail. A candidate is *better* if it also gains significantly on either metric.
+"""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,47 +16,83 @@ from ktray.results.statistics import ALPHA, Comparison
 from ktray.training.metrics import METRICS, Metric
 
 REQUIREMENTS = ("better", "not-worse")
-MARGIN = 0.005  # of AUC and of log loss: about what a search gains over a model's defaults
-_METRICS = (METRICS["auc"], METRICS["log-loss"])
+MARGIN = 0.005  # of AUC and of log loss: about what a search gains over default hyperparameters
+_GATE_METRICS = (METRICS["auc"], METRICS["log-loss"])
+
+
+class _MetricTest(NamedTuple):
+    """The paired test of one candidate against the model in service, on one metric."""
+
+    metric: Metric
+    comparison: Comparison  # the candidate's score minus that of the model in service
 
 
 def apply_gate(
-    requirement: str,
-    responses: pd.DataFrame,
-    probabilities: Mapping[str, np.ndarray],
+    requirement: str, responses: pd.DataFrame, probabilities: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
-    """Judge each model but the first against the first, in a row of its own.
+    """Judge each candidate, and return a row for each with its `name`, `passed` and `reason`.
 
-    Not worse: on both scores, the 95% interval rules out a loss beyond the margin.
-    Better: that, and a gain on either score that survives the correction for all the tests.
+    `probabilities` maps each model's name to its predictions of the `responses`. The first model
+    is the one in service, and the others are the candidates.
     """
-    reference, fits = next(iter(probabilities)), {n: [p] for n, p in probabilities.items()}
-    tests = [paired_tests(responses, fits, metric, reference) for metric in _METRICS]
+    in_service = next(iter(probabilities))
+    one_fit_per_model = {name: [predicted] for name, predicted in probabilities.items()}
+    tests_by_candidate: dict[str, list[_MetricTest]] = {}
+    for metric in _GATE_METRICS:
+        for comparison in paired_tests(responses, one_fit_per_model, metric, in_service):
+            tests = tests_by_candidate.setdefault(comparison.model_a, [])
+            tests.append(_MetricTest(metric, comparison))
+
     rows = []
-    for pairs in zip(*tests, strict=True):
-        name, scored = pairs[0].model_a, list(zip(_METRICS, pairs, strict=True))
-        doubts = (_doubt(metric, pair) for metric, pair in scored)
-        faults = [doubt for doubt in doubts if doubt]
-        is_ahead = any(
-            metric.direction * pair.difference > 0 and pair.p_holm < ALPHA / len(_METRICS)
-            for metric, pair in scored
-        )
-        if requirement == "better" and not (is_ahead or faults):
-            faults.append("Its gain, if any, could be chance.")
-        changes = ", ".join(_change(metric, pair) for metric, pair in scored)
-        rows.append((name, not faults, " ".join([f"{changes}.", *faults])))
+    for candidate, tests in tests_by_candidate.items():
+        objections = _objections(requirement, tests)
+        differences = ", ".join(_describe_difference(test) for test in tests)
+        reason = " ".join([f"{differences}.", *objections])
+        rows.append((candidate, not objections, reason))
     return pd.DataFrame(rows, columns=["name", "passed", "reason"])
 
 
-def _doubt(metric: Metric, pair: Comparison) -> str | None:
-    least, most = sorted(metric.direction * end for end in (pair.low, pair.high))
-    if least > -MARGIN:
+def _objections(requirement: str, tests: list[_MetricTest]) -> list[str]:
+    """Return a sentence for each reason why a candidate fails. An empty list means a pass."""
+    objections = []
+    for test in tests:
+        if objection := _describe_possible_loss(test):
+            objections.append(objection)
+    if objections:
+        return objections
+    if requirement == "better" and not any(_is_significant_gain(test) for test in tests):
+        return ["Its gain, if any, could be chance."]
+    return []
+
+
+def _describe_possible_loss(test: _MetricTest) -> str | None:
+    """Say why the candidate may lose more than the margin, or return None if that is ruled out."""
+    metric, comparison = test
+    # `direction` is −1 where lower is better, so a gain is positive on any metric.
+    lowest_gain, highest_gain = sorted(
+        [metric.direction * comparison.low, metric.direction * comparison.high]
+    )
+    if lowest_gain > -MARGIN:
         return None
-    if most < 0:
+    if highest_gain < 0:
         return f"Its {metric.name} is worse, perhaps by more than {MARGIN}."
+    # The interval is too wide, or is NaN because there are too few students to compute one.
     return f"There are too few responses to rule out a loss of {MARGIN} in {metric.name}."
 
 
-def _change(metric: Metric, pair: Comparison) -> str:
-    interval = "" if np.isnan(pair.low) else f" [{pair.low:+.4f}, {pair.high:+.4f}]"
-    return f"{metric.name} {pair.difference:+.4f}{interval}"
+def _is_significant_gain(test: _MetricTest) -> bool:
+    """Tell whether the candidate scores better than the model in service, beyond chance."""
+    metric, comparison = test
+    gain = metric.direction * comparison.difference
+    # Holm's correction covers the candidates. Bonferroni's covers the two metrics.
+    threshold = ALPHA / len(_GATE_METRICS)
+    return gain > 0 and comparison.p_holm < threshold
+
+
+def _describe_difference(test: _MetricTest) -> str:
+    """Return text such as "AUC +0.0031 [+0.0010, +0.0052]"."""
+    metric, comparison = test
+    text = f"{metric.name} {comparison.difference:+.4f}"
+    if np.isnan(comparison.low):
+        return text
+    return f"{text} [{comparison.low:+.4f}, {comparison.high:+.4f}]"

@@ -1,9 +1,13 @@
-"""The HTTP endpoint. A student's state travels with each request, so the server stores nothing."""
+"""This module builds the FastAPI app of `ktray serve`.
+
+The server stores nothing. Each answer carries the student's state as Base64, and the client sends
+it back with that student's next request. So any copy of the server can answer any request.
+"""
 
 import base64
 import json
 import warnings
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
@@ -14,22 +18,38 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from ktray import __version__
 from ktray.data.limits import MAX_SKILLS_A_RESPONSE
 from ktray.errors import InputError
+from ktray.sequences.feature_columns import TIME
 from ktray.sequences.vocabulary import Vocabulary
-from ktray.serving.inputs.ids import list_unknown
-from ktray.serving.inputs.rows import Exercises
+from ktray.serving.inputs.exercises import Exercises
+from ktray.serving.inputs.ids import list_unknown_ids
+from ktray.serving.live_step import add_responses, predict_candidates
 from ktray.serving.loading import LoadedExport
-from ktray.serving.state import Student, pack_state, unpack_state
-from ktray.serving.student import predict_candidates, take_in
+from ktray.serving.saved_state import pack_student, unpack_student
+from ktray.serving.state import Student
 
-MAX_BODY = 16 << 20  # bytes
-MAX_HISTORY, MAX_CANDIDATES = 2000, 1000
+MAX_BODY_MB = 16
+MAX_BODY_BYTES = MAX_BODY_MB * 2**20
+MAX_HISTORY = 2000
+MAX_CANDIDATES = 1000
+
+# An error may quote the request, so these bound the size of a refusal.
+_MAX_DETAIL_LENGTH = 1000
+_MAX_FIELD_PATH_LENGTH = 200
+_MAX_VALIDATION_ERRORS = 4
+
 _Text = Annotated[str, Field(max_length=1000)]
-_Message = MutableMapping[str, Any]
+_AsgiMessage = MutableMapping[str, Any]
 
 
 class Prediction(BaseModel):
-    probabilities: list[float] = Field(description="P(correct) for each candidate, were it next.")
-    state: str = Field(description="After `history`. Send it with this student's next request.")
+    """The answer to POST /predict."""
+
+    probabilities: list[float] = Field(
+        description="For each candidate, the probability of a right answer if it is asked next."
+    )
+    state: str = Field(
+        description="The student's state after `history`. Send it with their next request."
+    )
     unknown: list[str] = Field(
         description="The skills and items of this request that the model does not know. "
         "Each counts as an average one."
@@ -37,51 +57,72 @@ class Prediction(BaseModel):
 
 
 class Health(BaseModel):
+    """The answer to GET /health."""
+
     status: Literal["ok"] = "ok"
     model: str
-    identity: str = Field(description="A state is good for any server that has the same.")
+    identity: str = Field(
+        description="A hash of the model. A state works on any server with the same identity."
+    )
 
 
 class Refusal(BaseModel):
+    """The answer to an invalid request. `detail` names the cause."""
+
     detail: str
 
 
 def create_app(export: LoadedExport) -> FastAPI:
-    """It has answered a few requests by the time that it is returned, so it is warm."""
+    """Build the app for one model, and warm the model up so that the first request is not slow."""
     app = FastAPI(title=f"ktray: {export.notes.model}", version=__version__, redoc_url=None)
-    app.add_middleware(_BoundedBody)
-    for refused in (InputError, RequestValidationError):
-        app.add_exception_handler(refused, _refusal)
-    query = _query_type(export.vocabulary)
-    refusals: dict[int | str, Any] = {code: {"model": Refusal} for code in (400, 413, 422)}
+    app.add_middleware(_BodySizeLimit)
+    app.add_exception_handler(InputError, _refuse_request)
+    app.add_exception_handler(RequestValidationError, _refuse_request)
+    request_schema = _request_schema(export.vocabulary)
+    refusals: dict[int | str, Any] = {status: {"model": Refusal} for status in (400, 413, 422)}
 
     @app.get("/health")
     async def health() -> Health:
+        """Give the name and the identity of the model that is being served."""
         return Health(model=export.notes.model, identity=export.identity)
 
     @app.post("/predict", responses=refusals)
-    def predict(body: query) -> Prediction:  # type: ignore[valid-type]
-        """Take in what has happened since `state`, and predict the candidates."""
-        sent = body.model_dump(by_alias=True, exclude_unset=True)  # type: ignore[attr-defined]
-        return _answer(export, **sent)
+    def predict(body: request_schema) -> Prediction:  # type: ignore[valid-type]
+        """Add the responses in `history` to the student's `state`, and predict the `candidates`."""
+        fields = body.model_dump(by_alias=True, exclude_unset=True)  # type: ignore[attr-defined]
+        return _answer_request(export, **fields)
 
-    example = [{"skill": skill, "correct": 1} for skill in [*export.vocabulary.skills][:1]]
-    with warnings.catch_warnings(action="ignore"):
-        _answer(export, _answer(export, None, example, example).state, example, example)
+    _warm_up(export)
     return app
 
 
-def _query_type(vocabulary: Vocabulary) -> type[BaseModel]:
-    """With this model's own columns, so that the OpenAPI page lists them."""
+def _warm_up(export: LoadedExport) -> None:
+    """Answer two made-up requests: one for a new student, and one that continues from a state."""
+    first_skills = list(export.vocabulary.skills)[:1]
+    rows = [{"skill": skill, "correct": 1} for skill in first_skills]
+    with warnings.catch_warnings(action="ignore"):
+        first_answer = _answer_request(export, state=None, history=rows, candidates=rows)
+        _answer_request(export, state=first_answer.state, history=rows, candidates=rows)
+
+
+def _request_schema(vocabulary: Vocabulary) -> type[BaseModel]:
+    """Build the pydantic class for the body of POST /predict.
+
+    It is built for each model, so that it accepts the model's feature columns and the OpenAPI page
+    lists them.
+    """
     config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-    skills = Annotated[list[_Text | int], Field(max_length=MAX_SKILLS_A_RESPONSE)]
-    names = dict.fromkeys(["time", *(column.name for column in vocabulary.columns)])
-    fields: dict[str, Any] = {
-        "skill": (_Text | int | skills | None, None),
+    skill_list = Annotated[list[_Text | int], Field(max_length=MAX_SKILLS_A_RESPONSE)]
+    fields: dict[str, Any] = {  # name → (type, default)
+        "skill": (_Text | int | skill_list | None, None),
         "item": (_Text | int | None, None),
     }
-    for place, name in enumerate(names):  # A column's name need not be an identifier.
-        fields[f"column_{place}"] = _Text | float | bool | None, Field(None, alias=name)
+    column_names = [column.name for column in vocabulary.columns]
+    feature_names = list(dict.fromkeys([TIME, *column_names]))  # Any model accepts the time.
+    for index, name in enumerate(feature_names):
+        # A column's name need not be a Python identifier, so it serves as the field's alias.
+        fields[f"column_{index}"] = (_Text | float | bool | None, Field(None, alias=name))
+
     candidate: Any = create_model("Candidate", __config__=config, **fields)
     response: Any = create_model("Response", __base__=candidate, correct=Literal[0, 1] | bool)
     return create_model(
@@ -93,68 +134,87 @@ def _query_type(vocabulary: Vocabulary) -> type[BaseModel]:
     )
 
 
-def _answer(
+def _answer_request(
     export: LoadedExport,
     state: str | None = None,
-    history: Sequence[Any] = (),
-    candidates: Sequence[Any] = (),
+    history: Sequence[Mapping[str, Any]] = (),
+    candidates: Sequence[Mapping[str, Any]] = (),
 ) -> Prediction:
-    vocabulary = export.vocabulary
+    """Add `history` to the student in `state`, and return the predictions with the new state."""
     try:
-        student = take_in(export, _opened(export, state), Exercises.from_rows(vocabulary, history))
-        asked = Exercises.from_rows(vocabulary, candidates)
-        probabilities = predict_candidates(export, student, asked)
+        student = _decode_student(export, state)
+        responses = Exercises.from_rows(export, history)
+        student = add_responses(export, student, responses)
+        next_exercises = Exercises.from_rows(export, candidates)
+        probabilities = predict_candidates(export, student, next_exercises)
     except (RuntimeError, IndexError, torch.jit.Error) as error:
         if state is None:
-            raise
+            raise  # The client sent no tensors, so the fault is the server's.
         raise InputError("state has tensors that this model cannot have made.") from error
     if not probabilities.isfinite().all():
         raise InputError("The model gives no probability for this state and these values.")
-    everything = Exercises.from_rows(vocabulary, [*history, *candidates])
+
+    unknown_ids = list_unknown_ids(export.vocabulary, responses.ids)
+    unknown_ids += list_unknown_ids(export.vocabulary, next_exercises.ids)
     return Prediction(
         probabilities=probabilities.tolist(),
-        state=base64.b64encode(pack_state(export, student.state, student.last_time)).decode(),
-        unknown=list_unknown(export, everything.skills, everything.items),
+        state=base64.b64encode(pack_student(export, student)).decode(),
+        unknown=list(dict.fromkeys(unknown_ids)),
     )
 
 
-def _opened(export: LoadedExport, state: str | None) -> Student:
+def _decode_student(export: LoadedExport, state: str | None) -> Student:
+    """Return the student in a request's Base64 `state`, or a new student if it is None."""
     if state is None:
         return Student(export.module.start())
     try:
         saved = base64.b64decode(state, validate=True)
     except ValueError as error:
         raise InputError("state is not what this endpoint returned: it is not Base64.") from error
-    return unpack_state(export, saved)
+    return unpack_student(export, saved)
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
-    """FastAPI's own would send the input back, and fails on one that JSON cannot hold."""
-    said = [str(error)[:1000]]
+async def _refuse_request(_request: Request, error: Exception) -> Response:
+    """Answer an invalid request with status 422 and a short `detail`.
+
+    FastAPI's own handler would echo the input, and fails on one that JSON cannot hold, such as NaN.
+    """
     if isinstance(error, RequestValidationError):
-        said = [
-            f"{'.'.join(map(str, one['loc'][1:4]))[:200] or 'The body'}: {one['msg']}."
-            for one in error.errors()[:4]
-        ]
-    return Response(json.dumps({"detail": " ".join(said)}), 422, media_type="application/json")
+        problems = error.errors()[:_MAX_VALIDATION_ERRORS]
+        detail = " ".join(_describe_validation_error(problem) for problem in problems)
+    else:
+        detail = str(error)[:_MAX_DETAIL_LENGTH]
+    return Response(json.dumps({"detail": detail}), status_code=422, media_type="application/json")
 
 
-class _BoundedBody:
-    """Stops reading at the limit, whatever length the request has declared."""
+def _describe_validation_error(problem: Mapping[str, Any]) -> str:
+    """Put one of pydantic's errors in a sentence, such as "history.0.correct: Field required."."""
+    # `loc` is ("body", list, index, field), followed by the type that pydantic tried.
+    field_path = ".".join(str(step) for step in problem["loc"][1:4])
+    subject = field_path[:_MAX_FIELD_PATH_LENGTH] or "The body"
+    return f"{subject}: {problem['msg']}."
+
+
+class _BodySizeLimit:
+    """ASGI middleware that refuses a body of more than `MAX_BODY_BYTES` with status 413.
+
+    It counts the bytes as they arrive, because a request may declare a false length, or none.
+    """
 
     def __init__(self, app: Any) -> None:
         self.app = app
 
     async def __call__(
-        self, scope: _Message, receive: Callable[[], Awaitable[_Message]], send: Any
+        self, scope: _AsgiMessage, receive: Callable[[], Awaitable[_AsgiMessage]], send: Any
     ) -> None:
-        size = 0
+        bytes_received = 0
 
-        async def counted() -> _Message:
-            nonlocal size
+        async def receive_within_limit() -> _AsgiMessage:
+            nonlocal bytes_received
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > MAX_BODY:
-                raise HTTPException(413, f"The body is larger than {MAX_BODY >> 20} MB.")
+            bytes_received += len(message.get("body", b""))
+            if bytes_received > MAX_BODY_BYTES:
+                raise HTTPException(413, f"The body is larger than {MAX_BODY_MB} MB.")
             return message
 
-        await self.app(scope, counted, send)
+        await self.app(scope, receive_within_limit, send)

@@ -1,6 +1,11 @@
-"""`ktray export`: a folder that any ONNX runtime can serve a student from."""
+"""This module writes the folder of `ktray export`, from which any ONNX runtime can serve a model.
+
+The folder has two graphs, which predict from a student's state and update that state, and two JSON
+files that tell a client how to feed them. docs/deploy.md describes all four.
+"""
 
 import json
+import math
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -21,101 +26,154 @@ from ktray.sequences.vocabulary import Vocabulary
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.storage import Location
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-5  # how far a probability in ONNX may be from the trained model's
+# They are written in this order, so a folder with model.json holds a complete export.
 FILES = ("predict.onnx", "update.onnx", "vocabulary.json", "model.json")
-_SHORTEST_CHECK = 120
+_MIN_CHECKED_RESPONSES = 120
+_MAX_REASON_LENGTH = 300  # characters of the converter's error that a message quotes
+
+# How model.json describes the inputs: n counts the exercises, and k the most skills of one.
 _INPUTS = {
-    "skills": ("int64", ["n", "k"], "Indices from `skills`: 0 if unknown, and −1 to fill a row."),
-    "items": ("int64", ["n"], "Indices from `items`: 0 if unknown or absent."),
-    "correct": ("int64", ["n"], "0 or 1. Only update.onnx takes it, and there n is 1."),
+    "skills": {
+        "type": "int64",
+        "shape": ["n", "k"],
+        "holds": "Indices from `skills`: 0 if unknown, and −1 to fill a row.",
+    },
+    "items": {
+        "type": "int64",
+        "shape": ["n"],
+        "holds": "Indices from `items`: 0 if unknown or absent.",
+    },
+    "correct": {
+        "type": "int64",
+        "shape": ["n"],
+        "holds": "0 or 1. Only update.onnx takes it, and there n is 1.",
+    },
 }
-_COLUMNS = (
+_COLUMNS_DESCRIPTION = (
     "The `columns`, in their order: a time divided by its `per_second`, a number as in the log, a "
     "category as its place in `categories` from 1, or 0 for any other. NaN is an empty cell."
 )
 
 
 def export_onnx(run: str, out: str, model: str | None) -> tuple[str, float]:
-    """The model's name, and the largest gap to it. Nothing is written unless the check passes."""
-    folder, target = RunFolder.open(run), Location.parse(out)
+    """Convert a run's model to ONNX, check it against the trained model, and write it to `out`.
+
+    Return the model's name, and the largest difference in a probability that the check found.
+    Nothing is written unless that is within `TOLERANCE`.
+    """
+    folder = RunFolder.open(run)
+    target = Location.parse(out)
     name = choose_model(folder, model)["model"]
     if target.exists() and not target.is_folder():
         raise InputError(f"{target} is a file. --out names a folder.")
-    if (target / FILES[-1]).exists():
+    if (target / "model.json").exists():
         raise InputError(f"{target} already holds an export. Choose another --out, or delete it.")
-    trained, saved = load_export(run, name), load_model(folder, name)
+
+    # The graphs are converted from the stored weights, and checked against the TorchScript export.
+    trained = load_export(run, name)
+    saved = load_model(folder, name)
     module = Exported(saved.fits, saved.shares).eval()
-    window = max(member.window for member in module.members)
-    history = made_up_history(saved.vocabulary, max(window * 3 // 2 + 2, _SHORTEST_CHECK))
+    graphs, difference = _convert_and_check(name, module, saved.vocabulary, trained)
+
+    contents = {
+        "predict.onnx": graphs.predict,
+        "update.onnx": graphs.update,
+        "vocabulary.json": _with_explicit_time_unit(saved.vocabulary).to_json().encode(),
+        "model.json": json.dumps(_describe_model(trained, graphs), allow_nan=False).encode(),
+    }
+    for file in FILES:
+        (target / file).write_bytes(contents[file])
+    return name, difference
+
+
+def _convert_and_check(
+    name: str, module: Exported, vocabulary: Vocabulary, trained: LoadedExport
+) -> tuple[Graphs, float]:
+    """Convert `module`, and follow a made-up student with both the graphs and `trained`.
+
+    Return the graphs, and the largest difference between the two in a probability.
+    """
+    # The history is half as long again as the longest window, so that the window has to move on.
+    longest_window = max(member.window for member in module.members)
+    history_length = max(longest_window * 3 // 2 + 2, _MIN_CHECKED_RESPONSES)
+    history = made_up_history(vocabulary, history_length)
     try:
         graphs = convert(module, history)
-        gap = largest_gap(graphs, trained.module, history)
+        difference = largest_gap(graphs, trained.module, history)
     except Exception as error:  # The converter raises many kinds, for code that is the user's.
         raise KtrayError(
-            f"{name} does not convert to ONNX: {_reason(error)} Loops over time and branches on a "
-            "tensor's values or length do not convert. ktray serve takes the model as it is."
+            f"{name} does not convert to ONNX: {_describe_failure(error)} Loops over time and "
+            "branches on a tensor's values or length do not convert. ktray serve takes the model "
+            "as it is."
         ) from error
-    if not gap <= TOLERANCE:
+    if math.isnan(difference) or difference > TOLERANCE:
         raise KtrayError(
-            f"{name} in ONNX is off from the trained model by {gap:.2g}, so nothing was written. "
-            "Look for a loop over time, or a branch on a tensor's length."
+            f"{name} in ONNX is off from the trained model by {difference:.2g}, so nothing was "
+            "written. Look for a loop over time, or a branch on a tensor's length."
         )
-    description = json.dumps(_description(trained, graphs), allow_nan=False)
-    texts = _with_time_unit(saved.vocabulary).to_json(), description
-    contents = graphs.predict, graphs.update, *map(str.encode, texts)
-    for file, content in zip(FILES, contents, strict=True):
-        (target / file).write_bytes(content)
-    return name, gap
+    return graphs, difference
 
 
-def _with_time_unit(vocabulary: Vocabulary) -> Vocabulary:
-    """Give clients a `per_second` to divide by. Format 2 stored 0 for times since 1970."""
-    columns = tuple(
-        replace(column, per_second=column.per_second or 1) if column.kind == "time" else column
-        for column in vocabulary.columns
-    )
-    return replace(vocabulary, columns=columns)
+def _with_explicit_time_unit(vocabulary: Vocabulary) -> Vocabulary:
+    """Replace a time's `per_second` of 0 by 1, because clients divide by it.
+
+    Format 2 stored 0 for times that count from 1970.
+    """
+    columns = []
+    for column in vocabulary.columns:
+        lacks_unit = column.kind == "time" and column.per_second == 0
+        columns.append(replace(column, per_second=1) if lacks_unit else column)
+    return replace(vocabulary, columns=tuple(columns))
 
 
-def _description(trained: LoadedExport, graphs: Graphs) -> dict[str, Any]:
+def _describe_model(trained: LoadedExport, graphs: Graphs) -> dict[str, Any]:
+    """Return the content of model.json: the graphs' inputs and outputs, and the initial state."""
     inputs: dict[str, Any] = dict(_INPUTS)
-    if columns := len(trained.vocabulary.columns):
-        inputs["columns"] = "float64", ["n", columns], _COLUMNS
+    column_count = len(trained.vocabulary.columns)
+    if column_count:
+        inputs["columns"] = {
+            "type": "float64",
+            "shape": ["n", column_count],
+            "holds": _COLUMNS_DESCRIPTION,
+        }
     return {
         "format_version": FORMAT_VERSION,
         "model": trained.notes.model,
         "identity": trained.identity,
-        "inputs": {
-            name: dict(zip(("type", "shape", "holds"), own, strict=True))
-            for name, own in inputs.items()
-        },
+        "inputs": inputs,
         "outputs": {
             "probabilities": "Of predict.onnx: float32 [n], P(correct) for each candidate.",
             "next_0, next_1, …": "Of update.onnx: what both then take as state_0, state_1, …",
         },
-        "start": {name: _as_json(part) for name, part in named(graphs.start).items()},
+        "start": {name: _tensor_as_json(tensor) for name, tensor in named(graphs.start).items()},
     }
 
 
-def _as_json(tensor: Tensor) -> dict[str, Any]:
-    """JSON has no NaN, so that is null."""
-    data = [value if value == value else None for value in tensor.flatten().tolist()]
-    return {"type": tensor.numpy().dtype.name, "shape": [*tensor.shape], "data": data}
+def _tensor_as_json(tensor: Tensor) -> dict[str, Any]:
+    """Return a tensor's dtype, shape and flat values. NaN becomes null, since JSON has no NaN."""
+    values = [None if math.isnan(value) else value for value in tensor.flatten().tolist()]
+    return {"type": tensor.numpy().dtype.name, "shape": list(tensor.shape), "data": values}
 
 
-def _reason(error: BaseException) -> str:
-    """The first cause, and the last line on the way to it that is neither PyTorch's nor ours."""
+def _describe_failure(error: BaseException) -> str:
+    """Return the root cause of a failed conversion, and the line of the user's code that hit it."""
     while error.__cause__ is not None:
         error = error.__cause__
-    ours = (
-        Path(torch.__file__).parents[1],
-        Path(__file__).parents[1],
-        Path(json.__file__).parents[1],
-    )
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.line and not any(map(Path(frame.filename).is_relative_to, ours))
-    ]
-    said = next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")
-    return f"{said}, at `{frames[-1].line}`." if frames else f"{said}."
+    message_lines = str(error).strip().splitlines()
+    message = message_lines[0] if message_lines else type(error).__name__
+    message = message[:_MAX_REASON_LENGTH].rstrip(".")
+
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.line and _is_user_code(Path(frame.filename)):
+            return f"{message}, at `{frame.line}`."
+    return f"{message}."
+
+
+def _is_user_code(file: Path) -> bool:
+    """Tell whether a file is outside the installed packages, ktray and the standard library."""
+    site_packages = Path(torch.__file__).parents[1]
+    ktray_package = Path(__file__).parents[1]
+    standard_library = Path(json.__file__).parents[1]
+    library_folders = (site_packages, ktray_package, standard_library)
+    return not any(file.is_relative_to(folder) for folder in library_folders)

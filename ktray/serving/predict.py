@@ -1,116 +1,85 @@
-"""A whole log's predictions, as tables in the user's own ids."""
+"""This module predicts a whole log for `ktray predict`, giving tables in the user's own ids.
+
+The tables come in parts of whole students, so that a large output need not fit in memory.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import compress
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from ktray.data.interactions import SKILL_SEPARATOR, Interactions
+from ktray.data.interactions import Interactions
 from ktray.data.spans import spans
 from ktray.errors import InputError
 from ktray.export.scoring import score_histories
 from ktray.sequences.responses import responses_at
-from ktray.sequences.vocabulary import Vocabulary
-from ktray.serving.inputs.ids import encode_exercises
+from ktray.serving.inputs.ids import encode_ids, normalize_ids
 from ktray.serving.loading import LoadedExport
 from ktray.serving.state import predict_from, state_after
 
 MAX_NEXT_ROWS = 50_000_000
-_ROWS_A_PART = 250_000
+_ROWS_PER_PART = 250_000
+# Only some logs have `item` and `file`.
+_OUTPUT_COLUMNS = ("student", "skill", "item", "position", "correct", "probability", "row", "file")
 
 
 def predict_responses(export: LoadedExport, interactions: Interactions) -> Iterator[pd.DataFrame]:
-    """A row a response, each predicted from the student's earlier ones; a few students a part."""
-    columns = ("student", "skill", "item", "position", "correct", "probability", "row", "file")
-    for students in _parts(np.diff(offsets := interactions.offsets)):
-        table = interactions.table.iloc[offsets[students[0]] : offsets[students[-1] + 1]]
-        own = table.assign(student=table["student"].cat.remove_unused_categories())
-        histories = export.vocabulary.encode(Interactions(table=own))
+    """Yield tables with a row for each response, predicted from the student's earlier responses."""
+    offsets = interactions.offsets
+    for students in _split_into_parts(rows_per_student=np.diff(offsets)):
+        first_row = offsets[students[0]]
+        end_row = offsets[students[-1] + 1]
+        table = interactions.table.iloc[first_row:end_row]
+
+        # `Interactions` needs the categories of `student` to be just the students that it holds.
+        student_column = table["student"].cat.remove_unused_categories()
+        part = Interactions(table=table.assign(student=student_column))
+        histories = export.vocabulary.encode(part)
         table = table.assign(
             probability=score_histories(export.module, histories),
-            position=spans(np.zeros_like(students), histories.lengths),
+            position=spans(np.zeros_like(students), histories.lengths),  # 0, 1, … in each history
         )
-        yield table[[name for name in columns if name in table]]
+        yield table[[name for name in _OUTPUT_COLUMNS if name in table]]
 
 
 def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[pd.DataFrame]:
-    """A row a student and known skill: P(correct) for a next exercise of that skill."""
-    ids, skills = interactions.table["student"].dtype, export.vocabulary.skills
-    if (count := len(interactions.students)) * len(skills) > MAX_NEXT_ROWS:
+    """Yield tables with a row for each student and each skill that the model knows.
+
+    A row has the probability that the student, after their whole history, answers an average
+    question on that skill correctly.
+    """
+    skills = list(export.vocabulary.skills)
+    student_count = len(interactions.students)
+    if student_count * len(skills) > MAX_NEXT_ROWS:
         raise InputError(
-            f"--next would write {count:,} students × {len(skills):,} skills, and the "
+            f"--next would write {student_count:,} students × {len(skills):,} skills, and the "
             f"limit is {MAX_NEXT_ROWS:,} rows. Split the log by student."
         )
+
     histories = export.vocabulary.encode(interactions)
-    candidates = encode_exercises(export, skills, None)
-    for students in _parts(np.full(count, len(skills))):
-        probability = np.empty((len(students), len(skills)), np.float32)
-        for student, own in zip(students, probability, strict=True):
-            history = responses_at(histories, np.arange(*histories.offsets[student : student + 2]))
-            own[:] = predict_from(export, state_after(export, history), candidates).numpy()
-        places, skill_codes = np.indices(probability.shape, np.int32).reshape(2, -1)
+    candidates = encode_ids(export.vocabulary, normalize_ids(export, skills, items=None))
+    student_dtype = interactions.table["student"].dtype
+    for students in _split_into_parts(rows_per_student=np.full(student_count, len(skills))):
+        probabilities = np.empty((len(students), len(skills)), np.float32)
+        for index, student in enumerate(students):
+            rows = np.arange(histories.offsets[student], histories.offsets[student + 1])
+            state = state_after(export, responses_at(histories, rows))
+            probabilities[index] = predict_from(export, state, candidates).numpy()
+
+        student_codes = np.repeat(students, len(skills))
+        skill_codes = np.tile(np.arange(len(skills), dtype=np.int32), len(students))
         yield pd.DataFrame(
             {
-                "student": pd.Categorical.from_codes(students[places], dtype=ids),
-                "skill": pd.Categorical.from_codes(skill_codes, list(skills)),
-                "probability": probability.ravel(),
+                "student": pd.Categorical.from_codes(student_codes, dtype=student_dtype),
+                "skill": pd.Categorical.from_codes(skill_codes, skills),
+                "probability": probabilities.ravel(),
             }
         )
 
 
-def _parts(rows: np.ndarray) -> list[np.ndarray]:
-    """Runs of students, each with about `_ROWS_A_PART` of these `rows` a student."""
-    part = (rows.cumsum() - rows) // _ROWS_A_PART
-    return np.split(np.arange(len(rows)), np.flatnonzero(np.diff(part)) + 1)
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """The skills, or the items, of a log that a vocabulary lacks."""
-
-    kind: str  # skill or item
-    ids: list[str]
-    responses: int  # that have one of them
-    share: float  # of the responses that were looked at
-    known_example: str
-
-    @classmethod
-    def of(cls, kind: str, cells: pd.Categorical, known: dict[str, int]) -> Self:
-        met = np.zeros(len(cells.categories) + 1, bool)  # The last is for a gap.
-        met[cells.codes] = True
-        texts = cells.categories.tolist()
-        sets = [text.split(SKILL_SEPARATOR) if kind == "skill" else [text] for text in texts]
-        lacking = [[one for one in ids if one not in known] for ids in sets]
-        responses = int(np.array([*map(bool, lacking), False])[cells.codes].sum())
-        ids = sorted({one for own in compress(lacking, met) for one in own})
-        return cls(kind, ids, responses, responses / len(cells), next(iter(known)))
-
-    @property
-    def is_most(self) -> bool:
-        return self.share > 0.5
-
-    def __str__(self) -> str:
-        counted = (
-            f"{self.responses:,} responses ({self.share:.1%}) have an unknown {self.kind}: "
-            f"{len(self.ids):,} in all, such as {self.ids[0]!r}."
-        )
-        if not self.is_most:
-            return f"{counted} They are predicted without it."
-        return (
-            f"MOST {self.kind.upper()}S ARE UNKNOWN to the model. {counted} Its own look like "
-            f"{self.known_example!r}. Check --{self.kind}-column, or train on this log with "
-            "ktray refit."
-        )
-
-
-def unknown_ids(vocabulary: Vocabulary, table: pd.DataFrame) -> list[Unknown]:
-    """An entry for the skills and one for the items, if some are unknown."""
-    found = [
-        Unknown.of(kind, table[kind].array, dict(known))
-        for kind, known in (("skill", vocabulary.skills), ("item", vocabulary.items))
-        if known and kind in table
-    ]
-    return [unknown for unknown in found if unknown.ids]
+def _split_into_parts(rows_per_student: np.ndarray) -> list[np.ndarray]:
+    """Split the student indices into consecutive groups of about `_ROWS_PER_PART` output rows."""
+    first_row_of_student = rows_per_student.cumsum() - rows_per_student
+    part_of_student = first_row_of_student // _ROWS_PER_PART
+    part_starts = np.flatnonzero(np.diff(part_of_student)) + 1
+    return np.split(np.arange(len(rows_per_student)), part_starts)

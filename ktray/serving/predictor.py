@@ -1,24 +1,38 @@
-"""Predictions for one student at a time, in the user's own ids."""
+"""`Predictor` and `Session` are the Python interface for predicting one student at a time."""
 
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from ktray.errors import needing_extra
-from ktray.serving.inputs.rows import Exercises, History, rows_of
+from ktray.serving.inputs.exercises import Exercises
+from ktray.serving.inputs.history import History, history_rows
+from ktray.serving.live_step import add_responses, predict_candidates
 from ktray.serving.loading import LoadedExport, load_export
-from ktray.serving.state import Student, pack_state, unpack_state
-from ktray.serving.student import predict_candidates, take_in
+from ktray.serving.saved_state import pack_student, unpack_student
+from ktray.serving.state import Student
 
 
 class Predictor:
-    """A trained model. It never changes, so threads and sessions can share one.
+    """A trained model that predicts a student's next answer, in your own skill and item ids.
 
-    Ids are text or numbers. An exercise's several skills are a list, or are joined by `~~`. One
-    with an item alone gets the skills that the item had in training.
+    Make one with `Predictor.load`. It runs on the CPU and never changes, so threads and sessions
+    may share it.
 
-    `features` has the `time` and the other columns of the model's data. Any may be left out.
-    Times that run backwards, or at which no answer can have been given, raise an error.
+    An id is text or a number, and `7` is the same id as `"7"`. If a question has several skills,
+    give them as a list or join them with `~~`. A question with an item and no skill gets the
+    skills that the item had in training. An unknown skill or item is predicted as an average one.
+
+    Attributes:
+        model: The model's name on the leaderboard.
+        skills: The ids of the skills that the model knows.
+
+    Example:
+        from ktray import Predictor
+
+        predictor = Predictor.load("results/live")
+        history = [("k01", 1), ("k02", 0)]
+        print(predictor.predict(history, skills=["k01", "k02"]))
     """
 
     def __init__(self, export: LoadedExport) -> None:
@@ -26,17 +40,39 @@ class Predictor:
 
     @classmethod
     def load(cls, run_or_export: str | os.PathLike[str], model: str | None = None) -> Self:
-        """From a path or URI. A run gives `model`, or else its default."""
+        """Load a trained model from a run folder or from an exported file.
+
+        An export holds code, so load only files that you trust.
+
+        Args:
+            run_or_export: A run folder, or a `.pt` file from its `models/`. It may be a path or
+                a URI such as `s3://bucket/results/live`.
+            model: The name of a model on the run's leaderboard. If it is None, the run's default
+                model is loaded.
+
+        Returns:
+            A predictor for that model.
+
+        Raises:
+            KtrayError: The run or the model does not exist, the run has no results yet, or the
+                file is damaged or was written by a newer ktray.
+
+        Example:
+            predictor = Predictor.load("results/live", model="sakt")
+        """
         return cls(load_export(run_or_export, model))
 
     @property
     def model(self) -> str:
-        """Its name on the leaderboard."""
+        """The model's name on the leaderboard, such as `"dkvmn"` or `"ensemble"`."""
         return self._export.notes.model
 
     @property
     def skills(self) -> list[str]:
-        """The skills that it knows. Any other is predicted as an average one."""
+        """The ids of the skills that the model saw in training.
+
+        Without any candidates, `predict` returns a probability for each of them, in this order.
+        """
         return list(self._export.vocabulary.skills)
 
     def predict(
@@ -46,31 +82,108 @@ class Predictor:
         items: Iterable[Any] | None = None,
         features: Mapping[str, Any] | None = None,
     ) -> list[float]:
-        """P(correct) for each candidate exercise, were it the next after `history`."""
+        """Predict the chance of a right answer for each candidate question, after a history.
+
+        Each call goes through the whole history. To follow a student an answer at a time, keep
+        a `Session`.
+
+        Args:
+            history: The student's responses, oldest first, in any form that `session` takes.
+            skills: Each candidate's skill, or its list of skills. If `skills` and `items` are
+                both None, the candidates are all the skills in `Predictor.skills`.
+            items: Each candidate's item.
+            features: The candidates' `time` and `--known-before` columns, by name. Each is one
+                value for all candidates, or a list with one for each. Any may be left out.
+
+        Returns:
+            For each candidate, the probability of a right answer if it is asked next.
+
+        Raises:
+            KtrayError: `session` refuses the history, or `Session.predict` the candidates.
+
+        Example:
+            history = [("k01", 1, "q01"), (["k01", "k04"], 0, "q13")]
+            predictor.predict(history, skills=["k01", "k02"], items=["q01", "q14"])
+        """
         return self.session(history).predict(skills, items, features)
 
     def session(self, history: History = ()) -> "Session":
-        """A student who has given these responses, oldest first.
+        """Start following one student.
 
-        Each is `(skill, correct)`, `(skill, correct, item)`, or a mapping or a DataFrame's row with
-        those names and any of the features. A DataFrame may have the names of the run's own log.
+        Args:
+            history: The student's responses so far, oldest first. A response is a tuple
+                `(skill, correct)` or `(skill, correct, item)`, or a mapping with those keys and
+                any of the model's features, such as `time`. The history may also be a DataFrame
+                with such columns, or with the column names of the training log.
+
+        Returns:
+            A session that has taken in the history.
+
+        Raises:
+            KtrayError: A response is malformed, has an impossible time, or is earlier than the
+                one before it.
+
+        Example:
+            new_student = predictor.session()
+            session = predictor.session(
+                [{"skill": "k01", "correct": 1, "time": "2025-05-02T09:00Z"}]
+            )
         """
-        responses = Exercises.from_rows(self._export.vocabulary, rows_of(self._export, history))
-        return Session(self._export, take_in(self._export, None, responses))
+        responses = Exercises.from_rows(self._export, history_rows(self._export, history))
+        student = add_responses(self._export, None, responses)
+        return Session(self._export, student)
 
     def restore(self, saved: bytes) -> "Session":
-        """The session that `Session.save` made these bytes of, with this same model."""
-        return Session(self._export, unpack_state(self._export, saved))
+        """Continue a session that was saved, in this process or in another.
+
+        Args:
+            saved: What `Session.save` returned, for a session of this same model.
+
+        Returns:
+            A session that predicts what the saved one did.
+
+        Raises:
+            KtrayError: The bytes are damaged, or were saved by another model or a newer ktray.
+                Start a new session from the student's history.
+
+        Example:
+            saved = session.save()
+            session = predictor.restore(saved)
+        """
+        return Session(self._export, unpack_student(self._export, saved))
 
     def app(self) -> Any:
-        """The FastAPI app that `ktray serve` runs, for Ray Serve or any other ASGI server."""
+        """Build the web app that `ktray serve` runs, for Ray Serve or any other ASGI server.
+
+        Returns:
+            A FastAPI app that answers `POST /predict` and `GET /health`. It stores nothing about
+            students, so any copy of it can answer any request.
+
+        Raises:
+            KtrayError: The extra `serve` is not installed.
+
+        Example:
+            import uvicorn
+
+            uvicorn.run(Predictor.load("results/live").app(), port=8000)
+        """
         with needing_extra("serve"):
             from ktray.serving.http import create_app
         return create_app(self._export)
 
 
 class Session:
-    """One student, followed an answer at a time."""
+    """One student, followed an answer at a time.
+
+    Get one from `Predictor.session` or `Predictor.restore`. It keeps the model's state for the
+    student, so a step does not go through the whole history again. Its probabilities are those
+    that `ktray predict` gives for the same responses.
+
+    Example:
+        session = predictor.session()
+        session.update("k01", correct=True, item="q01")
+        print(session.predict(items=["q02", "q03"]))
+    """
 
     def __init__(self, export: LoadedExport, student: Student) -> None:
         self._export = export
@@ -82,13 +195,34 @@ class Session:
         items: Iterable[Any] | None = None,
         features: Mapping[str, Any] | None = None,
     ) -> list[float]:
-        """P(correct) for each candidate for the next exercise; without any, for every skill.
+        """Predict the chance of a right answer for each candidate question.
 
-        A feature has one value for all the candidates, or a list with one for each.
+        This does not change the session. It warns if the model knows the skills of fewer than half
+        of the candidates.
+
+        Args:
+            skills: Each candidate's skill, or its list of skills. If `skills` and `items` are
+                both None, the candidates are all the skills in `Predictor.skills`.
+            items: Each candidate's item. Without items, the prediction is for an average question
+                of each skill. Without skills, an item gets those that it had in training.
+            features: The candidates' `time` and `--known-before` columns, by name. Each is one
+                value for all candidates, or a list with one for each. Any may be left out.
+
+        Returns:
+            For each candidate, the probability of a right answer if it is asked next.
+
+        Raises:
+            KtrayError: The lists differ in length, a candidate has neither a skill nor an item,
+                a feature is unknown or has an invalid value, or a time is earlier than the
+                student's latest response.
+
+        Example:
+            session.predict(["k01", "k02"], features={"time": "2025-05-09T10:00Z"})
+            chance_by_skill = dict(zip(predictor.skills, session.predict()))
         """
         if skills is None and items is None:
             skills = self._export.vocabulary.skills
-        candidates = Exercises(skills, items, {} if features is None else features)
+        candidates = Exercises.from_lists(self._export, skills, items, features)
         return predict_candidates(self._export, self._student, candidates).tolist()
 
     def update(
@@ -98,10 +232,34 @@ class Session:
         item: Any = None,
         features: Mapping[str, Any] | None = None,
     ) -> None:
-        """Take in one response."""
-        response = Exercises([skill], [item], {} if features is None else features, [correct])
-        self._student = take_in(self._export, self._student, response)
+        """Add one response to the student's history.
+
+        Args:
+            skill: The question's skill, or its list of skills. It may be None if `item` is given.
+            correct: Whether the answer was right: True, False, 1 or 0.
+            item: The question's id.
+            features: The response's `time`, and its `--known-before` and `--known-after` columns,
+                by name. Any may be left out. A time is a `datetime`, ISO 8601 text, text in the
+                run's `--time-format`, or a number as in the training log.
+
+        Raises:
+            KtrayError: An argument is invalid, or the time is impossible or earlier than the
+                student's latest response. The session then stays as it was.
+
+        Example:
+            session.update("k02", correct=False, item="q14", features={"time": "2025-05-02T09:01Z"})
+        """
+        response = Exercises.from_lists(self._export, [skill], [item], features, [correct])
+        self._student = add_responses(self._export, self._student, response)
 
     def save(self) -> bytes:
-        """The state, for `Predictor.restore` in any process."""
-        return pack_state(self._export, self._student.state, self._student.last_time)
+        """Serialise the session, to keep it in a database or a cache.
+
+        Returns:
+            Bytes for `Predictor.restore`. They work in any process, but only with the same model.
+
+        Example:
+            saved = session.save()
+            session = predictor.restore(saved)
+        """
+        return pack_student(self._export, self._student)

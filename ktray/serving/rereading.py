@@ -1,4 +1,9 @@
-"""Reading a new log as a model's own data was read, as far as that fits the log."""
+"""This module reads a new log in the way that a model's training data was read.
+
+A run stores its reading flags, and the column that it took for each role (student, skill and so
+on). They are *remembered* for a new log, so that the user need not repeat them. A flag that the
+user does give wins, and `Reading` drops a remembered option that does not fit the new log.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,45 +30,53 @@ from ktray.runs.record import RunRecord
 from ktray.runs.settings import flag
 from ktray.serving.loading import LoadedExport
 
-_OWN_COLUMNS = ("known_before", "known_after")
+_FEATURE_OPTIONS = ("known_before", "known_after")
 
 
-def read_for(export: LoadedExport, data: Data, given: ReadOptions) -> Interactions:
-    """A log to be scored. Items without skills get those that the model knows for them."""
-    notes, known = export.notes, export.vocabulary.item_skills
-    log = _read_to_score(data, given, notes.reading, notes.columns, notes.precedent)
-    table = log.table
-    lacking = (table["skill"] == NO_SKILL).to_numpy() | _lacks_skills(log, notes.columns)
-    if not (known and "item" in table and lacking.any()):
+def read_for_prediction(export: LoadedExport, data: Data, flags: ReadOptions) -> Interactions:
+    """Read a log for a model to predict. Items without skills get those they had in training."""
+    notes = export.notes
+    log = _read_like_training_data(data, flags, notes.reading, notes.columns, notes.precedent)
+    item_skills = export.vocabulary.item_skills
+    if not item_skills or "item" not in log.table:
         return log
-    items = table["item"].array
-    sets = [SKILL_SEPARATOR.join(known.get(item, [NO_SKILL])) for item in items.categories]
-    own = table["skill"].array
-    cells = pd.Categorical([*own.categories, *sets])
-    filled = cells[np.where(lacking, items.codes + np.intp(len(own.categories)), own.codes)]
-    if lacking.all():
-        source = SkillSource.TRAINING
-        log = replace(log, skill_source=source, columns={**log.columns, "skill": source})
-    return replace(log, table=table.assign(skill=without_unused(filled)))
+
+    if _has_lost_its_skills(log, notes.columns):
+        needs_skills = np.ones(len(log.table), bool)
+    else:
+        needs_skills = (log.table["skill"] == NO_SKILL).to_numpy()
+    if not needs_skills.any():
+        return log
+    return _fill_skills_from_items(log, needs_skills, item_skills)
 
 
-def read_for_explain(record: RunRecord, data: str, given: ReadOptions) -> Interactions:
-    log = _read_to_score(data, given, record.settings.reading, record.columns, record.precedent)
-    if record.columns and _lacks_skills(log, record.columns):
+def read_for_explain(record: RunRecord, data: str, flags: ReadOptions) -> Interactions:
+    """Read the log of `ktray explain --data` in the way that the run's own data was read."""
+    log = _read_like_training_data(
+        data, flags, record.settings.reading, record.columns, record.precedent
+    )
+    if record.columns and _has_lost_its_skills(log, record.columns):
         raise InputError(f"{data} has items but no skills. Give --items or --skill-column.")
     return log
 
 
-def read_for_refit(record: RunRecord, data: str, given: ReadOptions) -> Dataset:
-    memory = _memory(record.settings.reading, record.columns)
-    if record.precedent.rules == Rules.FORMAT_2:  # It stored False where no flag was given.
-        memory.pop("merge_repeats", None)
-    if given.own_columns:  # They replace both lists, so that a column can move between them.
-        memory = {name: value for name, value in memory.items() if name not in _OWN_COLUMNS}
-    reading, seed = Reading.over(given, memory), record.settings.split_seed
-    dataset = load_dataset(data, reading=reading, split_seed=seed)
-    had_both = "item" in record.columns and given.skill_column != "none"
-    if had_both and _lacks_skills(dataset.interactions, record.columns):
+def read_for_refit(record: RunRecord, data: str, flags: ReadOptions) -> Dataset:
+    """Read and split new training data for `ktray refit`, with the run's flags and split seed.
+
+    What the run inferred from its own data, such as which rows are copies, is inferred afresh.
+    """
+    remembered = _remembered_options(record.settings.reading, record.columns)
+    if record.precedent.rules == Rules.FORMAT_2:
+        remembered.pop("merge_repeats", None)  # Such a run stored False if no flag was given.
+    if flags.own_columns:
+        # Either flag replaces both lists, so that a column can move from one list to the other.
+        for name in _FEATURE_OPTIONS:
+            remembered.pop(name, None)
+    reading = Reading.over(flags, remembered)
+    dataset = load_dataset(data, reading=reading, split_seed=record.settings.split_seed)
+
+    expects_items_and_skills = "item" in record.columns and flags.skill_column != "none"
+    if expects_items_and_skills and _has_lost_its_skills(dataset.interactions, record.columns):
         raise InputError(
             f"{data} has items but no skills, and the run was trained on skills. "
             "Give them with --items or --skill-column."
@@ -72,14 +85,16 @@ def read_for_refit(record: RunRecord, data: str, given: ReadOptions) -> Dataset:
 
 
 def describe_reading(interactions: Interactions) -> str:
-    """Say how a log was read: its columns, the flags that held, and what became of its rows."""
-    columns = [f"{role} = {name}" for role, name in interactions.columns.items()]
-    flags = [
-        _spelled_flag(name, value)
-        for name, value in interactions.options.chosen.items()
-        if not (name.endswith("_column") or name in _OWN_COLUMNS) or value == "none"
-    ]
-    sentences = [f"Read as {', '.join([interactions.layout, *columns, *flags])}."]
+    """Say how a log was read: its columns, the flags that applied, and what became of its rows."""
+    details = [interactions.layout]
+    details += [f"{role} = {name}" for role, name in interactions.columns.items()]
+    for name, value in interactions.options.chosen.items():
+        names_columns = name.endswith("_column") or name in _FEATURE_OPTIONS
+        is_listed_above = names_columns and value != "none"
+        if not is_listed_above:
+            details.append(_format_flag(name, value))
+
+    sentences = [f"Read as {', '.join(details)}."]
     for verb, counts in (("dropped", interactions.dropped), ("merged", interactions.merged)):
         if counts:
             reasons = ", ".join(f"{rows:,} ({reason})" for reason, rows in counts.items())
@@ -89,7 +104,8 @@ def describe_reading(interactions: Interactions) -> str:
     return "\n".join([" ".join(sentences), *interactions.notes])
 
 
-def _spelled_flag(name: str, value: object) -> str:
+def _format_flag(name: str, value: object) -> str:
+    """Spell a reading option as on a command line, such as "--pass-mark 60"."""
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
     if isinstance(value, tuple):
@@ -97,34 +113,74 @@ def _spelled_flag(name: str, value: object) -> str:
     return f"{flag(name)} {value}"
 
 
-def _memory(options: ReadOptions, columns: Mapping[str, str]) -> dict[str, Any]:
-    """A run's flags, and a flag for each column that its reader recognised unaided."""
-    named = [role for role in COLUMN_ROLES if columns.get(role) not in (None, *SkillSource)]
-    own = replace(options, data_name=None).chosen
-    return {f"{role}_column": columns[role] for role in named} | own
+def _remembered_options(
+    training_flags: ReadOptions, training_columns: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return a run's reading flags, plus a --ROLE-column for each column found without a flag.
+
+    `training_columns` maps each role to its column. --data-name is left out, since it names only
+    the training data.
+    """
+    options: dict[str, Any] = {}
+    for role in COLUMN_ROLES:
+        name = training_columns.get(role)
+        # Skills that came from no column have their `SkillSource` in place of a name.
+        if name is not None and name not in list(SkillSource):
+            options[f"{role}_column"] = name
+    return options | replace(training_flags, data_name=None).chosen
 
 
-def _read_to_score(
+def _read_like_training_data(
     data: Data,
-    given: ReadOptions,
-    trained: ReadOptions,
-    columns: Mapping[str, str],
-    follows: InferredOptions,
+    flags: ReadOptions,
+    training_flags: ReadOptions,
+    training_columns: Mapping[str, str],
+    inferred: InferredOptions,
 ) -> Interactions:
-    """A trained model takes the columns that it was trained with, and no others."""
-    memory = _memory(trained, columns)
-    if columns.get("skill") == SkillSource.ITEMS:
-        memory["skill_column"] = "none"
-    plain = replace(given, known_before=(), known_after=())
-    log = load_interactions(data, Reading.over(plain, memory, follows))
-    idle = [
+    """Read a log with the user's `flags`, and otherwise with the options of the training data.
+
+    A trained model can use only the feature columns that it was trained with. So --known-before
+    and --known-after in `flags` are ignored, with a warning for each column that they would add.
+    """
+    remembered = _remembered_options(training_flags, training_columns)
+    if training_columns.get("skill") == SkillSource.ITEMS:
+        remembered["skill_column"] = "none"  # The model's skills are items, whatever this log has.
+    flags_without_features = replace(flags, known_before=(), known_after=())
+    log = load_interactions(data, Reading.over(flags_without_features, remembered, inferred))
+
+    warnings = [
         f"{flag_of(column)} {name} is not used: the model was not trained with it."
-        for column, name in given.own_columns.items()
+        for column, name in flags.own_columns.items()
         if column not in log.options.own_columns
     ]
-    return replace(log, warnings=(*log.warnings, *idle))
+    return replace(log, warnings=(*log.warnings, *warnings))
 
 
-def _lacks_skills(log: Interactions, trained_columns: Mapping[str, str]) -> bool:
-    """Whether items stand in for skills here, though they did not in training."""
-    return log.skill_source == SkillSource.ITEMS != trained_columns.get("skill")
+def _has_lost_its_skills(log: Interactions, training_columns: Mapping[str, str]) -> bool:
+    """Tell whether the log has only items to serve as skills, though training had real skills."""
+    items_are_skills_here = log.skill_source == SkillSource.ITEMS
+    items_were_skills_in_training = training_columns.get("skill") == SkillSource.ITEMS
+    return items_are_skills_here and not items_were_skills_in_training
+
+
+def _fill_skills_from_items(
+    log: Interactions, needs_skills: np.ndarray, item_skills: Mapping[str, list[str]]
+) -> Interactions:
+    """Give the responses that `needs_skills` marks the skills that `item_skills` has for the item.
+
+    An item that is not in `item_skills` gets `NO_SKILL`.
+    """
+    skills = log.table["skill"].array
+    items = log.table["item"].array
+    skills_by_item_code = [
+        SKILL_SEPARATOR.join(item_skills.get(item, [NO_SKILL])) for item in items.categories
+    ]
+    # To avoid a string for each response, index one list: the log's skills, then those by item.
+    lookup = pd.Categorical([*skills.categories, *skills_by_item_code])
+    first_item_index = np.intp(len(skills.categories))  # The codes' own dtype could overflow.
+    filled = lookup[np.where(needs_skills, first_item_index + items.codes, skills.codes)]
+
+    if needs_skills.all():
+        source = SkillSource.TRAINING
+        log = replace(log, skill_source=source, columns={**log.columns, "skill": source})
+    return replace(log, table=log.table.assign(skill=without_unused(filled)))

@@ -1,3 +1,5 @@
+"""`ktray data inspect`, `convert` and `simulate`."""
+
 import json
 import lzma
 import subprocess
@@ -41,12 +43,17 @@ def test_each_case_gives_its_histories_or_its_error(case, tmp_path, monkeypatch)
 
 
 def test_inspect_accounts_for_every_row():
-    found = json.loads(run("inspect", CASES / "assistments2009.csv", "--json"))
-    assert (found["students"], found["responses"], found["skills"], found["items"]) == (2, 4, 2, 3)
-    assert found["correct_rate"] == 0.75
-    assert found["dropped"] == {"no skill": 1}
-    assert found["merged"] == {"duplicate": 1, "copy of an answer for another skill": 1}
-    assert any("too few students" in warning for warning in found["warnings"])
+    overview = json.loads(run("inspect", CASES / "assistments2009.csv", "--json"))
+    assert (overview["students"], overview["responses"], overview["skills"], overview["items"]) == (
+        2,
+        4,
+        2,
+        3,
+    )
+    assert overview["correct_rate"] == 0.75
+    assert overview["dropped"] == {"no skill": 1}
+    assert overview["merged"] == {"duplicate": 1, "copy of an answer for another skill": 1}
+    assert any("too few students" in warning for warning in overview["warnings"])
 
 
 def test_inspect_names_the_layout_and_the_columns_it_took():
@@ -58,7 +65,8 @@ def test_inspect_names_the_layout_and_the_columns_it_took():
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_simulated_file_is_the_demo(suffix, tmp_path):
     run("simulate", tmp_path / f"log.{suffix}", "--truth")
-    written, demo = load_dataset(tmp_path / f"log.{suffix}"), load_dataset("demo")
+    written = load_dataset(tmp_path / f"log.{suffix}")
+    demo = load_dataset("demo")
     assert (written.data_hash, written.split_hash) == (demo.data_hash, demo.split_hash)
     assert written.interactions.skill_names == demo.interactions.skill_names
 
@@ -93,9 +101,19 @@ def test_convert_does_not_overwrite_its_source(tmp_path):
     assert "kept" in source.read_text()
 
 
+def test_inspect_suggests_flags_for_unused_columns_and_counts_those_beyond_twelve(tmp_path):
+    log = pd.DataFrame({"student": list("aabb"), "skill": list("xyxy"), "correct": [1, 0, 0, 1]})
+    for number in range(14):
+        log[f"hints_{number}"] = [0, 2, 1, 0]
+    log.to_csv(tmp_path / "log.csv", index=False)
+    text = run("inspect", tmp_path / "log.csv")
+    assert "--known-after hints_0,hints_1," in text
+    assert "hints_11 and 2 more" in text
+
+
 def test_every_reading_option_is_a_flag():
     text = run("convert", "--help")
-    assert all(f"--{one.name.replace('_', '-')}" in text for one in fields(ReadOptions))
+    assert all(f"--{field.name.replace('_', '-')}" in text for field in fields(ReadOptions))
 
 
 def test_the_commands_load_without_pandas():

@@ -1,3 +1,5 @@
+"""`ktray evaluate`: which responses it scores, its verdicts, and its warnings."""
+
 import json
 
 import numpy as np
@@ -20,6 +22,7 @@ def log(simulation):
 
 @pytest.fixture(scope="module")
 def tested(log, simulation, prepared):
+    """The responses of the test students of `finished_run`."""
     return log[log["student"].isin(simulation.interactions.students[prepared.students(TEST)])]
 
 
@@ -35,11 +38,12 @@ def evaluate(tmp_path, capsys):
 
 def test_the_test_students_get_the_leaderboards_scores(finished_run, evaluate, tested):
     result = evaluate(tested, finished_run.root)
-    (found,), board = result["models"], finished_run.read_table("leaderboard")
+    (evaluated,) = result["models"]
+    board = finished_run.read_table("leaderboard")
     stored = board[board["default"]].iloc[0]
     scores = [name for name in stored.index if name.startswith("test_")]
-    assert [found[name] for name in scores] == pytest.approx(stored[scores].tolist(), abs=1e-5)
-    assert found["model"] == stored["model"] and result["responses"] == len(tested)
+    assert [evaluated[name] for name in scores] == pytest.approx(stored[scores].tolist(), abs=1e-5)
+    assert evaluated["model"] == stored["model"] and result["responses"] == len(tested)
 
 
 def test_a_model_against_itself_is_unresolved(finished_run, evaluate, tested):
@@ -153,10 +157,9 @@ def test_too_little_data_gives_nulls_and_says_why(finished_run, evaluate, tested
 def test_models_that_disagree_on_what_is_correct_are_not_compared(
     finished_run, evaluate, log, tested, tmp_path
 ):
-    partial, reading = (
-        log.assign(correct=log["correct"] * (1 - log.index % 2 / 2)),
-        ReadOptions(pass_mark=0.5),
-    )
+    full_or_half_credit = np.where(log.index % 2 == 0, 1.0, 0.5)
+    partial = log.assign(correct=log["correct"] * full_or_half_credit)
+    reading = ReadOptions(pass_mark=0.5)
     dataset = load_dataset(partial, reading=reading)
     lenient = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
     pair = finished_run.export("bkt"), lenient.export("bkt")
@@ -174,3 +177,11 @@ def test_unknown_items_are_counted_among_the_scored_responses(finished_run, eval
     assert any(
         f"{later.sum():,} responses (100.0%) have an unknown item: 1 " in w for w in warnings
     )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [("a --require better", "two models"), ("a b --require good", "good")]
+)
+def test_a_gate_that_makes_no_sense_is_refused(arguments, message):
+    with pytest.raises(InputError, match=message):
+        ktray("evaluate", *arguments.split(), "--data", "log.csv")

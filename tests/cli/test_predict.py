@@ -1,3 +1,5 @@
+"""`ktray predict`, with and without --next."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,28 +27,38 @@ def predict(finished_run, tmp_path):
     def predict(log, *flags, out="out.parquet"):
         data = write_log(log, tmp_path / "log.csv")
         ktray("predict", finished_run.root, "--data", data, "--out", tmp_path / out, *flags)
-        return (pd.read_csv if out.endswith("csv") else pd.read_parquet)(tmp_path / out)
+        read = pd.read_csv if out.endswith("csv") else pd.read_parquet
+        return read(tmp_path / out)
 
     return predict
 
 
 @pytest.mark.parametrize("model", [*MODELS, ENSEMBLE])
 def test_the_test_students_get_their_stored_predictions(finished_run, predict, log, model):
-    found = predict(log, "--model", model, out="out.csv")
+    predicted = predict(log, "--model", model, out="out.csv")
     stored = finished_run.read_predictions(model, "test")
     for column in ("student", "position", "skill", "correct"):
-        assert found[column].tolist() == stored[column].tolist()
-    np.testing.assert_allclose(found["probability"], stored["probability"], atol=1e-5, rtol=0)
+        assert predicted[column].tolist() == stored[column].tolist()
+    np.testing.assert_allclose(predicted["probability"], stored["probability"], atol=1e-5, rtol=0)
 
 
 def test_rows_join_back_past_dropped_ones(predict, log, capsys):
     gappy = log.assign(skill=log["skill"].mask(log.index % 7 == 0))
-    found = predict(gappy)
-    assert list(found) == ["student", "skill", "item", "position", "correct", "probability", "row"]
-    assert len(found) == gappy["skill"].notna().sum()
+    predicted = predict(gappy)
+    assert list(predicted) == [
+        "student",
+        "skill",
+        "item",
+        "position",
+        "correct",
+        "probability",
+        "row",
+    ]
+    assert len(predicted) == gappy["skill"].notna().sum()
     columns = ["student", "skill", "item", "correct"]
     assert (
-        gappy.iloc[found["row"]][columns].to_numpy().tolist() == found[columns].to_numpy().tolist()
+        gappy.iloc[predicted["row"]][columns].to_numpy().tolist()
+        == predicted[columns].to_numpy().tolist()
     )
     assert "(no skill)" in capsys.readouterr().out
 
@@ -54,13 +66,15 @@ def test_rows_join_back_past_dropped_ones(predict, log, capsys):
 @pytest.mark.parametrize("model", ["dkvmn", "sakt"])
 def test_next_is_what_a_further_response_would_be_given(finished_run, predict, log, model):
     few = log[log["student"].isin(log["student"].unique()[:5])]
-    found = predict(few, "--next", "--model", model)
-    assert list(found) == ["student", "skill", "probability"]
-    assert len(found) == 5 * len(Predictor.load(finished_run.root.path).skills)
+    predicted = predict(few, "--next", "--model", model)
+    assert list(predicted) == ["student", "skill", "probability"]
+    assert len(predicted) == 5 * len(Predictor.load(finished_run.root.path).skills)
     further = few.drop_duplicates("student", keep="last").assign(skill="k03", item=None)
     batch = predict(pd.concat([few, further]), "--model", model)
     expected = batch.drop_duplicates("student", keep="last")["probability"]
-    np.testing.assert_allclose(found.query("skill == 'k03'")["probability"], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        predicted.query("skill == 'k03'")["probability"], expected, atol=1e-5
+    )
 
 
 def test_next_refuses_more_rows_than_its_limit(predict, log, monkeypatch):
@@ -124,11 +138,13 @@ def test_an_item_that_serves_as_a_skill_keeps_its_difficulty(simulation, tmp_pat
     run = make_run(tmp_path / "run", load_dataset(log), ["logistic"], trials=1, max_epochs=2)
 
     def predict(rows, *flags):
-        data, out = write_log(rows, tmp_path / "log.csv"), tmp_path / "out.csv"
+        data = write_log(rows, tmp_path / "log.csv")
+        out = tmp_path / "out.csv"
         ktray("predict", run.root, "--model", "logistic", "--data", data, "--out", out, *flags)
         return pd.read_csv(out)
 
-    item, expected = log["item"][9], pytest.approx(predict(log[:10])["probability"][9], abs=1e-5)
+    item = log["item"][9]
+    expected = pytest.approx(predict(log[:10])["probability"][9], abs=1e-5)
     assert predict(log[:9], "--next").set_index("skill")["probability"][item] == expected
     assert predict(log[:10].rename(columns={"item": "skill"}))["probability"][9] == expected
     history = list(zip(log["item"][:9], log["correct"][:9], strict=True))
@@ -139,7 +155,7 @@ def test_an_item_that_serves_as_a_skill_keeps_its_difficulty(simulation, tmp_pat
 @pytest.mark.parametrize("flags", [[], ["--next"]])
 def test_written_in_parts_the_table_is_the_same(predict, log, monkeypatch, out, flags):
     whole = predict(log, "--model", "dkvmn", *flags, out=out)
-    monkeypatch.setattr("ktray.serving.predict._ROWS_A_PART", 100)
+    monkeypatch.setattr("ktray.serving.predict._ROWS_PER_PART", 100)
     parted = predict(log, "--model", "dkvmn", *flags, out=out)
     pd.testing.assert_frame_equal(parted, whole, check_categorical=False, atol=1e-6)
 
@@ -147,7 +163,7 @@ def test_written_in_parts_the_table_is_the_same(predict, log, monkeypatch, out, 
 def test_a_fault_after_the_first_part_leaves_the_earlier_file(predict, log, monkeypatch, tmp_path):
     earlier = predict(log, "--model", "mean", out="out.csv")
     scores = iter([np.zeros(len(log[log["student"] == log["student"].min()]))])
-    monkeypatch.setattr("ktray.serving.predict._ROWS_A_PART", 1)
+    monkeypatch.setattr("ktray.serving.predict._ROWS_PER_PART", 1)
     monkeypatch.setattr("ktray.serving.predict.score_histories", lambda *_: next(scores))
     with pytest.raises(RuntimeError, match="StopIteration"):
         predict(log, "--model", "mean", out="out.csv")
@@ -157,16 +173,24 @@ def test_a_fault_after_the_first_part_leaves_the_earlier_file(predict, log, monk
 
 def test_a_dataframe_may_have_the_names_and_spellings_of_the_runs_own_log(simulation, tmp_path):
     log = log_of(simulation.interactions)
-    own = log.rename(columns={"skill": "topic", "item": "question", "time": "when"})
-    own["topic"], own["points"] = own["topic"].str.replace("~~", ";"), 1 + 8 * own.pop("correct")
+    renamed = log.rename(
+        columns={"skill": "topic", "item": "question", "time": "when", "correct": "points"}
+    )
+    renamed["topic"] = renamed["topic"].str.replace("~~", ";")
+    renamed["points"] = 1 + 8 * renamed["points"]
     reading = ReadOptions(
-        **{f"{role}_column": name for role, name in [("skill", "topic"), ("item", "question")]},
-        correct_column="points", time_column="when", pass_mark=5, skill_separator=";",
-    )  # fmt: skip
-    dataset = load_dataset(own, reading=reading)
+        skill_column="topic",
+        item_column="question",
+        correct_column="points",
+        time_column="when",
+        pass_mark=5,
+        skill_separator=";",
+    )
+    dataset = load_dataset(renamed, reading=reading)
     run = make_run(tmp_path / "run", dataset, ["trees"], reading=reading, trials=1)
-    predictor, rows = Predictor.load(run.root.path, "trees"), log["student"] == log["student"][0]
+    predictor = Predictor.load(run.root.path, "trees")
+    rows = log["student"] == log["student"][0]
     expected = predictor.predict(log[rows])
     assert expected != predictor.predict(log[rows].drop(columns=["item", "time"]))
-    assert predictor.predict(own[rows]) == expected
-    assert predictor.predict(own[rows].assign(skill="the topic's name")) == expected
+    assert predictor.predict(renamed[rows]) == expected
+    assert predictor.predict(renamed[rows].assign(skill="the topic's name")) == expected

@@ -1,3 +1,5 @@
+"""Trained models, logs and outputs behind s3:// URIs."""
+
 import json
 
 import pandas as pd
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def s3(monkeypatch):
-    """The URI of a key in a bucket of a local stand-in for S3."""
+    """Start a local mock of S3, and yield a function that gives the URI of a key in its bucket."""
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -1,3 +1,5 @@
+"""The app of `ktray serve`, called in this process through a test client."""
+
 import base64
 import json
 import math
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 from ktray import Predictor
 from ktray.serving import http
 from ktray.serving.loading import load_export
-from ktray.serving.state import pack_state
+from ktray.serving.saved_state import pack_student
+from ktray.serving.state import Student
 
 HISTORY = [
     response
@@ -41,10 +44,11 @@ def post(client, **body):
 
 @pytest.mark.parametrize("model", ["ensemble", "sakt", "mean"])
 def test_copies_that_take_turns_give_what_one_predictor_gives(finished_run, model):
-    copies, state = [client_of(finished_run, model) for _ in range(2)], None
+    copies = [client_of(finished_run, model) for _ in range(2)]
+    state = None
     for turn, first in enumerate(range(0, len(HISTORY), 7)):
-        some = HISTORY[first : first + 7]
-        answer = post(copies[turn % 2], state=state, history=some, candidates=ASKED).json()
+        responses = HISTORY[first : first + 7]
+        answer = post(copies[turn % 2], state=state, history=responses, candidates=ASKED).json()
         state = answer["state"]
     predictor = Predictor.load(finished_run.root.path, model)
     expected = predictor.predict(HISTORY, ["k02", ["k01", "k04"]], ["q02", None])
@@ -54,7 +58,7 @@ def test_copies_that_take_turns_give_what_one_predictor_gives(finished_run, mode
 
 def test_the_openapi_page_lists_the_models_own_columns(client):
     schemas = client.get("/openapi.json").json()["components"]["schemas"]
-    assert [*schemas["Response"]["properties"]] == ["skill", "item", "time", "correct"]
+    assert list(schemas["Response"]["properties"]) == ["skill", "item", "time", "correct"]
     assert client.get("/docs").is_success
 
 
@@ -129,8 +133,9 @@ def test_the_answer_names_each_unknown_id_once(client):
 
 
 def test_a_body_past_the_limit_is_refused_though_it_declares_no_length(client):
-    answer = client.post("/predict", content=iter([b" " * http.MAX_BODY, b"{}"]))
-    assert (answer.status_code, "16 MB" in answer.text) == (413, True)
+    answer = client.post("/predict", content=iter([b" " * http.MAX_BODY_BYTES, b"{}"]))
+    assert answer.status_code == 413
+    assert "16 MB" in answer.text
 
 
 def test_another_models_state_is_refused(finished_run, client):
@@ -150,7 +155,8 @@ def test_another_models_state_is_refused(finished_run, client):
 )
 def test_a_state_with_a_right_checksum_and_wrong_tensors_is_refused(finished_run, model, spoil):
     export = load_export(finished_run.root.path, model)
-    state = base64.b64encode(pack_state(export, spoil(export.module.start()))).decode()
+    forged = Student(spoil(export.module.start()))
+    state = base64.b64encode(pack_student(export, forged)).decode()
     assert post(client_of(finished_run, model), state=state, candidates=ASKED).status_code == 422
 
 
@@ -166,22 +172,26 @@ ATOMS = st.one_of(
 )
 ANY = st.recursive(ATOMS, lambda s: st.lists(s, max_size=3) | st.dictionaries(st.text(), s))
 SKILL = st.just("k01") | ATOMS | st.lists(ATOMS, max_size=2)
-CANDIDATE = {"skill": st.just("k01") | SKILL}, {"item": st.just("q01") | ATOMS, "time": ATOMS}
-ROWS = {
-    name: st.lists(st.fixed_dictionaries(CANDIDATE[0] | more, optional=CANDIDATE[1]), max_size=3)
-    for name, more in {"history": {"correct": st.integers(0, 1)}, "candidates": {}}.items()
-}
+REQUIRED_FIELDS = {"skill": st.just("k01") | SKILL}
+OPTIONAL_FIELDS = {"item": st.just("q01") | ATOMS, "time": ATOMS}
+CANDIDATE = st.fixed_dictionaries(REQUIRED_FIELDS, optional=OPTIONAL_FIELDS)
+RESPONSE = st.fixed_dictionaries(
+    REQUIRED_FIELDS | {"correct": st.integers(0, 1)}, optional=OPTIONAL_FIELDS
+)
+ROWS = {"history": st.lists(RESPONSE, max_size=3), "candidates": st.lists(CANDIDATE, max_size=3)}
+DEEPLY_NESTED = "[" * 100_000
 BODIES = st.one_of(
     st.fixed_dictionaries(ROWS),
     st.fixed_dictionaries({}, optional=ROWS | {"state": ANY}),
     st.fixed_dictionaries({}, optional=dict.fromkeys(ROWS, ANY)),
     ANY,
 )
+MOSTLY_JSON = [BODIES.map(json.dumps)] * 5  # The copies make it five times as likely.
 
 
 @pytest.mark.filterwarnings("ignore:Most of these skills")
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
-@given(content=st.one_of(*[BODIES.map(json.dumps)] * 5, st.binary(), st.just("[" * 100_000)))
+@given(content=st.one_of(*MOSTLY_JSON, st.binary(), st.just(DEEPLY_NESTED)))
 def test_no_request_is_an_error_of_the_server(client, content):
     answer = client.post("/predict", content=content, headers={"content-type": "application/json"})
     assert answer.status_code in (200, 400, 422)

@@ -1,3 +1,5 @@
+"""Finding and loading an export, and the errors for one that is missing, damaged or too new."""
+
 import io
 import json
 import zipfile

@@ -1,3 +1,5 @@
+"""A new log is read with a model's training flags, as far as they fit that log."""
+
 from unittest.mock import Mock
 
 import pandas as pd
@@ -9,7 +11,7 @@ from ktray.data.interactions import NO_SKILL
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.serving.loading import load_export
-from ktray.serving.rereading import read_for
+from ktray.serving.rereading import read_for_prediction
 from ktray.tuning.refit import refit_run
 from tests.runs_without_ray import make_run
 from tests.served_models import log_of
@@ -61,7 +63,7 @@ def read(run):
     export = load_export(run.export("bkt").path)
 
     def read(path, flags=NO_FLAGS):
-        table = read_for(export, str(path), flags).table
+        table = read_for_prediction(export, str(path), flags).table
         return table[["student", "skill", "correct", "item", "time"]].to_numpy().tolist()
 
     return read
@@ -96,7 +98,8 @@ def test_a_faulty_cell_is_reported_and_not_read_around(read, odd, tmp_path):
 
 def test_without_the_item_table_items_get_their_trained_skills(run, read, odd, plain, tmp_path):
     table = run.root.parent / "items.csv"
-    content, data = table.read_bytes(), tmp_path / "new.csv"
+    content = table.read_bytes()
+    data = tmp_path / "new.csv"
     odd.assign(question=odd["question"].mask(odd.index == 0, "k01")).to_csv(data, index=False)
     table.delete()
     try:
@@ -111,12 +114,12 @@ def test_without_the_item_table_items_get_their_trained_skills(run, read, odd, p
 def test_a_recognised_column_is_preferred_to_a_better_named_newcomer(plain, tmp_path):
     by_topic = plain.rename(columns={"skill": "topic"})
     run = make_run(tmp_path / "run", load_dataset(by_topic), ["bkt"], trials=1, max_epochs=1)
-    log = read_for(load_export(run.root.path), by_topic.assign(skill="other"), NO_FLAGS)
+    log = read_for_prediction(load_export(run.root.path), by_topic.assign(skill="other"), NO_FLAGS)
     assert log.table["skill"].tolist() == plain["skill"].tolist()
 
 
 def test_the_pass_mark_holds_for_a_student_who_never_reaches_it(run, odd):
-    log = read_for(load_export(run.root.path), odd[:2].assign(points=[40, 0]), NO_FLAGS)
+    log = read_for_prediction(load_export(run.root.path), odd[:2].assign(points=[40, 0]), NO_FLAGS)
     assert log.table["correct"].tolist() == [0, 0]
 
 
@@ -124,8 +127,10 @@ def test_scores_that_may_be_on_another_scale_need_the_pass_mark_again(run, odd):
     export = load_export(run.root.path)
     log = odd[:2].assign(points=[1, 0])
     with pytest.raises(InputError, match="--pass-mark 60"):
-        read_for(export, log, NO_FLAGS)
-    assert read_for(export, log, ReadOptions(pass_mark=60)).table["correct"].tolist() == [0, 0]
+        read_for_prediction(export, log, NO_FLAGS)
+    assert read_for_prediction(export, log, ReadOptions(pass_mark=60)).table[
+        "correct"
+    ].tolist() == [0, 0]
 
 
 def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, tmp_path):
@@ -137,7 +142,7 @@ def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, 
     run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
     skills[2:].to_csv(tmp_path / "items.csv")
     new = pd.DataFrame({"student": "a", "item": [dropped, known, "new", skills.index[2]]})
-    log = read_for(load_export(run.root.path), new.assign(correct=1), NO_FLAGS)
+    log = read_for_prediction(load_export(run.root.path), new.assign(correct=1), NO_FLAGS)
     assert log.table["skill"].tolist() == [skills[known], NO_SKILL, skills.iloc[2]]
 
 
@@ -147,7 +152,7 @@ def test_dates_have_the_day_where_the_models_data_had_it(plain, tmp_path, spelli
     run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1)
     days = pd.to_datetime(["2025-03-10", "2025-04-02"])
     new = plain[:2].assign(time=days.strftime(spelling))
-    log = read_for(load_export(run.root.path), new, NO_FLAGS)
+    log = read_for_prediction(load_export(run.root.path), new, NO_FLAGS)
     assert log.table["time"].tolist() == days.tolist() and not log.warnings
 
 
@@ -157,11 +162,11 @@ def test_named_columns_are_optional_and_keep_their_kind(plain, tmp_path):
     dataset = load_dataset(log, reading=reading)
     run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
     export = load_export(run.root.path)
-    new = read_for(export, plain[:1].assign(room=7), NO_FLAGS)
+    new = read_for_prediction(export, plain[:1].assign(room=7), NO_FLAGS)
     assert (new.own_columns, new.time_is) == (["before:room"], "asked")
     assert new.table["before:room"].tolist() == ["7"] and "without 'hints'" in new.notes[0]
     with pytest.raises(InputError, match=r"'hints'.*'many'"):
-        read_for(export, plain[:1].assign(hints="many"), NO_FLAGS)
+        read_for_prediction(export, plain[:1].assign(hints="many"), NO_FLAGS)
 
 
 def test_a_model_of_items_alone_takes_no_skills_from_a_later_log(plain, tmp_path):
@@ -169,8 +174,12 @@ def test_a_model_of_items_alone_takes_no_skills_from_a_later_log(plain, tmp_path
     export = load_export(
         make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1).root.path
     )
-    assert read_for(export, plain[:1], NO_FLAGS).skills == [plain["item"][0]]
-    assert read_for(export, plain[:1].drop(columns="item"), NO_FLAGS).skills[0].startswith("k")
+    assert read_for_prediction(export, plain[:1], NO_FLAGS).skills == [plain["item"][0]]
+    assert (
+        read_for_prediction(export, plain[:1].drop(columns="item"), NO_FLAGS)
+        .skills[0]
+        .startswith("k")
+    )
 
 
 def test_the_item_table_is_found_from_any_folder(plain, tmp_path, monkeypatch):
@@ -183,9 +192,9 @@ def test_the_item_table_is_found_from_any_folder(plain, tmp_path, monkeypatch):
     dataset = load_dataset(plain, reading=reading)
     run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
     monkeypatch.chdir(tmp_path / "elsewhere")
-    assert read_for(load_export(run.root.path), plain[:1].assign(item="new"), NO_FLAGS).skills == [
-        "k01"
-    ]
+    assert read_for_prediction(
+        load_export(run.root.path), plain[:1].assign(item="new"), NO_FLAGS
+    ).skills == ["k01"]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +207,7 @@ def test_the_item_table_is_found_from_any_folder(plain, tmp_path, monkeypatch):
 )
 def test_a_log_that_the_item_table_does_not_cover_keeps_its_own_skills(run, tmp_path, content):
     (tmp_path / "new.txt").write_text(content)
-    log = read_for(load_export(run.root.path), str(tmp_path / "new.txt"), NO_FLAGS)
+    log = read_for_prediction(load_export(run.root.path), str(tmp_path / "new.txt"), NO_FLAGS)
     assert log.skills == ["k01"] and not {"items", "format", "encoding"} & set(log.options.chosen)
 
 

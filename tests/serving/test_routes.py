@@ -31,6 +31,7 @@ CLOCKS = {
     "nanoseconds": lambda seconds: seconds * 1e9,
     "relative milliseconds": lambda seconds: (seconds - 1_735_000_000) * 1e3,
 }
+# The training log's clock, the breaks between responses that the model sees, and --time-is.
 CASES = [
     ("milliseconds", Breaks.DAYS, "answered"),
     ("relative milliseconds", Breaks.DAYS, "asked"),
@@ -122,8 +123,9 @@ def test_a_batch_a_session_and_http_agree_in_every_unit(trained, tmp_path):
         history = random_history(np.random.default_rng(seed))
         spellings = [history.assign(time=CLOCKS[clock](history["time"])) for clock in clocks]
         expected = by_batch(run, spellings[0], tmp_path)
-        for spelled in spellings:
+        for spelled in spellings[1:]:
             assert_allclose(by_batch(run, spelled, tmp_path), expected, atol=1e-5, rtol=0)
+        for spelled in spellings:
             assert_allclose(by_session(predictor, spelled), expected, atol=1e-5, rtol=0)
         assert_allclose(by_http(client, spellings[-1]), expected, atol=1e-5, rtol=0)
         last = records(spellings[-1])[-1]
@@ -154,14 +156,16 @@ def test_onnx_agrees_with_a_batch_in_every_unit(trained, tmp_path, monkeypatch):
         assert_allclose(by_onnx(history), expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("time", [0, None, START, START * 10**6])
-def test_another_students_time_changes_nothing(trained, tmp_path, time):
+def test_another_students_time_changes_nothing(trained, tmp_path):
     run, clocks = trained
     history = random_history(np.random.default_rng(0))
-    history["time"] = CLOCKS[next(c for c in clocks if "milli" in c)](history["time"])
-    other = history[:3].assign(student="bob", time=time)
-    together = by_batch(run, pd.concat([other, history]), tmp_path)
-    assert_allclose(together, by_batch(run, history, tmp_path), atol=1e-6, rtol=0)
+    clock = "milliseconds" if "milliseconds" in clocks else "relative milliseconds"
+    history["time"] = CLOCKS[clock](history["time"])
+    alone = by_batch(run, history, tmp_path)
+    for time in (0, None, START, START * 10**6):
+        other = history[:3].assign(student="bob", time=time)
+        together = by_batch(run, pd.concat([other, history]), tmp_path)
+        assert_allclose(together, alone, atol=1e-6, rtol=0, err_msg=f"beside the time {time}")
 
 
 @pytest.mark.filterwarnings("ignore:Most of these skills")

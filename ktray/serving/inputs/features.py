@@ -1,8 +1,11 @@
-"""From the values that a program passes for a model's columns to an export's inputs."""
+"""This module encodes the `features` that a program passes as an export's input `columns`.
+
+The features are the time and the columns that the model was trained with through --known-before
+and --known-after. `features` maps a name to one value for all exercises, or to a value for each.
+"""
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,52 +19,77 @@ from ktray.sequences.feature_columns import TIME, FeatureColumn
 from ktray.sequences.vocabulary import UNKNOWN, Vocabulary
 from ktray.serving.inputs.ids import id_text
 
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+
 
 def encode_features(
     vocabulary: Vocabulary, features: Mapping[str, Any], seconds: np.ndarray
 ) -> Tensor:
-    """Build [exercises, columns] from the user's own columns and each exercise's time."""
-    names = [column.name for column in vocabulary.columns]
-    unknown_names = [name for name in features if name not in (TIME, *names)]
-    if unknown_names:
-        raise InputError(
-            f"The model's data had no column {unknown_names[0]!r}. "
-            f"It takes {', '.join(names or [TIME])}."
-        )
-    cells = np.full((len(seconds), len(names)), np.nan)
-    for place, column in enumerate(vocabulary.columns):
+    """Return float64 [exercises, the model's feature columns], with NaN for a missing value.
+
+    `seconds` [exercises] has the times, which `encode_times` has already converted.
+    """
+    _check_feature_names(vocabulary, features)
+    exercise_count = len(seconds)
+    encoded = np.full((exercise_count, len(vocabulary.columns)), np.nan)
+    for index, column in enumerate(vocabulary.columns):
         if column.kind == "time":
-            cells[:, place] = seconds
+            encoded[:, index] = seconds
         else:
-            values = values_of(features, column.name, len(seconds))
-            cells[:, place] = [_encode(column, value) for value in values]
-    return torch.from_numpy(cells)
+            values = feature_values(features, column.name, exercise_count)
+            encoded[:, index] = [_encode_value(column, value) for value in values]
+    return torch.from_numpy(encoded)
 
 
-def values_of(features: Mapping[str, Any], name: str, count: int) -> list[Any]:
-    """List a feature's value for each of `count` exercises, or the one value that they share."""
+def feature_values(features: Mapping[str, Any], name: str, exercise_count: int) -> list[Any]:
+    """List a feature's value for each exercise, or else the single value that all of them share.
+
+    A feature that is left out gives `[None]`.
+    """
     values: Any = features.get(name)
     if not pd.api.types.is_list_like(values):
         return [values]
     values = list(values)
-    if len(values) != count:
+    if len(values) != exercise_count:
         raise InputError(
-            f"There are {count} exercises but {len(values)} values of {name!r}. Give "
+            f"There are {exercise_count} exercises but {len(values)} values of {name!r}. Give "
             "one for each, or a single value for all."
         )
     return values
 
 
-def _encode(column: FeatureColumn, value: Any) -> float:
+def _check_feature_names(vocabulary: Vocabulary, features: Mapping[str, Any]) -> None:
+    """Refuse a feature that the model was not trained with. Any model accepts the time."""
+    column_names = [column.name for column in vocabulary.columns]
+    for name in features:
+        if name != TIME and name not in column_names:
+            accepted_names = ", ".join(column_names) or TIME
+            raise InputError(f"The model's data had no column {name!r}. It takes {accepted_names}.")
+
+
+def _encode_value(column: FeatureColumn, value: Any) -> float:
+    """Return a category's index, or a number as a float. A missing value becomes NaN."""
     text = id_text(value)
     if not text:
         return math.nan
     if column.kind == "category":
         return column.indices.get(text, UNKNOWN)
-    if text.lower() in EMPTY:
+
+    text = text.lower()
+    if text in EMPTY:
         return math.nan
-    with suppress(ValueError):
-        number = float({"true": "1", "false": "0"}.get(text.lower(), text))
-        if math.isfinite(number):
-            return number
-    raise InputError(f"{column.name} must be a number or None, not {value!r}.")
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    number = parse_finite_number(text)
+    if number is None:
+        raise InputError(f"{column.name} must be a number or None, not {value!r}.")
+    return number
+
+
+def parse_finite_number(text: str) -> float | None:
+    """Return the number that the text spells, or None if it spells no number, infinity or NaN."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

@@ -1,130 +1,186 @@
-"""From the ids that a program passes to an export's indices."""
+"""This module turns the skill and item ids that a program passes into a model's indices.
+
+It takes two steps. `normalize_ids` spells each id as it would be spelled in a log that ktray has
+read, so that `7`, `7.0` and `" 7"` are all `"7"`. `encode_ids` looks those texts up in the model's
+vocabulary.
+"""
 
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from ktray.data.cleaning.ids import plain_ids
-from ktray.data.interactions import SKILL_SEPARATOR, Rules
+from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.errors import InputError
 from ktray.sequences.responses import Responses, bundled
 from ktray.sequences.vocabulary import UNKNOWN, Vocabulary
 from ktray.serving.loading import LoadedExport
 
+_NO_ID = ""
+_PADDING = -1  # fills the row of an exercise that has fewer skills than another
+# From `encode_ids` to the user's own line, through `live_step` and a method of `Session`.
+_FRAMES_TO_CALLER = 5
 
-def encode_exercises(
+
+class ExerciseIds(NamedTuple):
+    """The ids of several exercises, as text. The empty text stands for a missing id."""
+
+    skills: list[list[str]]  # each exercise's skills, sorted
+    items: list[str]  # each exercise's item
+
+
+def normalize_ids(
     export: LoadedExport, skills: Iterable[Any] | None, items: Iterable[Any] | None
-) -> Responses:
-    """[exercises], as candidates."""
+) -> ExerciseIds:
+    """Spell each exercise's skills and item as a log's reader would spell them.
+
+    `skills` and `items` have an entry for each exercise, and either may be None. An exercise with
+    an item and no skill gets the skills that the item had in training.
+    """
     vocabulary = export.vocabulary
-    sets, item_ids = _exercise_ids(export, skills, items)
-    indices = [[vocabulary.skills.get(skill, UNKNOWN) for skill in ids] for ids in sets]
-    if 2 * sum(map(any, indices)) < len(indices):
+    skill_entries, item_entries = _lists_of_equal_length(skills, items)
+    item_ids = [id_text(entry) for entry in item_entries]
+    skill_sets = [_split_skills(entry) for entry in skill_entries]
+
+    if not export.uses_format_2_rules:  # Those rules leave ids as they are written.
+        item_spellings = _respell_unknown_ids(item_ids, vocabulary.items)
+        item_ids = [item_spellings.get(item, item) for item in item_ids]
+        skill_spellings = _respell_unknown_ids(chain.from_iterable(skill_sets), vocabulary.skills)
+        for index, skill_set in enumerate(skill_sets):
+            skill_sets[index] = {skill_spellings.get(skill, skill) for skill in skill_set}
+
+    skill_lists = [
+        _skills_or_those_of_item(vocabulary, skill_set, item)
+        for skill_set, item in zip(skill_sets, item_ids, strict=True)
+    ]
+    return ExerciseIds(skill_lists, item_ids)
+
+
+def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
+    """Look up the exercises' indices: skills [exercises, most skills of one] and items [exercises].
+
+    Every answer in the result is 0, and it has no feature columns. If most exercises have no known
+    skill, the ids are probably spelled in another way than in training, and a warning says so.
+    """
+    skill_rows = []
+    for skill_ids in ids.skills:
+        skill_rows.append([vocabulary.skills.get(skill, UNKNOWN) for skill in skill_ids])
+
+    rows_with_known_skill = [row for row in skill_rows if max(row) != UNKNOWN]
+    if len(rows_with_known_skill) < len(skill_rows) / 2:
+        example = next(iter(vocabulary.skills))
         warnings.warn(
             "Most of these skills are unknown to the model, so it predicts as for an average "
-            f"skill. Its ids look like {next(iter(vocabulary.skills))!r}.",
-            stacklevel=5,
+            f"skill. The skill ids that it knows look like {example!r}.",
+            stacklevel=_FRAMES_TO_CALLER,
         )
-    padded = np.full((len(sets), max(map(len, sets), default=1)), -1)
-    for row, skill_indices in zip(padded, indices, strict=True):
-        row[: len(skill_indices)] = skill_indices
-    if vocabulary.items_are_skills:
-        item_ids = [
-            item or SKILL_SEPARATOR.join(ids) for item, ids in zip(item_ids, sets, strict=True)
-        ]
-    asked = np.array([vocabulary.items.get(item, UNKNOWN) for item in item_ids], np.int64)
-    return bundled([*map(torch.from_numpy, (padded, np.zeros_like(asked), asked))])
+
+    skills = _pad_rows(skill_rows)
+    items = _item_indices(vocabulary, ids)
+    correct = np.zeros_like(items)
+    return bundled([torch.from_numpy(array) for array in (skills, correct, items)])
 
 
-def list_unknown(
-    export: LoadedExport, skills: Iterable[Any] | None, items: Iterable[Any] | None
-) -> list[str]:
-    """List the skills and the items that the model does not know, each once, in order."""
-    vocabulary = export.vocabulary
+def list_unknown_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[str]:
+    """List the skills and items that the vocabulary lacks, in order. An id may occur again."""
     unknown = []
-    for skill_ids, item in zip(*_exercise_ids(export, skills, items), strict=True):
-        unknown += [skill for skill in skill_ids if skill and skill not in vocabulary.skills]
-        # A model without items has no use for one, unless it was to give the skills.
-        is_needed = bool(vocabulary.items) or not any(skill_ids)
-        if item and is_needed and item not in vocabulary.items:
+    for skill_ids, item in zip(ids.skills, ids.items, strict=True):
+        named_skills = [skill for skill in skill_ids if skill != _NO_ID]
+        unknown += [skill for skill in named_skills if skill not in vocabulary.skills]
+
+        # A model that was trained without items ignores an item, unless it had to give the skills.
+        item_matters = bool(vocabulary.items) or not named_skills
+        if item_matters and item != _NO_ID and item not in vocabulary.items:
             unknown.append(item)
-    return list(dict.fromkeys(unknown))
+    return unknown
 
 
-def encode_answers(answers: Iterable[Any]) -> Tensor:
-    """[responses] of 0 and 1."""
-    answers = list(answers)
-    for answer in answers:
-        if not np.isscalar(answer) or answer not in (0, 1):
-            raise InputError(f"correct must be 0, 1, False or True, not {answer!r}.")
-    return torch.from_numpy(np.array(answers, np.int64))
+def id_text(value: Any) -> str:
+    """Return a value as trimmed text, with `7.0` as "7". None and NaN give the empty text."""
+    if pd.isna(value) is True:  # For a list, `isna` returns an array.
+        return _NO_ID
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
-def _exercise_ids(
-    export: LoadedExport, skills: Iterable[Any] | None, items: Iterable[Any] | None
-) -> tuple[list[list[str]], list[str]]:
-    """Spell each exercise's skills and item. The empty text stands for one that is not known."""
-    skill_cells = _listed(skills)
-    item_cells = _listed(items)
+def _lists_of_equal_length(
+    skills: Iterable[Any] | None, items: Iterable[Any] | None
+) -> tuple[list[Any], list[Any]]:
+    """Return the skills and the items as two lists. One that is None becomes a list of Nones."""
+    skill_entries = _as_list(skills)
+    item_entries = _as_list(items)
     if skills is None:
-        skill_cells = [None] * len(item_cells)
+        skill_entries = [None] * len(item_entries)
     elif items is None:
-        item_cells = [None] * len(skill_cells)
-    if len(skill_cells) != len(item_cells):
+        item_entries = [None] * len(skill_entries)
+    if len(skill_entries) != len(item_entries):
         raise InputError(
-            f"There are {len(skill_cells)} skills but {len(item_cells)} items. Give one of each an "
-            "exercise; several skills of one exercise go in a list."
+            f"There are {len(skill_entries)} skills but {len(item_entries)} items. Give one skill "
+            "and one item for each exercise. If an exercise has several skills, put them in a list."
         )
-    item_ids = list(map(id_text, item_cells))
-    sets = list(map(_split_skills, skill_cells))
-    vocabulary = export.vocabulary
-    if export.notes.precedent.rules != Rules.FORMAT_2:
-        plain = _plain_spellings(item_ids, vocabulary.items)
-        item_ids = [plain.get(item, item) for item in item_ids]
-        plain = _plain_spellings(chain.from_iterable(sets), vocabulary.skills)
-        sets = [{plain.get(skill, skill) for skill in ids} for ids in sets]
-    return [_skills_of(vocabulary, *pair) for pair in zip(sets, item_ids, strict=True)], item_ids
+    return skill_entries, item_entries
 
 
-def _listed(values: Any) -> list[Any]:
+def _as_list(values: Any) -> list[Any]:
+    """Return a collection as a list, a single value as a list of one, and None as an empty list."""
     if values is None:
         return []
     return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
-def _split_skills(cell: Any) -> set[str]:
-    texts = map(id_text, _listed(cell))
-    return {skill.strip() for text in texts for skill in text.split(SKILL_SEPARATOR)}
+def _split_skills(entry: Any) -> set[str]:
+    """Return the skill ids of one exercise, which are one id, a list, or text such as "a~~b"."""
+    skills = set()
+    for value in _as_list(entry):
+        for skill in id_text(value).split(SKILL_SEPARATOR):
+            skills.add(skill.strip())
+    return skills
 
 
-def _plain_spellings(ids: Iterable[str], known_ids: Mapping[str, int]) -> dict[str, str]:
-    """Respell the unknown ids as reading a log does: `12.0` is `12`, and `NULL` is empty."""
-    unknown = list({text for text in ids if text and text not in known_ids})
-    if not (unknown and known_ids):
+def _respell_unknown_ids(ids: Iterable[str], known_ids: Mapping[str, int]) -> dict[str, str]:
+    """Map each id that is not known to its spelling in a cleaned log: "12.0" → "12", "NULL" → "".
+
+    Known ids are skipped, because respelling is slow beside the rest of a live step.
+    """
+    unknown = list({text for text in ids if text != _NO_ID and text not in known_ids})
+    if not unknown or not known_ids:
         return {}
-    plain = plain_ids(pd.Categorical(unknown)).tolist()
-    return dict(zip(unknown, map(id_text, plain), strict=True))
+    respelled = plain_ids(pd.Categorical(unknown)).tolist()
+    return {text: id_text(spelling) for text, spelling in zip(unknown, respelled, strict=True)}
 
 
-def _skills_of(vocabulary: Vocabulary, skills: set[str], item: str) -> list[str]:
-    if named := sorted(skills - {""}):
-        return named
-    if not item:
+def _skills_or_those_of_item(vocabulary: Vocabulary, skills: set[str], item: str) -> list[str]:
+    """Return an exercise's skills, sorted. If it has none, return its item's skills in training."""
+    named_skills = sorted(skills - {_NO_ID})
+    if named_skills:
+        return named_skills
+    if item == _NO_ID:
         raise InputError("An exercise needs a skill or an item, and one has neither.")
-    return vocabulary.item_skills.get(item, [""])
+    return vocabulary.item_skills.get(item, [_NO_ID])
 
 
-def id_text(value: Any) -> str:
-    """An id as the readers would spell it; empty for a gap."""
-    if pd.isna(value) is True:
-        return ""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        value = int(value)
-    return unicodedata.normalize("NFC", str(value).strip())
+def _pad_rows(rows: list[list[int]]) -> np.ndarray:
+    """Stack rows of different lengths into an array [rows, longest length], padded with −1."""
+    width = max((len(row) for row in rows), default=1)
+    padded = np.full((len(rows), width), _PADDING)
+    for index, row in enumerate(rows):
+        padded[index, : len(row)] = row
+    return padded
+
+
+def _item_indices(vocabulary: Vocabulary, ids: ExerciseIds) -> np.ndarray:
+    """Look up each exercise's item, giving [exercises]."""
+    item_ids = ids.items
+    if vocabulary.items_are_skills:  # The training log had no skills, so a skill names an item.
+        item_ids = [
+            item or SKILL_SEPARATOR.join(skill_ids)
+            for item, skill_ids in zip(ids.items, ids.skills, strict=True)
+        ]
+    return np.array([vocabulary.items.get(item, UNKNOWN) for item in item_ids], np.int64)

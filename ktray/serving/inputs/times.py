@@ -1,4 +1,8 @@
-"""From the times that a program passes to seconds, refusing those that cannot be right."""
+"""This module converts the times that a program passes to seconds, and checks their order.
+
+The rules are those of reading a log, so that a session gives what `ktray predict` gives.
+docs/serving.md states them under "Times".
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,28 +19,40 @@ from ktray.data.readers.columns import NONE
 from ktray.errors import InputError
 from ktray.sequences.breaks import DAY
 from ktray.sequences.feature_columns import TIME, FeatureColumn
+from ktray.sequences.vocabulary import Vocabulary
+from ktray.serving.inputs.features import parse_finite_number
 from ktray.serving.inputs.ids import id_text
 from ktray.serving.loading import LoadedExport
 
-# For a model whose data had no times. It reads none, but they still show a history's order.
-_ANY_DATES = FeatureColumn(name=TIME, kind="time", known="after", per_second=1, since_1970=True)
-_ROUNDING = 1e-5  # seconds by which two spellings of one moment may differ as floats
+# A model that was trained without times ignores them. They are still read, as dates, to check the
+# order of a history.
+_DEFAULT_TIME_COLUMN = FeatureColumn(
+    name=TIME, kind="time", known="after", per_second=1, since_1970=True
+)
+# Two spellings of one moment may differ by this much as floats, and still count as equal.
+_TOLERANCE_SECONDS = 1e-5
 
 
 def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
-    """Convert the values to seconds as a log's are converted. A missing time becomes NaN."""
-    reading = export.notes.reading
-    column = _time_column(export) or _ANY_DATES
-    may_be_serial = export.notes.precedent.has_dates
+    """Convert dates, texts and numbers to seconds [values]. A missing time becomes NaN.
 
-    times = [_parse(value, reading.time_format) for value in values]
+    A time that cannot be right, such as a date in the year 9999, raises an InputError.
+    """
+    reading = export.notes.reading
+    column = _time_column(export.vocabulary)
+    times = [_parse_time(value, reading.time_format) for value in values]
+    number_indices = [index for index, time in enumerate(times) if isinstance(time, float)]
+    date_indices = [index for index, time in enumerate(times) if not isinstance(time, float)]
+
     seconds = np.full(len(times), np.nan)
-    for kind in {type(time) for time in times}:  # numbers and dates
-        places = [place for place, time in enumerate(times) if type(time) is kind]
-        cells = np.array([times[place] for place in places])
-        if kind is float and may_be_serial:
-            cells = _with_serial_dates_as_seconds(cells)
-        seconds[places] = column.seconds(cells)
+    if number_indices:
+        numbers = np.array([times[index] for index in number_indices])
+        if export.notes.precedent.has_dates:
+            _convert_spreadsheet_dates(numbers)
+        seconds[number_indices] = column.seconds(numbers)
+    if date_indices:
+        dates = np.array([times[index] for index in date_indices])
+        seconds[date_indices] = column.seconds(dates)
 
     impossible = np.flatnonzero(column.is_impossible(seconds))
     if impossible.size:
@@ -44,17 +60,21 @@ def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
             f"No answer can have been given at the time {values[impossible[0]]!r}. Give a time "
             "like those of the model's data, or leave it out."
         )
-    if reading.time_column == NONE:  # What such a log calls `time` is often a duration.
+    if reading.time_column == NONE:
+        # With `--time-column none`, a column called `time` often holds durations. Ignore them.
         seconds[seconds < EARLIEST] = np.nan
     return seconds
 
 
 def check_history_order(seconds: np.ndarray, last_time: float) -> None:
-    """Refuse a response that is earlier than one before it, or than the session's `last_time`."""
+    """Refuse a response that is earlier than a previous one in `seconds`, or than `last_time`.
+
+    `last_time` is the student's latest time before these responses. NaN times are not compared.
+    """
     latest_before = np.fmax.accumulate(np.append(last_time, seconds))[:-1]
-    early = np.flatnonzero(seconds < latest_before - _ROUNDING)
-    if early.size:
-        index = early[0]
+    too_early = np.flatnonzero(seconds < latest_before - _TOLERANCE_SECONDS)
+    if too_early.size:
+        index = too_early[0]
         raise InputError(
             f"The history runs backwards: the time of response {index + 1} of {len(seconds)} is "
             f"{latest_before[index] - seconds[index]:,.10g} seconds before one that the student "
@@ -63,28 +83,37 @@ def check_history_order(seconds: np.ndarray, last_time: float) -> None:
 
 
 def check_candidate_times(seconds: np.ndarray, last_time: float) -> None:
-    early = np.flatnonzero(seconds < last_time - _ROUNDING)
-    if early.size:
-        index = early[0]
+    """Refuse a candidate that is earlier than `last_time`, that of the student's last response."""
+    too_early = np.flatnonzero(seconds < last_time - _TOLERANCE_SECONDS)
+    if too_early.size:
+        index = too_early[0]
         raise InputError(
             f"The time of candidate {index + 1} is {last_time - seconds[index]:,.10g} seconds "
             "before the student's last response. Give the time at which it would be asked."
         )
 
 
-def _time_column(export: LoadedExport) -> FeatureColumn | None:
-    return next((column for column in export.vocabulary.columns if column.kind == "time"), None)
+def _time_column(vocabulary: Vocabulary) -> FeatureColumn:
+    """Return the feature column that knows the unit of the model's times."""
+    for column in vocabulary.columns:
+        if column.kind == "time":
+            return column
+    return _DEFAULT_TIME_COLUMN
 
 
-def _with_serial_dates_as_seconds(numbers: np.ndarray) -> np.ndarray:
-    """Convert a spreadsheet's dates to seconds since 1970, and leave other numbers as they are."""
-    is_serial = (numbers > SERIAL_RANGE[0]) & (numbers < SERIAL_RANGE[1])
-    numbers[is_serial] = np.rint((numbers[is_serial] - SERIAL_1970) * DAY)
-    return numbers
+def _convert_spreadsheet_dates(numbers: np.ndarray) -> None:
+    """Replace each spreadsheet date, a count of days such as 45779.5, by seconds since 1970."""
+    lowest, highest = SERIAL_RANGE
+    is_spreadsheet_date = (numbers > lowest) & (numbers < highest)
+    days_since_1970 = numbers[is_spreadsheet_date] - SERIAL_1970
+    numbers[is_spreadsheet_date] = np.rint(days_since_1970 * DAY)
 
 
-def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
-    """Read a number, or a date in UTC. `time_format` is how the model's own log spelled dates."""
+def _parse_time(value: Any, time_format: str | None) -> float | np.datetime64:
+    """Read one time as a date in UTC or as a number. A missing time becomes NaN.
+
+    Text is tried in the training log's `time_format`, then as a number, and then as ISO 8601.
+    """
     text = id_text(value)
     if not text or text.lower() in EMPTY:
         return math.nan
@@ -93,10 +122,9 @@ def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
     if time_format:
         with suppress(ValueError):
             return _in_utc(datetime.strptime(text, time_format))
-    with suppress(ValueError):
-        number = float(text)
-        if math.isfinite(number):
-            return number
+    number = parse_finite_number(text)
+    if number is not None:
+        return number
     with suppress(ValueError, OverflowError):
         return _in_utc(datetime.fromisoformat(text))
     raise InputError(
@@ -105,5 +133,5 @@ def _parse(value: Any, time_format: str | None) -> float | np.datetime64:
 
 
 def _in_utc(moment: date | np.datetime64) -> np.datetime64:
-    """A moment without a zone is in UTC already."""
+    """Convert a date to UTC, in microseconds. One without a time zone is taken to be in UTC."""
     return pd.Timestamp(moment).as_unit("us").to_datetime64()

@@ -1,3 +1,5 @@
+"""`Predictor` and `Session`: predictions, saved states and mistaken calls."""
+
 import hashlib
 import subprocess
 import sys
@@ -6,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ktray import Predictor
+from ktray import Predictor, Session
 from ktray.data.dataset import load_dataset
 from ktray.errors import InputError
 from ktray.models.registry import ENSEMBLE, MODELS
@@ -31,13 +33,13 @@ def longest_history(run, model):
 def test_a_session_saved_at_every_step_gives_the_stored_predictions(
     finished_run, simulation, model
 ):
-    predictor, rows = (
-        Predictor.load(finished_run.root.path, model),
-        longest_history(finished_run, model),
-    )
+    predictor = Predictor.load(finished_run.root.path, model)
+    rows = longest_history(finished_run, model)
     assert len(rows) > 3 * WINDOW and rows["skill"].str.contains("~~").any()
     times = simulation.interactions.table.query(f"student == '{rows['student'].iloc[0]}'")["time"]
-    rows, session, live = rows.assign(time=times.to_numpy()), predictor.session(), []
+    rows = rows.assign(time=times.to_numpy())
+    session = predictor.session()
+    live = []
     for row in rows.itertuples():
         session = predictor.restore(session.save())
         live += session.predict([row.skill], [row.item], {"time": row.time})
@@ -92,24 +94,25 @@ def test_each_spelling_of_an_exercise_gives_the_same(dkvmn, prepared):
     item, skills = next(p for p in prepared.vocabulary.item_skills.items() if len(p[1]) == 2)
     session = dkvmn.session(HISTORY)
     spellings = [skills, tuple(skills[::-1]), " ~~ ".join(skills), None]
-    found = session.predict(spellings, [item] * 4) + session.predict(items=item)
-    assert found == pytest.approx(found[:1] * 5, abs=1e-6)
-    assert abs(session.predict([skills[0]], [item])[0] - found[0]) > 1e-4
+    probabilities = session.predict(spellings, [item] * 4) + session.predict(items=item)
+    assert probabilities == pytest.approx(probabilities[:1] * 5, abs=1e-6)
+    assert abs(session.predict([skills[0]], [item])[0] - probabilities[0]) > 1e-4
 
 
 def test_numbers_are_the_ids_that_they_spell(tmp_path, simulation):
     log = log_of(simulation.interactions)
     log["skill"] = log["skill"].str[1:3].astype(int)
     run = make_run(tmp_path / "run", load_dataset(log), models=["bkt"], trials=1, max_epochs=1)
-    found = Predictor.load(run.root.path, "bkt").predict(
+    probabilities = Predictor.load(run.root.path, "bkt").predict(
         [(7, 1)], ["7", 7, 7.0, np.int8(7), "7.0", "NULL~~7", 8]
     )
-    assert len(set(found[:6])) == 1 and found[6] != found[0]
+    assert len(set(probabilities[:6])) == 1 and probabilities[6] != probabilities[0]
 
 
 def test_unknown_skills_are_predicted_with_a_warning(dkvmn):
-    with pytest.warns(UserWarning, match="unknown"):
-        first, second = dkvmn.predict(HISTORY, ["algebra", "geometry"])
+    with pytest.warns(UserWarning, match="unknown") as caught:
+        first, second = dkvmn.session(HISTORY).predict(["algebra", "geometry"])
+    assert caught[0].filename == __file__  # It points at the caller's line.
     assert 0 < first == second < 1
 
 
@@ -127,6 +130,17 @@ def test_unknown_skills_are_predicted_with_a_warning(dkvmn):
 def test_a_mistaken_call_is_explained(dkvmn, call, message):
     with pytest.raises(InputError, match=message):
         call(dkvmn)
+
+
+@pytest.mark.parametrize(
+    ("public_class", "names"),
+    [
+        (Predictor, {"load", "model", "skills", "predict", "session", "restore", "app"}),
+        (Session, {"predict", "update", "save"}),
+    ],
+)
+def test_only_the_documented_methods_are_public(public_class, names):
+    assert {name for name in vars(public_class) if not name.startswith("_")} == names
 
 
 def test_threads_share_a_predictor(finished_run):

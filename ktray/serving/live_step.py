@@ -1,0 +1,66 @@
+"""This module has the two halves of a live step: take in responses, and predict candidates.
+
+`Session` and the HTTP endpoint both use these functions, so they give the same probabilities.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from ktray.data.limits import MAX_SKILLS_A_RESPONSE
+from ktray.errors import InputError
+from ktray.sequences.feature_columns import TIME
+from ktray.sequences.responses import Responses
+from ktray.serving.inputs.exercises import Exercises, encode_answers
+from ktray.serving.inputs.features import encode_features, feature_values
+from ktray.serving.inputs.ids import encode_ids
+from ktray.serving.inputs.times import check_candidate_times, check_history_order, encode_times
+from ktray.serving.loading import LoadedExport
+from ktray.serving.state import Student, predict_from, state_after
+
+
+def add_responses(export: LoadedExport, student: Student | None, history: Exercises) -> Student:
+    """Return a new `Student` who has also given the responses in `history`, oldest first.
+
+    Pass None as `student` to start from a student who has answered nothing.
+    """
+    state = None if student is None else student.state
+    last_time = np.nan if student is None else student.last_time
+
+    responses, seconds = _encode_ids_and_times(export, history)
+    check_history_order(seconds, last_time)
+    if export.uses_format_2_rules:
+        # A missing time is the previous response's. Times rise, so that is the running maximum.
+        seconds = np.fmax(np.fmax.accumulate(seconds), last_time)
+    responses = responses._replace(
+        correct=encode_answers(history.answers),
+        columns=encode_features(export.vocabulary, history.features, seconds),
+    )
+
+    latest_time = float(np.fmax.reduce(seconds, initial=last_time))  # `fmax` skips NaN.
+    return Student(state_after(export, responses, state), latest_time)
+
+
+def predict_candidates(export: LoadedExport, student: Student, candidates: Exercises) -> Tensor:
+    """Return P(correct) [candidates] for each candidate as the student's next exercise."""
+    encoded, seconds = _encode_ids_and_times(export, candidates)
+    check_candidate_times(seconds, student.last_time)
+    if export.uses_format_2_rules and TIME in candidates.features:
+        seconds = np.fmax(seconds, student.last_time)  # A missing time is the last response's.
+    columns = encode_features(export.vocabulary, candidates.features, seconds)
+    return predict_from(export, student.state, encoded._replace(columns=columns))
+
+
+def _encode_ids_and_times(
+    export: LoadedExport, exercises: Exercises
+) -> tuple[Responses, np.ndarray]:
+    """Return the exercises' skill and item indices, and their times in seconds [exercises]."""
+    encoded = encode_ids(export.vocabulary, exercises.ids)
+    exercise_count, most_skills = encoded.skills.shape
+    if most_skills > MAX_SKILLS_A_RESPONSE:
+        raise InputError(
+            f"An exercise may have {MAX_SKILLS_A_RESPONSE} skills at most, and one has "
+            f"{most_skills}."
+        )
+    times = feature_values(exercises.features, TIME, exercise_count)
+    seconds = np.full(exercise_count, encode_times(export, times))  # One time may stand for all.
+    return encoded, seconds

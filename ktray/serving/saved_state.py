@@ -1,0 +1,94 @@
+"""This module turns a student's state into bytes and back, for `Session.save` and for HTTP.
+
+The bytes are a SHA-256 checksum followed by a safetensors file. That file's metadata holds:
+
+- `format_version`;
+- `model`, the identity of the export that made the state;
+- `parts`, which lists for each tensor of the state the key that it is stored under;
+- `last_time`, if any of the student's responses had a time.
+"""
+
+import hashlib
+import math
+
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ktray.errors import InputError
+from ktray.runs.migrate import migrate_session_notes
+from ktray.runs.record import FORMAT_VERSION, check_format
+from ktray.serving.loading import LoadedExport
+from ktray.serving.state import Student
+from ktray.training.fitted import from_safetensors, to_safetensors
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_ADVICE = "Start a new session from the student's history."
+_DAMAGED = f"These bytes are damaged, or are not a saved session. {_ADVICE}"
+
+
+def pack_student(export: LoadedExport, student: Student) -> bytes:
+    """Serialise a student. Equal tensors, which an ensemble's members often have, are kept once."""
+    first_index_by_content: dict[object, int] = {}
+    stored_tensors = {}
+    parts = []
+    for index, tensor in enumerate(student.state):
+        content = (tensor.dtype, tensor.shape, tensor.numpy(force=True).tobytes())
+        if content not in first_index_by_content:
+            first_index_by_content[content] = index
+            stored_tensors[str(index)] = tensor
+        parts.append(first_index_by_content[content])
+
+    metadata = {"format_version": FORMAT_VERSION, "model": export.identity, "parts": parts}
+    if not math.isnan(student.last_time):
+        metadata["last_time"] = student.last_time
+    body = to_safetensors(stored_tensors, metadata)
+    return hashlib.sha256(body).digest() + body
+
+
+def unpack_student(export: LoadedExport, saved: bytes) -> Student:
+    """Read the bytes of `pack_student`. Refuse them if they are damaged or another model's."""
+    checksum = bytes(saved[:_CHECKSUM_BYTES])
+    body = bytes(saved[_CHECKSUM_BYTES:])
+    if hashlib.sha256(body).digest() != checksum:
+        raise InputError(_DAMAGED)
+
+    try:  # Anyone can compute a checksum, so the body may still be malformed.
+        tensors, metadata = from_safetensors(body)
+        check_format(metadata["format_version"], "This saved session")
+        metadata = migrate_session_notes(metadata, len(tensors))
+        state = [tensors[str(key)] for key in metadata["parts"]]
+        identity = metadata["model"]
+        last_time = float(metadata.get("last_time", math.nan))
+    except (SafetensorError, KeyError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise InputError(_DAMAGED) from error
+
+    if identity != export.identity:
+        raise InputError(
+            "This session was saved by a different model, so its state means nothing to this "
+            f"{export.notes.model}. {_ADVICE}"
+        )
+    if not _has_expected_tensors(export, state) or _exceeds_a_window(export, state):
+        raise InputError(_DAMAGED)
+    return Student(state, last_time)
+
+
+def _has_expected_tensors(export: LoadedExport, state: list[Tensor]) -> bool:
+    """Tell whether the state's tensors match a new student's in number, dtype and rank."""
+    expected = [(tensor.dtype, tensor.dim()) for tensor in export.module.start()]
+    actual = [(tensor.dtype, tensor.dim()) for tensor in state]
+    return actual == expected
+
+
+def _exceeds_a_window(export: LoadedExport, state: list[Tensor]) -> bool:
+    """Tell whether the state holds more responses than a member of the export ever keeps.
+
+    Attention over such a forged state could exhaust a server's memory. The state lists the members'
+    tensors one member after another. If a member has a window, its first tensor has a row for each
+    response in that window.
+    """
+    first_tensor = 0
+    for member in export.module.members.children():
+        if member.window and len(state[first_tensor]) > member.window:
+            return True
+        first_tensor += member.state_size
+    return False

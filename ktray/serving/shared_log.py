@@ -1,0 +1,98 @@
+"""This module reads one log for several trained models, so that they can be compared on it.
+
+Each model must get the log as its own training data was read, since models may differ in what they
+take for a skill. Yet all must end up with the same responses, in the same order.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ktray.data.interactions import Interactions, SkillSource
+from ktray.data.options import ReadOptions
+from ktray.data.sources import Data
+from ktray.errors import InputError
+from ktray.export.notes import ExportNotes
+from ktray.serving.loading import LoadedExport
+from ktray.serving.rereading import read_for_prediction
+
+# The fields of `InferredOptions` that decide which responses a log has, and in what order.
+_CLEANING_DECISIONS = (
+    "rules",
+    "has_dates",
+    "newest_first",
+    "copy_patterns",
+    "copied_skills",
+    "sorted_ties",
+    "ties_are_bundles",
+)
+
+
+def align_cleaning_rules(exports: dict[str, LoadedExport]) -> dict[str, LoadedExport]:
+    """Make each model of format 1 or 2 clean a log as the first newer model among `exports` does.
+
+    Otherwise the two would be scored on different responses, and the older model on copied or tied
+    rows that inflate its score. If no model is newer, nothing changes.
+    """
+    newer_exports = [export for export in exports.values() if not export.uses_format_2_rules]
+    if not newer_exports:
+        return exports
+    aligned = dict(exports)
+    for name, export in exports.items():
+        if export.uses_format_2_rules:
+            aligned[name] = _with_cleaning_of(export, newer_exports[0].notes)
+    return aligned
+
+
+def read_for_each_model(
+    exports: Mapping[str, LoadedExport], first_log: Interactions, data: Data, flags: ReadOptions
+) -> dict[str, Interactions]:
+    """Return `data` as each model reads it, and refuse if the models get different responses.
+
+    `first_log` is `data` as already read for the first model. It is reused where possible.
+    """
+    first_name, *other_names = exports
+    logs = {first_name: first_log}
+    for name in other_names:
+        if _would_read_the_same(exports[name], exports[first_name], first_log):
+            logs[name] = first_log
+        else:
+            logs[name] = read_for_prediction(exports[name], data, flags)
+        if not _have_same_responses(logs[name], first_log):
+            raise InputError(
+                f"{name} and {first_name} were trained on data read in different ways, which here "
+                "give different responses. Settle it with reading flags such as --pass-mark, or "
+                "evaluate the output of ktray data convert."
+            )
+    return logs
+
+
+def _with_cleaning_of(export: LoadedExport, source: ExportNotes) -> LoadedExport:
+    """Return a copy of `export` that treats copies, ties and bundles as `source` prescribes."""
+    notes = export.notes
+    decisions = {name: getattr(source.precedent, name) for name in _CLEANING_DECISIONS}
+    changes = {
+        "precedent": replace(notes.precedent, **decisions),
+        "reading": replace(notes.reading, merge_repeats=source.reading.merge_repeats),
+    }
+    return replace(export, notes=notes.model_copy(update=changes))
+
+
+def _would_read_the_same(
+    export: LoadedExport, other: LoadedExport, other_log: Interactions
+) -> bool:
+    """Tell whether reading the data for `export` is sure to give `other_log`, read for `other`."""
+    # An item that the log or --items leaves without skills gets them from each model's vocabulary.
+    may_use_vocabulary = other_log.options.items or other_log.skill_source == SkillSource.TRAINING
+    if may_use_vocabulary:
+        return False
+    return (
+        export.notes.reading == other.notes.reading
+        and export.notes.columns == other.notes.columns
+        and export.notes.precedent == other.notes.precedent
+    )
+
+
+def _have_same_responses(log: Interactions, other_log: Interactions) -> bool:
+    """Tell whether two readings kept the same rows, with the same students, outcomes and order."""
+    columns = ["student", "correct", "row"]
+    return log.table[columns].equals(other_log.table[columns])
