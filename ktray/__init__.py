@@ -6,24 +6,47 @@ from typing import TYPE_CHECKING, Any
 from ktray.errors import KtrayError
 
 if TYPE_CHECKING:
-    from ktray.models.base import DataShape, Model
+    from ktray.features.shape import DataShape
+    from ktray.kernels import Kernels
+    from ktray.models.base import Model
+    from ktray.sequences.batches import Batch
+    from ktray.sequences.histories import Histories
+    from ktray.sequences.packing import Packing
+    from ktray.sequences.responses import Responses
     from ktray.serving.predictor import Predictor, Session
     from ktray.tuning.driver import run_search
 
 __version__ = "0.1.0"
-__all__ = ["DataShape", "KtrayError", "Model", "Predictor", "Session", "run_search"]
+__all__ = [
+    "Batch",
+    "DataShape",
+    "Histories",
+    "Kernels",
+    "KtrayError",
+    "Model",
+    "Packing",
+    "Predictor",
+    "Responses",
+    "Session",
+    "run_search",
+]
 
-# Imported at first use, because torch and Ray take seconds to load.
-_HOMES = {
-    "DataShape": "ktray.models.base",
+# Each name is imported at its first use, because torch and Ray take seconds to load.
+_MODULE_BY_NAME = {
+    "Batch": "ktray.sequences.batches",
+    "DataShape": "ktray.features.shape",
+    "Histories": "ktray.sequences.histories",
+    "Kernels": "ktray.kernels",
     "Model": "ktray.models.base",
+    "Packing": "ktray.sequences.packing",
     "Predictor": "ktray.serving.predictor",
+    "Responses": "ktray.sequences.responses",
     "Session": "ktray.serving.predictor",
     "run_search": "ktray.tuning.driver",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'ktray' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULE_BY_NAME[name]), name)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from ktray.kernels import Kernels
-from ktray.models.base import DataShape
+from ktray.models.base import DataShape, featurizer_of
 from ktray.sequences.batches import BatchSource
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.feature_columns import FeatureColumn
@@ -31,7 +31,7 @@ SETS = np.array([*([skill, -1, -1] for skill in range(SHAPE.skills)), [1, 4, -1]
 
 
 def untrained(model, config, seed=0, shape=SHAPE) -> Fitted:
-    """No weight stays at zero, where it would hide the term that it scales."""
+    """Return a fit with random weights. A weight at zero would hide the term that it scales."""
     torch.manual_seed(seed)
     config = ModelConfig.of(model, config)
     if model == "trees":  # They have no weights until they have been grown, here on noise.
@@ -56,7 +56,8 @@ def untrained(model, config, seed=0, shape=SHAPE) -> Fitted:
 
 
 def random_histories(lengths, seed=0, sets=SETS) -> Histories:
-    rng, count = np.random.default_rng(seed), sum(lengths)
+    rng = np.random.default_rng(seed)
+    count = sum(lengths)
     return Histories(
         offsets=np.cumsum([0, *lengths]),
         skill_set=rng.integers(1, len(sets), count, np.int32),
@@ -73,7 +74,8 @@ def random_histories(lengths, seed=0, sets=SETS) -> Histories:
 def _random_columns(count, rng):
     """Sessions of about five responses. A tenth of the other cells are empty."""
     gaps = rng.integers(1, 200, count) * np.where(rng.random(count) < 0.2, 1000, 1)
-    numbers, categories = rng.lognormal(3, 1, (2, count)), rng.integers(4, size=(2, count))
+    numbers = rng.lognormal(3, 1, (2, count))
+    categories = rng.integers(4, size=(2, count))
     cells = np.column_stack([numbers[0], categories[0], numbers[1], categories[1]])
     cells[rng.random(cells.shape) < 0.1] = np.nan
     return np.column_stack([1.7e9 + gaps.cumsum(), cells])
@@ -91,10 +93,11 @@ def inputs_of(histories):
 
 
 def source_of(fitted, histories, path="cpu"):
-    known, featurizer = (fitted.known_skills, fitted.known_items), fitted.build()._featurizer
-    features = featurizer and tabulate_features(
-        featurizer, fitted.shape, histories, known, Kernels(path)
-    )
+    known = (fitted.known_skills, fitted.known_items)
+    featurizer = featurizer_of(fitted.build())
+    features = None
+    if featurizer is not None:
+        features = tabulate_features(featurizer, fitted.shape, histories, known, Kernels(path))
     return BatchSource(histories, *known, features)
 
 
@@ -107,7 +110,8 @@ def as_validated(fitted, histories, path="cpu"):
 
 def as_served(export, *student):
     """One student's predictions, a response at a time."""
-    state, predictions = export.start(), []
+    state = export.start()
+    predictions = []
     for skills, correct, *others in zip(*(part[0] for part in student), strict=True):
         predictions.append(export.predict(state, skills[None], *others))
         state = export.update(state, skills, correct, *others)

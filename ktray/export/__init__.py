@@ -1,1 +1,1 @@
-"""The module that is shipped: what it computes, its file, and the checks on it."""
+"""This package builds the module that is shipped, as TorchScript or ONNX, and checks it."""

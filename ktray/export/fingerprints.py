@@ -1,4 +1,8 @@
-"""Hashes by which an export recognises, in any later log, the responses that it has seen."""
+"""Fingerprints let an export recognise, in any later log, the responses that it has seen.
+
+They are hashes of each training student's id, and of the skills and answers at the start and the
+end of the history. A *stretch* is up to 12 consecutive responses of one student.
+"""
 
 import base64
 import hashlib
@@ -13,9 +17,9 @@ from ktray.data.dates import moments, without_gaps
 from ktray.data.interactions import Interactions
 from ktray.data.spans import spans
 
-_STRETCH = 12  # responses in a row that one hash covers
+_STRETCH_LENGTH = 12
 # Histories with fewer changes of skill or outcome are often alike by chance.
-_FEWEST_CHANGES = 10
+_MIN_CHANGES = 10
 _NO_TIME = np.iinfo(np.int64).min
 
 
@@ -27,7 +31,8 @@ class Fingerprints(BaseModel):
     students: str  # the id
     openings: str  # the id with the first stretch of responses
     endings: str  # the id with the last stretch
-    # These two leave the id out, and so find a twin. They hold only what chance would not repeat.
+    # These two leave the id out, and so find a student under another id. They hold only the
+    # students whom no other would match by chance.
     histories: str  # all the responses
     timed_endings: str  # the last stretch with its times
 
@@ -41,13 +46,15 @@ class Fingerprints(BaseModel):
 
         is_distinctive = _have_distinctive_histories(log, first, lengths)
         last_times = pd.Series(log.times[last])
-        ends_alone = (~last_times.duplicated(keep=False) & (last_times != _NO_TIME)).to_numpy()
+        has_unique_end_time = ~last_times.duplicated(keep=False) & (last_times != _NO_TIME)
+        has_distinctive_end = has_unique_end_time.to_numpy() & (lengths > 1)
+        opening_end = np.minimum(first + _STRETCH_LENGTH - 1, last)
         return cls(
             students=_pack(log.students[is_seen]),
-            openings=_pack(log.stretches_with_id(np.minimum(first + _STRETCH - 1, last))),
+            openings=_pack(log.stretches_with_id(opening_end)),
             endings=_pack(log.stretches_with_id(last)),
             histories=_pack(log.prefixes[last[is_distinctive]]),
-            timed_endings=_pack(log.stretches_with_times(last[ends_alone & (lengths > 1)])),
+            timed_endings=_pack(log.stretches_with_times(last[has_distinctive_end])),
         )
 
     def recognise(self, interactions: Interactions, trust_ids: bool) -> np.ndarray:
@@ -61,12 +68,13 @@ class Fingerprints(BaseModel):
         starts = interactions.offsets[:-1]
         lengths = np.diff(interactions.offsets)
 
+        # Find the row at which each history ended in training. All rows up to it were seen.
         stretches = log.stretches_with_id(rows)
-        is_last_seen = _is_among(stretches, self.endings)
-        is_last_seen |= _is_among(log.prefixes, self.histories)
+        is_seen_ending = _is_among(stretches, self.endings)
+        is_seen_ending |= _is_among(log.prefixes, self.histories)
         if self.timed_endings:
-            is_last_seen |= _is_among(log.stretches_with_times(rows), self.timed_endings)
-        last_seen = np.maximum.reduceat(np.where(is_last_seen, rows, -1), starts)
+            is_seen_ending |= _is_among(log.stretches_with_times(rows), self.timed_endings)
+        last_seen = np.maximum.reduceat(np.where(is_seen_ending, rows, -1), starts)
 
         # A history that begins as a seen one and lacks its end has been cut short, or edited.
         has_opening = np.logical_or.reduceat(_is_among(stretches, self.openings), starts)
@@ -77,7 +85,7 @@ class Fingerprints(BaseModel):
 
 
 class _HashedLog:
-    """Exports store these hashes, so how they are computed must never change."""
+    """Hashes the parts of a log. Exports store the results, so the arithmetic must never change."""
 
     def __init__(self, interactions: Interactions) -> None:
         table = interactions.table
@@ -86,7 +94,7 @@ class _HashedLog:
         self.offsets = interactions.offsets
         self.student_of_row = table["student"].array.codes
         self.students = _hash_texts(interactions.students)
-        self.responses = _hash_texts(skills.categories)[skills.codes] + correct
+        self.responses = _hash_texts(skills.categories)[skills.codes] + correct  # a hash for each
         self.times = _whole_times(interactions)
 
     @cached_property
@@ -100,16 +108,18 @@ class _HashedLog:
         return sums - np.repeat(sums[starts] - terms[starts], lengths)
 
     def stretches_with_id(self, rows: np.ndarray) -> np.ndarray:
+        """Hash the stretch that ends at each of the rows, together with the student's id."""
         return self._stretches(self.responses, rows) + self.students[self.student_of_row[rows]]
 
     def stretches_with_times(self, rows: np.ndarray) -> np.ndarray:
+        """Hash the stretch that ends at each of the rows, together with its times."""
         return self._stretches(self.responses + _mix(self.times.view(np.uint64)), rows)
 
     def _stretches(self, hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Hash the stretch that ends at each of the rows. It is shorter at a history's start."""
+        """Combine the responses' `hashes` over the stretch that ends at each of the rows."""
         starts = self.offsets[self.student_of_row[rows]]
         stretches = np.zeros(len(rows), np.uint64)
-        for back in range(_STRETCH):
+        for back in range(_STRETCH_LENGTH):
             earlier = rows - back
             stretches = _mix(stretches + np.where(earlier >= starts, hashes[earlier.clip(0)], 0))
         return stretches
@@ -118,7 +128,10 @@ class _HashedLog:
 def _have_distinctive_histories(
     log: _HashedLog, first: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
-    """Mark the histories that are varied, and whose first half no other of them begins with."""
+    """Mark the histories that are varied, and whose first half begins no other history.
+
+    `first` and `lengths` give the first row and the length of each history to consider.
+    """
     changes_so_far = np.cumsum(log.responses != np.roll(log.responses, 1))
     changes = changes_so_far[first + lengths - 1] - changes_so_far[first]
 
@@ -126,11 +139,11 @@ def _have_distinctive_histories(
     prefixes = pd.Series(log.prefixes[spans(first, lengths)])
     matches = prefixes[prefixes.isin(halves)]
     is_shared = halves.isin(matches[matches.duplicated()]).to_numpy()
-    return (changes >= _FEWEST_CHANGES) & ~is_shared
+    return (changes >= _MIN_CHANGES) & ~is_shared
 
 
 def _whole_times(interactions: Interactions) -> np.ndarray:
-    """Give each response's time in whole seconds, or in the log's own unit if it has no dates."""
+    """Return each response's time in whole seconds, or in the log's own unit if it has no dates."""
     times = moments(interactions)
     if times is None:
         return np.full(len(interactions.table), _NO_TIME)
@@ -141,6 +154,7 @@ def _whole_times(interactions: Interactions) -> np.ndarray:
 
 
 def _hash_texts(texts: pd.Index) -> np.ndarray:
+    """Hash each string to an unsigned 64-bit number, alike in every process."""
     digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts.tolist())
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -153,10 +167,11 @@ def _mix(numbers: np.ndarray) -> np.ndarray:
 
 
 def _pack(hashes: np.ndarray) -> str:
+    """Encode the distinct hashes in Base64."""
     return base64.b64encode(np.unique(hashes).astype("<u8").tobytes()).decode()
 
 
 def _is_among(hashes: np.ndarray, packed: str) -> np.ndarray:
-    return (
-        pd.Series(hashes).isin(np.frombuffer(base64.b64decode(packed), "<u8")).to_numpy(copy=True)
-    )
+    """Mark the hashes that occur in a set that `_pack` encoded."""
+    stored = np.frombuffer(base64.b64decode(packed), "<u8")
+    return pd.Series(hashes).isin(stored).to_numpy(copy=True)

@@ -1,4 +1,4 @@
-"""How long an export takes to serve a student."""
+"""This module measures how long an export takes to serve one step of a live session."""
 
 import time
 from typing import Any
@@ -10,29 +10,39 @@ from ktray.export.scoring import ONE_AT_A_TIME, arguments
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import responses_at
 
-_CANDIDATES, _HISTORY, _SHORT_HISTORY = 50, 100, 5
-_MOST_STEPS, _ENOUGH_SECONDS = 7, 0.05
+_CANDIDATES = 50
+# The responses that a session has had when it is timed. Only with a window does a step grow dearer.
+_HISTORY_WITH_WINDOW = 100
+_HISTORY_WITHOUT_WINDOW = 5
+_MIN_TRIES = 2
+_MAX_TRIES = 7
+_ENOUGH_SECONDS = 0.05
 
 
 @torch.inference_mode()
 def step_milliseconds(export: Any, histories: Histories) -> float:
-    """To take in a response and predict 50 candidates, partway through the longest history.
+    """Time one update followed by a prediction of 50 candidates, partway through a long history.
 
-    A model with a window has had 100 responses by then. The step of any other does not grow.
-    It is the quickest of a few tries, by the clock, as the others have met other work.
+    The result is the quickest of a few tries, since other work on the machine only adds time.
     """
-    looks_back = any(member.window for member in export.members.children())
-    longest = histories.rows_of(np.array([histories.lengths.argmax()]))
-    longest = longest[: _HISTORY if looks_back else _SHORT_HISTORY]
-    history = list(zip(*arguments(responses_at(histories, longest)), strict=True))
-    rows = np.linspace(0, histories.responses - 1, _CANDIDATES).astype(int)
-    skills, _, *others = arguments(responses_at(histories, rows))
+    has_window = any(member.window for member in export.members.children())
+    length = _HISTORY_WITH_WINDOW if has_window else _HISTORY_WITHOUT_WINDOW
+    longest_student = np.array([histories.lengths.argmax()])
+    history = responses_at(histories, histories.rows_of(longest_student)[:length])
+    updates = list(zip(*arguments(history), strict=True))
+
+    candidate_rows = np.linspace(0, histories.responses - 1, _CANDIDATES).astype(int)
+    skills, _, *items_and_columns = arguments(responses_at(histories, candidate_rows))
+
+    seconds: list[float] = []
     with ONE_AT_A_TIME, torch.jit.optimized_execution(False):
-        state, times = export.start(), list[float]()
-        for response in history:
-            state = export.update(state, *response)
-        while len(times) < 2 or (len(times) < _MOST_STEPS and sum(times) < _ENOUGH_SECONDS):
+        state = export.start()
+        for update in updates:
+            state = export.update(state, *update)
+        for _ in range(_MAX_TRIES):
             started = time.perf_counter()
-            export.predict(export.update(state, *history[-1]), skills, *others)
-            times.append(time.perf_counter() - started)
-    return round(1000 * min(times), 2)
+            export.predict(export.update(state, *updates[-1]), skills, *items_and_columns)
+            seconds.append(time.perf_counter() - started)
+            if len(seconds) >= _MIN_TRIES and sum(seconds) >= _ENOUGH_SECONDS:
+                break
+    return round(1000 * min(seconds), 2)

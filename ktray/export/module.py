@@ -1,4 +1,4 @@
-"""The module that an export holds. All of it is compiled to TorchScript."""
+"""`Exported` is the module inside an export file. All of it is compiled to TorchScript."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -12,7 +12,11 @@ from ktray.training.fitted import Fitted
 
 
 class Exported(nn.Module):
-    """The weighted mean of its members' logits."""
+    """Predicts from the weighted mean of its members' logits.
+
+    `forward` scores whole histories. `start`, `predict` and `update` serve a live session, whose
+    state is the members' states one after the other.
+    """
 
     __jit_ignored_attributes__ = ("schema",)
 
@@ -22,6 +26,7 @@ class Exported(nn.Module):
             Member(fit, share=share) for fit, share in zip(fits, shares, strict=True)
         )
         self.schema = fits[0].shape.columns
+        # How many columns it reads: 0 if no member has features.
         self.columns: int = max(cast(Member, member).columns for member in self.members)
 
     def bundle(
@@ -31,18 +36,18 @@ class Exported(nn.Module):
         items: Tensor | None = None,
         columns: Tensor | None = None,
     ) -> Responses:
-        """A caller's tensors, each given the axes of `correct`."""
+        """Convert a caller's tensors to `Responses` with the leading axes of `correct`."""
         axes = list(correct.shape)
         answers = (correct > 0).long()  # Padding may hold any value.
-        asked = torch.zeros_like(answers) if items is None else items.reshape(axes).long()
-        bare = bundled([skills.reshape(axes + [-1]).long(), answers, asked])  # noqa: RUF005
+        item_ids = torch.zeros_like(answers) if items is None else items.reshape(axes).long()
+        responses = bundled([skills.reshape(axes + [-1]).long(), answers, item_ids])  # noqa: RUF005
         if columns is None or self.columns == 0:
-            return bare
-        # A time in float32 is good to two minutes.
+            return responses
+        # In float32, a time since 1970 would be accurate only to two minutes.
         if columns.dtype != torch.float64 or columns.numel() != correct.numel() * self.columns:
             raise ValueError("columns must be float64, with those of vocabulary.json as last axis")
         cells = columns.reshape(axes + [self.columns])  # noqa: RUF005
-        return Responses(bare.skills, answers, asked, bare.features, cells)
+        return Responses(responses.skills, answers, item_ids, responses.features, cells)
 
     def forward(
         self,
@@ -51,7 +56,7 @@ class Exported(nn.Module):
         items: Tensor | None = None,
         columns: Tensor | None = None,
     ) -> Tensor:
-        """P(correct) [batch, time]; skills is [batch, time] or [batch, time, k]."""
+        """Return P(correct) [batch, time]. `skills` is [batch, time] or [batch, time, k]."""
         if correct.dim() != 2 or skills.shape[:2] != correct.shape:
             raise ValueError("correct must be [batch, time], and skills the same or with a k added")
         if items is not None and items.shape != correct.shape:
@@ -66,7 +71,7 @@ class Exported(nn.Module):
 
     @torch.jit.export
     def start(self) -> list[Tensor]:
-        """The state of a student who has answered nothing."""
+        """Return the state of a student who has answered nothing."""
         state: list[Tensor] = []
         for member in self.members:
             state += member.start()
@@ -80,17 +85,24 @@ class Exported(nn.Module):
         items: Tensor | None = None,
         columns: Tensor | None = None,
     ) -> Tensor:
-        """P(correct) [candidates] for the next exercise; skills is [candidates] or has a k."""
+        """Return P(correct) [candidates] for the questions that could be asked next.
+
+        `skills` is [candidates] or [candidates, k].
+        """
         if skills.numel() == 0:
             return torch.zeros(0)
-        logits, at = torch.zeros(skills.numel() // (skills.size(-1) if skills.dim() > 1 else 1)), 0
-        if items is not None and items.numel() != logits.size(0):
+        skills_per_candidate = skills.size(-1) if skills.dim() > 1 else 1
+        count = skills.numel() // skills_per_candidate
+        if items is not None and items.numel() != count:
             raise ValueError("items must be [candidates], an item for each entry of skills")
-        candidates = self.bundle(skills, logits, items, columns)
+        no_answers = torch.zeros(count)
+        candidates = self.bundle(skills, no_answers, items, columns)
+        logits = torch.zeros(count)
+        offset = 0
         for member in self.members:
-            own = member.predict(state[at : at + member.state_size], candidates)
-            logits = logits + member.share * torch.logit(own, 1e-7)
-            at += member.state_size
+            probability = member.predict(state[offset : offset + member.state_size], candidates)
+            logits = logits + member.share * torch.logit(probability, 1e-7)
+            offset += member.state_size
         return torch.sigmoid(logits)
 
     @torch.jit.export
@@ -102,12 +114,13 @@ class Exported(nn.Module):
         items: Tensor | None = None,
         columns: Tensor | None = None,
     ) -> list[Tensor]:
-        """A new state, after one response with these skills. The old state is left as it was."""
+        """Return the state after one more response. The old state is left as it was."""
         if correct.numel() != 1:
             raise ValueError("update takes one response at a time")
         response = self.bundle(skills, correct.reshape(1), items, columns)
-        after: list[Tensor] = []
+        next_state: list[Tensor] = []
+        offset = 0
         for member in self.members:
-            own = state[len(after) : len(after) + member.state_size]
-            after += member.update(own, response)
-        return after
+            next_state += member.update(state[offset : offset + member.state_size], response)
+            offset += member.state_size
+        return next_state

@@ -1,4 +1,8 @@
-"""An export's ktray.json: how its data was read, and enough about that data to recognise it."""
+"""An export's notes, ktray.json, say how its data was read and which responses it has seen.
+
+With them, `ktray evaluate` reads a later log in the same way, and avoids scoring a model on its own
+training data.
+"""
 
 import hashlib
 import json
@@ -17,22 +21,23 @@ from ktray.data.split import TEST, split_students
 from ktray.export.fingerprints import Fingerprints
 from ktray.runs.record import RunRecord
 
-_OPENINGS = (32, 64, 128)  # the lengths that formats 1 and 2 hashed
+_OPENING_LENGTHS = (32, 64, 128)  # Formats 1 and 2 hashed a history's beginnings of these lengths.
 
 
 class Seen(BaseModel):
-    """The responses that a model trained or validated on. It names no student."""
+    """Identifies the responses that a model trained or validated on, without naming a student."""
 
     model_config = ConfigDict(frozen=True)
 
     last_time: str | float | None  # ISO 8601 in UTC, or the log's own number
     fingerprints: Fingerprints | None = None
     # Formats 1 and 2 stored these two in place of the fingerprints.
-    split_seed: int | None = None  # set if the students that it hashes into the test were left out
+    split_seed: int | None = None  # of the test split, if the model left the test students out
     openings: tuple[str, ...] = ()  # hashes of how the longest histories begin
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Describe all of a data set outside its test."""
         is_seen = dataset.past_folds != TEST
         return cls(
             last_time=_last_time(dataset.past, is_seen),
@@ -41,48 +46,55 @@ class Seen(BaseModel):
 
     def recognise(self, interactions: Interactions) -> np.ndarray:
         """Mark the responses of a log that may be among the seen ones."""
+        is_later, both_have_dates = self._after_last_time(interactions)
+        if self.fingerprints is not None:
+            matches = self.fingerprints.recognise(interactions, trust_ids=both_have_dates)
+        else:
+            students = self._students_without_fingerprints(interactions, both_have_dates)
+            matches = np.repeat(students, np.diff(interactions.offsets))
+        return matches & ~is_later
+
+    def _after_last_time(self, interactions: Interactions) -> tuple[np.ndarray, bool]:
+        """Mark the responses after `last_time`, and tell whether both logs have real dates."""
         times = moments(interactions)
-        is_later = np.zeros(len(interactions.table), bool)
-        both_dated = False
         if times is not None and self.last_time is not None:
             times = without_gaps(times, interactions.table)
-            if times.dtype.kind == "M" and isinstance(self.last_time, str):
-                both_dated = True
-                is_later = times > np.datetime64(self.last_time)
-            elif times.dtype.kind != "M" and isinstance(self.last_time, float):
-                is_later = times > self.last_time
-
-        if self.fingerprints is not None:
-            return self.fingerprints.recognise(interactions, trust_ids=both_dated) & ~is_later
-        students = self._students_without_fingerprints(interactions, both_dated)
-        return np.repeat(students, np.diff(interactions.offsets)) & ~is_later
+            has_dates = times.dtype.kind == "M"
+            if has_dates and isinstance(self.last_time, str):
+                return times > np.datetime64(self.last_time), True
+            if not has_dates and isinstance(self.last_time, float):
+                return times > self.last_time, False
+        return np.zeros(len(interactions.table), bool), False
 
     def _students_without_fingerprints(
-        self, interactions: Interactions, both_dated: bool
+        self, interactions: Interactions, both_have_dates: bool
     ) -> np.ndarray:
         """Mark the students that an export of format 1 or 2 may have seen."""
         outside_test = np.ones(len(interactions.students), bool)
         if self.split_seed is not None:
             outside_test = ~_hashed_into_test(interactions, self.split_seed)
-        if both_dated:
+        if both_have_dates:
             return outside_test
 
-        known = set(self.openings)
-        openings = _openings(interactions, np.flatnonzero(outside_test))
+        stored_hashes = set(self.openings)
+        hashes_by_student = _opening_hashes(interactions, np.flatnonzero(outside_test))
         matches = np.zeros_like(outside_test)
-        matches[outside_test] = [not known.isdisjoint(hashes) for hashes in openings]
+        matches[outside_test] = [not stored_hashes.isdisjoint(h) for h in hashes_by_student]
         # Only long histories were hashed. If most of those are here, so are the short ones.
-        is_training_log = 2 * matches.sum() > min(len(known), sum(map(bool, openings)))
+        long_histories = len([hashes for hashes in hashes_by_student if hashes])
+        is_training_log = matches.sum() > min(len(stored_hashes), long_histories) / 2
         return outside_test if is_training_log else matches
 
 
 class ExportNotes(BaseModel):
+    """The content of an export's ktray.json."""
+
     model_config = ConfigDict(frozen=True)
 
     model: str
     reading: ReadOptions  # the flags that its data was read with
     columns: dict[str, str]  # role → the column that played it, whether flagged or recognised
-    precedent: InferredOptions = InferredOptions()
+    precedent: InferredOptions = InferredOptions()  # what ktray inferred when it read that data
     seen: Seen
     unscored: bool = False  # it trained on all students, so nobody was left to test it on
 
@@ -99,6 +111,7 @@ class ExportNotes(BaseModel):
 
 
 def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float | None:
+    """Return the latest time of the students that the mask `is_seen` marks, in a form for JSON."""
     times = moments(interactions)
     if times is None:
         return None
@@ -109,21 +122,24 @@ def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float |
 
 
 def _hashed_into_test(interactions: Interactions, seed: int) -> np.ndarray:
-    """[students] bool, whatever split the source itself may give."""
+    """Mark the students whom a split by id puts in the test, ignoring any split the log gives."""
     ids_alone = replace(interactions, table=interactions.table[["student"]], parts={})
     return split_students(ids_alone, seed) == TEST
 
 
-def _openings(interactions: Interactions, students: np.ndarray) -> list[list[str]]:
-    """For each student, the hashes of the openings that their history is long enough for."""
-    skill, correct = interactions.table["skill"].array, interactions.table["correct"].to_numpy()
-    names, offsets = skill.categories.to_numpy(object), interactions.offsets
+def _opening_hashes(interactions: Interactions, students: np.ndarray) -> list[list[str]]:
+    """Hash the beginnings of each student's history, at each stored length that it reaches."""
+    skill = interactions.table["skill"].array
+    skill_names = skill.categories.to_numpy(object)
+    correct = interactions.table["correct"].to_numpy()
 
-    def digest(start: int, end: int) -> str:
-        skills = json.dumps(names[skill.codes[start:end]].tolist()).encode()
+    def hash_rows(start: int, end: int) -> str:
+        skills = json.dumps(skill_names[skill.codes[start:end]].tolist()).encode()
         return hashlib.sha256(skills + correct[start:end].tobytes()).hexdigest()[:12]
 
-    return [
-        [digest(start, start + size) for size in _OPENINGS if start + size <= end]
-        for start, end in zip(offsets[students], offsets[students + 1], strict=True)
-    ]
+    hashes_by_student = []
+    for student in students:
+        start, end = interactions.offsets[student : student + 2]
+        lengths = [length for length in _OPENING_LENGTHS if start + length <= end]
+        hashes_by_student.append([hash_rows(start, start + length) for length in lengths])
+    return hashes_by_student

@@ -1,79 +1,107 @@
-"""Running the ONNX graphs in ONNX Runtime, on a made-up student, beside the trained model."""
+"""This check compares the ONNX graphs with the trained model, on a made-up student."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
-from torch import Tensor
 
-from ktray.export.onnx_graphs import Graphs, given, named
+from ktray.export.onnx_graphs import Graphs, graph_inputs, named
 from ktray.export.scoring import arguments
 from ktray.sequences.responses import Responses, as_batch, bundled, stretch
 from ktray.sequences.vocabulary import Vocabulary
 
-_MOST_SKILLS, _CHECKED_STEPS = 3, 40
+_MAX_SKILLS = 3  # per made-up response
+_DISTINCT_IDS = 12  # so few that they recur
+_EMPTY_CELL_RATE = 0.1
+_FIRST_TIME = 1.7e9  # seconds since 1970
+_MAX_CANDIDATES = 3
+_CHECKED_STEPS = 40  # spread over the history
+_LOG_ONLY_FATAL_ERRORS = 4
 
 
 class OnnxStep:
-    """The graphs at work, on one thread."""
+    """Runs the two graphs in ONNX Runtime, on one thread."""
 
     def __init__(self, graphs: Graphs) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self.start = [part.numpy() for part in graphs.start]
-        self._predict, self._update = (
-            onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-            for graph in (graphs.predict, graphs.update)
-        )
+        self.start = [tensor.numpy() for tensor in graphs.start]
+        self._predict = _open_session(graphs.predict)
+        self._update = _open_session(graphs.update)
 
     def predict(self, state: list[np.ndarray], candidates: Responses) -> np.ndarray:
-        return self._predict.run(None, _arrays(given(candidates, False), state))[0]
+        """Return P(correct) [candidates]."""
+        (probability,) = self._predict.run(None, _feed(candidates, state, with_answer=False))
+        return probability
 
     def update(self, state: list[np.ndarray], response: Responses) -> list[np.ndarray]:
-        return self._update.run(None, _arrays(given(response, True), state))
-
-
-def _arrays(inputs: Mapping[str, Tensor], state: list[Any]) -> dict[str, Any]:
-    return {name: tensor.numpy() for name, tensor in inputs.items()} | named(state)
+        """Return the state after one more response."""
+        return self._update.run(None, _feed(response, state, with_answer=True))
 
 
 def made_up_history(vocabulary: Vocabulary, length: int) -> Responses:
-    """[length], with repeats, sets of skills, unknown ids, breaks and empty cells."""
+    """Make a history [length] with recurring and unknown ids, sets of skills and empty cells."""
     rng = np.random.default_rng(0)
 
-    def ids(known: int, *shape: int) -> np.ndarray:
-        return rng.choice([0, *rng.integers(known + 1, size=12)], shape)
+    def draw_ids(largest: int, *shape: int) -> np.ndarray:
+        pool = [0, *rng.integers(largest + 1, size=_DISTINCT_IDS)]
+        return rng.choice(pool, shape)
 
-    skills = ids(len(vocabulary.skills), length, _MOST_SKILLS)
-    skills[np.arange(_MOST_SKILLS) > rng.integers(_MOST_SKILLS, size=(length, 1))] = -1
+    skills = draw_ids(len(vocabulary.skills), length, _MAX_SKILLS)
+    skill_count = 1 + rng.integers(_MAX_SKILLS, size=(length, 1))
+    skills[np.arange(_MAX_SKILLS) >= skill_count] = -1
+
     cells = rng.lognormal(1, 2, (length, len(vocabulary.columns)))
-    for place, column in enumerate(vocabulary.columns):
-        if column.kind == "time":
-            cells[:, place] = 1.7e9 + rng.lognormal(5, 3, length).cumsum()
+    for index, column in enumerate(vocabulary.columns):
+        if column.kind == "time":  # The gaps run from seconds to days.
+            cells[:, index] = _FIRST_TIME + rng.lognormal(5, 3, length).cumsum()
         elif column.kind == "category":
-            cells[:, place] = ids(len(column.categories), length)
-    cells[rng.random(cells.shape) < 0.1] = np.nan
-    drawn = skills, rng.integers(2, size=length), ids(len(vocabulary.items), length)
-    return bundled([*map(torch.from_numpy, drawn)])._replace(columns=torch.from_numpy(cells))
+            cells[:, index] = draw_ids(len(column.categories), length)
+    cells[rng.random(cells.shape) < _EMPTY_CELL_RATE] = np.nan
+
+    correct = rng.integers(2, size=length)
+    items = draw_ids(len(vocabulary.items), length)
+    history = bundled([torch.from_numpy(array) for array in (skills, correct, items)])
+    return history._replace(columns=torch.from_numpy(cells))
 
 
 @torch.no_grad()
 def largest_gap(graphs: Graphs, trained: Any, history: Responses) -> float:
-    """Between the graphs, a response at a time, and the model's batch; NaN if either gives one."""
+    """Return how far the graphs, run step by step, stray from the model's batch predictions.
+
+    The result is NaN if either of them predicts NaN.
+    """
     with torch.jit.optimized_execution(False):
         expected = trained(*arguments(as_batch(history)))[0].numpy()
-    step, gaps = OnnxStep(graphs), []
-    state, every = step.start, max(len(expected) // _CHECKED_STEPS, 1)
-    for t, wanted in enumerate(expected):
-        if t < 3 or t % every == 0 or t == len(expected) - 1:  # with 1 to 3 candidates
-            gaps.append(step.predict(state, _narrowed(history, t, 1 + t % 3))[0] - wanted)
-        state = step.update(state, _narrowed(history, t, 1))
+    length = len(expected)
+    spacing = max(length // _CHECKED_STEPS, 1)
+    checked_steps = {*range(_MAX_CANDIDATES), *range(0, length, spacing), length - 1}
+
+    runtime = OnnxStep(graphs)
+    state = runtime.start
+    gaps = []
+    for step in range(length):
+        if step in checked_steps:
+            candidates = _take_unpadded(history, step, count=1 + step % _MAX_CANDIDATES)
+            gaps.append(runtime.predict(state, candidates)[0] - expected[step])
+        state = runtime.update(state, _take_unpadded(history, step, count=1))
     return float(np.abs(gaps).max())
 
 
-def _narrowed(history: Responses, start: int, count: int) -> Responses:
-    """No wider than its sets of skills need."""
-    some = stretch(history, 0, start, start + count)
-    return some._replace(skills=some.skills[:, : int((some.skills >= 0).sum(1).max())])
+def _open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def _feed(responses: Responses, state: list[Any], *, with_answer: bool) -> dict[str, Any]:
+    """Collect all the inputs of a graph by name, as arrays."""
+    inputs = graph_inputs(responses, with_answer=with_answer)
+    return {name: tensor.numpy() for name, tensor in inputs.items()} | named(state)
+
+
+def _take_unpadded(history: Responses, start: int, count: int) -> Responses:
+    """Take `count` responses from `start`, with a skills axis no wider than they need."""
+    responses = stretch(history, 0, start, start + count)
+    width = int((responses.skills >= 0).sum(1).max())
+    return responses._replace(skills=responses.skills[:, :width])

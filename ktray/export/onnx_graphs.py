@@ -1,4 +1,4 @@
-"""The live step as two ONNX graphs: `predict` and `update`."""
+"""This module converts an export's live step to two ONNX graphs, `predict` and `update`."""
 
 import logging
 import math
@@ -14,59 +14,94 @@ from torch import Tensor, nn
 from ktray.data.dates import EARLIEST, LATEST, UNITS
 from ktray.export.module import Exported
 from ktray.sequences.feature_columns import FeatureColumn
-from ktray.sequences.responses import Responses, bundled, parts, stretch
+from ktray.sequences.responses import Responses, stretch
 
-# Sizes that differ from each other, so that the tracer takes no two axes for one.
-EXAMPLE_RESPONSES, _EXAMPLE_CANDIDATES = 5, 7
+# The sizes of the example inputs. They differ, so that the tracer takes no two axes for one.
+_EXAMPLE_SKILLS = 2
+_EXAMPLE_RESPONSES = 5
+_EXAMPLE_CANDIDATES = 7
 
 
 @dataclass(frozen=True)
 class Graphs:
+    """The two serialised graphs, and the state of a student who has answered nothing."""
+
     predict: bytes
     update: bytes
-    start: list[Tensor]  # the state of a student who has answered nothing
+    start: list[Tensor]
 
 
-def given(responses: Responses, with_answer: bool) -> dict[str, Tensor]:
-    """A graph's inputs other than the state, by name."""
+def graph_inputs(responses: Responses, *, with_answer: bool) -> dict[str, Tensor]:
+    """Name a graph's inputs other than the state. Only `update` takes the answer."""
     inputs = {"skills": responses.skills, "items": responses.items}
-    inputs |= {"correct": responses.correct} if with_answer else {}
-    return inputs | ({"columns": responses.columns} if responses.columns.size(-1) else {})
+    if with_answer:
+        inputs["correct"] = responses.correct
+    if responses.columns.size(-1):
+        inputs["columns"] = responses.columns
+    return inputs
 
 
 def named(state: Sequence[Tensor], prefix: str = "state") -> dict[str, Tensor]:
-    return {f"{prefix}_{number}": part for number, part in enumerate(state)}
+    """Name the tensors of a state as the graphs do: `state_0`, `state_1` and so on."""
+    return {f"{prefix}_{number}": tensor for number, tensor in enumerate(state)}
+
+
+@torch.no_grad()
+def convert(export: Exported, example: Responses) -> Graphs:
+    """Trace both graphs. `example` is a made-up history [time] with several skills per response."""
+    start = export.start()
+    state = start
+    for step in range(_EXAMPLE_RESPONSES):
+        response = stretch(example, 0, step, step + 1)
+        state = export.update(state, **graph_inputs(response, with_answer=True))
+    if not start:  # A graph must return something, so the baseline's state counts the responses.
+        start = [torch.zeros(1, dtype=torch.long)]
+        state = start
+
+    growing_axes = [_axes_that_differ(*pair) for pair in zip(start, state, strict=True)]
+    return Graphs(
+        predict=_convert_step(export, example, state, growing_axes, is_update=False),
+        update=_convert_step(export, example, state, growing_axes, is_update=True),
+        start=start,
+    )
 
 
 class _Step(nn.Module):
-    """One method of an export, on flat arguments. A graph cannot return nothing."""
+    """Calls an export's `update` or `predict` with one list: the named inputs, then the state."""
 
-    def __init__(self, export: Exported, names: Sequence[str]) -> None:
+    def __init__(self, export: Exported, input_names: Sequence[str]) -> None:
         super().__init__()
         self.export = export
-        self.names = names
-        self.dates = next((column for column in export.schema if column.holds_dates), None)
+        self.input_names = input_names
+        self.date_column = next((column for column in export.schema if column.holds_dates), None)
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        inputs = dict(zip(self.names, tensors, strict=False))
-        state = tensors[len(self.names) :]
-        if self.dates is not None:
-            seconds = _in_seconds(inputs["columns"][:, :1], self.dates)  # The time comes first.
-            inputs["columns"] = torch.cat([seconds, inputs["columns"][:, 1:]], 1)
-        if "correct" in inputs:
-            return self.export.update(state, **inputs) or [state[0] + 1]
-        return [self.export.predict(state, **inputs)]
+        inputs = dict(zip(self.input_names, tensors, strict=False))
+        state = tensors[len(self.input_names) :]
+        if self.date_column is not None:
+            columns = inputs["columns"]  # The time comes first.
+            seconds = _dates_in_seconds(columns[:, :1], self.date_column)
+            inputs["columns"] = torch.cat([seconds, columns[:, 1:]], 1)
+        if "correct" not in inputs:
+            return [self.export.predict(state, **inputs)]
+        next_state = self.export.update(state, **inputs)
+        if not next_state:  # See the baseline's counter in `convert`.
+            return [state[0] + 1]
+        return next_state
 
 
-def _in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
+def _dates_in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
     """Do in the graph what `FeatureColumn.encode` does for a log, so that no client need do it.
 
-    A client divides by the column's unit. If its times have another, they are off by a factor.
+    A client divides its times by the column's unit. If they count in another unit, they are off by
+    a power of 1000, so this takes whichever rescaling gives a plausible date.
     """
     factors = UNITS[1:]
     readings = [times / factor for factor in factors]
-    # Rounding to milliseconds takes out the error of the client's division.
-    readings += [(times * f * 1000).round() / 1000 for f in factors if f <= column.per_second]
+    for factor in factors:
+        if factor <= column.per_second:
+            # Rounding to milliseconds takes out the error of the client's division.
+            readings.append((times * factor * 1000).round() / 1000)
     seconds = times
     for reading in readings:
         seconds = torch.where((reading > EARLIEST) & (reading < LATEST), reading, seconds)
@@ -75,47 +110,59 @@ def _in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
     return seconds
 
 
-@torch.no_grad()
-def convert(export: Exported, example: Responses) -> Graphs:
-    """`example` is a made-up history [time], with several skills a response."""
-    start = state = export.start()
-    for step in range(EXAMPLE_RESPONSES):
-        state = export.update(state, **given(stretch(example, 0, step, step + 1), True))
-    if not start:  # `mean` remembers nothing, so its state only counts the responses.
-        start = state = [torch.zeros(1, dtype=torch.long)]
-    growing = [
-        [axis for axis in range(new.dim()) if new.size(axis) != old.size(axis)]
-        for old, new in zip(start, state, strict=True)
-    ]
-
-    def graph(count: int, updates: bool) -> bytes:
-        some = bundled([part.clone() for part in parts(stretch(example, 0, 0, count))])
-        inputs = given(some._replace(skills=some.skills[:, :2].clone()), updates)
-        axes = [[0] * (not updates) + [1] * (name == "skills") for name in inputs] + growing
-        outputs = [*named(state, "next")] if updates else ["probabilities"]
-        step = _Step(export, [*inputs]).eval()
-        return _traced(step, inputs | named([part.clone() for part in state]), axes, outputs)
-
-    return Graphs(graph(_EXAMPLE_CANDIDATES, False), graph(1, True), start)
+def _axes_that_differ(first: Tensor, second: Tensor) -> list[int]:
+    return [axis for axis in range(second.dim()) if first.size(axis) != second.size(axis)]
 
 
-def _traced(
-    step: nn.Module, inputs: dict[str, Tensor], axes: list[list[int]], outputs: list[str]
+def _convert_step(
+    export: Exported,
+    example: Responses,
+    state: list[Tensor],
+    growing_axes: list[list[int]],
+    *,
+    is_update: bool,
 ) -> bytes:
+    """Trace one graph. `growing_axes` has the axes of variable size of each state tensor."""
+    responses = stretch(example, 0, 0, 1 if is_update else _EXAMPLE_CANDIDATES)
+    responses = responses._replace(skills=responses.skills[:, :_EXAMPLE_SKILLS])
+    inputs = graph_inputs(responses, with_answer=is_update)
+
+    dynamic_axes = []
+    for name in inputs:
+        axes = [] if is_update else [0]  # Any number of candidates, but one response.
+        if name == "skills":
+            axes.append(1)
+        dynamic_axes.append(axes)
+
+    step = _Step(export, list(inputs)).eval()
+    # The tracer would tie together the inputs that are views of one tensor.
+    tensors = {name: tensor.clone() for name, tensor in (inputs | named(state)).items()}
+    output_names = list(named(state, "next")) if is_update else ["probabilities"]
+    return _trace(step, tensors, dynamic_axes + growing_axes, output_names)
+
+
+def _trace(
+    step: nn.Module,
+    inputs: dict[str, Tensor],
+    dynamic_axes: list[list[int]],
+    output_names: list[str],
+) -> bytes:
+    """Run PyTorch's converter quietly, and serialise the graph."""
+    dynamic_shapes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic_axes]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
         program = torch.onnx.export(
             step,
-            ([*inputs.values()],),
-            dynamic_shapes=([dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes],),
-            input_names=[*inputs],
-            output_names=outputs,
+            (list(inputs.values()),),
+            dynamic_shapes=(dynamic_shapes,),
+            input_names=list(inputs),
+            output_names=output_names,
             opset_version=20,
             verbose=False,
         )
     assert program is not None
     model = program.model_proto
     graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        del part.metadata_props[:]  # They quote this machine's paths.
+    for element in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        del element.metadata_props[:]  # They quote this machine's paths.
     return model.SerializeToString()

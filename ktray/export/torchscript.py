@@ -1,4 +1,4 @@
-"""Compiling a model to TorchScript, and checking the file against the trained model."""
+"""This module compiles a model to TorchScript, and checks the file against the trained model."""
 
 import copy
 import io
@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,96 +23,133 @@ from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset
 from ktray.sequences.histories import Histories
+from ktray.training.fast_paths import check_fast_paths
 
 # The trained model ran other kernels, perhaps on a GPU. Rounding stays far below this, and a
 # wrong weight, window or id goes far above it.
 _TOLERANCE = 1e-3
-_SAMPLE_STUDENTS, _SAMPLE_RESPONSES = 24, 1200
+_SAMPLE_STUDENTS = 24
+_SAMPLE_RESPONSES = 1200  # the most scored responses of one student
 
 
 @dataclass(frozen=True)
 class ParitySample:
-    """Some histories, and what one fit predicted for them when it was trained."""
+    """Validation histories and one fit's predictions for them, which its export must reproduce."""
 
     histories: Histories
-    predictions: np.ndarray  # masked where a response was only seen
+    predictions: np.ndarray  # [responses], masked where a response was context and not scored
 
     @classmethod
     def of(cls, data: EncodedDataset, fold: int, scored: np.ndarray) -> "ParitySample":
+        """Pair a fold's histories with the predictions `scored` for its scored responses."""
         histories = data.fold(fold)
         predictions = np.ma.masked_all(histories.responses, np.float32)
         predictions[data.scored(fold).scored()] = scored
         return cls(histories, predictions)
 
     def sample(self) -> "ParitySample":
-        """The beginnings of a few histories, from the shortest to the longest."""
-        if not self.histories.students:
+        """Keep the beginnings of a few histories, spread from the shortest to the longest."""
+        histories = self.histories
+        if not histories.students:
             return self
-        order = np.argsort(self.histories.lengths, kind="stable")
-        chosen = np.unique(order[np.linspace(0, len(order) - 1, _SAMPLE_STUDENTS).astype(int)])
-        starts, lengths = self.histories.offsets[chosen], self.histories.lengths[chosen]
-        unscored = np.add.reduceat(
-            np.ma.getmaskarray(self.predictions), self.histories.offsets[:-1], dtype=int
-        )
-        lengths = np.minimum(lengths, unscored[chosen] + _SAMPLE_RESPONSES)
+        by_length = np.argsort(histories.lengths, kind="stable")
+        ranks = np.linspace(0, len(by_length) - 1, _SAMPLE_STUDENTS).astype(int)
+        students = np.unique(by_length[ranks])
+
+        is_unscored = np.ma.getmaskarray(self.predictions)
+        unscored_counts = np.add.reduceat(is_unscored, histories.offsets[:-1], dtype=int)
+        starts = histories.offsets[students]
+        lengths = np.minimum(histories.lengths, unscored_counts + _SAMPLE_RESPONSES)[students]
         return ParitySample(
-            self.histories.cut(starts, lengths), self.predictions[spans(starts, lengths)]
+            histories.cut(starts, lengths), self.predictions[spans(starts, lengths)]
         )
 
 
 @dataclass(frozen=True)
 class Export:
+    """The outcome of exporting a model. Without `content`, the warnings say what went wrong."""
+
     module: nn.Module  # as saved and loaded back, or plain PyTorch when there is no `content`
-    content: bytes | None
+    content: bytes | None  # of the .pt file
     warnings: tuple[str, ...] = ()
+
+
+class _Compiled(NamedTuple):
+    content: bytes  # the file to ship, which has no debug records
+    shipped: Any  # the module loaded from `content`
+    debuggable: Any  # the same with its debug records, so that an error can quote the user's code
 
 
 def build_export(
     model: SavedModel, evidence: Sequence[ParitySample], notes: Mapping[str, Any]
 ) -> Export:
-    """`evidence` has an entry for each fit, and `notes` go into the file's ktray.json."""
+    """Compile a model, and check that each fit still predicts what it did in validation.
+
+    `evidence` has an entry for each fit, and `notes` go into the file's ktray.json. A model that
+    fails comes back without a file, and can still predict from its weights. One whose faster
+    methods disagree with its `forward` could not, so it raises `FastPathError`.
+    """
     plain = Exported(model.fits, model.shares).eval()
     samples = [entry.sample() for entry in evidence]
-    extras = {
+    for fit, member, sample in zip(model.fits, plain.members, samples, strict=True):
+        if fit.config.model not in MODELS and sample.histories.students:
+            check_fast_paths(member.model, sample.histories)
+
+    extra_files = {
         "vocabulary.json": model.vocabulary.to_json(),
         "ktray.json": json.dumps({"format_version": FORMAT_VERSION, **notes}),
     }
     try:
         with ONE_AT_A_TIME:
-            content, shipped, loaded = _compile(model, extras)
+            compiled = _compile(model, extra_files)
         try:
-            gap = _largest_gap(shipped, samples)
+            gap = _largest_gap(compiled.shipped, samples)
         except Exception:
-            _largest_gap(loaded, samples)  # It fails too, and can quote the line.
+            _largest_gap(compiled.debuggable, samples)  # It fails too, and can quote the line.
             raise
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
         return Export(plain, None, (f"It has no export, as TorchScript failed: {gist(error)}",))
-    if not gap <= _TOLERANCE:
+
+    if not gap <= _TOLERANCE:  # NaN fails too.
         problem = (
             f"It has no export, as TorchScript was off from the trained model by {gap:.2g}. "
             "Look for dropout that stays on, or a tensor that is neither parameter nor buffer."
         )
         return Export(plain, None, (problem,))
-    return Export(loaded, content)
+    return Export(compiled.debuggable, compiled.content)
 
 
-def _compile(model: SavedModel, extras: dict[str, str]) -> tuple[bytes, Any, Any]:
-    """The file, its module, and that with the debug records that quote a user's code in errors."""
-    module, file = Exported(model.fits, model.shares).eval(), io.BytesIO()
+def gist(error: Exception) -> str:
+    """Shorten an error to one line. Of TorchScript's, keep the cause and the code it points at."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    marked_code = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
+    if not marked_code:
+        return " ".join(lines)[:300] or type(error).__name__
+    # The compiler starts with the cause. A traceback from running the code ends with it.
+    is_traceback = lines[0].startswith("The following operation failed")
+    index = -1 if is_traceback else 0
+    cause = lines[index].rstrip(":.")[:200]
+    return f"{cause}, at `{marked_code[index][:100]}`."
+
+
+def _compile(model: SavedModel, extra_files: dict[str, str]) -> _Compiled:
+    module = Exported(model.fits, model.shares).eval()
     _create_attributes(module)
     for member in module.members:
-        _open_dataclasses(member.model)
+        _replace_dataclasses(member.model)
+
+    file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # Each call says that it is deprecated.
-        torch.jit.save(torch.jit.script(module), file, _extra_files=extras)
-        content = _without_source_paths(file)
+        torch.jit.save(torch.jit.script(module), file, _extra_files=extra_files)
+        content = _without_debug_records(file)
         shipped = torch.jit.load(io.BytesIO(content))
-        if all(fit.config.model in MODELS for fit in model.fits):
-            return content, shipped, shipped
-        return content, shipped, torch.jit.load(io.BytesIO(file.getvalue()))
+        has_user_code = any(fit.config.model not in MODELS for fit in model.fits)
+        debuggable = torch.jit.load(io.BytesIO(file.getvalue())) if has_user_code else shipped
+    return _Compiled(content, shipped, debuggable)
 
 
-def _without_source_paths(file: io.BytesIO) -> bytes:
-    """The debug records name files on this machine, and loading does without them."""
+def _without_debug_records(file: io.BytesIO) -> bytes:
+    """Copy a .pt archive without its debug records, which name files on this machine."""
     stripped = io.BytesIO()
     with zipfile.ZipFile(file) as source, zipfile.ZipFile(stripped, "w") as target:
         for record in source.infolist():
@@ -123,45 +160,39 @@ def _without_source_paths(file: io.BytesIO) -> bytes:
 
 @torch.no_grad()
 def _create_attributes(module: Exported) -> None:
-    """TorchScript must find every attribute that `forward` sets, and saves its value.
+    """Run `forward` in both modes, so that every attribute that it sets exists for TorchScript.
 
-    Made-up responses create them without putting a student's into the file.
+    TorchScript saves the attributes' values, so the inputs are zeros and not a real student's.
     """
-    weights, made_up = copy.deepcopy(module.state_dict()), torch.zeros(2, 2)
-    module.train()(made_up, made_up)
-    module.load_state_dict(weights)  # A pass in training moves running statistics.
-    module.eval()(made_up, made_up)
+    weights = copy.deepcopy(module.state_dict())
+    zeros = torch.zeros(2, 2)
+    module.train()(zeros, zeros)
+    module.load_state_dict(weights)  # A pass in training mode moves running statistics.
+    module.eval()(zeros, zeros)
 
 
-def _open_dataclasses(root: nn.Module) -> None:
-    """Let TorchScript read `self.settings.dim`: it sees into a module, but not a dataclass."""
+def _replace_dataclasses(root: nn.Module) -> None:
+    """Replace each dataclass attribute by a module with the same fields.
+
+    TorchScript can then compile `self.settings.dim`: it sees into a module, but not a dataclass.
+    """
     for module in list(root.modules()):
         for name, value in list(vars(module).items()):
             if is_dataclass(value) and not isinstance(value, type):
-                opened = nn.Module()
-                vars(opened).update({f.name: getattr(value, f.name) for f in fields(value)})
-                setattr(module, name, opened)
+                holder = nn.Module()
+                for field in fields(value):
+                    vars(holder)[field.name] = getattr(value, field.name)
+                setattr(module, name, holder)
 
 
-def _largest_gap(loaded: Any, samples: Sequence[ParitySample]) -> float:
-    """Between any member and its own fit's predictions; NaN if one of them is."""
+def _largest_gap(export: Any, samples: Sequence[ParitySample]) -> float:
+    """Return how far any member strays from its fit's predictions, or NaN if one predicts NaN."""
 
-    def alone(member: Any, *given: Tensor) -> Tensor:
-        return member(loaded.bundle(*given))
+    def predict_with(member: Any, *inputs: Tensor) -> Tensor:
+        return member(export.bundle(*inputs))
 
     gaps = [
-        score_histories(partial(alone, member), sample.histories) - sample.predictions
-        for member, sample in zip(loaded.members.children(), samples, strict=True)
+        score_histories(partial(predict_with, member), sample.histories) - sample.predictions
+        for member, sample in zip(export.members.children(), samples, strict=True)
     ]
     return float(np.abs(np.ma.concatenate(gaps).compressed()).max(initial=0))
-
-
-def gist(error: Exception) -> str:
-    """TorchScript's reason, and the line of code that it points at."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    marked = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
-    if not marked:
-        return " ".join(lines)[:300] or type(error).__name__
-    # The compiler starts with the cause; a traceback from running the code ends with it.
-    cause = -1 if lines[0].startswith("The following operation failed") else 0
-    return f"{lines[cause].rstrip(':.')[:200]}, at `{marked[cause][:100]}`."

@@ -1,11 +1,7 @@
-"""From a student's responses to the features of the next: in a batch, and a step at a time.
+"""The featurizer computes a model's features, for whole histories or for a live session.
 
-Both ways end in `describe`, which sees nothing of a response but what is known when it is asked.
-Beside its tally, each key has a memo of the last response that had it:
-
-    step, time, gap before it, its session's first step and time, its item's ease, `after` columns
-
-A memo is NaN where there was no such response, or the log has no value.
+Both ways gather the tallies and memos that precede a response (see `definitions`), and end in
+`_assemble`. That sees nothing of the response except what is known when it is asked.
 """
 
 import math
@@ -14,21 +10,34 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktray.features import state_table, tallies
-from ktray.features.rates import Rates, fixed
+from ktray.features import catalog, state_table
+from ktray.features.definitions import SESSION_BREAK, Ease, Memo, response_features, time_features
+from ktray.features.rates import Rates
 from ktray.features.shape import DataShape
+from ktray.features.tallies import Tallies, keys_of
 from ktray.sequences.breaks import DAY, Breaks
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, bundled, parts
+from ktray.sequences.responses import Responses, bundled, round_to_grid, tensors_in
 
-_SAMPLE = 100_000  # rows that a column's scale is taken from
+_MAX_SCALING_ROWS = 100_000  # A column's scale is estimated from a sample of this size.
+_MAX_STANDARD_SCORE = 8.0
 
 
 class Featurizer(nn.Module):
+    """Computes the features that `shape.features` names, in that order.
+
+    A student's live state is a `state_table` with one row for each key. A row holds the key's
+    tallies, then its *memo row*: the fields of `Memo`, then the values of the known-after columns.
+
+    Saved sessions recognise their model by a hash of its buffers, so this class must gain none.
+    """
+
+    # Each is [columns]. The first three standardise a column of numbers.
     scale: Tensor
     mean: Tensor
     spread: Tensor
-    sizes: Tensor
+    sizes: Tensor  # of a category column's embedding table; 0 for any other column
+    # The indices of the user's columns that are known before, and after, the answer.
     before: Tensor
     after: Tensor
 
@@ -36,125 +45,140 @@ class Featurizer(nn.Module):
         super().__init__()
         columns = shape.columns
         self.width = len(shape.features)
-        self.timed = bool(columns) and columns[0].kind == "time"
-        self.time_is_asked = self.timed and columns[0].known == "before"
-        self.breaks = str(columns[0].breaks if self.timed else Breaks.DAYS)
-        self.day = DAY
-        self.session_break = tallies.SESSION_BREAK
-        self.log_10, self.most_seconds = tallies.LOG_10, tallies.MOST_SECONDS
+        self.selection = catalog.find_positions(shape.features, columns)
+        self.tallies = Tallies(shape.features)
         self.rates = Rates(shape)
-        for name, value in (("scale", 1.0), ("mean", 0.0), ("spread", 1.0)):
-            self.register_buffer(name, torch.full([len(columns)], value, dtype=torch.float64))
-        sizes = [(len(c.categories) + 1) * (c.kind == "category") for c in columns]
-        places = {known: shape._places(known) for known in ("before", "after")}
-        for name, indices in {"sizes": sizes, **places}.items():
-            self.register_buffer(name, torch.tensor(indices, dtype=torch.long))
+
+        self.has_time = catalog.has_time(columns)
+        self.time_is_asked = self.has_time and columns[catalog.TIME_COLUMN].known == "before"
+        self.breaks = str(columns[catalog.TIME_COLUMN].breaks if self.has_time else Breaks.DAYS)
+
+        # TorchScript reads attributes, but no globals.
+        self.time_column = catalog.TIME_COLUMN
+        self.tally_count = len(self.tallies.names)
+        self.memo_fields = len(Memo._fields)
+        self.day = DAY
+        self.session_break = SESSION_BREAK
+        self.max_standard_score = _MAX_STANDARD_SCORE
+
+        self.register_buffer("scale", torch.ones(len(columns), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(len(columns), dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(len(columns), dtype=torch.float64))
+        sizes = [catalog.table_size(column) for column in columns]
+        self.register_buffer("sizes", torch.tensor(sizes, dtype=torch.long))
+        for known in ("before", "after"):
+            indices = catalog.user_columns(columns, known)
+            self.register_buffer(known, torch.tensor(indices, dtype=torch.long))
 
     def observe(self, training: Histories) -> None:
-        self.rates.observe(training)
-        for place, numbers in enumerate(() if training.columns is None else training.columns.T):
-            numbers = numbers[np.isfinite(numbers)]
-            numbers = numbers[:: len(numbers) // _SAMPLE + 1]
-            if numbers.any() and training.schema[place].kind == "number":
-                self.scale[place] = np.median(np.abs(numbers[numbers != 0]))
-                squashed = _squashed(torch.from_numpy(numbers) / self.scale[place])
-                self.mean[place] = squashed.mean()
-                self.spread[place] = squashed.std(correction=0).clamp(min=1e-9)
+        """Fit the rates of right answers, and the scale of each column of numbers."""
+        self.rates.fit(training)
+        if training.columns is None:
+            return
+        for index, column in enumerate(training.schema):
+            if column.kind == "number":
+                self._fit_scale(index, training.columns[:, index])
+
+    def _fit_scale(self, index: int, cells: np.ndarray) -> None:
+        numbers = cells[np.isfinite(cells)]
+        sample = numbers[:: len(numbers) // _MAX_SCALING_ROWS + 1]
+        if not sample.any():
+            return
+        self.scale[index] = np.median(np.abs(sample[sample != 0]))
+        logs = _signed_log(torch.from_numpy(sample) / self.scale[index])
+        self.mean[index] = logs.mean()
+        self.spread[index] = logs.std(correction=0).clamp(min=1e-9)
 
     def forward(self, responses: Responses) -> Tensor:
-        """[batch, time] → [batch, time, features]."""
-        students, time = responses.correct.size(0), responses.correct.size(1)
-        flat = bundled([part.flatten(0, 1) for part in parts(responses)])
-        history = torch.arange(students, device=flat.correct.device).repeat_interleave(time)
-        return self.flat(flat, history).view(students, time, self.width)
+        """Compute the features [batch, time, features] of padded histories [batch, time]."""
+        students, time = responses.correct.shape
+        packed = bundled([tensor.flatten(0, 1) for tensor in tensors_in(responses)])
+        history = torch.arange(students, device=packed.correct.device).repeat_interleave(time)
+        return self.for_packed(packed, history).view(students, time, self.width)
 
-    def fused(self, flat: Responses, history: Tensor) -> Tensor:
-        """`flat`, by one kernel on the CPU."""
-        from ktray.kernels.cpu.features import describe_histories  # Serving needs no Numba.
+    def for_packed(self, responses: Responses, history: Tensor) -> Tensor:
+        """Compute the features [responses, features] of histories that lie end to end.
 
-        keys, (usual, ease) = tallies.keys_of(flat.skills, flat.items), self.rates(flat)
-        time = self.time_of(flat)
-        columns = time, self.values(flat, self.before), self.values(flat, self.after)
-        given = history, keys, flat.correct, flat.correct - usual, ease, *columns
-        visible_gap = self.visible_gap(time, time.roll(1))
-        return describe_histories(*given, visible_gap, timed=self.timed)
+        `history` [responses] numbers the history that each response belongs to.
+        """
+        keys = keys_of(responses.skills, responses.items)
+        ease = self.rates(responses)
+        tally_features, latest = self.tallies.describe_histories(
+            history, keys, responses.correct, ease.expected
+        )
 
-    def flat(self, flat: Responses, history: Tensor) -> Tensor:
-        """[responses, features], for histories end to end that `history` tells apart."""
-        keys, (usual, ease) = tallies.keys_of(flat.skills, flat.items), self.rates(flat)
-        tallied, latest = tallies.tally_histories(history, keys, flat.correct, flat.correct - usual)
-        step, time = torch.arange(latest.size(0), device=latest.device), self.time_of(flat)
-        gap = (time - time.roll(1)).masked_fill(latest[:, 0] < 0, math.nan)
-        first = torch.cummax(step * ~(gap < self.session_break), 0)[0]
-        session = torch.stack([first.to(time.dtype), time.index_select(0, first)], 1)
-        memos = self.memo(flat, ease, step.to(time.dtype), gap, session)
-        memos = nn.functional.pad(memos, (0, 0, 1, 0), value=math.nan)
-        last = memos.index_select(0, latest.flatten() + 1).view(latest.size(0), 3, -1)
-        return self.describe(flat, ease, tallied, last)
+        time = self._time_of(responses)
+        step = torch.arange(time.size(0), device=time.device)
+        starts_history = latest[:, 0] < 0
+        gap = (time - time.roll(1)).masked_fill(starts_history, math.nan)
+        continues_session = gap < self.session_break
+        session_start = torch.cummax(step.masked_fill(continues_session, 0), 0)[0]
+        memo = Memo(
+            step=step.double(),
+            time=time,
+            gap=gap,
+            session_start_step=session_start.double(),
+            session_start_time=time.index_select(0, session_start),
+            item_ease=ease.item_logit,
+        )
 
-    def start(self) -> list[Tensor]:
-        memo = torch.full([6 + self.after.size(0)], math.nan, dtype=torch.float64)
-        return state_table.empty_table(nn.functional.pad(memo, (7, 0)))
+        # A row of NaN goes on top, for the keys without an earlier response (`latest` is −1).
+        memo_rows = nn.functional.pad(
+            self._memo_rows(memo, responses), (0, 0, 1, 0), value=math.nan
+        )
+        last_rows = memo_rows.index_select(0, latest.flatten() + 1).view(latest.size(0), 3, -1)
+        return self._assemble(responses, ease, tally_features, last_rows)
 
-    def recall(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        """[candidates, features]."""
-        keys = tallies.keys_of(candidates.skills, candidates.items)
+    def initial_state(self) -> list[Tensor]:
+        """Return the state of a student who has answered nothing."""
+        tallies = torch.zeros(self.tally_count, dtype=torch.float64)
+        memo_row = torch.full(
+            [self.memo_fields + self.after.size(0)], math.nan, dtype=torch.float64
+        )
+        return state_table.empty_table(torch.cat([tallies, memo_row]))
+
+    def for_candidates(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Compute the features [candidates, features] of questions that could be asked next."""
+        keys = keys_of(candidates.skills, candidates.items)
         rows = state_table.look_up(state, keys)
-        memos = rows[:, :, 7:]
-        latest = memos[:, 2:, :1].nan_to_num(-1.0).argmax(1, keepdim=True)
-        of_skills = memos[:, 2:].gather(1, latest.expand(-1, -1, memos.size(2)))
-        last, ease = torch.cat([memos[:, :2], of_skills], 1), self.rates(candidates)[1]
-        return self.describe(candidates, ease, tallies.describe(rows[:, :, :7], keys), last)
+        tally_features = self.tallies.describe_state(rows[:, :, : self.tally_count], keys)
 
-    def update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
-        keys, (usual, ease) = tallies.keys_of(response.skills, response.items), self.rates(response)
+        # Of several skills, the one that the student met last supplies the memo.
+        memo_rows = rows[:, :, self.tally_count :]
+        skill_rows = memo_rows[:, 2:]
+        latest_skill = _read_memo(skill_rows).step.nan_to_num(-1.0).argmax(1).view(-1, 1, 1)
+        skill_row = skill_rows.gather(1, latest_skill.expand(-1, -1, skill_rows.size(2)))
+        last_rows = torch.cat([memo_rows[:, :2], skill_row], 1)
+        return self._assemble(candidates, self.rates(candidates), tally_features, last_rows)
+
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        """Return the state after one more response, whose leading axis is [1]."""
+        keys = keys_of(response.skills, response.items)
+        ease = self.rates(response)
         rows = state_table.look_up(state, keys)[0]
-        added = tallies.added(response.correct, response.correct - usual)
-        tallied = rows[:, :7] * tallies.kept(rows) + added
-        last, time = rows[:1, 7:], self.time_of(response)
-        step, gap = last[:, 0].nan_to_num(-1.0) + 1, time - last[:, 1]
-        goes_on = (gap < self.session_break).unsqueeze(1)
-        session = torch.where(goes_on, last[:, 3:5], torch.stack([step, time], 1))
-        memo = self.memo(response, ease, step, gap, session).expand(rows.size(0), -1)
-        return state_table.stored(state, keys[0], torch.cat([tallied, memo], 1))
+        tallies = self.tallies.update(rows[:, : self.tally_count], response.correct, ease.expected)
 
-    def time_of(self, flat: Responses) -> Tensor:
-        if self.timed:
-            return flat.columns[:, 0]
-        return torch.full_like(flat.correct, math.nan, dtype=torch.float64)
-
-    def memo(
-        self, flat: Responses, ease: Tensor, step: Tensor, gap: Tensor, session: Tensor
-    ) -> Tensor:
-        own = [torch.stack([step, self.time_of(flat), gap], 1), session, ease[:, 1:2]]
-        if self.after.size(0) > 0:
-            own.append(self.values(flat, self.after))
-        return torch.cat(own, 1)
-
-    def values(self, flat: Responses, places: Tensor) -> Tensor:
-        """Categories as they are, and numbers standardised, with their long tails drawn in."""
-        cells, sizes = flat.columns.index_select(1, places), self.sizes[places]
-        numbers = (_squashed(cells / self.scale[places]) - self.mean[places]) / self.spread[places]
-        indices = cells.floor().masked_fill((cells < 0) | (cells >= sizes), 0.0)
-        return torch.where(sizes > 0, indices, numbers.clamp(-8.0, 8.0))
-
-    def describe(self, flat: Responses, ease: Tensor, tallied: Tensor, last: Tensor) -> Tensor:
-        """`DataShape.features`, from each key's tally [responses, 3, 9] and memo."""
-        steps_since = torch.log(last[:, :1, 0] + 1 - last[:, 1:, 0])
-        found = [steps_since, ease, last[:, 0, 5:6] * ease[:, 3:]]
-        if self.timed:
-            found.append(self.describe_time(self.time_of(flat), last))
-        if self.before.size(0) > 0:
-            found.append(_with_flags(self.values(flat, self.before)))
-        if self.after.size(0) > 0:
-            found.append(_with_flags(last[:, :, 6:]).flatten(1))
-        others = torch.cat(found, 1).nan_to_num_(0.0)
-        return torch.cat([fixed(tallied).float().flatten(1), fixed(others).float()], 1)
+        previous = _read_memo(rows[:1, self.tally_count :])  # The student's key comes first.
+        time = self._time_of(response)
+        step = previous.step.nan_to_num(-1.0) + 1
+        gap = time - previous.time
+        continues_session = gap < self.session_break
+        memo = Memo(
+            step=step,
+            time=time,
+            gap=gap,
+            session_start_step=torch.where(continues_session, previous.session_start_step, step),
+            session_start_time=torch.where(continues_session, previous.session_start_time, time),
+            item_ease=ease.item_logit,
+        )
+        memo_rows = self._memo_rows(memo, response).expand(rows.size(0), -1)
+        return state_table.with_rows(state, keys[0], torch.cat([tallies, memo_rows], 1))
 
     def visible_gap(self, time: Tensor, previous_time: Tensor) -> Tensor:
-        """[responses]: the seconds since the previous response, as far as they are known on asking.
+        """Return the seconds [responses] since the previous response, as far as known on asking.
 
-        See `ktray.sequences.breaks`. NaN stands for a gap about which nothing is known.
+        If the log stamps the answer, the exact gap would reveal how long the answer took, so it is
+        rounded (see `ktray.sequences.breaks`). NaN means that nothing is known about the gap.
         """
         gap = (time - previous_time).clamp(min=0)
         if self.time_is_asked:
@@ -168,21 +192,70 @@ class Featurizer(nn.Module):
             visible = torch.zeros_like(gap)
         return visible.masked_fill(previous_time.isnan(), math.nan)
 
-    def describe_time(self, time: Tensor, last: Tensor) -> Tensor:
-        previous = last[:, 0]
-        gap = self.visible_gap(time, previous[:, 1]).unsqueeze(1)
-        goes_on, known = gap < self.session_break, ~gap.isnan()
-        since = previous[:, 1:2] - last[:, :, 1] + gap
-        session_time = (previous[:, 1:2] - previous[:, 4:5] + gap) * goes_on
-        seconds = torch.cat([since, last[:, :, 2], session_time], 1)
-        logs = torch.log1p(seconds.clamp(0.0, self.most_seconds)) / self.log_10
-        steps = torch.log(previous[:, :1] + 2 - previous[:, 3:4]) * goes_on
-        return torch.cat([logs[:, :6], steps, logs[:, 6:], torch.ones_like(gap)], 1) * known
+    def _assemble(
+        self, responses: Responses, ease: Ease, tally_features: Tensor, last_rows: Tensor
+    ) -> Tensor:
+        """Compute all of `catalog.available_features`, and select the model's [responses, width].
+
+        `tally_features` and the memo rows `last_rows` are [responses, 3, …], with a row each for
+        the student, the item and the skill.
+        """
+        previous, on_item, on_skill = [_read_memo(rows) for rows in last_rows.unbind(1)]
+        groups = [
+            torch.stack(list(response_features(previous, on_item, on_skill, ease).values()), 1)
+        ]
+        if self.has_time:
+            gap = self.visible_gap(self._time_of(responses), previous.time)
+            timed = torch.stack(list(time_features(previous, on_item, on_skill, gap).values()), 1)
+            groups.append(timed.masked_fill(gap.isnan().unsqueeze(1), 0.0))
+        if self.before.size(0) > 0:
+            groups.append(_with_known_flags(self._column_values(responses, self.before)))
+        if self.after.size(0) > 0:
+            groups.append(_with_known_flags(last_rows[:, :, self.memo_fields :]).flatten(1))
+
+        from_tallies = round_to_grid(tally_features).float().flatten(1)
+        from_memos = round_to_grid(torch.cat(groups, 1).nan_to_num_(0.0)).float()
+        selection = torch.tensor(self.selection, device=from_memos.device)
+        return torch.cat([from_tallies, from_memos], 1).index_select(1, selection)
+
+    def _time_of(self, responses: Responses) -> Tensor:
+        """Return each response's time in seconds, or NaN if the log has no times."""
+        if self.has_time:
+            return responses.columns[:, self.time_column]
+        return torch.full_like(responses.correct, math.nan, dtype=torch.float64)
+
+    def _memo_rows(self, memo: Memo, responses: Responses) -> Tensor:
+        """Join the memos of some responses and their known-after columns: [responses, width]."""
+        rows = torch.stack(list(memo), 1)
+        if self.after.size(0) > 0:
+            rows = torch.cat([rows, self._column_values(responses, self.after)], 1)
+        return rows
+
+    def _column_values(self, responses: Responses, indices: Tensor) -> Tensor:
+        """Encode some of the user's columns as [responses, indices]. An empty cell stays NaN.
+
+        A number is put on a log scale and standardised. A category keeps its index, or gets 0 if
+        the index is out of range.
+        """
+        cells = responses.columns.index_select(1, indices)
+        logs = _signed_log(cells / self.scale[indices])
+        numbers = (logs - self.mean[indices]) / self.spread[indices]
+        numbers = numbers.clamp(-self.max_standard_score, self.max_standard_score)
+        sizes = self.sizes[indices]
+        categories = cells.floor().masked_fill((cells < 0) | (cells >= sizes), 0.0)
+        return torch.where(sizes > 0, categories, numbers)
 
 
-def _squashed(numbers: Tensor) -> Tensor:
+def _read_memo(memo_rows: Tensor, field_count: int = len(Memo._fields)) -> Memo:
+    """Name the leading columns of memo rows [..., width]."""
+    step, time, gap, start_step, start_time, item_ease = memo_rows[..., :field_count].unbind(-1)
+    return Memo(step, time, gap, start_step, start_time, item_ease)
+
+
+def _signed_log(numbers: Tensor) -> Tensor:
     return numbers.sign() * torch.log1p(numbers.abs())
 
 
-def _with_flags(values: Tensor) -> Tensor:
+def _with_known_flags(values: Tensor) -> Tensor:
+    """Append a flag for each of values [..., n], which is 1 unless the value is NaN: [..., 2n]."""
     return torch.cat([values, (~values.isnan()).to(values.dtype)], -1)

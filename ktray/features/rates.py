@@ -1,40 +1,43 @@
-"""How often the training students answered each skill and item correctly."""
+"""The rates say how often the training students answered each skill and item correctly."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ktray.features.definitions import Ease
 from ktray.features.shape import DataShape
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import FEATURE_STEPS, ROUND_UP_FROM, Responses
+from ktray.sequences.responses import Responses, round_to_grid
 
-PRIOR_RESPONSES = 5.0  # A rate is smoothed as if this many responses had shown the broader one.
-
-
-def fixed(x: Tensor, steps: int = FEATURE_STEPS, up_from: float = ROUND_UP_FROM) -> Tensor:
-    """Rounded to the features' grid, so that sums in any order lead a tree the same way."""
-    return (x * steps).add_(1 - up_from).floor_().mul_(1 / steps)
+PRIOR_RESPONSES = 5.0  # A rate is smoothed as if this many more responses had the broader rate.
 
 
 def count_answers(histories: Histories) -> tuple[Tensor, Tensor]:
-    """The right answers and all answers, [2, skills] and [2, items]. The unknown have none."""
-    sets, skill = np.nonzero(histories.sets > 0)[0], histories.sets[histories.sets > 0]
-    by_skill, by_item = [], []
+    """Count the answers by skill [2, skills] and by item [2, items].
+
+    Row 0 counts the right answers and row 1 all answers. The unknown skill and item get none.
+    """
+    is_skill = histories.sets > 0
+    set_of_member = np.nonzero(is_skill)[0]
+    skill_of_member = histories.sets[is_skill]
+
+    by_skill = []
+    by_item = []
     for weights in (histories.correct, None):
         by_set = np.bincount(histories.skill_set, weights, len(histories.sets))
-        by_skill.append(np.bincount(skill, by_set[sets], histories.skill_count))
+        by_skill.append(np.bincount(skill_of_member, by_set[set_of_member], histories.skill_count))
         by_item.append(np.bincount(histories.item, weights, histories.item_count))
-    of_items = torch.from_numpy(np.stack(by_item))
-    of_items[:, 0] = 0
-    return torch.from_numpy(np.stack(by_skill)), of_items
+    item_counts = torch.from_numpy(np.stack(by_item))
+    item_counts[:, 0] = 0
+    return torch.from_numpy(np.stack(by_skill)), item_counts
 
 
 class Rates(nn.Module):
-    """An item's rate is smoothed towards its skills', and a skill's towards that of all."""
+    """Rates of right answers. An item's is smoothed towards its skills', a skill's towards all."""
 
-    overall: Tensor
-    of_skills: Tensor
-    of_items: Tensor
+    overall: Tensor  # [1]: the rate over all training responses
+    of_skills: Tensor  # [2, skills], from `count_answers`
+    of_items: Tensor  # [2, items]
 
     def __init__(self, shape: DataShape) -> None:
         super().__init__()
@@ -43,25 +46,33 @@ class Rates(nn.Module):
         self.register_buffer("of_skills", torch.zeros(2, shape.skills))
         self.register_buffer("of_items", torch.zeros(2, shape.items))
 
-    def observe(self, training: Histories) -> None:
+    def fit(self, training: Histories) -> None:
+        """Count the answers in the training data."""
         self.overall.fill_((training.correct.sum() + 1) / (training.responses + 2))
-        self.of_skills[:], self.of_items[:] = count_answers(training)
+        skill_counts, item_counts = count_answers(training)
+        self.of_skills.copy_(skill_counts)
+        self.of_items.copy_(item_counts)
 
     def leave_out(self, students: Histories) -> None:
-        of_skills, of_items = count_answers(students)
-        self.of_skills -= of_skills
-        self.of_items -= of_items
+        """Subtract some training students' answers from the counts."""
+        skill_counts, item_counts = count_answers(students)
+        self.of_skills -= skill_counts
+        self.of_items -= item_counts
 
-    def forward(self, flat: Responses) -> tuple[Tensor, Tensor]:
-        """Each response's usual rate, and [responses, 4]: the logit of its skills' rate, that of
-        its item's, log(1 + the item's responses), and whether the item is known.
-        """
-        present = flat.skills >= 0
-        counts = self.of_skills[:, flat.skills.clamp(min=0)].double()
-        each = (counts[0] + self.prior * self.overall) / (counts[1] + self.prior)
-        of_skills = (each * present).sum(1) / present.sum(1)
-        counts = self.of_items.index_select(1, flat.items).double()
-        usual = (counts[0] + self.prior * of_skills) / (counts[1] + self.prior)
-        known = (flat.items > 0).double()
-        described = [of_skills.logit(), usual.logit() * known, torch.log1p(counts[1]), known]
-        return fixed(usual), torch.stack(described, 1)
+    def forward(self, responses: Responses) -> Ease:
+        """Look up how easy the skills and the item of each of [responses] are."""
+        is_skill = responses.skills >= 0
+        right, total = self.of_skills[:, responses.skills.clamp(min=0)].double().unbind(0)
+        rate_by_skill = (right + self.prior * self.overall) / (total + self.prior)
+        skill_rate = (rate_by_skill * is_skill).sum(1) / is_skill.sum(1)
+
+        right, total = self.of_items.index_select(1, responses.items).double().unbind(0)
+        item_rate = (right + self.prior * skill_rate) / (total + self.prior)
+        item_is_known = (responses.items > 0).double()
+        return Ease(
+            skill_logit=skill_rate.logit(),
+            item_logit=item_rate.logit() * item_is_known,
+            item_log_responses=torch.log1p(total),
+            item_is_known=item_is_known,
+            expected=round_to_grid(item_rate),
+        )

@@ -1,40 +1,61 @@
-"""What a model is built for: the sizes of the data, and the features that it can be given."""
+"""A `DataShape` tells a model the sizes of its data and the names of its features."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ktray.features import tallies
+from ktray.features import catalog
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.feature_columns import FeatureColumn
-
-_KEYS = ("student", "item", "skill")
-
-
-@dataclass(frozen=True)
-class Feature:
-    """It is 0 when what it is made from is not known."""
-
-    name: str
-    needs_item: bool = False
-    column: int = -1  # of `DataShape.columns`, if it is made from one
-    categories: int = 0  # if it is a category's index, the size of a table for it
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataShape:
-    """The sizes that a model is built for. Index 0 of the skills and the items is unknown."""
+    """The data that a model is built for. ktray passes one to the model's `__init__`.
+
+    It is stored with the weights, so a model that is loaded later gets the same sizes and the same
+    features in the same order, even from a version of ktray that has more features.
+
+    Attributes:
+        skills: The size of an embedding table for the skills. Index 0 is the unknown skill.
+        items: The same for the items. It is 1 if the data has no items.
+        responses: The number of training responses, by which a prior can be scaled.
+        columns: The time, if the log has one, and the columns that `--known-before` and
+            `--known-after` name. A model sees their values only through its features.
+        skill_ids: The log's id of each skill, by index. Index 0 has the empty string.
+        item_ids: The log's id of each item, likewise.
+
+    Example:
+        ```python
+        self.skills = nn.Embedding(shape.skills, 64)
+        self.from_features = nn.Linear(len(shape.features), 64)
+        ```
+    """
 
     skills: int
-    items: int  # 1 when the data has no items
-    responses: int  # in the training split
+    items: int
+    responses: int
     columns: tuple[FeatureColumn, ...] = ()
-    skill_ids: tuple[str, ...] = ()  # by index, for a user's model
+    skill_ids: tuple[str, ...] = ()
     item_ids: tuple[str, ...] = ()
+    feature_names: tuple[str, ...] = field(init=False)  # `features`, in the form that is stored
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "feature_names", catalog.current_names(self.columns))
+
+    @property
+    def features(self) -> list[str]:
+        """The feature names, in their order along the last axis of a model's `features`."""
+        return list(self.feature_names)
+
+    @property
+    def categories(self) -> dict[str, int]:
+        """The features whose value is a category's index, each with its embedding table's size."""
+        features = features_of(self)
+        return {feature.name: feature.categories for feature in features if feature.categories}
 
     @classmethod
     def of(cls, data: TrainingData, responses: int, with_ids: bool) -> Self:
-        """Each stored fit holds its shape, so the ids are left out unless a model may read them."""
+        """Describe training data. The ids make each stored fit larger, so they are optional."""
         return cls(
             skills=data.histories.skill_count,
             items=data.histories.item_count,
@@ -46,47 +67,23 @@ class DataShape:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        given: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
-        }
-        columns = tuple(map(FeatureColumn.from_dict, given.pop("columns", ())))
-        return cls(**given, columns=columns)
+        """Rebuild the shape that was stored with some weights, with the features that they had."""
+        columns = tuple(FeatureColumn.from_dict(column) for column in stored.get("columns", ()))
+        shape = cls(
+            skills=stored["skills"],
+            items=stored["items"],
+            responses=stored["responses"],
+            columns=columns,
+            skill_ids=tuple(stored.get("skill_ids", ())),
+            item_ids=tuple(stored.get("item_ids", ())),
+        )
+        names = stored.get("feature_names", catalog.format_2_names(columns))
+        object.__setattr__(shape, "feature_names", tuple(names))  # The class is frozen.
+        return shape
 
-    @property
-    def features(self) -> list[str]:
-        """The names along the last axis of `features`."""
-        return [feature.name for feature in self._layout]
 
-    @property
-    def categories(self) -> dict[str, int]:
-        """The features that are indices, each with the size of an embedding table for it."""
-        return {f.name: f.categories for f in self._layout if f.categories}
-
-    def _places(self, known: str) -> list[int]:
-        """Of the user's own columns that are known before, or after, the answer."""
-        return [n for n, c in enumerate(self.columns) if c.known == known and c.kind != "time"]
-
-    @cached_property
-    def _layout(self) -> list[Feature]:
-        """In the order in which `Featurizer.describe` joins them."""
-
-        def of(key: str, name: str, column: int = -1, categories: int = 0) -> Feature:
-            return Feature(f"{key}.{name}", key == "item", column, categories)
-
-        def own(key: str, prefix: str, places: list[int]) -> list[Feature]:
-            columns = [(n, self.columns[n]) for n in places]
-            sizes = {n: len(c.categories) + 1 for n, c in columns if c.kind == "category"}
-            return [
-                *(of(key, prefix + c.name, n, sizes.get(n, 0)) for n, c in columns),
-                *(of(key, f"{prefix}{c.name}.known", n) for n, c in columns),
-            ]
-
-        found = [of(key, name) for key in _KEYS for name in tallies.NAMES]
-        found += [of(key, "steps_since") for key in _KEYS[1:]]
-        found += [of("skill", "ease"), of("item", "ease"), of("item", "responses")]
-        found += [of("item", "known"), of("item", "previous_ease")]
-        if self.columns and self.columns[0].kind == "time":
-            found += [of(key, name, 0) for name in ("time_since", "last_gap") for key in _KEYS]
-            found += [of("session", name, 0) for name in ("steps", "time", "known")]
-        found += own("column", "", self._places("before"))
-        return found + [f for key in _KEYS for f in own(key, "last.", self._places("after"))]
+def features_of(shape: DataShape) -> list[catalog.Feature]:
+    """Look up each of `shape.features`, with the inputs that it is computed from."""
+    available = catalog.available_features(shape.columns)
+    positions = catalog.find_positions(shape.features, shape.columns)
+    return [available[position] for position in positions]

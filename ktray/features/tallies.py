@@ -1,89 +1,123 @@
-"""What a student has done so far on each key: overall, on the item and on the skill.
+"""This module accumulates the tallies that `definitions.TALLIES` lists. Exports run this code.
 
-Exports run this. A tally is seven float64 numbers:
-
-    right, wrong, Σ surprise,  the last answer, a quick and a slow average of the answers as ±1,
-    and a slow average of the surprise
-
-where the surprise is the answer less the rate of right answers that its item usually gets.
+A live session updates a student's tallies once for each response. For whole histories, the same
+numbers come from a scan along each chain of responses (see `ktray.sequences.chains`).
 """
 
+from collections.abc import Collection
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ktray.features.definitions import TALLIES, answer_signals, tally_features
 from ktray.sequences.chains import add_up, sort_chains
-
-# The ONNX converter rounds every constant to float32, so those of the features are exact in it.
-QUICK, SLOW = 717 / 1024, 952 / 1024  # what a moving average keeps at each step: 0.7 and 0.93
-LOG_10, MOST_SECONDS = 2.3025851249694824, 2.0**40
-SESSION_BREAK = 1800.0  # seconds without a response
-# What `describe` makes of a tally.
-NAMES = ("right", "wrong", "ratio", "seen", "last", "quick", "slow", "surprise", "slow_surprise")
 
 
 def keys_of(skills: Tensor, items: Tensor) -> Tensor:
-    """[responses, 2 + k]: the student's key, the item's and each skill's; −1 for none."""
-    of_item = torch.where(items > 0, 2 * items, -1).unsqueeze(1)
-    return torch.cat([torch.zeros_like(of_item), of_item, (2 * skills + 1).clamp(min=-1)], 1)
+    """Number the keys of each response: [responses, 2 + k], from skills [responses, k] and items.
 
-
-def kept(like: Tensor, quick: float = QUICK, slow: float = SLOW) -> Tensor:
-    """[7]: a response turns a tally into `kept · tally + added`."""
-    return torch.tensor([1.0, 1.0, 1.0, 0.0, quick, slow, slow], dtype=torch.float64).to(like)
-
-
-def added(correct: Tensor, surprise: Tensor, quick: float = QUICK, slow: float = SLOW) -> Tensor:
-    """[responses, 7]."""
-    right = correct.to(surprise.dtype)
-    sign = 2 * right - 1
-    averaged = [(1 - quick) * sign, (1 - slow) * sign, (1 - slow) * surprise]
-    return torch.stack([right, 1 - right, surprise, sign] + averaged, 1)  # noqa: RUF005
-
-
-def named(tallies: Tensor) -> Tensor:
-    """Tallies [..., 7] → `NAMES` [..., 9]."""
-    logs = torch.log1p(tallies[..., :3].abs())
-    right, wrong, surprise = logs[..., :1], logs[..., 1:2], logs[..., 2:] * tallies[..., 2:3].sign()
-    seen, averages = tallies[..., 3:4].abs(), tallies[..., 3:6]
-    return torch.cat([right, wrong, right - wrong, seen, averages, surprise, tallies[..., 6:]], -1)
-
-
-def describe(tallies: Tensor, keys: Tensor) -> Tensor:
-    """Tallies [responses, 2 + k, 7] → `NAMES` [responses, 3, 9], with the skills' mean."""
-    each = named(tallies)
-    return _averaged(torch.cat([each[:, :2], each[:, 2:].sum(1, keepdim=True)], 1), keys)
-
-
-def _averaged(sums: Tensor, keys: Tensor) -> Tensor:
-    skills = (keys[:, 2:] >= 0).sum(1).clamp(min=1).view(-1, 1, 1)
-    return torch.cat([sums[:, :2], sums[:, 2:] / skills], 1)
-
-
-def tally_histories(
-    history: Tensor, keys: Tensor, correct: Tensor, surprise: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`describe` of the tallies before each response, and the last response [responses, 3] with
-    the same student, the same item and any of its skills, or −1.
-
-    `history` [responses] tells the students apart, each of whom has a run of rows.
+    The columns are the student's key (0), the item's (even) and each skill's (odd). An unknown item
+    and the padding among the skills get −1, which means no key.
     """
-    owner, column = (keys >= 0).nonzero().unbind(1)
-    order, place = sort_chains(history.index_select(0, owner), keys[owner, column])
-    owner, follows = owner.index_select(0, order), place > 0
-    previous = owner.roll(1)
-    steps = added(correct, surprise).index_select(0, previous) * follows.unsqueeze(1)
+    item_keys = torch.where(items > 0, 2 * items, -1).unsqueeze(1)
+    skill_keys = (2 * skills + 1).clamp(min=-1)
+    return torch.cat([torch.zeros_like(item_keys), item_keys, skill_keys], 1)
 
-    # Exact, as long as the surprises are multiples of a power of two.
-    sums = steps[:, :3].cumsum(0)
-    sums = sums - sums.index_select(0, torch.arange(place.size(0), device=place.device) - place)
-    # Each round doubles the reach. After 512 steps, the slow average keeps less than 1e-16.
-    averages, shrink, reach = steps[:, 4:].contiguous(), kept(steps)[4:], 1
-    while reach < min(int(place.max()), 512):
-        earlier = averages.roll(reach, 0) * (place > reach).unsqueeze(1)
-        averages, shrink, reach = torch.addcmul(averages, earlier, shrink), shrink**2, 2 * reach
 
-    count, cells = keys.size(0), 3 * owner + column.index_select(0, order).clamp(max=2)
-    found = add_up(named(torch.cat([sums, steps[:, 3:4], averages], 1)), cells, 3 * count)
-    last = torch.where(follows, previous, -1)
-    latest = last.new_full([3 * count], -1).scatter_reduce(0, cells, last, "amax")
-    return _averaged(found.view(count, 3, 9), keys), latest.view(count, 3)
+class Tallies(nn.Module):
+    """The tallies of one model, and the features that are computed from them.
+
+    A model has a tally only if it was trained with the feature of that name. A tally that is
+    defined later therefore changes neither its state nor its saved sessions.
+    """
+
+    def __init__(self, feature_names: Collection[str]) -> None:
+        super().__init__()
+        self.all_names = list(TALLIES)
+        self.names = [name for name in TALLIES if f"student.{name}" in feature_names]
+        self.signals = [TALLIES[name].signal for name in self.names]
+        self.keeps = [float(TALLIES[name].keep) for name in self.names]
+        self.signal_weights = [1.0 if keep == 1 else 1 - keep for keep in self.keeps]
+
+    def update(self, tallies: Tensor, correct: Tensor, expected: Tensor) -> Tensor:
+        """Return tallies [keys, tallies] after one answer [1] with the expected rate [1]."""
+        signals = answer_signals(correct, expected)
+        increments = torch.stack([signals[signal] for signal in self.signals], 1)
+        keeps = torch.tensor(self.keeps, dtype=torch.float64)
+        weights = torch.tensor(self.signal_weights, dtype=torch.float64)
+        return tallies * keeps + increments * weights
+
+    def describe_state(self, tallies: Tensor, keys: Tensor) -> Tensor:
+        """Turn tallies [candidates, 2 + k, tallies] into features [candidates, 3, features]."""
+        features = self._features(list(tallies.unbind(2)))
+        has_skill = (keys[:, 2:] >= 0).unsqueeze(2)
+        skill_sums = (features[:, 2:] * has_skill).sum(1, keepdim=True)
+        return _average_over_skills(torch.cat([features[:, :2], skill_sums], 1), keys)
+
+    def describe_histories(
+        self, history: Tensor, keys: Tensor, correct: Tensor, expected: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Compute the tally features before each response of histories that lie end to end.
+
+        `history` [responses] numbers the history that each response belongs to. Returns the
+        features [responses, 3, features], and the index [responses, 3] of the student's last
+        earlier response overall, on the item and on any of the skills, or −1 if there is none.
+        """
+        # An entry is one key of one response. Sorting brings the entries of each chain together.
+        response, key_column = (keys >= 0).nonzero().unbind(1)
+        order, position = sort_chains(history.index_select(0, response), keys[response, key_column])
+        response = response.index_select(0, order)
+        has_previous = position > 0
+        previous_response = response.roll(1)
+
+        signals = answer_signals(correct, expected)
+        tallies = []
+        for signal, keep, weight in zip(self.signals, self.keeps, self.signal_weights):  # noqa: B905
+            increments = signals[signal].index_select(0, previous_response) * has_previous * weight
+            tallies.append(_scan_chains(increments, position, keep))
+
+        # Each response has three slots: for the student, the item, and all its skills together.
+        responses = keys.size(0)
+        slot = 3 * response + key_column.index_select(0, order).clamp(max=2)
+        sums = add_up(self._features(tallies), slot, 3 * responses).view(responses, 3, -1)
+        earlier = torch.where(has_previous, previous_response, -1)
+        latest = earlier.new_full([3 * responses], -1).scatter_reduce(0, slot, earlier, "amax")
+        return _average_over_skills(sums, keys), latest.view(responses, 3)
+
+    def _features(self, tallies: list[Tensor]) -> Tensor:
+        """Compute every tally feature, on a new last axis, from this model's tallies in order."""
+        by_name: dict[str, Tensor] = {}
+        for name in self.all_names:
+            if name in self.names:
+                by_name[name] = tallies[self.names.index(name)]
+            else:  # The model selects no feature that is computed from this tally.
+                by_name[name] = torch.zeros_like(tallies[0])
+        return torch.stack(list(tally_features(by_name).values()), -1)
+
+
+def _scan_chains(increments: Tensor, position: Tensor, keep: float) -> Tensor:
+    """Compute `tally[i] = keep · tally[i − 1] + increments[i]` along every chain at once.
+
+    Both tensors are [entries], sorted by chain. The first increment of each chain is 0.
+    """
+    if keep == 1.0:
+        sums = increments.cumsum(0)
+        chain_start = torch.arange(position.size(0), device=position.device) - position
+        return sums - sums.index_select(0, chain_start)
+
+    # Each round doubles how far back an average reaches, until older terms are lost in rounding.
+    averages = increments
+    last_position = int(position.max())
+    reach = 1
+    decay = keep  # keep ** reach
+    while reach < last_position and decay > 1e-16:
+        averages = averages.add(averages.roll(reach) * (position > reach), alpha=decay)
+        reach *= 2
+        decay *= decay
+    return averages
+
+
+def _average_over_skills(sums: Tensor, keys: Tensor) -> Tensor:
+    """Divide the skills' row of sums [responses, 3, features] by the response's skill count."""
+    skill_count = (keys[:, 2:] >= 0).sum(1).clamp(min=1).view(-1, 1, 1)
+    return torch.cat([sums[:, :2], sums[:, 2:] / skill_count], 1)

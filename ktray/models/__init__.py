@@ -1,1 +1,1 @@
-"""One module a model, and the registry."""
+"""This package has one module for each model, their base class, and the registry of their names."""

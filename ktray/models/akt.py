@@ -1,4 +1,7 @@
-"""Context-Aware Attentive Knowledge Tracing (Ghosh, Heffernan and Lan, 2020)."""
+"""This is Context-Aware Attentive Knowledge Tracing (Ghosh, Heffernan and Lan, 2020).
+
+Comments and the names x (questions) and y (answered questions) follow the paper.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +18,8 @@ from ktray.sequences.packing import Packing
 from ktray.sequences.responses import Responses, as_batch, bundled
 
 # Layers that read an item's weights learn to magnify them, and so to fit the item's few training
-# answers. Their prior is therefore this many times as tight as one on a logit. Set on validation.
+# answers. Their prior is therefore this many times as tight as one on a logit. Chosen on
+# validation data.
 RASCH_PRIOR = 20
 
 
@@ -25,7 +29,10 @@ class AKTSettings(AttentionSettings):
 
 
 class MonotonicBlock(nn.Module):
-    """Attention that decays with distance. Queries and keys share one projection."""
+    """Attention that decays with distance. Queries and keys share one projection.
+
+    With `lag=0` a step attends to itself and earlier steps, and with `lag=1` only to earlier ones.
+    """
 
     def __init__(self, settings: AKTSettings, lag: int) -> None:
         super().__init__()
@@ -36,23 +43,28 @@ class MonotonicBlock(nn.Module):
         self.after = AfterAttention(settings)
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
+        """Use queries and keys from x and values from `source`, each [batch, time, dim]."""
         distance = equations.distances(x.size(1), x.device)
         distance = distance.masked_fill(distance < self.lag, -1)
-        keys, decay = self.key(x), nn.functional.softplus(self.decay)
+        keys = self.key(x)
+        decay = nn.functional.softplus(self.decay)
         weights = equations.monotonic_weights(keys, keys, decay, distance)
         return self.after(x, equations.mix_values(weights, self.value(source)))
 
-    def next(self, x: Tensor, past: Tensor, source: Tensor) -> Tensor:
-        """Give what `forward` would at its last step, for each of x [1, candidates, dim] there.
+    def last_step(self, x: Tensor, past: Tensor, source: Tensor) -> Tensor:
+        """Compute the last step of `forward` for each candidate in x [1, candidates, dim].
 
-        `past` and `source` are its arguments, and their last step is only a placeholder.
+        `past` and `source` [1, time, dim] are what `forward` would get. Their last step is a
+        placeholder, in whose place each candidate attends to itself.
         """
         heads = self.decay.size(0)
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
         is_itself = distance == 0
         keys = self.key(x)
-        each_alone = keys.transpose(0, 1)
-        self_scores = equations.attention_scores(each_alone, each_alone, heads).transpose(0, 2)
+        keys_by_candidate = keys.transpose(0, 1)
+        self_scores = equations.attention_scores(
+            keys_by_candidate, keys_by_candidate, heads
+        ).transpose(0, 2)
         scores = equations.attention_scores(keys, self.key(past), heads)
         weights = equations.monotonic_softmax(
             torch.where(is_itself, self_scores, scores),
@@ -60,17 +72,21 @@ class MonotonicBlock(nn.Module):
             distance.masked_fill(distance < self.lag, -1),
         )
         attended = equations.mix_values(weights * ~is_itself, self.value(source))
-        of_itself = weights[..., -1:] * equations.split_heads(self.value(x), heads)
-        return self.after(x, attended + of_itself.transpose(1, 2).flatten(2))
+        from_itself = weights[..., -1:] * equations.split_heads(self.value(x), heads)
+        return self.after(x, attended + from_itself.transpose(1, 2).flatten(2))
 
     def packed(self, x: Tensor, source: Tensor, packing: Packing, ops: Kernels) -> Tensor:
-        keys, values = ops.linear(x, self.key), ops.linear(source, self.value)
+        """Compute `forward` on [responses, dim] with fused kernels."""
+        keys = ops.linear(x, self.key)
+        values = ops.linear(source, self.value)
         decay = nn.functional.softplus(self.decay)
         attended = ops.monotonic_attention(keys, keys, values, decay, self.lag, packing)
         return self.after.packed(x, attended, ops)
 
 
 class Layer(nn.Module):
+    """One level of depth in each of AKT's three attention stacks."""
+
     def __init__(self, settings: AKTSettings) -> None:
         super().__init__()
         self.question_encoder = MonotonicBlock(settings, lag=0)
@@ -79,6 +95,8 @@ class Layer(nn.Module):
 
 
 class AKT(Model):
+    """AKT with Rasch embeddings. A student's live state is the responses in the current window."""
+
     name = "akt"
     fit_cost = 8
     Settings = AKTSettings
@@ -102,7 +120,7 @@ class AKT(Model):
     def embed(
         self, concepts: Tensor, variations: Tensor, correct: Tensor, items: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The Rasch embeddings: x = c + μ·d for a question, y = x + g + μ·f for its answer."""
+        """Return the Rasch embeddings x = c + μ·d of a question, y = x + g + μ·f of its answer."""
         questions = concepts
         if self.difficulty.enabled:
             questions = questions + self.difficulty(items).unsqueeze(-1) * variations
@@ -123,6 +141,7 @@ class AKT(Model):
         return self.probability(x, questions, items)
 
     def probability(self, retrieved: Tensor, questions: Tensor, items: Tensor) -> Tensor:
+        """Return P(correct) [...] from the retrieved knowledge and the questions [..., dim]."""
         hidden = torch.relu(self.hidden(torch.cat([retrieved, questions], -1)))
         return torch.sigmoid(self.logit(hidden, items))
 
@@ -131,35 +150,38 @@ class AKT(Model):
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
-        c, d = self.concepts.of_exercises(asked, ops), self.variations.of_exercises(asked, ops)
-        questions, y = self.embed(c, d, batch.correct, batch.items)
-        x, packing = questions, batch.packing
+        concepts = self.concepts.embed_exercises(asked, ops)
+        variations = self.variations.embed_exercises(asked, ops)
+        questions, y = self.embed(concepts, variations, batch.correct, batch.items)
+        x = questions
+        packing = batch.packing
         layers = [layer for layer in self.layers if isinstance(layer, Layer)]
         for layer in layers:
             y = layer.knowledge_encoder.packed(y, y, packing, ops)
         for layer in layers:
             x = layer.question_encoder.packed(x, x, packing, ops)
             x = layer.retriever.packed(x, y, packing, ops)
-        rate = self.dropout if self.training else 0.0
-        hidden = ops.relu_dropout(ops.linear(torch.cat([x, questions], -1), self.hidden), rate)
+        dropout = self.dropout if self.training else 0.0
+        hidden = ops.relu_dropout(ops.linear(torch.cat([x, questions], -1), self.hidden), dropout)
         return self.logit(hidden, batch.items)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        """Encode the history once, for all the candidates."""
+        """Encode the history once, with a placeholder step at its end for the candidates."""
         past, y = self.embed_responses(as_batch(bundled(state)))
         past = nn.functional.pad(past, (0, 0, 0, 1))
         y = nn.functional.pad(y, (0, 0, 0, 1))
-        questions = self.embed_responses(as_batch(candidates))[0]
+        questions, _ = self.embed_responses(as_batch(candidates))
         x = questions
         for layer in self.layers:
             y = layer.knowledge_encoder(y, y)
         for layer in self.layers:
-            x = layer.question_encoder.next(x, past, past)
+            x = layer.question_encoder.last_step(x, past, past)
             past = layer.question_encoder(past, past)
-            x = layer.retriever.next(x, past, y)
+            x = layer.retriever.last_step(x, past, y)
             past = layer.retriever(past, y)
         return self.probability(x, questions, candidates.items.unsqueeze(0))[0]
 
     def embed_responses(self, responses: Responses) -> tuple[Tensor, Tensor]:
+        """Return the Rasch embeddings x and y of responses [batch, time]."""
         skills, correct, items, _, _ = responses
         return self.embed(self.concepts(skills), self.variations(skills), correct, items)

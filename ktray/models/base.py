@@ -1,4 +1,4 @@
-"""What a model supplies, and what it gets for nothing."""
+"""`Model` is the base class of every knowledge-tracing model, built in or the user's own."""
 
 import inspect
 from dataclasses import field
@@ -13,73 +13,167 @@ from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
 from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, as_batch, bundled, parts, stretch
+from ktray.sequences.responses import Responses, as_batch, bundled, stretch, tensors_in
 from ktray.sequences.windows import stride
 
 
-def setting(default: Any, **bounds: float) -> Any:
-    """A dataclass field with bounds (`ge`, `gt`, `le`, `lt`) that the user's values must keep.
+def setting(default: Any, **constraints: float) -> Any:
+    """Declare a hyperparameter, with bounds (`ge`, `gt`, `le`, `lt`) on the user's values.
 
-    With `needs_items`, it is not searched on data without items, and is off if it is an option.
+    With `needs_items=True`, it is not searched on data without items, and a boolean is turned off.
     """
-    return field(default=default, metadata=bounds)
+    return field(default=default, metadata=constraints)
 
 
 class Model(nn.Module):
-    """A knowledge-tracing model, built as `Model(settings, shape)`.
+    """The base class of a knowledge-tracing model.
 
-    A subclass supplies `name`, a `Settings` dataclass and `forward`. It may add `extra_loss`, and
-    set `window` if it can look only that many responses back.
+    A subclass needs `name`, `Settings`, `__init__` and `forward`. The other methods have defaults:
+
+    - `extra_loss` adds a penalty to the loss, and `fit_statistics` takes counts from the data.
+    - `packed_logits` makes training faster.
+    - `initial_state`, `predict_next` and `update_state` together make a *streaming* model, whose
+      live sessions do not run `forward` over the whole history for each prediction.
+
+    `forward` defines the model. ktray checks that the faster methods agree with it.
+
+    Args:
+        settings: One trial's hyperparameters, as an instance of `Settings`.
+        shape: The sizes of the data, and the names of the features.
+
+    Attributes:
+        name: Names the model's leaderboard row and files: lower-case letters, digits, - and _.
+        Settings: A dataclass of the model's hyperparameters: numbers, booleans and strings.
+        window: The most responses that `forward` gets at once, or 0 (the default) for whole
+            histories. Set it in `__init__` if the model has attention or position embeddings.
+        training_window: The same during training, if `window` is 0. The default is 200.
+        fit_cost: The time of a fit with the default hyperparameters, relative to DKVMN's. A search
+            plans with it until it has timed the model.
+        uses_gpu: Set this class attribute to False if the model is too small to gain from a GPU.
+
+    Example:
+        ```python
+        class SkillDifficulty(ktray.Model):
+            name = "skill-difficulty"
+
+            @dataclass
+            class Settings:
+                start: float = 0.0
+
+            def __init__(self, settings, shape):
+                super().__init__(settings, shape)
+                self.logits = nn.Parameter(torch.full([shape.skills], settings.start))
+
+            def forward(self, skills, correct, items):
+                return torch.sigmoid(self.logits[skills[..., 0]])
+        ```
     """
 
     name: ClassVar[str]
     Settings: ClassVar[type]
-    fit_cost: ClassVar[float] = 1  # of a fit with the default settings, beside DKVMN's
-    uses_gpu: ClassVar[bool] = True  # False where a step is too little arithmetic to gain
+    # With ClassVar, TorchScript would refuse a user's model that sets either name on `self`.
+    fit_cost = 1.0
+    uses_gpu = True
 
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
-        self.window = 0  # the longest stretch that `forward` is given; 0 for whole histories
-        self.training_window = 200  # likewise while training, if there is no `window`
+        self.window = 0
+        self.training_window = 200
+        # Stored weights carry this attribute's name. Other packages call `featurizer_of`.
         self._featurizer = Featurizer(shape) if self.reads_features(settings) else None
+        # Whether `update_state` needs the features of the response that it takes in.
         self._remembers_features = self._featurizer is not None
 
     @classmethod
     def reads_features(cls, settings: Any) -> bool:
+        """Tell whether ktray should compute features for a model with these hyperparameters.
+
+        Override this if a hyperparameter turns the features off, and then give the `features`
+        argument of `forward` the default None.
+
+        Args:
+            settings: An instance of `Settings`.
+
+        Returns:
+            By default, whether `forward` has an argument named `features`.
+        """
         return "features" in inspect.signature(cls.forward).parameters
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        """P(correct) [batch, time], each from the answers before it.
+        """Predict every response of a batch of histories.
 
-        skills is [batch, time, k], filled up with −1; correct and items are [batch, time]. A fourth
-        argument named `features` gets [batch, time, features], as known when each step is asked.
+        The prediction for step t may use that step's skills, item and features, and all of the
+        earlier steps. Histories are padded on the right, and the predictions there are ignored.
+
+        A subclass may add a fourth argument named `features`. It is [batch, time, features], in
+        the order of `DataShape.features`, and holds only what is known when a step is asked.
+
+        Args:
+            skills: [batch, time, k] int64. A response's skills come first, and −1 fills the rest.
+            correct: [batch, time] int64, 0 or 1.
+            items: [batch, time] int64. Index 0 is the unknown item.
+
+        Returns:
+            The probability of a right answer, [batch, time].
         """
         raise NotImplementedError
 
     def extra_loss(self) -> Tensor | None:
-        """A term added to the mean cross-entropy of the batch that has just been predicted."""
+        """Return a term to add to the mean cross-entropy of the batch that was just predicted.
+
+        It is called straight after `forward`, or after `packed_logits` if the model overrides
+        that. Either may leave a tensor on `self` for it.
+
+        Returns:
+            A scalar, or None (the default) for no term.
+        """
         return None
 
     def fit_statistics(self, training: Histories) -> None:
-        """Take from the training data what needs no gradient."""
+        """Take counts or other statistics from the training data, once, before the first epoch.
+
+        Keep the results in buffers, so that they are saved and exported. An override must call
+        `super().fit_statistics(training)`, which fits the features.
+
+        Args:
+            training: The fit's training responses, without those of validation or test.
+
+        Example:
+            ```python
+            def fit_statistics(self, training):
+                super().fit_statistics(training)
+                self.base_rate.fill_(training.correct.mean())  # a buffer
+            ```
+        """
         if self._featurizer is not None:
             self._featurizer.observe(training)
 
-    def _forward(self, responses: Responses) -> Tensor:
-        skills, correct, items, features, _ = responses
-        if self._featurizer is not None:
-            return self.forward(skills, correct, items, features=features)  # type: ignore[call-arg]
-        else:  # noqa: RET505 (TorchScript compiles only the branch that this model can take)
-            return self.forward(skills, correct, items)
-
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        """`forward` as logits [responses] on a packed batch: the path that trains."""
+        """Compute the logits of `forward` on a batch without padding, to train and to validate.
+
+        The default pads the batch and calls `forward`. Override it to skip the padding, or to use
+        ktray's fused kernels. It is not exported, so TorchScript need not be able to compile it.
+
+        Args:
+            batch: Histories that lie end to end, so that each tensor is [responses, …].
+            ops: The fastest kernels for the batch's device.
+
+        Returns:
+            Logits [responses]. In evaluation mode, their sigmoid must equal what `forward` returns.
+
+        Example:
+            ```python
+            def packed_logits(self, batch, ops):
+                first_skill = batch.sets[batch.skill_set, 0]
+                return self.logits[first_skill]
+            ```
+        """
         responses = batch.padded()
-        correct, padded = responses.correct, self._forward(responses)
-        if padded.shape != correct.shape:
+        padded = self._forward(responses)
+        if padded.shape != responses.correct.shape:
             raise InputError(
                 f"The forward of {self.name} must return [batch, time], here "
-                f"{list(correct.shape)}, but returned {list(padded.shape)}."
+                f"{list(responses.correct.shape)}, but returned {list(padded.shape)}."
             )
         probability = batch.packing.unpad(padded)
         # Only in evaluation, since a look at the values makes the host wait for a GPU.
@@ -91,44 +185,107 @@ class Model(nn.Module):
         return torch.logit(probability, eps=1e-7)
 
     def initial_state(self) -> list[Tensor]:
-        """One student's state before any answer. By default it is the history in view."""
-        nothing = torch.zeros(0, dtype=torch.long)
-        state = [nothing.view(0, 1), nothing, nothing]
-        if self._featurizer is not None:
-            state.append(torch.zeros(0, self._featurizer.width))
-        return state if self._remembers_features else state[:3]
+        """Return the state of one student who has answered nothing.
+
+        Override this together with `predict_next` and `update_state`. All three are exported, so
+        annotate their arguments for TorchScript. The default state is the history itself, or as
+        much of it as `window` keeps in view.
+
+        Returns:
+            Tensors on the CPU. An update may change their sizes, but not their count, dtypes or
+            number of axes. If the model has a `window`, the first tensor's length must stay
+            within it.
+
+        Example:
+            ```python
+            def initial_state(self) -> list[Tensor]:
+                return [torch.zeros(1, 1, self.gru.hidden_size)]
+            ```
+        """
+        skills = torch.zeros(0, 1, dtype=torch.long)
+        correct = torch.zeros(0, dtype=torch.long)
+        items = torch.zeros(0, dtype=torch.long)
+        state = [skills, correct, items]
+        if self._featurizer is not None:  # noqa: SIM102 (TorchScript skips only a plain test)
+            if self._remembers_features:
+                state.append(torch.zeros(0, self._featurizer.width))
+        return state
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        """P(correct) [candidates] for the next exercise."""
+        """Predict the answer to each question that one student could be asked next.
+
+        Args:
+            state: The student's state, from `initial_state` or `update_state`. Do not change it.
+            candidates: The questions, with the leading axis [candidates]. Each is predicted as if
+                it came next, independently of the others.
+
+        Returns:
+            The probability of a right answer, [candidates]. It must equal what `forward` returns
+            for that question at the end of the student's history.
+
+        Example:
+            ```python
+            def predict_next(self, state: list[Tensor], candidates: ktray.Responses) -> Tensor:
+                asked = self.skills(candidates.skills[:, 0])  # [candidates, dim]
+                return torch.sigmoid((asked * state[0][0]).sum(-1))
+            ```
+        """
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
             if torch.compiler.is_exporting():  # ONNX takes no loop.
-                return self._predict_at_once(state, candidates)
-        # Attention's memory grows with the square of the time, so long histories go few at once.
-        at_once = max(2048 // (state[1].size(0) + 1), 1)
-        found = [
-            self._predict_at_once(state, stretch(candidates, 0, first, first + at_once))
-            for first in range(0, candidates.correct.size(0), at_once)
-        ]
-        return torch.cat(found)
+                return self._predict_by_forward(state, candidates)
 
-    def _predict_at_once(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        width = max(state[0].size(1), candidates.skills.size(1))
-        past, asked = _widened(state, width), _widened(parts(candidates), width)
-        whole = [_follow(past[number], asked[number]) for number in range(len(past))]
-        return self._forward(bundled(whole))[:, -1]
+        # Attention's memory grows with the square of the time, so a long history gets small chunks.
+        max_steps_per_chunk = 2048
+        chunk_size = max(max_steps_per_chunk // (bundled(state).correct.size(0) + 1), 1)
+        chunks = [
+            self._predict_by_forward(state, stretch(candidates, 0, start, start + chunk_size))
+            for start in range(0, candidates.correct.size(0), chunk_size)
+        ]
+        return torch.cat(chunks)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
-        """The state after one more response, whose leading axis is [1]."""
-        width = max(state[0].size(1), response.skills.size(1))
-        past, new = _widened(state, width), _widened(parts(response), width)
-        first = 0
-        if self.window > 0:  # When the window is full, the next response falls in the next one.
-            first = (past[1].size(0) + 1) // self.window * stride(self.window)
-        return [torch.cat([past[number], new[number]])[first:] for number in range(len(past))]
+        """Take one answered question into a student's state.
+
+        Args:
+            state: The student's state before the response. Do not change it in place.
+            response: The response, with the leading axis [1].
+
+        Returns:
+            The state after the response.
+
+        Example:
+            ```python
+            def update_state(self, state: list[Tensor], response: ktray.Responses) -> list[Tensor]:
+                step = self.interactions(2 * response.skills[:, 0] + response.correct)  # [1, dim]
+                _, hidden = self.gru(step.unsqueeze(0), state[0])
+                return [hidden]
+            ```
+        """
+        past, latest = _with_equal_skill_width(state, tensors_in(response))
+        dropped = 0
+        length = bundled(state).correct.size(0) + 1
+        if self.window > 0:
+            # A full window moves on by one stride, as in `sequences.windows.scoring_windows`.
+            dropped = length // self.window * stride(self.window)
+        return [torch.cat([past[index], latest[index]])[dropped:] for index in range(len(past))]
+
+    def _forward(self, responses: Responses) -> Tensor:
+        """Call `forward` with those fields of [batch, time] responses that it takes."""
+        skills, correct, items, features, _ = responses
+        if self._featurizer is not None:
+            return self.forward(skills, correct, items, features=features)  # type: ignore[call-arg]
+        else:  # noqa: RET505 (TorchScript compiles only the branch that this model can take)
+            return self.forward(skills, correct, items)
+
+    def _predict_by_forward(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Append each candidate to its own copy of the history, and run `forward` on that batch."""
+        past, asked = _with_equal_skill_width(state, tensors_in(candidates))
+        histories = [_append_each(past[index], asked[index]) for index in range(len(past))]
+        return self._forward(bundled(histories))[:, -1]
 
 
 class Memoryless(Model):
-    """A model that predicts each response from that response's own ids and features."""
+    """A model without a state, which predicts a response from its ids and features alone."""
 
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__(settings, shape)
@@ -144,13 +301,31 @@ class Memoryless(Model):
         return state
 
 
-def _widened(tensors: list[Tensor], width: int) -> list[Tensor]:
-    """The parts of some responses, with their sets of skills filled up to `width`."""
-    skills = nn.functional.pad(tensors[0], (0, width - tensors[0].size(-1)), value=-1.0)
-    return [skills] + tensors[1:]  # noqa: RUF005 (TorchScript has no starred lists)
+# These two are functions, so that a user's model may have attributes with any such name.
+def featurizer_of(model: Model) -> Featurizer | None:
+    """Return the module that computes the model's features, or None if it reads no features."""
+    return model._featurizer
 
 
-def _follow(past: Tensor, candidates: Tensor) -> Tensor:
-    """[time, …] and [candidates, …] → [candidates, time + 1, …]."""
+def predict_padded(model: Model, responses: Responses) -> Tensor:
+    """Run the model's `forward` on responses [batch, time] that hold their features already."""
+    return model._forward(responses)
+
+
+def _with_equal_skill_width(
+    first: list[Tensor], second: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Pad with −1 the narrower skills [responses, k] of two lists of `Responses` fields."""
+    width = max(first[0].size(1), second[0].size(1))
+    return _pad_skills(first, width), _pad_skills(second, width)
+
+
+def _pad_skills(fields: list[Tensor], width: int) -> list[Tensor]:
+    skills = nn.functional.pad(fields[0], (0, width - fields[0].size(-1)), value=-1.0)
+    return [skills] + fields[1:]  # noqa: RUF005 (TorchScript has no starred lists)
+
+
+def _append_each(past: Tensor, candidates: Tensor) -> Tensor:
+    """Append each of [candidates, …] to a copy of past [time, …]: [candidates, time + 1, …]."""
     copies = past.unsqueeze(0).expand([candidates.size(0)] + list(past.shape))  # noqa: RUF005
     return torch.cat([copies, candidates.unsqueeze(1)], 1)

@@ -1,4 +1,4 @@
-"""Deep Knowledge Tracing (Piech et al., 2015): an LSTM over interactions."""
+"""Deep Knowledge Tracing (Piech et al., 2015) runs an LSTM over a student's interactions."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ class DKTSettings(HistorySettings):
 
 
 class DKT(Model):
+    """DKT, or `dkt-history`. A student's live state is the LSTM's hidden state and cell."""
+
     name = "dkt"
     fit_cost = 0.9
     Settings = DKTSettings
@@ -32,7 +34,7 @@ class DKT(Model):
         self.dropout = settings.dropout
         self.interactions = SkillEmbedding(shape.skills, dim, std=0.1, by_answer=True)
         self.lstm = nn.LSTM(dim, dim, batch_first=True)
-        # The output layer has a row a skill, and only the row that is asked for is computed.
+        # The output layer has a row for each skill, and only the row that is asked for is computed.
         self.output = SkillEmbedding(shape.skills, dim, std=0.05)
         self.output_bias = SkillEmbedding(shape.skills, 1, std=0.0)
         self.difficulty = ItemDifficulty(
@@ -40,7 +42,7 @@ class DKT(Model):
         )
         self.form = HistoryForm(settings, shape, dim)
         self.of_features = FeatureLayer(shape, dim) if settings.history else None
-        self.feature_scale = 0.1  # There are dozens, and at full size they would drown the answer.
+        self.feature_scale = 0.1  # At full size, dozens of features would drown the answer.
 
     @classmethod
     def reads_features(cls, settings: HistorySettings) -> bool:
@@ -49,6 +51,7 @@ class DKT(Model):
     def embed(
         self, skills: Tensor, correct: Tensor, items: Tensor, features: Tensor | None
     ) -> Tensor:
+        """Return the LSTM's input [..., dim] for answered questions."""
         embedded = self.difficulty.shift(self.interactions(skills, correct), correct, items)
         if self.of_features is not None:
             assert features is not None
@@ -58,6 +61,7 @@ class DKT(Model):
     def probability(
         self, hidden: Tensor, skills: Tensor, items: Tensor, features: Tensor | None
     ) -> Tensor:
+        """Return P(correct) [...] from the LSTM's output [..., dim] before each question."""
         logit = (hidden * self.output(skills)).sum(-1) + self.output_bias(skills).squeeze(-1)
         return self.form(logit + self.difficulty(items), skills, items, features)
 
@@ -65,20 +69,24 @@ class DKT(Model):
         self, skills: Tensor, correct: Tensor, items: Tensor, features: Tensor | None = None
     ) -> Tensor:
         after, _ = self.lstm(self.embed(skills, correct, items, features))
-        return self.probability(nn.functional.pad(after, (0, 0, 1, -1)), skills, items, features)
+        before = nn.functional.pad(after, (0, 0, 1, -1))  # Step t sees only earlier answers.
+        return self.probability(before, skills, items, features)
 
     def extra_loss(self) -> Tensor | None:
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
-        inputs, difficulty = self.difficulty.packed(self.interactions.of_interactions(batch), batch)
+        inputs = self.interactions.embed_interactions(batch)
+        inputs, difficulty = self.difficulty.packed(inputs, batch)
         inputs, vectors = self.form.packed_shift(inputs, batch, ops)
         if self.of_features is not None:
-            inputs = self.of_features.added(inputs, batch.features, ops, self.feature_scale)
-        hidden = ops.lstm_scan(self.lstm, inputs.table, inputs.rows, batch.packing, *inputs.shift())
+            inputs = self.of_features.add_to(inputs, batch.features, ops, self.feature_scale)
+        hidden = ops.lstm_scan(
+            self.lstm, inputs.table, inputs.rows, batch.packing, *inputs.shift_arguments()
+        )
         hidden = ops.dropout(hidden, self.dropout if self.training else 0.0)
-        logits = (hidden * self.output.of_exercises(asked, ops)).sum(-1)
+        logits = (hidden * self.output.embed_exercises(asked, ops)).sum(-1)
         bias = self.output_bias(asked.skills).view(-1).index_select(0, asked.rows)
         return self.form.packed(logits + bias + difficulty, vectors, batch, asked, ops)
 
@@ -86,11 +94,12 @@ class DKT(Model):
         return [torch.zeros(1, 1, self.lstm.hidden_size), torch.zeros(1, 1, self.lstm.hidden_size)]
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        skills, _, items, features, _ = candidates
-        return self.probability(state[0][0], skills, items, features)
+        hidden, _ = state
+        return self.probability(hidden[0], candidates.skills, candidates.items, candidates.features)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        hidden, cell = state
         skills, correct, items, features, _ = response
         step = self.embed(skills, correct, items, features).unsqueeze(0)
-        _, (hidden, cell) = self.lstm(step, (state[0], state[1]))
+        _, (hidden, cell) = self.lstm(step, (hidden, cell))
         return [hidden, cell]

@@ -1,4 +1,7 @@
-"""Dynamic Key-Value Memory Networks (Zhang, Shi, King and Yeung, 2017)."""
+"""This is the Dynamic Key-Value Memory Network (Zhang, Shi, King and Yeung, 2017).
+
+Comments give the paper's symbols.
+"""
 
 from dataclasses import dataclass
 
@@ -24,12 +27,16 @@ class DKVMNSettings(HistorySettings):
 
 
 class DKVMN(Model):
+    """DKVMN, or `dkvmn-history`. A student's live state is the value memory [slots, value_dim]."""
+
     name = "dkvmn"
     Settings = DKVMNSettings
 
     def __init__(self, settings: DKVMNSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
-        slots, key_dim, value_dim = settings.memory_slots, settings.key_dim, settings.value_dim
+        slots = settings.memory_slots
+        key_dim = settings.key_dim
+        value_dim = settings.value_dim
         self.training_window = settings.seq_len
         self.dropout = settings.dropout
         self.keys = SkillEmbedding(shape.skills, key_dim, std=0.1)  # A
@@ -39,7 +46,7 @@ class DKVMN(Model):
         self.erase = nn.Linear(value_dim, value_dim)
         nn.init.constant_(self.erase.bias, -1.5)  # At first a write keeps most of the memory.
         self.add = nn.Linear(value_dim, value_dim)
-        # W1 [read, k] in two halves, so that the key's half is computed once an exercise.
+        # W1 [read, k] in two halves, so that the key's half is computed once per exercise.
         self.summary_of_read = nn.Linear(value_dim, settings.summary_dim, bias=False)
         self.summary_of_key = nn.Linear(key_dim, settings.summary_dim)
         self.output = nn.Linear(settings.summary_dim, 1)
@@ -54,66 +61,68 @@ class DKVMN(Model):
         return settings.history
 
     def address(self, skills: Tensor) -> tuple[Tensor, Tensor]:
-        """The correlation weights w [..., slots], and the key's share of the summary."""
+        """Return the correlation weights w [..., slots], and the key's term in the summary."""
         keys = self.keys(skills)
         return torch.softmax(keys @ self.key_memory.t(), -1), self.summary_of_key(keys)
 
     def grow(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        """The knowledge growth v [..., value_dim]."""
+        """Return the knowledge growth v [..., value_dim]."""
         growth = self.difficulty.shift(self.growth(skills, correct), correct, items)
         return self.form.shift(growth, correct, items)
 
     def gates(self, skills: Tensor, correct: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        """The erase and add vectors [..., value_dim]."""
+        """Return the erase and add vectors [..., value_dim]."""
         growth = self.grow(skills, correct, items)
         return torch.sigmoid(self.erase(growth)), torch.tanh(self.add(growth))
 
-    def logit(self, read: Tensor, key_share: Tensor, items: Tensor) -> Tensor:
-        summary = torch.tanh(self.summary_of_read(read) + key_share)
+    def logit(self, read: Tensor, key_term: Tensor, items: Tensor) -> Tensor:
+        """Return logits [...] from the memory's read r [..., value_dim] and the key's term."""
+        summary = torch.tanh(self.summary_of_read(read) + key_term)
         return self.output(summary).squeeze(-1) + self.difficulty(items)
 
     def forward(
         self, skills: Tensor, correct: Tensor, items: Tensor, features: Tensor | None = None
     ) -> Tensor:
-        weights, key_share = self.address(skills)
+        weights, key_term = self.address(skills)
         erase, add = self.gates(skills, correct, items)
         read = equations.memory_scan(weights, erase, add, self.value_memory)
-        return self.form(self.logit(read, key_share, items), skills, items, features)
+        return self.form(self.logit(read, key_term, items), skills, items, features)
 
     def extra_loss(self) -> Tensor | None:
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
-        growth, difficulty = self.difficulty.packed(self.growth.of_interactions(batch), batch)
+        growth, difficulty = self.difficulty.packed(self.growth.embed_interactions(batch), batch)
         growth, vectors = self.form.packed_shift(growth, batch, ops)
-        weights, key_share = self.address(asked.skills)
-        erase = growth.through(self.erase, ops, "sigmoid")
-        add = growth.through(self.add, ops, "tanh")
+        weights, key_term = self.address(asked.skills)
+        erase = growth.project(self.erase, ops, "sigmoid")
+        add = growth.project(self.add, ops, "tanh")
         read = ops.memory_scan(
             weights, erase.table, add.table, self.value_memory, asked.rows, add.rows, batch.packing
         )
-        rate = self.dropout if self.training else 0.0
+        dropout = self.dropout if self.training else 0.0
         logits = ops.tanh_readout(
-            read, self.summary_of_read.weight, key_share, asked.rows, self.output, rate
+            read, self.summary_of_read.weight, key_term, asked.rows, self.output, dropout
         )
-        logits = logits + difficulty if self.difficulty.enabled else logits
+        if self.difficulty.enabled:
+            logits = logits + difficulty
         return self.form.packed(logits, vectors, batch, asked, ops)
 
     def initial_state(self) -> list[Tensor]:
         return [self.value_memory.detach().clone()]
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        weights, key_share = self.address(candidates.skills)
-        logits = self.logit(weights @ state[0], key_share, candidates.items)
+        weights, key_term = self.address(candidates.skills)
+        logits = self.logit(weights @ state[0], key_term, candidates.items)
         return self.form(logits, candidates.skills, candidates.items, candidates.features)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
-        weights = self.address(response.skills)[0]
+        weights, _ = self.address(response.skills)
         erase, add = self.gates(response.skills, response.correct, response.items)
         return [equations.write_memory(state[0].unsqueeze(0), weights, erase, add)[0]]
 
     def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
-        """[reads]: the prediction from reading with weights [reads, slots], without any key."""
+        """Predict [reads] from reading the memory with weights [reads, slots], without any key."""
         no_items = torch.zeros(weights.size(0), dtype=torch.long)
         return self.logit(weights @ state[0], self.summary_of_key.bias, no_items).sigmoid()

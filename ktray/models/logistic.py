@@ -1,4 +1,4 @@
-"""Best-LR (Gervet, Koedinger, Schneider and Mitchell, 2020)."""
+"""This is the logistic regression Best-LR (Gervet, Koedinger, Schneider and Mitchell, 2020)."""
 
 from dataclasses import dataclass
 
@@ -8,20 +8,25 @@ from torch import Tensor, nn
 from ktray.features import state_table
 from ktray.features.tallies import keys_of
 from ktray.models.base import DataShape, setting
-from ktray.models.layers.embeddings import ItemDifficulty, lookup, shares
-from ktray.models.layers.flat_model import Entries, FlatModel, earlier_counts
-from ktray.sequences.chains import add_up
+from ktray.models.layers.embeddings import ItemDifficulty, lookup, mean_weights
+from ktray.models.layers.flat_model import FlatModel
+from ktray.sequences.chains import Entries, add_up, sort_chains, unsort
 from ktray.sequences.responses import Responses
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogisticSettings:
+    """The precisions of the normal priors on the items' and the skills' weights."""
+
     item_penalty: float = setting(1.0, ge=0, needs_items=True)
     skill_penalty: float = setting(1.0, ge=0)
 
 
 class Logistic(FlatModel):
-    """Item and skill terms, and log(1 + count) of earlier attempts and successes."""
+    """A logit from the item, the skills, and log(1 + count) of earlier attempts and successes.
+
+    The counts are kept overall, on the item and on each skill.
+    """
 
     name = "logistic"
     fit_cost = 0.4
@@ -32,7 +37,7 @@ class Logistic(FlatModel):
         super().__init__(settings, shape)
         self.training_window = 0
         self.penalty = settings.skill_penalty / (2 * shape.responses)
-        # A constant, attempts and successes: weights common to all skills, and each one's own.
+        # Weights for a constant, the attempts and the successes: shared, and each skill's offset.
         self.common = nn.Parameter(torch.zeros(3))
         self.by_skill = nn.Parameter(torch.zeros(shape.skills, 3))
         self.on_item = nn.Parameter(torch.zeros(2))
@@ -40,37 +45,59 @@ class Logistic(FlatModel):
         self.difficulty = ItemDifficulty(True, settings.item_penalty, shape, 0)
 
     def flat_logits(
-        self, history: Tensor, skills: Entries, correct: Tensor, items: Tensor, longest: int
+        self, history: Tensor, entries: Entries, correct: Tensor, items: Tensor, longest: int
     ) -> Tensor:
-        owner, skill, share = skills
-        each = self.of_skills(skill, earlier_counts(history[owner], skill, correct[owner]))
-        overall = earlier_counts(history, torch.zeros_like(items), correct)
-        others = self.of_others(items, overall, earlier_counts(history, items, correct))
-        return add_up(each * share, owner, correct.size(0)) + others
+        response, skill, share = entries
+        skill_counts = _earlier_counts(history[response], skill, correct[response])
+        skill_terms = self.skill_terms(skill, skill_counts)
+        overall_counts = _earlier_counts(history, torch.zeros_like(items), correct)
+        item_counts = _earlier_counts(history, items, correct)
+        other_terms = self.item_and_student_terms(items, overall_counts, item_counts)
+        return add_up(skill_terms * share, response, correct.size(0)) + other_terms
 
-    def of_skills(self, skills: Tensor, counts: Tensor) -> Tensor:
-        """Each skill's term [...], from the attempts and successes [..., 2] on it."""
-        logs = nn.functional.pad(torch.log1p(counts.float()), (1, 0), value=1.0)
-        return ((self.common + lookup(self.by_skill, skills.clamp(min=0))) * logs).sum(-1)
+    def skill_terms(self, skills: Tensor, counts: Tensor) -> Tensor:
+        """Compute each skill's logit term [...] from the attempts and successes [..., 2] on it."""
+        inputs = nn.functional.pad(torch.log1p(counts.float()), (1, 0), value=1.0)
+        return ((self.common + lookup(self.by_skill, skills.clamp(min=0))) * inputs).sum(-1)
 
-    def of_others(self, items: Tensor, overall: Tensor, on_item: Tensor) -> Tensor:
-        logits = torch.log1p(overall.float()) @ self.overall + self.difficulty(items)
-        return logits + torch.log1p(on_item.float()) @ self.on_item * (items > 0)
+    def item_and_student_terms(
+        self, items: Tensor, overall_counts: Tensor, item_counts: Tensor
+    ) -> Tensor:
+        """Compute the rest of the logit [responses]. Both counts are [responses, 2]."""
+        logits = torch.log1p(overall_counts.float()) @ self.overall + self.difficulty(items)
+        return logits + torch.log1p(item_counts.float()) @ self.on_item * (items > 0)
 
     def extra_loss(self) -> Tensor | None:
-        loss, of_items = self.by_skill.square().sum() * self.penalty, self.difficulty.loss()
-        return loss if of_items is None else loss + of_items
+        skill_prior = self.by_skill.square().sum() * self.penalty
+        item_prior = self.difficulty.loss()
+        return skill_prior if item_prior is None else skill_prior + item_prior
 
     def initial_state(self) -> list[Tensor]:
+        """Return an empty table of attempts and successes, by the keys of `keys_of`."""
         return state_table.empty_table(torch.zeros(2, dtype=torch.long))
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        skills, items = candidates.skills, candidates.items
-        counts = state_table.look_up(state, keys_of(skills, items))
-        logits = (self.of_skills(skills, counts[:, 2:]) * shares(skills)).sum(-1)
-        return torch.sigmoid(logits + self.of_others(items, counts[:, 0], counts[:, 1]))
+        skills = candidates.skills
+        counts = state_table.look_up(state, keys_of(skills, candidates.items))
+        overall_counts = counts[:, 0]
+        item_counts = counts[:, 1]
+        skill_counts = counts[:, 2:]
+        skill_terms = (self.skill_terms(skills, skill_counts) * mean_weights(skills)).sum(-1)
+        other_terms = self.item_and_student_terms(candidates.items, overall_counts, item_counts)
+        return torch.sigmoid(skill_terms + other_terms)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         keys = keys_of(response.skills, response.items)
-        added = torch.cat([torch.ones_like(response.correct), response.correct])
-        return state_table.stored(state, keys[0], state_table.look_up(state, keys)[0] + added)
+        attempt_and_success = torch.cat([torch.ones_like(response.correct), response.correct])
+        counts = state_table.look_up(state, keys)[0] + attempt_and_success
+        return state_table.with_rows(state, keys[0], counts)
+
+
+def _earlier_counts(history: Tensor, ids: Tensor, correct: Tensor) -> Tensor:
+    """Count each entry's earlier attempts and successes [entries, 2] with its history and id."""
+    order, attempts = sort_chains(history, ids)
+    answers = correct.index_select(0, order)
+    running_successes = answers.cumsum(0) - answers
+    chain_start = torch.arange(order.size(0), device=order.device) - attempts
+    successes = running_successes - running_successes.index_select(0, chain_start)
+    return unsort(torch.stack([attempts, successes], 1), order)

@@ -1,4 +1,4 @@
-"""The floor: each item's smoothed rate of correct answers, else its skills'."""
+"""The baseline predicts each item's rate of right answers in training, whoever the student is."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,18 @@ from torch import Tensor
 
 from ktray.features.rates import PRIOR_RESPONSES, count_answers
 from ktray.models.base import DataShape, Memoryless
-from ktray.models.layers.embeddings import shares
+from ktray.models.layers.embeddings import mean_weights
 from ktray.sequences.histories import Histories
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeanSettings:
-    """There is nothing to set."""
+    """The baseline has no hyperparameters."""
 
 
 class Mean(Memoryless):
+    """An item's rate is smoothed towards its skills' rate, which an unknown item gets."""
+
     name = "mean"
     Settings = MeanSettings
     uses_gpu = False
@@ -32,12 +34,16 @@ class Mean(Memoryless):
         self.register_buffer("item_attempts", torch.zeros(shape.items))
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        of_skills = (self.skill_rate[skills.clamp(min=0)] * shares(skills)).sum(-1)
-        successes = self.item_successes[items] + self.prior * of_skills
+        skill_rate = (self.skill_rate[skills.clamp(min=0)] * mean_weights(skills)).sum(-1)
+        successes = self.item_successes[items] + self.prior * skill_rate
         return successes / (self.item_attempts[items] + self.prior)
 
     def fit_statistics(self, training: Histories) -> None:
-        (successes, attempts), of_items = count_answers(training)
+        skill_counts, item_counts = count_answers(training)
+        successes, attempts = skill_counts
         successes = successes + self.prior * training.correct.mean()
         self.skill_rate.copy_(successes / (attempts + self.prior))
-        self.item_successes[:], self.item_attempts[:] = of_items
+
+        item_successes, item_attempts = item_counts
+        self.item_successes.copy_(item_successes)
+        self.item_attempts.copy_(item_attempts)

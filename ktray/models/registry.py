@@ -1,8 +1,10 @@
-"""Models by name. A user's own is named by its place: `package.module:Class`."""
+"""The registry finds a model class from its *reference*.
 
-import dataclasses
+A reference is a built-in model's name, such as `dkt`, or a user's `package.module:Class`. This
+module imports no model, and so not PyTorch, until a class is asked for.
+"""
+
 import pkgutil
-import re
 import sys
 import traceback
 from pathlib import Path
@@ -26,79 +28,81 @@ MODELS = {
     "logistic": "ktray.models.logistic:Logistic",
     BASELINE: "ktray.models.mean:Mean",
 }
-# Built-in spaces that are rows of their own, and the model that each searches.
+# Built-in search spaces that get leaderboard rows of their own, and the model that each searches.
 NAMED_SPACES = {f"{model}-history": model for model in ("dkvmn", "sakt", "dkt")}
 DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees")
 MODELS_FOR_LARGER_LOGS = ("akt",)  # It seldom wins, but adds to the ensemble.
-_CALLERS = {"ktray", "torch", *sys.stdlib_module_names}  # what lies between us and a user's code
-_IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, as a notebook's
+
+_FRAMEWORK_PACKAGES = {"ktray", "torch", *sys.stdlib_module_names}
+_IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, such as a notebook's
 
 
 def reference_of(model: type) -> str:
-    """The text by which a class is found again."""
+    """Return the reference by which `find_model` finds a class again."""
     reference = f"{model.__module__}:{model.__qualname__}"
+    for name, built_in_reference in MODELS.items():
+        if reference == built_in_reference:
+            return name
     if model.__module__ == "__main__" or "<locals>" in reference:
         _IN_MEMORY[reference] = model
-    return next((name for name, place in MODELS.items() if place == reference), reference)
+    return reference
 
 
 def is_in_memory(reference: str) -> bool:
+    """Tell whether a model's class exists only in this process, so that no worker can import it."""
     return reference in _IN_MEMORY or reference.startswith("__main__:")
 
 
 def find_model(reference: str) -> "type[Model]":
-    if reference in _IN_MEMORY:
-        return _checked(_IN_MEMORY[reference], reference)
+    """Return the class that a reference names. A user's class is imported and checked."""
     if reference in MODELS:
         return pkgutil.resolve_name(MODELS[reference])
     if ":" not in reference:
-        known = ", ".join([*MODELS, *NAMED_SPACES])
+        choices = ", ".join([*MODELS, *NAMED_SPACES])
         raise InputError(
-            f"There is no model called {reference!r}. Choose from {known} or all, "
+            f"There is no model called {reference!r}. Choose from {choices} or all, "
             "or name your own as package.module:Class."
         )
-    if (here := str(Path.cwd())) not in sys.path:  # `python -m` looks there, but `ktray` would not.
-        sys.path.append(here)
-    try:
-        found = pkgutil.resolve_name(reference)
-    except Exception as error:  # Importing runs the user's code.
-        absent = isinstance(error, ModuleNotFoundError)
-        advice = " The module must be installed, or be in the working folder." * absent
-        raise InputError(
-            f"Cannot import the model {reference}: {describe_fault(error)}.{advice}"
-        ) from error
-    return _checked(found, reference)
+
+    from ktray.models.contract import check_model_class
+
+    model = _IN_MEMORY[reference] if reference in _IN_MEMORY else _import_user_model(reference)
+    return check_model_class(model, reference, (*MODELS, *NAMED_SPACES, ENSEMBLE, "all"))
 
 
 def describe_fault(error: Exception) -> str:
-    """On one line, after the last place in the user's own package that it passed through."""
-    own, place = None, ""
+    """Describe an error in a user's code on one line: `my_model.py, line 7: KeyError: 'dim'`."""
+    pieces = (_last_user_line(error), type(error).__name__, " ".join(str(error).split()))
+    return ": ".join(piece for piece in pieces if piece)
+
+
+def _import_user_model(reference: str) -> object:
+    working_folder = str(Path.cwd())
+    if working_folder not in sys.path:  # `python -m` looks there, but the `ktray` command does not.
+        sys.path.append(working_folder)
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:  # Importing runs the user's code.
+        message = f"Cannot import the model {reference}: {describe_fault(error)}."
+        if isinstance(error, ModuleNotFoundError):
+            message += " The module must be installed, or be in the working folder."
+        raise InputError(message) from error
+
+
+def _last_user_line(error: Exception) -> str:
+    """Name the traceback's last file and line in the user's package, or return the empty string.
+
+    The user's package is the first in the traceback that is not ktray, PyTorch or Python's own.
+    """
+    user_package = None
+    location = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         file = Path(frame.f_code.co_filename)
-        if package not in _CALLERS and own in (None, package) and file.suffix == ".py":
-            own, place = package, f"{file.name}, line {line}"
-    return ": ".join(filter(None, [place, type(error).__name__, " ".join(str(error).split())]))
-
-
-def _checked(found: object, reference: str) -> "type[Model]":
-    from ktray.models.base import Model
-
-    if not (isinstance(found, type) and issubclass(found, Model)):
-        raise InputError(f"{reference} must be a subclass of ktray.Model.")
-    if not dataclasses.is_dataclass(getattr(found, "Settings", None)):
-        raise InputError(f"{reference} needs a dataclass as its `Settings` attribute.")
-    if found.forward is Model.forward:
-        raise InputError(f"{reference} needs a method `forward(self, skills, correct, items)`.")
-    name = getattr(found, "name", "")
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*", str(name)) or name in (
-        *MODELS,
-        *NAMED_SPACES,
-        ENSEMBLE,
-        "all",
-    ):
-        raise InputError(
-            f"{reference} needs a `name` of its own, in lower-case letters, digits, - and _, "
-            f"not {name!r}."
-        )
-    return found
+        if package in _FRAMEWORK_PACKAGES or file.suffix != ".py":
+            continue
+        if user_package is None:
+            user_package = package
+        if package == user_package:
+            location = f"{file.name}, line {line}"
+    return location

@@ -1,4 +1,4 @@
-"""Self-Attentive Knowledge Tracing (Pandey and Karypis, 2019).
+"""This is Self-Attentive Knowledge Tracing (Pandey and Karypis, 2019).
 
 Key j of a history is the start token for j = 0, and interaction j − 1 after that, so the query at
 step t may see the keys up to t. Further blocks refine the query against the same interactions.
@@ -24,6 +24,8 @@ class SAKTSettings(HistorySettings, AttentionSettings):
 
 
 class Block(nn.Module):
+    """Attention from the questions to the past interactions, then feed-forward layers."""
+
     def __init__(self, settings: SAKTSettings) -> None:
         super().__init__()
         dim = settings.dim
@@ -34,15 +36,21 @@ class Block(nn.Module):
         self.after = AfterAttention(settings)
 
     def weights(self, x: Tensor, past: Tensor, distance: Tensor) -> Tensor:
-        """The attention [batch, heads, queries, keys]."""
+        """Return the attention weights [batch, heads, queries, keys]."""
         return equations.biased_weights(self.query(x), self.key(past), self.slopes, distance)
 
     def forward(self, x: Tensor, past: Tensor, distance: Tensor) -> Tensor:
+        """Refine queries x [batch, queries, dim] with the interactions `past` [batch, keys, dim].
+
+        `distance` [queries, keys] counts how far back each key lies. A negative one is hidden.
+        """
         attended = equations.mix_values(self.weights(x, past, distance), self.value(past))
         return self.after(x, attended)
 
 
 class SAKT(Model):
+    """SAKT, or `sakt-history`. A student's live state is the responses in the current window."""
+
     name = "sakt"
     fit_cost = 1.8
     Settings = SAKTSettings
@@ -55,8 +63,8 @@ class SAKT(Model):
         self.exercises = SkillEmbedding(shape.skills, dim, std=0.1)  # E
         self.interactions = SkillEmbedding(shape.skills, dim, std=0.1, by_answer=True)  # M
         self.start_token = nn.Parameter(torch.randn(1, dim) * 0.1)
-        places = 0 if settings.distance_bias else settings.seq_len
-        self.positions = nn.Parameter(torch.randn(places, dim) * 0.02)  # P
+        position_count = 0 if settings.distance_bias else settings.seq_len
+        self.positions = nn.Parameter(torch.randn(position_count, dim) * 0.02)  # P
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
         self.output = nn.Linear(dim, 1)
         self.difficulty = ItemDifficulty(
@@ -70,17 +78,18 @@ class SAKT(Model):
         return settings.history
 
     def embed(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
+        """Embed answered questions as [..., dim]."""
         embedded = self.difficulty.shift(self.interactions(skills, correct), correct, items)
         return self.form.shift(embedded, correct, items)
 
     def past(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        """The start token and the interactions: [batch, 1 + time, dim]."""
+        """Return the start token followed by the embedded interactions: [batch, 1 + time, dim]."""
         embedded = self.embed(skills, correct, items)
         past = torch.cat([self.start_token.expand(skills.size(0), 1, -1), embedded], 1)
         return past if self.distance_bias else past + self.positions[: past.size(1)]
 
     def attend(self, skills: Tensor, items: Tensor, past: Tensor, distance: Tensor) -> Tensor:
-        """Logits."""
+        """Return the logits [batch, queries] of questions that attend to `past`."""
         x = self.exercises(skills)
         for block in self.blocks:
             x = block(x, past, distance)
@@ -98,13 +107,15 @@ class SAKT(Model):
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
-        past, difficulty = self.difficulty.packed(self.interactions.of_interactions(batch), batch)
+        past = self.interactions.embed_interactions(batch)
+        past, difficulty = self.difficulty.packed(past, batch)
         past, vectors = self.form.packed_shift(past, batch, ops)
         position = batch.packing.position
         past = past.delayed(self.start_token, position)
 
-        def project(layer: nn.Linear) -> Tensor:
-            projected = past.through(layer, ops).each(ops)
+        def project_past(layer: nn.Linear) -> Tensor:
+            """Apply a layer to the interactions plus their position embeddings."""
+            projected = past.project(layer, ops).to_dense(ops)
             if self.distance_bias:
                 return projected
             return projected + ops.gather(self.positions @ layer.weight.t(), position)
@@ -113,28 +124,32 @@ class SAKT(Model):
         x = ops.gather(table, asked.rows)
         for depth, block in enumerate(self.blocks):
             assert isinstance(block, Block)
-            queries = ops.linear(x if depth else table, block.query)
-            queries = queries if depth else ops.gather(queries, asked.rows)
-            attended = ops.causal_attention(
-                queries, project(block.key), project(block.value), block.slopes, batch.packing
-            )
+            if depth == 0:  # The first queries depend only on the skills, so project the table.
+                queries = ops.gather(ops.linear(table, block.query), asked.rows)
+            else:
+                queries = ops.linear(x, block.query)
+            keys = project_past(block.key)
+            values = project_past(block.value)
+            attended = ops.causal_attention(queries, keys, values, block.slopes, batch.packing)
             x = block.after.packed(x, attended, ops)
         logits = x @ self.output.weight.view(-1) + self.output.bias + difficulty
         return self.form.packed(logits, vectors, batch, asked, ops)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        seen, asked = as_batch(bundled(state)), as_batch(candidates)
+        seen = as_batch(bundled(state))
+        asked = as_batch(candidates)
         past = self.past(seen.skills, seen.correct, seen.items)
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
         logits = self.attend(asked.skills, asked.items, past, distance)[0]
         return self.form(logits, candidates.skills, candidates.items, candidates.features)
 
     def _attention(self, responses: Responses) -> Tensor:
-        """[batch, queries, keys], averaged over heads and blocks."""
-        skills, correct, items = responses[:3]
+        """Return the attention weights [batch, queries, keys], averaged over heads and blocks."""
+        skills, correct, items, _, _ = responses
         past = self.past(skills[:, :-1], correct[:, :-1], items[:, :-1])
         distance = equations.distances(past.size(1), past.device)
-        x, weights = self.exercises(skills), []
+        x = self.exercises(skills)
+        weights = []
         for block in self.blocks:
             assert isinstance(block, Block)
             weights.append(block.weights(x, past, distance).mean(1))

@@ -1,4 +1,7 @@
-"""simpleKT (Liu, Liu, Chen, Huang and Luo, 2023): Rasch embeddings with ordinary attention."""
+"""simpleKT (Liu, Liu, Chen, Huang and Luo, 2023) joins Rasch embeddings and ordinary attention.
+
+Comments and the names x (questions) and y (answered questions) follow the paper.
+"""
 
 from dataclasses import dataclass
 
@@ -20,9 +23,10 @@ class SimpleKTSettings(AttentionSettings):
 
 
 class Block(nn.Module):
-    """A question attends to the earlier ones, and takes their answers. The first takes zeros.
+    """Attention from each question to the earlier questions, with their answers as the values.
 
-    Query t is set beside key t − 1, so that attention that sees its own row does not see answer t.
+    Causal attention lets a row see itself. So the queries are moved one step back and the outputs
+    one step forward, which hides answer t from question t. The first question gets zeros.
     """
 
     def __init__(self, settings: SimpleKTSettings) -> None:
@@ -33,18 +37,25 @@ class Block(nn.Module):
         self.after = AfterAttention(settings)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        keys, distance = self.key(x), equations.distances(x.size(1), x.device)
+        """Refine the questions x with the answered questions y. Both are [batch, time, dim]."""
+        keys = self.key(x)
+        distance = equations.distances(x.size(1), x.device)
         weights = equations.biased_weights(keys.roll(-1, 1), keys, self.slopes, distance)
         attended = equations.mix_values(weights, self.value(y))
         return self.after(x, nn.functional.pad(attended, (0, 0, 1, -1)))
 
     def packed(self, x: Tensor, y: Tensor, packing: Packing, ops: Kernels) -> Tensor:
-        keys, values = ops.linear(x, self.key), ops.linear(y, self.value)
+        """Compute `forward` on [responses, dim] with fused kernels."""
+        keys = ops.linear(x, self.key)
+        values = ops.linear(y, self.value)
         attended = ops.causal_attention(keys.roll(-1, 0), keys, values, self.slopes, packing)
-        return self.after.packed(x, attended.roll(1, 0) * (packing.position > 0)[:, None], ops)
+        has_previous = (packing.position > 0).unsqueeze(1)
+        return self.after.packed(x, attended.roll(1, 0) * has_previous, ops)
 
 
 class SimpleKT(Model):
+    """simpleKT. A student's live state is the responses in the current window."""
+
     name = "simplekt"
     fit_cost = 2.5
     Settings = SimpleKTSettings
@@ -58,10 +69,14 @@ class SimpleKT(Model):
         self.concepts = SkillEmbedding(shape.skills, dim, std=0.3)  # z
         self.variations = SkillEmbedding(shape.skills, dim, std=0.3)  # v
         # m. Without items it stays at zero, which leaves x = z.
-        self.item_vectors = nn.Parameter(torch.zeros(shape.items, dim), shape.items > 1)
+        self.item_vectors = nn.Parameter(
+            torch.zeros(shape.items, dim), requires_grad=shape.items > 1
+        )
         self.penalty = RASCH_PRIOR * settings.item_penalty / (2 * shape.responses)
         self.answers = nn.Parameter(torch.randn(2, dim) * 0.3)  # r
-        positions = _sinusoids(settings.seq_len, dim) * (not settings.distance_bias)
+        positions = _sinusoids(settings.seq_len, dim)
+        if settings.distance_bias:
+            positions = positions * 0
         self.register_buffer("positions", positions, persistent=False)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
         self.first_hidden = nn.Linear(2 * dim, dim)
@@ -74,16 +89,18 @@ class SimpleKT(Model):
     def embed(
         self, concepts: Tensor, variations: Tensor, correct: Tensor, items: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """x = z + m ⊙ v for a question, and y = z + r for its answer."""
+        """Return x = z + m ⊙ v for a question, and y = z + r for its answer."""
         questions = concepts + lookup(self.item_vectors, items) * variations
         answered = concepts + nn.functional.embedding(correct, self.answers)
         return questions, self.difficulty.shift(answered, correct, items)
 
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        z, v = self.concepts(skills), self.variations(skills)
-        questions, answered = self.embed(z, v, correct, items)
+        concepts = self.concepts(skills)
+        variations = self.variations(skills)
+        questions, answered = self.embed(concepts, variations, correct, items)
         positions = self.positions[: skills.size(1)]
-        x, y = questions + positions, answered + positions
+        x = questions + positions
+        y = answered + positions
         for block in self.blocks:
             x = block(x, y)
         hidden = torch.relu(self.first_hidden(torch.cat([x, questions], -1)))
@@ -91,26 +108,30 @@ class SimpleKT(Model):
         return torch.sigmoid(logit + self.difficulty(items))
 
     def extra_loss(self) -> Tensor | None:
-        prior, of_numbers = self.item_vectors.square().sum() * self.penalty, self.difficulty.loss()
-        return prior if of_numbers is None else prior + of_numbers
+        vector_prior = self.item_vectors.square().sum() * self.penalty
+        difficulty_prior = self.difficulty.loss()
+        return vector_prior if difficulty_prior is None else vector_prior + difficulty_prior
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.exercises()
-        z, v = self.concepts.of_exercises(asked, ops), self.variations.of_exercises(asked, ops)
-        questions, answered = self.embed(z, v, batch.correct, batch.items)
+        concepts = self.concepts.embed_exercises(asked, ops)
+        variations = self.variations.embed_exercises(asked, ops)
+        questions, answered = self.embed(concepts, variations, batch.correct, batch.items)
         positions = ops.gather(self.positions, batch.packing.position)
-        x, y = questions + positions, answered + positions
+        x = questions + positions
+        y = answered + positions
         for block in self.blocks:
             assert isinstance(block, Block)
             x = block.packed(x, y, batch.packing, ops)
-        hidden, rate = torch.cat([x, questions], -1), self.dropout if self.training else 0.0
+        hidden = torch.cat([x, questions], -1)
+        dropout = self.dropout if self.training else 0.0
         for layer in (self.first_hidden, self.second_hidden):
-            hidden = ops.relu_dropout(ops.linear(hidden, layer), rate)
+            hidden = ops.relu_dropout(ops.linear(hidden, layer), dropout)
         return self.output(hidden).squeeze(-1) + self.difficulty(batch.items)
 
 
 def _sinusoids(time: int, dim: int) -> Tensor:
-    """[time, dim]: sines in the even columns and cosines in the odd, of ever longer waves."""
+    """Return position embeddings [time, dim]: sines in the even columns, cosines in the odd."""
     column = torch.arange(dim)
     angles = torch.arange(time).unsqueeze(1) / 10_000 ** ((column - column % 2) / dim)
     return torch.where(column % 2 == 0, angles.sin(), angles.cos())

@@ -1,4 +1,7 @@
-"""Boosted trees over the features and the skill. `ktray.training.boosting_learner` grows them."""
+"""This model is boosted trees over the features and the skill. LightGBM trains it.
+
+See `ktray.training.boosting_learner` for the training.
+"""
 
 from dataclasses import dataclass
 
@@ -7,12 +10,13 @@ import torch
 from torch import Tensor
 
 from ktray.features.rates import count_answers
+from ktray.features.shape import features_of
 from ktray.models.base import DataShape, Memoryless, setting
 from ktray.models.layers.forest import CATEGORIES, Forest
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import Responses
 
-_NODES_AT_ONCE = 65_536  # responses · trees; they stay in the cache
+_NODES_PER_CHUNK = 65_536  # responses · trees, few enough to stay in the CPU's cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,37 +24,42 @@ class TreeSettings:
     leaves: int = setting(31, ge=2, le=1024)
     depth: int = setting(8, ge=1, le=32)
     leaf_responses: int = setting(100, ge=1)  # the fewest in a leaf
-    feature_share: float = setting(0.5, gt=0, le=1)  # that each tree may use
+    feature_share: float = setting(0.5, gt=0, le=1)  # of the features, which each tree may use
     leaf_penalty: float = setting(10.0, ge=0)
     random_splits: bool = False  # Each feature offers one threshold, drawn at random.
 
 
 class Trees(Memoryless):
-    """Of the skills, and of each column's categories, the 255 commonest are told apart."""
+    """A forest whose inputs are the features and, last, the response's first skill.
+
+    The 255 commonest skills, and categories of each column, get a code each. The rest share 0.
+    """
 
     name = "trees"
     fit_cost = 0.6
     Settings = TreeSettings
     uses_gpu = False
-    bias: Tensor
-    places: Tensor  # of the inputs that are categories
-    offsets: Tensor  # where each of those begins in `codes`
-    codes: Tensor
+    bias: Tensor  # [1]: the logit before the first tree
+    places: Tensor  # [categorical inputs]: the index of each among the inputs
+    offsets: Tensor  # [categorical inputs]: where each one's part of `codes` begins
+    codes: Tensor  # the code of every category of every categorical input
 
     def __init__(self, settings: TreeSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
-        sizes = np.array([*(feature.categories for feature in shape._layout), shape.skills])
-        places = np.flatnonzero(sizes)
-        self.sources = [feature.column for feature in shape._layout if feature.categories] + [-1]
-        self.nodes_at_once = _NODES_AT_ONCE
+        features = features_of(shape)
+        table_sizes = np.array([feature.categories for feature in features] + [shape.skills])
+        categorical = np.flatnonzero(table_sizes)
+        table_starts = table_sizes.cumsum() - table_sizes
+        self.category_columns = [feature.column for feature in features if feature.categories]
+        self.nodes_per_chunk = _NODES_PER_CHUNK
         self.forest = Forest(min(settings.depth, settings.leaves - 1))
         self.register_buffer("bias", torch.zeros(1))
-        self.register_buffer("places", torch.tensor(places))
-        self.register_buffer("offsets", torch.tensor((sizes.cumsum() - sizes)[places]))
-        self.register_buffer("codes", torch.zeros(sizes.sum()))
+        self.register_buffer("places", torch.tensor(categorical))
+        self.register_buffer("offsets", torch.tensor(table_starts[categorical]))
+        self.register_buffer("codes", torch.zeros(table_sizes.sum()))
 
     def inputs(self, skills: Tensor, features: Tensor) -> Tensor:
-        """[responses, features + 1]. Of several skills, the first names the category."""
+        """Return the forest's inputs [responses, features + 1], with each category as its code."""
         inputs = torch.cat([features, skills[:, :1].float()], 1)
         codes = self.codes[inputs.index_select(1, self.places).long() + self.offsets]
         return inputs.index_copy(1, self.places, codes)
@@ -59,8 +68,8 @@ class Trees(Memoryless):
         self, skills: Tensor, correct: Tensor, items: Tensor, features: Tensor
     ) -> Tensor:
         inputs = self.inputs(skills.flatten(0, 1), features.flatten(0, 1))
-        at_once = self.nodes_at_once // (self.forest.roots.size(0) + 1) + 1
-        logits = torch.cat([self.forest(some) for some in inputs.split(at_once)])
+        chunk_size = self.nodes_per_chunk // (self.forest.roots.size(0) + 1) + 1
+        logits = torch.cat([self.forest(chunk) for chunk in inputs.split(chunk_size)])
         return torch.sigmoid(logits + self.bias).view(correct.shape)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
@@ -68,16 +77,22 @@ class Trees(Memoryless):
         return torch.sigmoid(self.forest(inputs) + self.bias)
 
     def fit_statistics(self, training: Histories) -> None:
+        """Fit the features, the bias, and the codes of the commonest categories and skills."""
         super().fit_statistics(training)
         assert self._featurizer is not None
         self.bias.copy_(self._featurizer.rates.overall.logit())
-        for column, codes in zip(
-            self.sources, self.codes.tensor_split(self.offsets[1:]), strict=True
-        ):
-            if column < 0 or training.columns is None:
-                counts = count_answers(training)[0][1].numpy()
-            else:
-                cells = np.nan_to_num(training.columns[:, column]).astype(np.intp)
-                counts = np.bincount(cells, minlength=len(codes))
-            commonest = 1 + np.argsort(-counts[1:], kind="stable")[: CATEGORIES - 1]
-            codes[commonest] = torch.arange(1.0, len(commonest) + 1)
+
+        *codes_by_column, skill_codes = self.codes.tensor_split(self.offsets[1:])
+        for column, codes in zip(self.category_columns, codes_by_column, strict=True):
+            assert training.columns is not None
+            categories = np.nan_to_num(training.columns[:, column]).astype(np.intp)
+            _assign_codes(codes, np.bincount(categories, minlength=len(codes)))
+        skill_counts, _ = count_answers(training)
+        _, attempts = skill_counts
+        _assign_codes(skill_codes, attempts.numpy())
+
+
+def _assign_codes(codes: Tensor, counts: np.ndarray) -> None:
+    """Number the commonest categories from 1, in place. The unknown category, 0, keeps code 0."""
+    commonest = 1 + np.argsort(-counts[1:], kind="stable")[: CATEGORIES - 1]
+    codes[commonest] = torch.arange(1.0, len(commonest) + 1)

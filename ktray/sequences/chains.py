@@ -1,38 +1,63 @@
-"""Chains: the responses of one student on one skill or item, in order.
+"""Chains let a whole batch be processed without a loop over time.
 
-Sorting by chain lets a whole batch be treated without a loop over time. A chain is made of entries,
-one for each id of a response, so a response with many ids costs the others nothing.
+A *chain* is one student's responses on one skill or item, in order. It is made of *entries*: a
+response with three skills has three entries, one in each skill's chain. So a response with many
+skills adds no padding to the others.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-def entries_of(sets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each entry's response, id and share of its set, for sets[rows] filled up with −1."""
+class Entries(NamedTuple):
+    """One entry for each skill of each response. Every field is [entries]."""
+
+    response: Tensor  # the index of the entry's response
+    skill: Tensor
+    share: Tensor  # 1 / the number of skills that the response has
+
+
+def entries_of(sets: Tensor, rows: Tensor) -> Entries:
+    """List the entries of responses whose skills are `sets[rows]`.
+
+    `sets` is [sets, k], padded with −1, and `rows` is [responses].
+    """
     if sets.size(1) == 1:
-        owner = torch.arange(rows.size(0), device=rows.device)
-        return owner, sets[:, 0].index_select(0, rows), torch.ones_like(owner).float()
+        response = torch.arange(rows.size(0), device=rows.device)
+        skill = sets[:, 0].index_select(0, rows)
+        return Entries(response, skill, torch.ones_like(response).float())
+
     sizes = (sets >= 0).sum(1).index_select(0, rows)
-    owner = torch.repeat_interleave(sizes)
-    shifts = (rows * sets.size(1) - sizes.cumsum(0) + sizes).index_select(0, owner)
-    ids = sets.flatten().index_select(0, shifts + torch.arange(owner.size(0), device=rows.device))
-    return owner, ids, 1 / sizes.index_select(0, owner)
+    response = torch.repeat_interleave(sizes)
+    first_entry = sizes.cumsum(0) - sizes
+    first_cell = rows * sets.size(1)  # in the flattened `sets`
+    entry = torch.arange(response.size(0), device=rows.device)
+    cell = entry + (first_cell - first_entry).index_select(0, response)
+    skill = sets.flatten().index_select(0, cell)
+    return Entries(response, skill, 1 / sizes.index_select(0, response))
 
 
 def sort_chains(history: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """The order that groups entries by chain, and each one's place in its chain."""
-    keys, order = torch.sort(history * (1 << 32) + ids, stable=True)
-    index = torch.arange(keys.size(0), device=keys.device)
-    first = torch.cummax(index * (keys != keys.roll(1)), 0)[0]
-    return order, index - first
+    """Group entries into chains, given each entry's history number and id, both [entries].
+
+    Returns the order that sorts the entries by chain and then by time, and each sorted entry's
+    position in its chain, from 0.
+    """
+    chain, order = torch.sort(history * (1 << 32) + ids, stable=True)
+    index = torch.arange(chain.size(0), device=chain.device)
+    starts_chain = chain != chain.roll(1)
+    chain_start = torch.cummax(index * starts_chain, 0)[0]
+    return order, index - chain_start
 
 
 def unsort(values: Tensor, order: Tensor) -> Tensor:
+    """Put values [entries, …] that were sorted by `order` back in their original order."""
     return torch.zeros_like(values).index_copy(0, order, values)
 
 
-def add_up(values: Tensor, owner: Tensor, owners: int) -> Tensor:
-    """[entries, …] → [owners, …]."""
-    shape = [owners] + list(values.shape[1:])  # noqa: RUF005 (TorchScript has no starred lists)
-    return values.new_zeros(shape).index_add(0, owner, values)
+def add_up(values: Tensor, group: Tensor, group_count: int) -> Tensor:
+    """Sum values [entries, …] by each entry's group [entries], giving [group_count, …]."""
+    shape = [group_count] + list(values.shape[1:])  # noqa: RUF005 (TorchScript has no starred lists)
+    return values.new_zeros(shape).index_add(0, group, values)

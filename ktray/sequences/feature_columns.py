@@ -1,4 +1,4 @@
-"""The time and the user's own columns, as the numbers that a model is given."""
+"""A feature column turns the log's time, or a column that the user named, into numbers."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,11 +16,16 @@ TIME = "time"
 # A log of plain numbers whose usual gap is longer than this is taken to count in smaller units.
 _LONGEST_USUAL_GAP = 300
 _LARGEST_COUNT = 2.0**63  # No clock counts further.
+_NANOSECONDS_PER_SECOND = 10**9  # the smallest unit that a log may count in
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureColumn:
-    """A time is known `before` the answer if it is that of asking."""
+    """How one column is encoded. It is settled in training, and stored with the model.
+
+    `known` says whether a cell is known before the answer or only after it. A time is known
+    `before` if the log stamps the question, and `after` if it stamps the answer.
+    """
 
     name: str
     kind: Literal["time", "number", "category"]
@@ -32,11 +37,12 @@ class FeatureColumn:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Rebuild a column from its JSON form."""
         column = cls(**stored)
         return replace(column, categories=tuple(column.categories), breaks=Breaks(column.breaks))
 
     def to_dict(self) -> dict[str, Any]:
-        """Saved sessions hold a hash of this, so a column of format 2 must gain no key."""
+        """Return the JSON form. Saved sessions hash it, so a format 2 column must gain no key."""
         stored = asdict(self)
         if self.breaks == Breaks.HALF_HOURS:
             del stored["breaks"]
@@ -46,24 +52,25 @@ class FeatureColumn:
 
     @property
     def holds_dates(self) -> bool:
-        """Format 2 marked such a time by storing no unit."""
+        """Whether it is a time that stands for dates. Format 2 marked that by storing no unit."""
         return self.kind == "time" and (self.since_1970 or self.per_second == 0)
 
     @cached_property
     def indices(self) -> dict[str, int]:
+        """The index of each category, from 1."""
         return {category: index for index, category in enumerate(self.categories, 1)}
 
     def read(self, table: pd.DataFrame) -> np.ndarray:
-        """[responses] float64 from the table of `Interactions`; NaN where it has nothing."""
+        """Encode this column of an `Interactions` table: [responses] float64, NaN where empty."""
         name = TIME if self.kind == "time" else f"{self.known}:{self.name}"
         return self.encode(table[name]) if name in table else np.full(len(table), np.nan)
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        """Seconds, the numbers themselves, or each category's index."""
+        """Convert cells to float64: a time to seconds, and a category to its index."""
         if self.kind == "category":
             labels = cells.astype("category").array
             indices = [self.indices.get(category, 0) for category in labels.categories.tolist()]
-            return np.append(indices, np.nan)[labels.codes]  # a gap's code is −1
+            return np.append(indices, np.nan)[labels.codes]  # An empty cell's code is −1.
         if self.kind == "number":
             return cells.to_numpy(np.float64)
         seconds = self.seconds(cells.to_numpy())
@@ -72,15 +79,17 @@ class FeatureColumn:
         return seconds
 
     def seconds(self, times: np.ndarray) -> np.ndarray:
-        """Convert datetimes or numbers, each by itself, so that no time changes another's unit."""
+        """Convert datetimes or numbers to seconds. No time affects how another is converted."""
         if times.dtype.kind == "M":
             seconds = seconds_since_1970(times)
         elif self.holds_dates:
             seconds = times / (self.per_second or 1)
             # Few times, if any, count in another unit, and finding each one's is slow.
-            others = np.flatnonzero((seconds <= EARLIEST) | (seconds >= LATEST))
-            units = epoch_units(times[others])
-            seconds[others[units > 0]] = times[others[units > 0]] / units[units > 0]
+            implausible = np.flatnonzero((seconds <= EARLIEST) | (seconds >= LATEST))
+            units = epoch_units(times[implausible])
+            has_unit = units > 0
+            rescaled = implausible[has_unit]
+            seconds[rescaled] = times[rescaled] / units[has_unit]
         else:
             seconds = times / self.per_second
         if self.since_1970:
@@ -96,25 +105,28 @@ class FeatureColumn:
 
 
 def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[FeatureColumn, ...]:
-    """The time, if there is one, and then the user's columns with the categories of these rows."""
+    """Describe a log's time, if it has one, and then the user's columns, from the training rows."""
     table = interactions.table
     columns = []
     if TIME in table:
         time = _time_column(interactions)
         seconds = time.read(table.iloc[:JUDGED_ROWS])
         columns.append(replace(time, breaks=visible_breaks(interactions, rows, seconds)))
-    for column in interactions.own_columns:
-        known: Any
-        known, _, name = column.partition(":")
-        if isinstance(cells := table[column].array, pd.Categorical):
-            met = np.bincount(cells.codes[rows].astype(np.intp) + 1, minlength=1)[1:]
-            categories = tuple(sorted(cells.categories[np.flatnonzero(met)]))
-            columns.append(
-                FeatureColumn(name=name, kind="category", known=known, categories=categories)
-            )
-        else:
-            columns.append(FeatureColumn(name=name, kind="number", known=known))
+    columns += [_user_column(table[header], rows) for header in interactions.own_columns]
     return tuple(columns)
+
+
+def _user_column(cells: pd.Series, rows: np.ndarray) -> FeatureColumn:
+    """Describe a column named `before:NAME` or `after:NAME`, with the categories in `rows`."""
+    known: Any
+    known, _, name = str(cells.name).partition(":")
+    labels = cells.array
+    if not isinstance(labels, pd.Categorical):
+        return FeatureColumn(name=name, kind="number", known=known)
+    # An empty cell's code is −1, so the codes are shifted by 1 and the first count is dropped.
+    counts = np.bincount(labels.codes[rows].astype(np.intp) + 1, minlength=1)[1:]
+    categories = tuple(sorted(labels.categories[np.flatnonzero(counts)]))
+    return FeatureColumn(name=name, kind="category", known=known, categories=categories)
 
 
 def _time_column(interactions: Interactions) -> FeatureColumn:
@@ -126,7 +138,7 @@ def _time_column(interactions: Interactions) -> FeatureColumn:
     are_datetimes = times.dtype.kind == "M"
     if interactions.precedent.rules == Rules.FORMAT_2:
         if are_datetimes or _share_one_epoch_unit(times):
-            return column
+            return column  # Format 2 stored no unit for dates.
     elif are_datetimes:
         are_real_dates = unit_since_1970(seconds_since_1970(times)) == 1
         return replace(column, per_second=1, since_1970=are_real_dates)
@@ -136,16 +148,20 @@ def _time_column(interactions: Interactions) -> FeatureColumn:
 
 
 def _share_one_epoch_unit(times: np.ndarray) -> bool:
+    """Tell whether all the numbers are dates since 1970, counted in the same unit."""
     units = epoch_units(times)
     return bool(units[0] > 0 and (units == units[0]).all())
 
 
 def _unit_by_gaps(times: np.ndarray, offsets: np.ndarray) -> int:
-    """Milliseconds taken for seconds would end a session at each answer, and show its duration."""
+    """Guess how many of the log's units make a second, from the median gap within histories.
+
+    Milliseconds taken for seconds would end a session at each answer, and reveal its duration.
+    """
     gaps = np.delete(np.diff(times), offsets[1:-1] - 1)
     gaps = gaps[gaps > 0]
     usual_gap = np.median(gaps) if len(gaps) else 0
     unit = 1
-    while usual_gap > _LONGEST_USUAL_GAP * unit and unit < 10**9:
+    while usual_gap > _LONGEST_USUAL_GAP * unit and unit < _NANOSECONDS_PER_SECOND:
         unit *= 1000
     return unit

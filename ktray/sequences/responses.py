@@ -1,4 +1,8 @@
-"""What a response carries, as tensors. An export is compiled from these functions too."""
+"""`Responses` holds what a model is told about some responses, as tensors.
+
+Exports contain the functions of this module, so all but `responses_at` must stay within the subset
+of Python that TorchScript compiles.
+"""
 
 from typing import NamedTuple
 
@@ -8,87 +12,119 @@ from torch import Tensor
 
 from ktray.sequences.histories import Histories
 
-FEATURE_STEPS = 1024  # A feature is a multiple of 1 / this, so 16 bits hold it.
-# Of a step. Decimals such as 0.07 · 50 lie exactly halfway, where any noise would tip them.
-ROUND_UP_FROM = 0.48917436599731445
+FEATURE_STEPS = 1024  # Every feature is a multiple of 1 / FEATURE_STEPS, so 16 bits hold it.
+# The share of a step from which a feature is rounded up. It is not 0.5, because decimals such as
+# 0.07 · 50 lie exactly halfway, where any rounding error would tip them.
+_ROUND_UP_FROM = 0.48917436599731445
 
 
 class Responses(NamedTuple):
-    """The leading axes are shared: [batch, time] for histories, [candidates] for a live step.
+    """Some responses, as `Model.predict_next` and `Model.update_state` receive them.
 
-    The answer of a candidate means nothing.
+    All fields share their leading axes, written `...` below: [candidates] for the questions that
+    could be asked next, [1] for one answered question, and [batch, time] for padded histories.
+
+    Attributes:
+        skills: [..., k] int64. A response's skills come first, and −1 fills the rest. Index 0 is
+            the unknown skill.
+        correct: [...] int64, 0 or 1. For a candidate it means nothing.
+        items: [...] int64. Index 0 is the unknown item.
+        features: [..., features] float32, in the order of `DataShape.features`. The last axis is
+            empty for a model whose `forward` takes no `features`.
+        columns: [..., columns] float64: the time and the user's columns, with NaN for an empty
+            cell. ktray computes the features from these. A model must not read them, since some are
+            known only after the answer.
     """
 
-    skills: Tensor  # [..., k] int64, filled up with −1
-    correct: Tensor  # [...] int64
-    items: Tensor  # [...] int64; 0 where unknown
-    features: Tensor  # [..., features] float32, once a model has worked them out; else [..., 0]
-    columns: Tensor  # [..., columns] float64: the time and the user's own; NaN for a gap
+    skills: Tensor
+    correct: Tensor
+    items: Tensor
+    features: Tensor
+    columns: Tensor
 
 
 def responses_at(histories: Histories, rows: np.ndarray) -> Responses:
-    """With the axes of `rows`."""
-    sets = histories.sets.take(histories.skill_set[rows], 0)
-    width = next((k for k in range(sets.shape[-1], 1, -1) if (sets[..., k - 1] >= 0).any()), 1)
-    ids = sets[..., :width], histories.correct[rows], histories.item[rows]
-    bare = bundled([torch.from_numpy(part.astype(np.int64)) for part in ids])
+    """Gather the responses with these indices. The result has the axes of `rows`."""
+    skills = histories.sets.take(histories.skill_set[rows], 0)
+    width = skills.shape[-1]
+    while width > 1 and (skills[..., width - 1] < 0).all():  # Drop columns of nothing but padding.
+        width -= 1
+    arrays = (skills[..., :width], histories.correct[rows], histories.item[rows])
+    responses = bundled([torch.from_numpy(array.astype(np.int64)) for array in arrays])
     if histories.columns is None:
-        return bare
-    return bare._replace(columns=torch.from_numpy(histories.columns.take(rows, 0)))
+        return responses
+    return responses._replace(columns=torch.from_numpy(histories.columns.take(rows, 0)))
 
 
 def of_skills(skills: Tensor, correct: Tensor | None = None) -> Responses:
-    """Responses or candidates [count] of which one skill each is all that is known."""
-    nothing = torch.zeros_like(skills)
-    return bundled([skills.unsqueeze(1), nothing if correct is None else correct, nothing])
+    """Make responses [count] with one skill each and no item. The answers default to 0."""
+    zeros = torch.zeros_like(skills)
+    return bundled([skills.unsqueeze(1), zeros if correct is None else correct, zeros])
 
 
-def parts(responses: Responses) -> list[Tensor]:
+def tensors_in(responses: Responses) -> list[Tensor]:
+    """List the fields of `responses` in order. TorchScript can loop over a list, not a tuple."""
     return list(responses)
 
 
 def bundled(tensors: list[Tensor]) -> Responses:
-    """From its parts in order. The features and the columns may be left off the end."""
+    """Make `Responses` from its first 3, 4 or 5 fields. Those that are left out are empty."""
+    skills, correct, items = tensors[:3]
     if len(tensors) == 5:
-        return Responses(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4])
-    none = tensors[1].unsqueeze(-1)[..., :0].float()
-    features = tensors[3] if len(tensors) > 3 else none
-    return Responses(tensors[0], tensors[1], tensors[2], features, none.double())
+        return Responses(skills, correct, items, tensors[3], tensors[4])
+    empty = correct.unsqueeze(-1)[..., :0].float()
+    features = tensors[3] if len(tensors) == 4 else empty
+    return Responses(skills, correct, items, features, empty.double())
 
 
 def with_features(responses: Responses, features: Tensor) -> Responses:
+    """Replace the features. TorchScript has no `_replace`."""
     return Responses(
         responses.skills, responses.correct, responses.items, features, responses.columns
     )
 
 
 def stretch(responses: Responses, axis: int, start: int, end: int) -> Responses:
-    """From `start` up to `end` along a leading axis, or as far as that goes."""
+    """Slice `start:end` along a leading axis. As in Python, `end` may lie past the axis's end."""
     length = min(end, responses.correct.size(axis)) - start
-    return bundled([part.narrow(axis, start, length) for part in parts(responses)])
+    return bundled([tensor.narrow(axis, start, length) for tensor in tensors_in(responses)])
 
 
 def as_batch(responses: Responses) -> Responses:
-    """[time] → [1, time]."""
-    return bundled([part.unsqueeze(0) for part in parts(responses)])
+    """Turn one history [time] into a batch [1, time]."""
+    return bundled([tensor.unsqueeze(0) for tensor in tensors_in(responses)])
 
 
 def known_skills(skills: Tensor, known: Tensor) -> Tensor:
-    """Sets [..., k] of the skills that `known` has, each once, rising and filled up with −1.
+    """Keep in each set of skills [..., k] only those that the mask `known` [skills] marks.
 
-    An emptied set becomes {0}.
+    The result lists each skill once, in rising order, padded with −1. A set that loses all its
+    skills becomes the unknown skill, 0.
     """
     if skills.size(-1) == 1:
         return known_items(skills, known)
-    beyond = known.size(0)
     ordered = known_items(skills, known).sort(-1)[0]
-    repeated = ordered == torch.nn.functional.pad(ordered, (1, -1))  # or unknown
-    ordered = ordered.masked_fill(repeated, beyond).sort(-1)[0]
-    filling = -(torch.arange(skills.size(-1), device=skills.device) > 0).long()
-    return torch.where(ordered < beyond, ordered, filling)
+    # The first skill is compared with 0, so this marks the unknown skills as well as the repeats.
+    is_dropped = ordered == torch.nn.functional.pad(ordered, (1, -1))
+    dropped_marker = known.size(0)  # It sorts after every skill.
+    ordered = ordered.masked_fill(is_dropped, dropped_marker).sort(-1)[0]
+    is_first = torch.arange(skills.size(-1), device=skills.device) == 0
+    empty_set = torch.where(is_first, 0, -1)
+    return torch.where(ordered < dropped_marker, ordered, empty_set)
 
 
 def known_items(items: Tensor, known: Tensor) -> Tensor:
-    """Items, with 0 for those that `known` lacks."""
-    inside = items * ((items > 0) & (items < known.size(0)))
-    return inside * known[inside]
+    """Replace by 0 each item that is out of range, or that the mask `known` [items] leaves out."""
+    in_range = items * ((items > 0) & (items < known.size(0)))
+    return in_range * known[in_range]
+
+
+def round_to_grid(
+    values: Tensor, steps: int = FEATURE_STEPS, round_up_from: float = _ROUND_UP_FROM
+) -> Tensor:
+    """Round to a multiple of 1 / `FEATURE_STEPS`.
+
+    A batch and a live session add numbers up in different orders. After rounding they agree to the
+    bit, so a decision tree takes the same branch in both.
+    """
+    return (values * steps).add_(1 - round_up_from).floor_().mul_(1 / steps)

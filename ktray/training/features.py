@@ -1,27 +1,41 @@
-"""The features of whole histories, computed once for a fit, and what training withholds."""
+"""This module computes the features that a fit trains on, and hides some of them at random."""
 
 import copy
+import hashlib
+import weakref
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ktray.errors import InputError
 from ktray.features.featurizer import Featurizer
-from ktray.features.shape import DataShape
+from ktray.features.shape import DataShape, features_of
 from ktray.kernels import Kernels
 from ktray.sequences.batches import Batch, FeatureTable
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import FEATURE_STEPS, known_items, known_skills, responses_at
 
-_RESPONSES_AT_ONCE = 16_384
-_GROUPS = 10
-# Shares of the training histories that are shown with skills and answers alone, and without any
-# one column or the items; and of the responses that are shown without their item.
-_BARE, _LACKING, _WITHOUT_ITEM = 0.03, 0.03, 0.02
+_RESPONSES_PER_CHUNK = 16_384
+_STUDENT_GROUPS = 10
+
+_HIDE_ALL_RATE = 0.03  # of training histories, which keep only their skills and answers
+_HIDE_INPUT_RATE = 0.03  # of training histories, for the items and for each column
+_HIDE_ITEM_RATE = 0.02  # of single responses
 
 
-@torch.no_grad()
+class _CachedTable(NamedTuple):
+    inputs_hash: bytes
+    table: FeatureTable
+
+
+# The features depend on the fold but on no hyperparameter, so one trial's tables serve the next.
+# A process keeps no more than a fit needs anyway: its training table (True) and one other (False).
+_latest_tables: dict[bool, _CachedTable] = {}
+
+
 def tabulate_features(
     featurizer: Featurizer,
     shape: DataShape,
@@ -31,52 +45,130 @@ def tabulate_features(
     *,
     observed: bool = False,
 ) -> FeatureTable:
-    """On the CPU. If the featurizer has `observed` these students, each gets the rates of the
-    other groups of students, or a model would learn to read the answers back from them.
+    """Compute the features of every response on the CPU, or reuse the previous fit's.
+
+    `known` has the masks of the skills and the items that the fit trains on. Set `observed` if the
+    featurizer was fitted on these histories. The table is shared, so do not change it.
     """
-    steps = torch.tensor([1 if f.categories else FEATURE_STEPS for f in shape._layout])
-    histories = replace(
-        histories, sets=known_skills(torch.tensor(histories.sets), known[0]).numpy()
+    if observed and not featurizer.rates.of_skills.any():
+        raise InputError(
+            "The model's features were never fitted. Its fit_statistics must call "
+            "super().fit_statistics(training)."
+        )
+    inputs_hash = _hash_inputs(featurizer, shape, histories, known)
+    if observed in _latest_tables and _latest_tables[observed].inputs_hash == inputs_hash:
+        return _latest_tables[observed].table
+
+    _latest_tables.pop(observed, None)  # Free the old table before the next one is allocated.
+    table = _compute_table(featurizer, shape, histories, known, observed)
+    _latest_tables[observed] = _CachedTable(inputs_hash, table)
+    # All parts of a data set share one `sets` array, so the table is freed with the data set.
+    weakref.finalize(histories.sets, _latest_tables.pop, observed, None)
+    return table
+
+
+def _hash_inputs(
+    featurizer: Featurizer, shape: DataShape, histories: Histories, known: tuple[Tensor, Tensor]
+) -> bytes:
+    """Hash everything that a feature table is computed from."""
+    arrays = [histories.offsets, histories.skill_set, histories.item, histories.correct]
+    arrays.append(histories.sets)
+    if histories.columns is not None:
+        arrays.append(histories.columns)
+    arrays += [tensor.numpy(force=True) for tensor in (*known, *featurizer.buffers())]
+
+    digest = hashlib.sha256(repr((shape.features, shape.columns)).encode())
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
+
+
+@torch.no_grad()
+def _compute_table(
+    featurizer: Featurizer,
+    shape: DataShape,
+    histories: Histories,
+    known: tuple[Tensor, Tensor],
+    observed: bool,
+) -> FeatureTable:
+    """Compute the features of every response, as 16-bit multiples of each feature's step.
+
+    If the featurizer has `observed` these students, they are split into groups, and each group gets
+    its rates of right answers from the others. A rare item's rate would otherwise give away the
+    answer that is being predicted.
+    """
+    skill_is_known, item_is_known = known
+    sets = known_skills(torch.tensor(histories.sets), skill_is_known)
+    histories = replace(histories, sets=sets.numpy())
+    steps_per_unit = torch.tensor(
+        [1 if feature.categories else FEATURE_STEPS for feature in features_of(shape)]
     )
-    table = torch.empty(histories.responses, len(steps), dtype=torch.int16)
-    groups = _GROUPS if observed else 1
-    for group in range(min(groups, histories.students)):
-        students, own = np.arange(group, histories.students, groups), copy.deepcopy(featurizer)
-        describe = own.cpu().flat if ops.path == "reference" else own.cpu().fused
+    table = torch.empty(histories.responses, len(steps_per_unit), dtype=torch.int16)
+
+    group_count = _STUDENT_GROUPS if observed else 1
+    for group in range(min(group_count, histories.students)):
+        students = np.arange(group, histories.students, group_count)
+        group_featurizer = copy.deepcopy(featurizer).cpu()
         if observed:
-            own.rates.leave_out(replace(histories, columns=None).take(students))
-        lengths = histories.lengths[students]
-        cuts = np.flatnonzero(np.diff((lengths.cumsum() - lengths) // _RESPONSES_AT_ONCE)) + 1
-        for some, sizes in zip(np.split(students, cuts), np.split(lengths, cuts), strict=True):
-            rows = histories.rows_of(some)
-            flat = responses_at(histories, rows)
-            flat = flat._replace(items=known_items(flat.items, known[1]))
-            features = describe(flat, torch.from_numpy(np.repeat(some, sizes)))
-            table.numpy()[rows] = features.mul_(steps).short().numpy()
-    return FeatureTable(table, 1 / steps)
+            group_featurizer.rates.leave_out(replace(histories, columns=None).take(students))
+        lengths = histories.lengths
+        for chunk in _split_into_chunks(students, lengths[students]):
+            rows = histories.rows_of(chunk)
+            responses = responses_at(histories, rows)
+            responses = responses._replace(items=known_items(responses.items, item_is_known))
+            history = torch.from_numpy(np.repeat(chunk, lengths[chunk]))
+            features = group_featurizer.for_packed(responses, history)
+            table.numpy()[rows] = features.mul_(steps_per_unit).short().numpy()
+    return FeatureTable(table, 1 / steps_per_unit)
+
+
+def _split_into_chunks(students: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """Split students into runs whose histories have about `_RESPONSES_PER_CHUNK` responses."""
+    chunk_number = (lengths.cumsum() - lengths) // _RESPONSES_PER_CHUNK
+    return np.split(students, np.flatnonzero(np.diff(chunk_number)) + 1)
 
 
 class Withholding:
-    """Hides items and columns at random, so that a model also learns to do without them."""
+    """Hides items and columns at random in training, so that a model learns to do without them.
+
+    The *inputs* that can be hidden are the items, and then each of `shape.columns`.
+    """
 
     def __init__(self, shape: DataShape, device: torch.device | str = "cpu") -> None:
-        of_columns = [[f.column == n for f in shape._layout] for n in range(len(shape.columns))]
-        needs = [[feature.needs_item for feature in shape._layout], *of_columns]
-        self.needs = torch.tensor(needs, dtype=torch.float32, device=device)  # [inputs, features]
+        features = features_of(shape)
+        needs = [[feature.needs_item for feature in features]]
+        for column in range(len(shape.columns)):
+            needs.append([feature.column == column for feature in features])
+        # [inputs, features]: 1 where the feature is computed from the input.
+        self.needs = torch.tensor(needs, dtype=torch.float32, device=device)
 
     def __call__(self, batch: Batch) -> Batch:
-        owner, histories = batch.packing.history, len(batch.packing.lengths)
-        items, features = self.hide(batch.items, batch.features, owner, histories)
+        """Hide some inputs of some of the batch's histories."""
+        packing = batch.packing
+        items, features = self.hide(
+            batch.items, batch.features, packing.history, len(packing.lengths)
+        )
         return replace(batch, items=items, features=features)
 
     def hide(
-        self, items: Tensor, features: Tensor, owner: Tensor, owners: int
+        self, items: Tensor, features: Tensor, group: Tensor, group_count: int
     ) -> tuple[Tensor, Tensor]:
-        """The responses of one `owner` lack the same inputs."""
-        draws = torch.rand(owners, 1 + len(self.needs), device=items.device)
-        absent = (draws[:, :1] < _BARE) | (draws[:, 1:] < _LACKING)
-        unshown = torch.rand(items.shape, device=items.device) < _WITHOUT_ITEM
-        items = items.masked_fill(absent[:, 0].index_select(0, owner) | unshown, 0)
-        shown = (absent.float() @ self.needs == 0).float()
-        by_item = torch.stack([shown * (1 - self.needs[0]), shown], 1).flatten(0, 1)
-        return items, by_item.index_select(0, 2 * owner + (items > 0)).mul_(features)
+        """Return items [responses] and features [responses, features] with the hidden ones at 0.
+
+        The responses with the same number in `group` [responses] lose the same inputs. Single
+        responses also lose their item.
+        """
+        draws = torch.rand(group_count, 1 + len(self.needs), device=items.device)
+        hides_all = draws[:, :1] < _HIDE_ALL_RATE
+        hides_input = hides_all | (draws[:, 1:] < _HIDE_INPUT_RATE)  # [groups, inputs]
+
+        hides_single_item = torch.rand(items.shape, device=items.device) < _HIDE_ITEM_RATE
+        items = items.masked_fill(hides_input[:, 0].index_select(0, group) | hides_single_item, 0)
+
+        # Each group has two masks over the features: for a response without an item, and with one.
+        mask_with_item = (hides_input.float() @ self.needs == 0).float()
+        mask_without_item = mask_with_item * (1 - self.needs[0])
+        masks = torch.stack([mask_without_item, mask_with_item], 1).flatten(0, 1)
+        mask_rows = 2 * group + (items > 0).long()
+        return items, masks.index_select(0, mask_rows).mul_(features)

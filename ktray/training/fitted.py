@@ -1,4 +1,4 @@
-"""A trained model as plain data, and its place in a safetensors file."""
+"""`Fitted` is a trained model as plain data, which these functions store as safetensors."""
 
 import dataclasses
 import json
@@ -14,32 +14,38 @@ from ktray.data.split import FINAL_FOLD
 from ktray.models.base import DataShape, Model
 from ktray.training.settings import ModelConfig
 
+_HEADER_LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fitted:
+    """The result of one fit: the weights of its best epoch, and all that is needed to use them."""
+
     config: ModelConfig
     shape: DataShape
     fold: int  # the fold that it never trained on, or FINAL_FOLD
     seed: int
     epochs: int  # how long it had trained when these weights were taken
     weights: Mapping[str, Tensor]
-    known_skills: Tensor  # [skills] bool: those that it trained on
+    known_skills: Tensor  # [skills] bool: whether it trained on each
     known_items: Tensor  # [items] bool
     # For the responses that its fold scores. A saved model leaves them to predictions/.
     predictions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @property
     def is_final(self) -> bool:
+        """Whether it is a final fit, which trained on the validation data too."""
         return self.fold == FINAL_FOLD
 
     def build(self) -> Model:
+        """Build the model with these weights, in evaluation mode and without gradients."""
         model = self.config.build(self.shape)
         model.load_state_dict(self.weights)
         return model.eval().requires_grad_(False)
 
 
 def pack_fits(fits: Sequence[Fitted]) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
-    """The tensors of several fits by name, and a description of each fit."""
+    """Split fits into their tensors, under unique names, and a description of each for JSON."""
     tensors: dict[str, Tensor] = {}
     descriptions = []
     for number, fit in enumerate(fits):
@@ -61,6 +67,7 @@ def pack_fits(fits: Sequence[Fitted]) -> tuple[dict[str, Tensor], list[dict[str,
 
 
 def unpack_fits(tensors: Mapping[str, Tensor], descriptions: list[dict[str, Any]]) -> list[Fitted]:
+    """Rebuild the fits that `pack_fits` split up."""
     return [
         Fitted(
             config=ModelConfig.of(
@@ -79,21 +86,33 @@ def unpack_fits(tensors: Mapping[str, Tensor], descriptions: list[dict[str, Any]
 
 
 def to_safetensors(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> bytes:
-    """Tensors, with each note as JSON in the file's metadata."""
-    separate = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    return safetensors.torch.save(separate, {key: json.dumps(v) for key, v in notes.items()})
+    """Serialise tensors, with each note as JSON in the file's metadata."""
+    # The format refuses tensors that share memory, as tied weights do.
+    copies = {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
+    }
+    metadata = {key: json.dumps(note) for key, note in notes.items()}
+    return safetensors.torch.save(copies, metadata)
 
 
 def from_safetensors(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Read the tensors and the notes that `to_safetensors` wrote."""
     tensors = safetensors.torch.load(content)
-    # The library reads metadata only from a path. The header is JSON after its 8-byte length.
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, {key: json.loads(v) for key, v in header["__metadata__"].items()}
+    # The library reads metadata only from a path, so the header is parsed here.
+    header_length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
+    header = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + header_length])
+    return tensors, {key: json.loads(note) for key, note in header["__metadata__"].items()}
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Put a prefix before each tensor's name."""
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
 def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+    """Select the tensors whose names start with a prefix, and remove it."""
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix)
+    }

@@ -1,75 +1,153 @@
-"""Whether a model's predictions depend on anything that is not known when a question is asked."""
+"""This check finds a model whose predictions depend on what is not yet known when it is asked.
+
+It takes a batch of real histories and picks a step t in each. It then changes one input at a time
+beyond t. The predictions up to t must stay as they were.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.models.base import Model
+from ktray.kernels import Kernels
+from ktray.models.base import Model, featurizer_of, predict_padded
+from ktray.models.contract import overrides
+from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
+from ktray.sequences.packing import Packing
 from ktray.sequences.responses import Responses, responses_at, stretch, with_features
 
-_ROWS, _LONGEST = 48, 200
-_ROUNDING = 1e-5  # between two passes of one shape
-_ROUNDING_ACROSS_SHAPES = 1e-3
-_WITH_THE_ANSWER = {"correct": "the answer being predicted, or later answers"}
+Predict = Callable[[Responses], Tensor]  # from responses [rows, time] to P(correct) [rows, time]
+
+_ROWS = 48
+_MAX_STEPS = 200
+_TOLERANCE = 1e-5  # for rounding, between two passes over tensors of one shape
+_TOLERANCE_ACROSS_SHAPES = 1e-3
 
 
 @torch.no_grad()
 def looks_ahead(model: Model, histories: Histories) -> str | None:
-    """What the predictions change with, as a phrase; None for an honest model.
+    """Name the future inputs that the predictions change with, or return None if there are none.
 
-    Each row of a batch gets a step t. One field after the other is changed beyond t, and the
-    predictions up to t must stay as they were.
+    The result is a phrase such as `later skills`. It covers `forward`, and `packed_logits` if the
+    model has its own.
     """
     rng = np.random.default_rng(0)
-    given = _stretches(histories, min(model.window or _LONGEST, _LONGEST), rng)
-    if model._featurizer is not None:  # A model gets the time and the columns only through these.
-        given = with_features(given, model._featurizer(given))
-    given, time = given._replace(columns=given.columns[..., :0]), given.correct.size(1)
-    step, cut = torch.arange(time), torch.from_numpy(rng.permutation(_steps(time)))[:, None]
+    responses = sample_inputs(model, histories, rng)
+    leaks = _find_leaks(partial(predict_padded, model), responses, rng)
+    if not leaks and overrides(type(model), "packed_logits"):
+        packed_leaks = _find_leaks(partial(predict_packed, model), responses, rng)
+        leaks = [f"{leak} (in packed_logits)" for leak in packed_leaks]
+    return " and with ".join(leaks) if leaks else None
 
-    def predict(responses: Responses, seed: int = 0) -> Tensor:
-        with torch.random.fork_rng(devices=[]):  # Passes draw alike, so noise is no look ahead.
-            torch.default_generator.manual_seed(seed)
-            return model._forward(Responses(*(part.clone() for part in responses)))
 
-    before, found = predict(given), []
-    for name, part in given._asdict().items():
-        if not part.numel():
+def sample_inputs(model: Model, histories: Histories, rng: np.random.Generator) -> Responses:
+    """Sample a batch [rows, time] that fits the model's window, with its features computed."""
+    steps = min(model.window or _MAX_STEPS, _MAX_STEPS, int(histories.lengths.max()))
+    responses = sample_responses(histories, _ROWS, steps, rng)
+    featurizer = featurizer_of(model)
+    if featurizer is not None:
+        responses = with_features(responses, featurizer(responses))
+    # `forward` and `packed_logits` get the time and the columns only through the features.
+    return responses._replace(columns=responses.columns[..., :0])
+
+
+def sample_responses(
+    histories: Histories, rows: int, steps: int, rng: np.random.Generator
+) -> Responses:
+    """Take [rows, steps] responses from the starts of random histories.
+
+    Where a history ends, the next student's goes on, so that no row is padded.
+    """
+    starts = histories.offsets[rng.integers(histories.students, size=rows)]
+    return responses_at(histories, (starts[:, None] + np.arange(steps)) % histories.responses)
+
+
+def predict_packed(model: Model, responses: Responses, lengths: np.ndarray | None = None) -> Tensor:
+    """Predict responses [rows, time] through `packed_logits`. Beyond `lengths`, the result is 0."""
+    rows, steps = responses.correct.shape
+    packing = Packing.of(np.full(rows, steps) if lengths is None else lengths)
+    batch = Batch(
+        packing=packing,
+        sets=packing.unpad(responses.skills),
+        skill_set=torch.arange(packing.responses),
+        items=packing.unpad(responses.items),
+        correct=packing.unpad(responses.correct),
+        features=packing.unpad(responses.features),
+    )
+    logits = model.packed_logits(batch, Kernels("reference"))
+    if logits.shape != batch.correct.shape:
+        raise ValueError(
+            f"it must return [responses], here [{packing.responses}], but returned "
+            f"{list(logits.shape)}"
+        )
+    return packing.pad(logits.sigmoid())
+
+
+def _find_leaks(predict: Predict, responses: Responses, rng: np.random.Generator) -> list[str]:
+    """List, as phrases, the inputs whose future values move a prediction."""
+    steps = responses.correct.size(1)
+    step = torch.arange(steps)
+    checked_step = torch.from_numpy(rng.permutation(_steps_to_check(steps)))[:, None]  # t, by row
+    original = _predict_with_seed(predict, responses)
+
+    leaks = []
+    for name, values in responses._asdict().items():
+        if not values.numel():
             continue
-        later = step >= cut if name in _WITH_THE_ANSWER else step > cut
-        later = later.view(*later.shape, *[1] * (part.dim() - 2))
-        changed = torch.where(later, _other_values(part, rng), part)
-        if not changed.equal(part):
-            moved = (predict(given._replace(**{name: changed})) - before)[step <= cut]
-            if moved.abs().max() > _ROUNDING:
-                found.append(_WITH_THE_ANSWER.get(name, f"later {name}"))
-    if not found and time > 1 and predict(given, seed=1).equal(before):
-        moved = predict(stretch(given, 1, 0, time // 2)) - before[:, : time // 2]
-        if moved.abs().max() > _ROUNDING_ACROSS_SHAPES:
-            found.append("the number of responses that follow")
-    return " and with ".join(found) or None
+        # The answer of step t is hidden from step t. Its skills, item and features are not.
+        is_future = step >= checked_step if name == "correct" else step > checked_step
+        if values.dim() == 3:
+            is_future = is_future.unsqueeze(2)
+        changed = torch.where(is_future, _other_values(values, rng), values)
+        if changed.equal(values):
+            continue
+        movement = _predict_with_seed(predict, responses._replace(**{name: changed})) - original
+        if movement[step <= checked_step].abs().max() > _TOLERANCE:
+            is_answer = name == "correct"
+            leaks.append(
+                "the answer being predicted, or later answers" if is_answer else f"later {name}"
+            )
+
+    if not leaks and _depends_on_length(predict, responses, original):
+        leaks.append("the number of responses that follow")
+    return leaks
 
 
-def _stretches(histories: Histories, longest: int, rng: np.random.Generator) -> Responses:
-    """[rows, time] of real responses. Where a history ends the next goes on, so none is padded."""
-    time = min(longest, int(histories.lengths.max()))
-    starts = histories.offsets[rng.integers(histories.students, size=_ROWS)]
-    return responses_at(histories, (starts[:, None] + np.arange(time)) % histories.responses)
+def _depends_on_length(predict: Predict, responses: Responses, original: Tensor) -> bool:
+    """Tell whether the predictions for the first half of each row change without the second."""
+    half = responses.correct.size(1) // 2
+    if half == 0:
+        return False
+    is_random = not _predict_with_seed(predict, responses, seed=1).equal(original)
+    if is_random:  # A tensor of another shape would draw other noise.
+        return False
+    movement = _predict_with_seed(predict, stretch(responses, 1, 0, half)) - original[:, :half]
+    return bool(movement.abs().max() > _TOLERANCE_ACROSS_SHAPES)
 
 
-def _steps(time: int) -> np.ndarray:
-    """Early ones, from which a model can look far ahead, and others from first to last."""
-    early = np.arange(_ROWS // 4) % time
-    return np.concatenate([early, np.linspace(0, time - 1, _ROWS - len(early)).astype(int)])
+def _predict_with_seed(predict: Predict, responses: Responses, seed: int = 0) -> Tensor:
+    """Predict on a copy of the inputs. Every pass draws the same noise, which is then no leak."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return predict(Responses._make(tensor.clone() for tensor in responses))
 
 
-def _other_values(part: Tensor, rng: np.random.Generator) -> Tensor:
-    """For each number another that its field takes somewhere, so that an index stays valid."""
-    columns = part.flatten(0, 1).unsqueeze(-1).flatten(1).numpy().copy()
-    for column in columns.T:
-        values, places = np.unique(column, return_inverse=True)
-        column[:] = values[
-            (places + rng.integers(1, max(len(values), 2), len(column))) % len(values)
-        ]
-    return torch.from_numpy(columns).view(part.shape)
+def _steps_to_check(steps: int) -> np.ndarray:
+    """Choose a step for each row: a quarter early, to catch a long look ahead, the rest evenly."""
+    early = np.arange(_ROWS // 4) % steps
+    evenly_spaced = np.linspace(0, steps - 1, _ROWS - len(early)).astype(int)
+    return np.concatenate([early, evenly_spaced])
+
+
+def _other_values(values: Tensor, rng: np.random.Generator) -> Tensor:
+    """Swap each of values [rows, time, …] for another from its column, so indices stay valid."""
+    rows, steps = values.shape[:2]
+    table = values.reshape(rows * steps, -1).numpy().copy()
+    for column in table.T:
+        distinct, index = np.unique(column, return_inverse=True)
+        shift = rng.integers(1, max(len(distinct), 2), len(column))
+        column[:] = distinct[(index + shift) % len(distinct)]
+    return torch.from_numpy(table).view(values.shape)

@@ -44,7 +44,7 @@ def test_the_features_are_the_same_to_the_bit_so_that_no_tree_takes_another_bran
     weights = torch.randint(-1, 2, [len(SHAPE.features)]) / 8  # Every sum is exact.
     model = export.members[0].model
     monkeypatch.setattr(model, "predict_next", lambda _, new: (new.features @ weights).sigmoid())
-    monkeypatch.setattr(model, "_forward", lambda given: (given.features @ weights).sigmoid())
+    monkeypatch.setattr(model, "_forward", lambda batch: (batch.features @ weights).sigmoid())
     monkeypatch.setattr(onnx_check, "_CHECKED_STEPS", 10_000)
     history = onnx_check.made_up_history(VOCABULARY, 10_000)
     assert onnx_check.largest_gap(convert(export, history), export, history) < 1e-6
@@ -55,7 +55,7 @@ def test_a_run_of_format_1_is_exported_once(tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     ktray("export", "results/run", "--out", "out", "--model", "sakt")
-    assert {file.name for file in Path("out").iterdir()} == {*onnx_export.FILES}
+    assert {file.name for file in Path("out").iterdir()} == set(onnx_export.FILES)
     described = json.loads(Path("out/model.json").read_text(), parse_constant=pytest.fail)
     taken = {one.name for one in onnx.load("out/update.onnx").graph.input}
     assert taken == {*described["inputs"], *described["start"]}
@@ -76,13 +76,13 @@ def test_a_graph_that_differs_from_the_trained_model_is_not_written(tmp_path, mo
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("model", ["Own", "BranchesOnAValue"])
+@pytest.mark.parametrize("model", ["Own", "Fast", "BranchesOnAValue"])
 def test_a_users_model_converts_or_gets_the_reason(model, tmp_path):
     run = make_run(tmp_path / "run", models=[f"tests.models.own_models:{model}"], trials=1)
     command = "export", run.root, "--out", tmp_path / "out", "--model", "own"
-    if model == "Own":
+    if model != "BranchesOnAValue":
         ktray(*command)
     else:
         with pytest.raises(KtrayError, match=r"does not convert.*at `if bool\(correct"):
             ktray(*command)
-    assert (tmp_path / "out").exists() == (model == "Own")
+    assert (tmp_path / "out").exists() == (model != "BranchesOnAValue")

@@ -83,15 +83,18 @@ def test_an_export_names_no_source_file(export):
 
 
 def test_members_are_averaged_as_logits_by_their_shares_in_a_batch_and_live(sakt):
-    fits, shares = [sakt, untrained("dkt", {"dim": 4}), untrained("bkt", {})], [0.5, 0.3, 0.2]
-    module, student = export_of(fits, shares=shares).module, random_histories([20])
+    fits = [sakt, untrained("dkt", {"dim": 4}), untrained("bkt", {})]
+    shares = [0.5, 0.3, 0.2]
+    module = export_of(fits, shares=shares).module
+    student = random_histories([20])
     expected = mean_logit([as_validated(fit, student) for fit in fits], shares)
     assert_allclose(module(*tensors_of(student))[0], expected, atol=1e-5)
     assert_allclose(as_served(module, *tensors_of(student)), expected, atol=1e-5)
 
 
 def test_skills_need_no_third_axis_and_items_may_be_left_out(export):
-    skills, correct = torch.tensor([[1, 2, 3], [4, 5, 6]]), torch.tensor([[1, 0, 1], [0, 0, 1]])
+    skills = torch.tensor([[1, 2, 3], [4, 5, 6]])
+    correct = torch.tensor([[1, 0, 1], [0, 0, 1]])
     full = export.module(skills[..., None], correct, torch.zeros_like(skills))
     assert torch.equal(export.module(skills, correct), full)
     state = export.module.update(export.module.start(), skills[0, 0], correct[0, 0])
@@ -112,7 +115,9 @@ def test_more_students_than_attention_takes_at_once_keep_their_order():
 
 
 def test_inputs_that_do_not_line_up_are_refused(export):
-    module, three, one = export.module, torch.ones(1, 3).long(), torch.ones(1, 1).long()
+    module = export.module
+    three = torch.ones(1, 3).long()
+    one = torch.ones(1, 1).long()
     calls = {
         "correct must be": lambda: module(three, one),
         "items must be .batch": lambda: module(three, three, one),
@@ -141,7 +146,8 @@ def test_the_saved_weights_rebuild_the_exported_model(finished_run, prepared, mo
 
 
 def test_a_validated_fit_is_read_back_as_it_was_written(tmp_path, sakt):
-    location, predictions = Location.parse(tmp_path / "fit"), as_validated(sakt, HISTORIES)
+    location = Location.parse(tmp_path / "fit")
+    predictions = as_validated(sakt, HISTORIES)
     write_fit(replace(sakt, predictions=predictions), location)
     read = read_fit(location)
     assert read.config == sakt.config

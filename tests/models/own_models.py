@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ktray.models.base import Model
+from ktray import Model, Responses
 
 
 @dataclass
@@ -108,7 +108,8 @@ class TiesWeights(Own):
 class ReadsIdsAndFeatures(Own):
     def __init__(self, settings, shape):
         super().__init__(settings, shape)
-        self.shape, self.window = shape, 16
+        self.shape = shape
+        self.window = 16
         self.register_buffer("numbers", torch.tensor([int(i[1:] or 0) for i in shape.item_ids]))
         self.of_features = nn.Linear(len(shape.features), settings.dim)
 
@@ -211,3 +212,154 @@ class HasALearningRate(Own):
     @dataclass
     class Settings:
         learning_rate: float = 0.1
+
+
+class Fast(Model):
+    """It reads features, trains without padding, and streams a running sum."""
+
+    name = "own"
+    Settings = Settings
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.dim = settings.dim
+        self.answers = nn.Embedding(2, settings.dim)
+        self.from_features = nn.Linear(len(shape.features), settings.dim)
+        self.output = nn.Linear(settings.dim, 1)
+
+    def embed(self, correct: Tensor, features: Tensor) -> Tensor:
+        return (self.answers(correct) + self.from_features(features).tanh()) / 8
+
+    def logits(self, total: Tensor, features: Tensor) -> Tensor:
+        return self.output(total.tanh() + self.from_features(features)).squeeze(-1)
+
+    def forward(self, skills, correct, items, features):
+        totals = nn.functional.pad(self.embed(correct, features), (0, 0, 1, -1)).cumsum(1)
+        return self.logits(totals, features).sigmoid()
+
+    def packed_totals(self, batch):
+        steps = batch.packing.pad(self.embed(batch.correct, batch.features))
+        return batch.packing.unpad(nn.functional.pad(steps, (0, 0, 1, -1)).cumsum(1))
+
+    def packed_logits(self, batch, ops):
+        return self.logits(self.packed_totals(batch), batch.features)
+
+    def initial_state(self) -> list[Tensor]:
+        return [torch.zeros(1, self.dim)]
+
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        return self.logits(state[0], candidates.features).sigmoid()
+
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        return [state[0] + self.embed(response.correct, response.features)]
+
+
+class PackedSeesTheAnswer(Fast):
+    def packed_logits(self, batch, ops):
+        return super().packed_logits(batch, ops) + batch.correct
+
+
+class PackedRunsIntoTheNextHistory(Fast):
+    def packed_totals(self, batch):
+        steps = self.embed(batch.correct, batch.features)
+        return nn.functional.pad(steps, (0, 0, 1, -1)).cumsum(0)
+
+
+class PackedReturnsProbabilities(Fast):
+    def packed_logits(self, batch, ops):
+        return super().packed_logits(batch, ops).sigmoid()
+
+
+class PackedReturnsAnAxisTooMany(Fast):
+    def packed_logits(self, batch, ops):
+        return super().packed_logits(batch, ops).unsqueeze(1)
+
+
+class StateForgets(Fast):
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        return [0.9 * state[0] + self.embed(response.correct, response.features)]
+
+
+class StateChangesInPlace(Fast):
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        return [state[0].add_(self.embed(response.correct, response.features))]
+
+
+class StateGainsATensor(Fast):
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        return [state[0] + self.embed(response.correct, response.features), response.correct]
+
+
+class StateOutlastsTheWindow(Fast):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.window = 8
+
+
+class StreamReadsAColumnTooEarly(Fast):
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        duration = candidates.columns[:, 3].nan_to_num().float()
+        return torch.sigmoid(self.logits(state[0], candidates.features) - duration / 100)
+
+
+class LearnsToForget(Fast):
+    """Its state agrees with `forward` only until training moves the gate."""
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def extra_loss(self):
+        return (self.gate - 1).square()
+
+    def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        return [(1 - self.gate) * state[0] + self.embed(response.correct, response.features)]
+
+
+class ForgetsToFitTheFeatures(Fast):
+    def fit_statistics(self, training):
+        pass
+
+
+class HasLikelyNames(Own):
+    """Its attributes have names that `Model` might have used, but does not."""
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.featurizer = nn.Linear(settings.dim, settings.dim)
+        self.start = nn.Parameter(torch.zeros(settings.dim))
+        self.uses_gpu = False
+
+    def update(self, x):
+        return self.featurizer(x) + self.start
+
+    def earlier(self, x):
+        return torch.tanh(self.update(x).cumsum(1) / 4)
+
+
+class HasAParameterCalledInitialState(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.initial_state = nn.Parameter(torch.zeros(settings.dim))
+
+
+class HasABufferCalledInitialState(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.register_buffer("initial_state", torch.zeros(settings.dim))
+
+
+class HasALayerCalledUpdateState(Own):
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.update_state = nn.GRUCell(settings.dim, settings.dim)
+
+
+class HasAHelperCalledInitialState(Own):
+    def initial_state(self, batch_size):
+        return torch.zeros(batch_size, self.settings.dim)
+
+
+class HasAHelperCalledUpdateState(Own):
+    def update_state(self, hidden, x):
+        return hidden + x

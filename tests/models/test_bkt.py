@@ -18,7 +18,8 @@ RATES = np.array(
 def bkt_students(rates, students, time, rng):
     """Each meets the skills in a random order."""
     skills = rng.integers(len(rates), size=(students, time))
-    correct, everyone = np.zeros((students, time), np.int8), np.arange(students)
+    correct = np.zeros((students, time), np.int8)
+    everyone = np.arange(students)
     knows = rng.random((students, len(rates))) < rates[:, 0]
     for step, skill in enumerate(skills.T):
         _, learn, guess, slip, forget = rates[skill].T
@@ -38,10 +39,12 @@ def bkt_students(rates, students, time, rng):
 
 @pytest.mark.parametrize("forgetting", [False, True])
 def test_the_rates_of_students_simulated_from_bkt_are_recovered(forgetting):
-    rates, students = RATES * [1, 1, 1, 1, forgetting], 4000
+    rates = RATES * [1, 1, 1, 1, forgetting]
+    students = 4000
     histories = bkt_students(rates, students, 30, np.random.default_rng(0))
     config = {"forgetting": forgetting, "learning_rate": 0.05, "weight_decay": 0, "batch_size": 256}
     plan = FitPlan(config=ModelConfig.of("bkt", config), max_epochs=10)
     model = Trainer(plan, TrainingData(histories, np.ones(students))).run().build()
-    found, used = model.rates(torch.arange(1, 4)).numpy(), 4 + forgetting
-    assert_allclose(found[:, :used], rates[:, :used], atol=0.03)
+    learned = torch.stack(model.rates(torch.arange(1, 4)), 1).numpy()
+    used = 5 if forgetting else 4
+    assert_allclose(learned[:, :used], rates[:, :used], atol=0.03)

@@ -9,7 +9,9 @@ from scipy.special import expit, softmax
 
 from tests.untrained import SHAPE, SINGLE_SKILLS, as_validated, random_histories, untrained
 
-Q, DIM, HEADS = SHAPE.skills, 6, 2
+Q = SHAPE.skills
+DIM = 6
+HEADS = 2
 ATTENTION = {"dim": DIM, "heads": HEADS, "seq_len": 40}
 
 
@@ -37,7 +39,8 @@ def dkvmn(w, steps):
         f = np.tanh(w1 @ np.concatenate([read, k]) + w["summary_of_key.bias"])
         yield expit(linear(w, "output", f))[0]
         v = w["growth.weight"][q + r * Q]
-        erase, add = expit(linear(w, "erase", v)), np.tanh(linear(w, "add", v))
+        erase = expit(linear(w, "erase", v))
+        add = np.tanh(linear(w, "add", v))
         memory = memory * (1 - np.outer(weights, erase)) + np.outer(weights, add)
 
 
@@ -49,8 +52,8 @@ def sakt(w, steps):
         keys = np.array([linear(w, "blocks.0.key", y) for y in past])
         values = np.array([linear(w, "blocks.0.value", y) for y in past])
         heads = [
-            softmax(keys[:, own] @ query[own] / np.sqrt(DIM / HEADS)) @ values[:, own]
-            for own in np.split(np.arange(DIM), HEADS)
+            softmax(keys[:, head] @ query[head] / np.sqrt(DIM / HEADS)) @ values[:, head]
+            for head in np.split(np.arange(DIM), HEADS)
         ]
         yield expit(linear(w, "output", after_attention(w, "blocks.0", x, np.hstack(heads))))[0]
         past.append(w["interactions.weight"][q + r * Q] + w["positions"][len(past)])
@@ -71,19 +74,23 @@ def monotonic_block(w, block, xs, sources, sees_itself):
     keys = np.array([linear(w, f"{block}.key", x) for x in xs])
     values = np.array([linear(w, f"{block}.value", source) for source in sources])
     for t, x in enumerate(xs):
-        seen, heads = t + sees_itself, np.zeros(DIM)
-        for head, own in enumerate(np.split(np.arange(DIM), HEADS) if seen else []):
-            scores = keys[:seen, own] @ keys[t, own] / np.sqrt(DIM / HEADS)
+        seen = t + sees_itself
+        heads = np.zeros(DIM)
+        for number, head in enumerate(np.split(np.arange(DIM), HEADS) if seen else []):
+            scores = keys[:seen, head] @ keys[t, head] / np.sqrt(DIM / HEADS)
             distance = [(t - tau) * softmax(scores)[tau + 1 :].sum() for tau in range(seen)]
-            theta = np.logaddexp(0, w[f"{block}.decay"][head])
+            theta = np.logaddexp(0, w[f"{block}.decay"][number])
             # The root is in the authors' code, though not in their paper.
-            heads[own] = softmax(scores * np.exp(-theta * np.sqrt(distance))) @ values[:seen, own]
+            heads[head] = softmax(scores * np.exp(-theta * np.sqrt(distance))) @ values[:seen, head]
         yield after_attention(w, block, x, heads)
 
 
 def akt(w, steps):
-    c, d, mu = w["concepts.weight"], w["variations.weight"], 4 * w["difficulty.values"]
-    g, f = w["answers"], w["difficulty.directions"]
+    c = w["concepts.weight"]
+    d = w["variations.weight"]
+    mu = 4 * w["difficulty.values"]
+    g = w["answers"]
+    f = w["difficulty.directions"]
     xs = [c[q] + mu[item] * d[q] for q, _, item in steps]
     ys = [c[q] + g[r] + mu[item] * (d[q] + f[r]) for q, r, item in steps]
     questions = list(monotonic_block(w, "layers.0.question_encoder", xs, xs, True))
@@ -94,19 +101,22 @@ def akt(w, steps):
 
 
 def simplekt(w, steps):
-    z, v, m = w["concepts.weight"], w["variations.weight"], w["item_vectors"]
+    z = w["concepts.weight"]
+    v = w["variations.weight"]
+    m = w["item_vectors"]
     angles = np.outer(range(len(steps)), 10_000.0 ** (-np.arange(0, DIM, 2) / DIM))
     positions = np.stack([np.sin(angles), np.cos(angles)], 2).reshape(-1, DIM)
     questions = [z[q] + m[item] * v[q] for q, _, item in steps]
-    xs, ys = questions + positions, [z[q] + w["answers"][r] for q, r, _ in steps] + positions
+    xs = questions + positions
+    ys = [z[q] + w["answers"][r] for q, r, _ in steps] + positions
     for block in ("blocks.0", "blocks.1"):
         keys = np.array([linear(w, f"{block}.key", x) for x in xs])
         values = np.array([linear(w, f"{block}.value", y) for y in ys])
         attended = np.zeros_like(xs)
         for t in range(1, len(steps)):
-            for own in np.split(np.arange(DIM), HEADS):
-                scores = keys[:t, own] @ keys[t, own] / np.sqrt(DIM / HEADS)
-                attended[t, own] = softmax(scores) @ values[:t, own]
+            for head in np.split(np.arange(DIM), HEADS):
+                scores = keys[:t, head] @ keys[t, head] / np.sqrt(DIM / HEADS)
+                attended[t, head] = softmax(scores) @ values[:t, head]
         xs = np.array([after_attention(w, block, *pair) for pair in zip(xs, attended, strict=True)])
     for h, x in zip(xs, questions, strict=True):
         hidden = np.maximum(linear(w, "first_hidden", np.hstack([h, x])), 0)
@@ -125,7 +135,8 @@ def bkt(w, steps, forgetting=False):
 
 
 def logistic(w, steps):
-    attempts, successes = Counter(), Counter()
+    attempts = Counter()
+    successes = Counter()
     for q, r, item in steps:
         scopes = ("skill", q), ("item", item), "overall"
         on_skill, on_item, overall = (np.log1p([attempts[s], successes[s]]) for s in scopes)
@@ -160,7 +171,8 @@ def mean(_, steps):
     ],
 )
 def test_a_model_computes_its_published_equations(model, config, equations):
-    fitted, student = untrained(model, config), random_histories([35], seed=1, sets=SINGLE_SKILLS)
+    fitted = untrained(model, config)
+    student = random_histories([35], seed=1, sets=SINGLE_SKILLS)
     weights = {name: tensor.double().numpy() for name, tensor in fitted.weights.items()}
     steps = np.stack([student.skill_set, student.correct, student.item], 1).tolist()
     expected = list(equations(weights, steps))

@@ -19,7 +19,7 @@ from ktray.results.paper_table import paper_table
 from ktray.runs.weights import SavedModel
 from ktray.training.learner import FitPlan
 from ktray.training.neural_learner import Trainer
-from ktray.training.settings import ModelConfig
+from ktray.training.settings import ModelConfig, setting_fields
 from tests.runs_without_ray import make_run
 from tests.served_models import ktray, log_of, write_log
 from tests.untrained import as_served, inputs_of
@@ -42,7 +42,8 @@ def run_of(tmp_path, prepared):
 
 
 def assert_exported(folder, model, prepared):
-    export, students = torch.jit.load(folder.export(model).path), prepared.fold(TEST)
+    export = torch.jit.load(folder.export(model).path)
+    students = prepared.fold(TEST)
     stored = folder.read_predictions(model, "test")["probability"].to_numpy()
     longest = students.lengths.argmax(keepdims=True)
     student = inputs_of(students.take(longest))
@@ -50,27 +51,88 @@ def assert_exported(folder, model, prepared):
     assert_allclose(as_served(export, *student), export(*student)[0], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("number", range(2))
-@pytest.mark.slow
-def test_the_manuals_model_trains_and_exports_from_the_working_folder(
-    number, run_of, prepared, tmp_path, monkeypatch
-):
-    code, (space,) = (re.findall(f"```{kind}\n(.*?)```", PAGE, re.S) for kind in ("python", "yaml"))
-    reference, space = (
-        re.findall(r"^ktray search --model (\S+)", PAGE, re.M)[number],
-        yaml.safe_load(space),
-    )
-    (tmp_path / "my_model.py").write_text("".join(code))
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def manuals_module(tmp_path, monkeypatch):
+    """Put the page's `my_model.py` in the working folder."""
+    (tmp_path / "my_model.py").write_text("\n\n".join(blocks("python")))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
     monkeypatch.setitem(sys.modules, "my_model", None)  # so that the test's end forgets it
     del sys.modules["my_model"]
-    config = {k: v["default"] if isinstance(v, dict) else v for k, v in space["settings"].items()}
+
+
+@pytest.mark.parametrize("reference", re.findall(r"^ktray search --model (\S+)", PAGE, re.M))
+@pytest.mark.slow
+def test_the_manuals_model_trains_and_exports_from_the_working_folder(
+    reference, run_of, prepared, manuals_module
+):
+    (space,) = blocks("yaml")
+    config = {
+        name: entry["default"] if isinstance(entry, dict) else entry
+        for name, entry in yaml.safe_load(space)["settings"].items()
+        if name in setting_fields(reference)
+    }
     folder, table = run_of(reference, configs={reference: config}, max_epochs=8)
     name = find_model(reference).name
     assert table.loc[name, "warnings"] == ""
     assert table.loc[name, "valid_auc"] > table.loc["mean", "valid_auc"]
     assert_exported(folder, name, prepared)
+
+
+def test_the_manuals_fast_model_trains_packed_and_streams_in_a_session(
+    run_of, manuals_module, monkeypatch
+):
+    model = find_model("my_model:FastLSTM")
+    packed_logits = model.packed_logits
+    modes = set()
+
+    def note_the_mode(self, batch, ops):
+        modes.add((self.training, ops.path))
+        return packed_logits(self, batch, ops)
+
+    monkeypatch.setattr(model, "packed_logits", note_the_mode)
+    folder, _ = run_of("my_model:FastLSTM")
+    assert {(True, "cpu"), (False, "cpu")} <= modes  # Training and validation use fused kernels.
+
+    stored = folder.read_predictions("fast-lstm", "test")
+    student = stored[stored["student"] == stored["student"].mode()[0]]
+    predictor = Predictor.load(folder.root.path, "fast-lstm")
+
+    session = predictor.session()
+    saved_sizes = set()
+    for response in student.itertuples():
+        assert session.predict([response.skill]) == pytest.approx([response.probability], abs=1e-5)
+        session.update(response.skill, response.correct)
+        saved = session.save()
+        saved_sizes.add(len(saved))
+        session = predictor.restore(saved)
+    assert len(saved_sizes) == 1  # The state does not grow with the history.
+
+
+@pytest.mark.slow
+def test_the_manuals_fast_model_streams_in_onnx(run_of, manuals_module):
+    folder, _ = run_of("my_model:FastLSTM")
+    ktray("export", folder.root, "--out", "onnx", "--model", "fast-lstm")
+    start = json.loads(Path("onnx/model.json").read_text())["start"]
+    assert [tensor["shape"] for tensor in start.values()] == [[1, 1, 64], [1, 1, 64]]
+
+
+def test_a_streaming_model_gets_its_features_in_an_export(run_of, prepared):
+    folder, table = run_of(OWN + "Fast")
+    assert table.loc["own", "warnings"] == ""
+    assert_exported(folder, "own", prepared)
+
+
+def test_a_model_whose_trained_state_disagrees_with_forward_is_never_served(run_of):
+    folder, table = run_of(OWN + "LearnsToForget")
+    assert table.loc["own", "status"] == "failed"
+    assert "update_state and forward disagree" in table.loc["own", "warnings"]
+    with pytest.raises(InputError, match="own has no export"):
+        Predictor.load(folder.root.path, "own")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +144,7 @@ def test_the_manuals_model_trains_and_exports_from_the_working_folder(
         "ActsOtherwiseInTraining",
         "ReadsItsSettings",
         "TiesWeights",
+        "HasLikelyNames",
     ],
 )
 @pytest.mark.slow
@@ -181,7 +244,8 @@ def test_a_model_without_an_export_predicts_and_is_evaluated_from_its_weights(
     run_of, prepared, tmp_path, capsys
 ):
     folder, table = run_of(OWN + "UsesALambda")
-    stored, log = folder.read_predictions("own", "test"), log_of(prepared.dataset.interactions)
+    stored = folder.read_predictions("own", "test")
+    log = log_of(prepared.dataset.interactions)
     data = write_log(log[log["student"].isin(stored["student"])], tmp_path / "test.csv")
     ktray("evaluate", folder.weights("own"), "--data", data, "--json")
     (scores,) = json.loads(capsys.readouterr().out)["models"]
@@ -202,7 +266,13 @@ def test_a_model_without_an_export_predicts_and_is_evaluated_from_its_weights(
         (OWN + "HasNoForward", "needs a method `forward"),
         (OWN + "TakesABuiltInName", "needs a `name` of its own"),
         (OWN + "HasAPathAsName", "needs a `name` of its own"),
-        (OWN + "HasALearningRate", "include learning_rate, which the fit loop has"),
+        (OWN + "HasALearningRate", "include learning_rate, which .* has already"),
+        (OWN + "HasAParameterCalledInitialState", "`self.initial_state`.* Rename"),
+        (OWN + "HasABufferCalledInitialState", "`self.initial_state`.* Rename"),
+        (OWN + "HasALayerCalledUpdateState", "`self.update_state`.* Rename"),
+        (OWN + "HasAHelperCalledInitialState", r"`initial_state\(self\)`.* rename"),
+        (OWN + "HasAHelperCalledUpdateState", "`update_state` but not `initial_state`.* rename"),
+        (OWN + "ForgetsToFitTheFeatures", r"must call super\(\).fit_statistics"),
         (OWN + "ReturnsLogits", "must return probabilities"),
         (OWN + "ReturnsAnAxisTooMany", r"must return \[batch, time\]"),
     ],

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.kernels import Kernels
+from ktray.models.base import featurizer_of, predict_padded
 from ktray.models.registry import MODELS, find_model
 from ktray.sequences.windows import whole_histories
 from tests.untrained import (
@@ -37,13 +39,31 @@ def small(model, options):
     return {field.name: SIZES[field.name] for field in fields if field.name in SIZES} | switches
 
 
-@pytest.fixture(scope="module", params=[f"{m}-{o}" for m in MODELS for o in ("plain", "options")])
-def fitted(request):
-    model, _, options = request.param.partition("-")
+# A model without boolean hyperparameters has only the one form.
+FORMS = [f"{model}-plain" for model in MODELS]
+FORMS += [f"{model}-options" for model in MODELS if small(model, True) != small(model, False)]
+FORMS_WITH_FEATURES = [
+    "dkvmn-options",
+    "sakt-options",
+    "dkt-options",
+    "trees-plain",
+    "trees-options",
+]
+FORMS_WITH_GRADIENTS = [form for form in FORMS if not form.startswith(("mean", "trees"))]
+
+
+@cache
+def fit_of(form):
+    model, _, options = form.partition("-")
     return untrained(model, small(model, options == "options"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(params=FORMS)
+def fitted(request):
+    return fit_of(request.param)
+
+
+@pytest.fixture
 def export(fitted):
     return Exported([fitted], [1.0]).eval()
 
@@ -66,9 +86,16 @@ def test_answers_from_a_step_on_change_no_prediction_up_to_that_step(fitted, sco
     assert (change.max() > 1e-3) == (fitted.config.model != "mean")
 
 
+def test_only_the_history_forms_and_trees_are_given_features():
+    with_features = {form for form in FORMS if featurizer_of(fit_of(form).build()) is not None}
+    assert with_features == set(FORMS_WITH_FEATURES)
+
+
+@pytest.mark.parametrize("fitted", FORMS_WITH_FEATURES, indirect=True)
 @pytest.mark.parametrize("place", range(len(COLUMNS)), ids=[column.name for column in COLUMNS])
 def test_a_column_changes_no_prediction_until_it_is_known(fitted, score, place):
-    time, column = 2 * N + 2, COLUMNS[place]
+    time = 2 * N + 2
+    column = COLUMNS[place]
     one = random_histories([time])
     copies = one.take(np.zeros(time, int))
     cells = copies.columns[:, place].reshape(time, time)
@@ -81,7 +108,7 @@ def test_a_column_changes_no_prediction_until_it_is_known(fitted, score, place):
     copies.columns[:, place] = np.where(later, other, cells).ravel()
     change = np.abs(score(copies).reshape(time, time) - score(one))
     assert np.tril(change, 0 if column.known == "after" else -1).max() < 1e-6
-    assert (change.max() > 1e-4) == (fitted.build()._featurizer is not None)
+    assert change.max() > 1e-4
 
 
 def test_a_prediction_does_not_depend_on_how_the_history_goes_on(score):
@@ -114,35 +141,40 @@ def test_validation_predicts_what_the_export_predicts(fitted, export, path):
     assert_allclose(as_validated(fitted, histories, path), expected, **CLOSE)
 
 
-@pytest.mark.parametrize("model", [model for model in MODELS if model not in ("mean", "trees")])
-@pytest.mark.parametrize("options", [False, True])
-def test_the_packed_path_has_the_gradients_of_the_padded_forward(model, options):
-    fitted, histories = untrained(model, small(model, options)), random_histories([N, 1, 4])
+@pytest.mark.parametrize("fitted", FORMS_WITH_GRADIENTS, indirect=True)
+def test_the_packed_path_has_the_gradients_of_the_padded_forward(fitted):
+    histories = random_histories([N, 1, 4])
     module = fitted.config.build(fitted.shape)
     module.eval().load_state_dict(fitted.weights)
     source = source_of(fitted, histories)
     (batch,) = source.batches([whole_histories(histories.offsets, np.arange(3))])
-    padded = torch.logit(batch.packing.unpad(module._forward(batch.padded())))
+    padded = torch.logit(batch.packing.unpad(predict_padded(module, batch.padded())))
     weights = {name: w for name, w in module.named_parameters() if w.requires_grad and w.numel()}
     direction = torch.randn(len(padded))
-    expected, found = (
-        dict(
-            zip(weights, torch.autograd.grad(logits @ direction, [*weights.values()]), strict=True)
-        )
-        for logits in (padded, module.packed_logits(batch, Kernels("cpu")))
-    )
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+    def gradients(logits):
+        values = torch.autograd.grad(logits @ direction, list(weights.values()))
+        return dict(zip(weights, values, strict=True))
+
+    packed = module.packed_logits(batch, Kernels("cpu"))
+    torch.testing.assert_close(gradients(packed), gradients(padded), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("given", [inputs_of, tensors_of])
-def test_serving_a_response_at_a_time_equals_forward_past_the_window(export, given):
-    student = given(random_histories([3 * N + 2]))
+def test_serving_a_response_at_a_time_equals_forward_past_the_window(export):
+    student = inputs_of(random_histories([3 * N + 2]))
+    assert_allclose(as_served(export, *student), export(*student)[0], **CLOSE)
+
+
+@pytest.mark.parametrize("fitted", FORMS_WITH_FEATURES, indirect=True)
+def test_serving_equals_forward_when_the_columns_are_left_out(export):
+    student = tensors_of(random_histories([3 * N + 2]))
     assert_allclose(as_served(export, *student), export(*student)[0], **CLOSE)
 
 
 def test_the_state_grows_only_with_the_skills_and_items_met(export):
     responses = list(zip(*(part[0] for part in inputs_of(random_histories([N + 2]))), strict=True))
-    state, sizes = export.start(), []
+    state = export.start()
+    sizes = []
     for _ in range(3):  # The same skills and items come round again.
         sizes.append(0)
         for response in responses:
@@ -164,16 +196,21 @@ def test_candidates_are_predicted_together_as_one_by_one_and_leave_the_state_alo
 
 
 def test_ids_that_a_fit_never_trained_on_act_as_unknown(fitted):
-    skills, items = fitted.known_skills.clone(), fitted.known_items.clone()
-    skills[[1, 5]], items[2] = False, False
+    skills = fitted.known_skills.clone()
+    skills[[1, 5]] = False
+    items = fitted.known_items.clone()
+    items[2] = False
     fitted = replace(fitted, known_skills=skills, known_items=items)
-    export, correct = Exported([fitted], [1.0]), torch.tensor([[1, 0, 1, 1, 0]])
-    given = [[5, -1], [1, 4], [99, 5], [3, 99], [-7, -1]], [2, 3, 99, -4, 2]
-    meant = [[0, -1], [4, -1], [0, -1], [3, -1], [0, -1]], [0, 3, 0, 0, 0]
-    found, expected = (
-        export(torch.tensor([sets]), correct, torch.tensor([ids])) for sets, ids in (given, meant)
-    )
-    assert torch.equal(found, expected)
+    export = Exported([fitted], [1.0])
+
+    def predicted(skills, items):
+        return export(
+            torch.tensor([skills]), torch.tensor([[1, 0, 1, 1, 0]]), torch.tensor([items])
+        )
+
+    with_strange_ids = predicted([[5, -1], [1, 4], [99, 5], [3, 99], [-7, -1]], [2, 3, 99, -4, 2])
+    with_unknown_ids = predicted([[0, -1], [4, -1], [0, -1], [3, -1], [0, -1]], [0, 3, 0, 0, 0])
+    assert torch.equal(with_strange_ids, with_unknown_ids)
     histories = random_histories(LENGTHS)
     assert_allclose(as_validated(fitted, histories), score_histories(export, histories), **CLOSE)
 

@@ -69,15 +69,16 @@ def without_ktray(finished_run, prepared):
     """The test rows with the longest history first, and each export's predictions for them."""
     rows = finished_run.read_predictions(BASELINE, "test")
     rows = rows.assign(time=prepared.fold(TEST).columns[:, 0])[["student", *GIVEN]]
-    students = sorted((own for _, own in rows.groupby("student")), key=len, reverse=True)
+    students = sorted((history for _, history in rows.groupby("student")), key=len, reverse=True)
     assert len(students[-1]) < WINDOW < 3 * WINDOW < len(students[0])
     paths = {model: finished_run.export(model).path for model in (*MODELS, ENSEMBLE)}
     output = subprocess.check_output(
         [sys.executable, "-W", "ignore", "-c", WITHOUT_KTRAY, *paths.values()],
-        input=json.dumps([own[GIVEN].values.tolist() for own in students]),
+        input=json.dumps([history[GIVEN].values.tolist() for history in students]),
         text=True,
     )
-    results, order = json.loads(output), np.concatenate([own.index for own in students])
+    results = json.loads(output)
+    order = np.concatenate([history.index for history in students])
     return order, {model: results[path] for model, path in paths.items()}
 
 
@@ -112,7 +113,8 @@ def test_a_seed_gives_one_result_with_or_without_stops_on_the_way(few_students, 
     resumed = fit_of(model, few_students)
     while not resumed.finished:
         resumed.run_epoch()
-        checkpoint, resumed = resumed.checkpoint(), fit_of(model, few_students)
+        checkpoint = resumed.checkpoint()
+        resumed = fit_of(model, few_students)
         torch.rand(3)  # Another process would have drawn other numbers by now.
         resumed.restore(checkpoint)
     assert [replace(e, seconds=0) for e in resumed.curve] == [
@@ -135,7 +137,8 @@ def test_the_export_reproduces_the_stored_predictions_without_ktray(
 ):
     order, results = without_ktray
     stored = finished_run.read_predictions(model, "test")["probability"].to_numpy()[order]
-    together, live = results[model]["together"], results[model]["live"]
+    together = results[model]["together"]
+    live = results[model]["live"]
     assert_allclose(together, stored, atol=1e-5, rtol=0)
     assert_allclose(live, stored[: len(live)], atol=1e-5, rtol=0)
 

@@ -3,12 +3,12 @@ import torch
 from torch import nn
 
 from ktray.training.lookahead import looks_ahead
-from tests.models.own_models import Own, Settings
+from tests.models.own_models import Own, PackedSeesTheAnswer, Settings
 from tests.runs_without_ray import SMALL
 from tests.untrained import SHAPE, random_histories, untrained
 
 HISTORIES = random_histories([1, 7, 30, 45, 12])
-HONEST = "Own WithLSTM WithTransformer KeepsATensor ActsOtherwiseInTraining AlwaysDropsOut"
+HONEST = "Own WithLSTM WithTransformer KeepsATensor ActsOtherwiseInTraining AlwaysDropsOut Fast"
 
 
 def ahead(tensor, steps):
@@ -44,6 +44,11 @@ def test_each_peek_is_caught_and_named(peek):
             return torch.sigmoid(honest + 0.02 * term(skills, correct, items))
 
     assert looks_ahead(Peeks(Settings(), SHAPE).eval(), HISTORIES) == phrase
+
+
+def test_a_peek_in_packed_logits_alone_is_caught_and_named():
+    phrase = looks_ahead(PackedSeesTheAnswer(Settings(), SHAPE).eval(), HISTORIES)
+    assert phrase == "the answer being predicted, or later answers (in packed_logits)"
 
 
 @pytest.mark.parametrize("feature", SHAPE.features)

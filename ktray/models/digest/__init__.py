@@ -1,1 +1,1 @@
-"""A hash of a user's model code, by which a run notices that the code was edited."""
+"""This package hashes a user's model code, so that a run notices when the code was edited."""

@@ -1,4 +1,4 @@
-"""The digest of a user's model that runs of format 2 hold. It must stay as it is."""
+"""Runs of format 2 hold this digest of a user's model, so its value must never change."""
 
 import ast
 import hashlib
@@ -6,37 +6,68 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Callable
-from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 
-def format_2_digest(model: type, rewrite: Callable[[ast.AST], str] = ast.unparse) -> str:
-    """Hash its methods, and the user's functions, classes and numbers that they name."""
+def format_2_digest(model: type, to_text: Callable[[ast.AST], str] = ast.unparse) -> str:
+    """Hash a model's methods, and the user's functions, classes and numbers that they name."""
     package = model.__module__.partition(".")[0]
-    texts = set()
-    definitions: list[Any] = [model]
-    for thing in definitions:  # It grows as it is walked.
-        if inspect.isfunction(thing):
-            with suppress(OSError, SyntaxError):  # Generated methods have no source.
-                tree = ast.parse(textwrap.dedent(inspect.getsource(thing)))
-                texts.add(rewrite(tree))
-                names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-                named = {name: thing.__globals__.get(name) for name in names}
-                texts |= {f"{n} = {v!r}" for n, v in named.items() if isinstance(v, int | float)}
-                definitions += [v for v in named.values() if _is_new(v, definitions, package)]
+    texts: set[str] = set()
+    definitions: list[Any] = [model]  # The loop appends what each definition refers to.
+    for definition in definitions:
+        if inspect.isfunction(definition):
+            function_texts, referred_to = _read_function(definition, to_text)
+            texts |= function_texts
         else:
-            parts = [*vars(thing).values(), *getattr(thing, "__bases__", ())]
-            parts = [getattr(part, "__func__", getattr(part, "fget", part)) for part in parts]
-            definitions += [part for part in parts if _is_new(part, definitions, package)]
+            referred_to = _members_and_bases(definition)
+        for value in referred_to:
+            is_listed = any(value is listed for listed in definitions)
+            if _is_user_code(value, package) and not is_listed:
+                definitions.append(value)
     return hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()[:16]
 
 
-def _is_new(thing: object, definitions: list[Any], package: str) -> bool:
-    """Whether it is code of the model's own package, or code that no library has installed."""
-    if not (inspect.isfunction(thing) or inspect.isclass(thing) or inspect.ismodule(thing)):
+def _read_function(
+    function: FunctionType, to_text: Callable[[ast.AST], str]
+) -> tuple[set[str], list[Any]]:
+    """Return the texts of a function and of the global numbers it names, and all such globals."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, SyntaxError):  # Generated methods have no source.
+        return set(), []
+    texts = {to_text(tree)}
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    values = {name: function.__globals__.get(name) for name in names}
+    for name, value in values.items():
+        if isinstance(value, int | float):
+            texts.add(f"{name} = {value!r}")
+    return texts, list(values.values())
+
+
+def _members_and_bases(definition: Any) -> list[Any]:
+    """List what a class or module holds and inherits from, with methods as plain functions."""
+    members = []
+    for member in (*vars(definition).values(), *getattr(definition, "__bases__", ())):
+        if hasattr(member, "__func__"):  # a classmethod or staticmethod
+            members.append(member.__func__)
+        elif hasattr(member, "fget"):  # a property
+            members.append(member.fget)
+        else:
+            members.append(member)
+    return members
+
+
+def _is_user_code(value: object, package: str) -> bool:
+    """Tell whether a value is code from the model's own package, or from no installed library."""
+    if inspect.ismodule(value):
+        module_name = value.__name__
+    elif inspect.isfunction(value) or inspect.isclass(value):
+        module_name = value.__module__ or ""
+    else:
         return False
-    home = thing.__name__ if inspect.ismodule(thing) else thing.__module__ or ""
-    top = home.partition(".")[0]
-    file = getattr(sys.modules.get(home), "__file__", None)
-    installed = not file or "-packages" in file or top in ("ktray", *sys.stdlib_module_names)
-    return (top == package or not installed) and not any(thing is seen for seen in definitions)
+    top_package = module_name.partition(".")[0]
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    is_framework = top_package in ("ktray", *sys.stdlib_module_names)
+    is_installed = is_framework or not file or "-packages" in file
+    return top_package == package or not is_installed

@@ -1,4 +1,4 @@
-"""A digest of a user's model, by which a run notices that its code has been edited.
+"""A run stores this digest of a user's model, to notice later that the code was edited.
 
 It covers the model's class and all of the user's code that the class names, directly or through
 other code. Comments, docstrings, layout and the rest of the file do not count.
@@ -34,6 +34,7 @@ _PREFIX = "3:"  # Digests of format 2 have none.
 
 
 def source_digest(reference: str) -> str:
+    """Hash the code of the model that a reference such as `my_model:GRUTracer` names."""
     model = find_model(reference)
     code = _UserCode(package=model.__module__.partition(".")[0])
     code.add_definition(model)
@@ -50,7 +51,10 @@ def matches_digest(reference: str, stored: str) -> bool:
 
 
 class _UserCode:
-    """Collects the text of each piece of code that a model depends on."""
+    """Collects in `texts` each piece of the user's code that a model depends on.
+
+    Each `_add` method adds one piece, and then follows the names in it to further pieces.
+    """
 
     def __init__(self, package: str) -> None:
         self.package = package
@@ -59,23 +63,29 @@ class _UserCode:
         self._statements: dict[str, dict[str, list[ast.stmt]]] = {}  # by module, then by name
 
     def add_definition(self, definition: type | FunctionType) -> None:
+        """Add a class or function: from its file if it is defined at the top, else from memory."""
         module = sys.modules.get(definition.__module__)
-        if module is None or not self._is_users(module) or not self._is_new(definition):
+        if (
+            module is None
+            or not self._is_user_module(module)
+            or not self._is_first_visit(definition)
+        ):
             return
         name = definition.__qualname__.partition(".")[0]
         statements = self._statements_of(module)
         if name in statements:
             self._add_global(module, name)
-        is_made_by_a_call = "<locals>" in definition.__qualname__
-        if name in statements and not is_made_by_a_call:
-            return
+            is_made_by_a_call = "<locals>" in definition.__qualname__
+            if not is_made_by_a_call:
+                return
         if isinstance(definition, type):
             self._add_class_from_memory(definition)
         else:
             self._add_function_from_memory(definition, module)
 
     def _add_global(self, module: ModuleType, name: str) -> None:
-        if not self._is_users(module) or not self._is_new((module.__name__, name)):
+        """Add the statements that set or change one global name of a module."""
+        if not self._is_user_module(module) or not self._is_first_visit((module.__name__, name)):
             return
         statements = self._statements_of(module)
         if name not in statements:
@@ -83,19 +93,20 @@ class _UserCode:
             return
         lines = []
         for statement in statements[name]:
+            imports_of_name = [entry for entry in imports_in(statement) if entry.alias == name]
             if isinstance(statement, ast.Import | ast.ImportFrom):
-                lines += [str(entry) for entry in imports_in(statement) if entry.alias == name]
+                lines += [str(entry) for entry in imports_of_name]
             else:
                 lines.append(code_text(statement))
                 self._add_names_in(statement, module)
-            for entry in imports_in(statement):
-                if entry.alias == name:
-                    self._add_import(entry, module)
+            for entry in imports_of_name:
+                self._add_import(entry, module)
         self.texts.add("\n".join(lines))
-        self._describe(vars(module).get(name))  # A decorator may have put functions into it.
+        # A decorator may have registered functions in the value. Describing it adds those.
+        self._describe(vars(module).get(name))
 
     def _add_without_statement(self, module: ModuleType, name: str) -> None:
-        """Add a notebook's name, or one that `import *` may have brought."""
+        """Add a global that no statement sets: a notebook's, or one that `import *` brought."""
         if name not in vars(module) or name.startswith("__"):
             return
         statements = self._statements_of(module)
@@ -106,11 +117,13 @@ class _UserCode:
                 self._add_import(entry._replace(attribute=name), module)
 
     def _add_import(self, entry: Import, module: ModuleType) -> None:
+        """Add what `from source import name` brings into a module, if the source is the user's."""
         source = self._imported_module(entry, module)
         if source is not None and entry.attribute:
             self._add_global(source, entry.attribute)
 
     def _add_names_in(self, code: ast.AST, module: ModuleType) -> None:
+        """Add every global and import that a piece of a module's code reads."""
         scope = {}
         for name in globals_read_by(code):
             self._add_global(module, name)
@@ -119,18 +132,29 @@ class _UserCode:
             self._add_import(entry, module)
             if source := self._imported_module(entry, module):
                 scope[entry.alias] = entry.value(source)
+        self._add_module_attributes(code, scope)
 
+    def _add_module_attributes(self, code: ast.AST, scope: Mapping[str, Any]) -> None:
+        """Add what code reads from other modules, as in `layers.Block`.
+
+        A module that is used as a whole, as in `getattr(layers, name)`, is added whole.
+        """
         nodes = list(ast.walk(code))
-        dotted = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        left_of_a_dot = {node.value for node in nodes if isinstance(node, ast.Attribute)}
         for node in nodes:
-            if isinstance(node, ast.Attribute) and (owner := _module_named(node.value, scope)):
-                self._add_global(owner, node.attr)
-            whole_module = None if node in dotted else _module_named(node, scope)
-            if whole_module is not None and self._is_users(whole_module):  # as in `getattr`
+            if isinstance(node, ast.Attribute):
+                owner = _module_named(node.value, scope)
+                if owner is not None:
+                    self._add_global(owner, node.attr)
+            if node in left_of_a_dot:
+                continue
+            whole_module = _module_named(node, scope)
+            if whole_module is not None and self._is_user_module(whole_module):
                 for name in self._statements_of(whole_module):
                     self._add_global(whole_module, name)
 
     def _add_class_from_memory(self, definition: type) -> None:
+        """Add the bases and attributes of a class that has no statement of its own in a file."""
         self.texts.add(f"class {definition.__name__}{self._describe(definition.__bases__)}")
         for name, value in vars(definition).items():
             is_bookkeeping = name.startswith(("__", "_abc_")) and not inspect.isfunction(value)
@@ -138,6 +162,7 @@ class _UserCode:
                 self.texts.add(f"{definition.__name__}.{name} = {self._describe(value)}")
 
     def _add_function_from_memory(self, function: FunctionType, module: ModuleType) -> None:
+        """Add a function's code, default arguments and closure."""
         function = inspect.unwrap(function)
         closure = inspect.getclosurevars(function).nonlocals
         values = [function.__defaults__, function.__kwdefaults__, closure]
@@ -147,11 +172,15 @@ class _UserCode:
             self.texts.add(code_text(code))
             self._add_names_in(code, module)
 
-    def _describe(self, value: Any, within: tuple[int, ...] = ()) -> str:
-        """Spell a value alike in every process, and add the user's definitions that it holds."""
-        if id(value) in within:
+    def _describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> str:
+        """Return a text for a value that is the same in every process.
+
+        The user's classes and functions within the value are added too. `enclosing` has the ids of
+        the containers around it, which ends the recursion at a cycle.
+        """
+        if id(value) in enclosing:
             return "..."
-        describe = partial(self._describe, within=(*within, id(value)))
+        describe = partial(self._describe, enclosing=(*enclosing, id(value)))
         if isinstance(value, bool | int | float | str | bytes | None):
             return repr(value)
         if isinstance(value, type | FunctionType):
@@ -167,17 +196,17 @@ class _UserCode:
         if isinstance(value, Mapping):
             return describe(list(value.items()))
         if isinstance(value, list | tuple):
-            return f"[{', '.join(map(describe, value))}]"
+            return "[" + ", ".join(describe(element) for element in value) + "]"
         if isinstance(value, set | frozenset):
-            return f"{{{', '.join(sorted(map(describe, value)))}}}"
-        return describe([type(value), _settings_of(value)])
+            return "{" + ", ".join(sorted(describe(element) for element in value)) + "}"
+        return describe([type(value), _plain_attributes(value)])
 
     def _imported_module(self, entry: Import, importer: ModuleType) -> ModuleType | None:
         """Import the module that the entry names, unless it is a library's or is broken."""
         with suppress(Exception):  # Importing runs the user's code.
             name = resolve_name(entry.module, importer.__package__)
             top = find_spec(name.partition(".")[0])
-            if top is not None and self._is_users_place(top.name, top.origin or top.name):
+            if top is not None and self._is_user_path(top.name, top.origin or top.name):
                 return import_module(name)
         return None
 
@@ -186,10 +215,10 @@ class _UserCode:
             self._statements[module.__name__] = statements_by_name(module)
         return self._statements[module.__name__]
 
-    def _is_users(self, module: ModuleType) -> bool:
-        return self._is_users_place(module.__name__, getattr(module, "__file__", None))
+    def _is_user_module(self, module: ModuleType) -> bool:
+        return self._is_user_path(module.__name__, getattr(module, "__file__", None))
 
-    def _is_users_place(self, module_name: str, file: str | None) -> bool:
+    def _is_user_path(self, module_name: str, file: str | None) -> bool:
         """Tell whether a module is of the model's own package, or of no installed library."""
         top = module_name.partition(".")[0]
         if top in (self.package, "__main__"):
@@ -197,7 +226,8 @@ class _UserCode:
         is_library = top == "ktray" or top in sys.stdlib_module_names
         return not is_library and file is not None and "-packages" not in file
 
-    def _is_new(self, key: object) -> bool:
+    def _is_first_visit(self, key: object) -> bool:
+        """Mark a definition or a global as visited, and tell whether it had not been before."""
         is_new = key not in self._visited
         self._visited.add(key)
         return is_new
@@ -208,12 +238,14 @@ def _module_named(node: ast.AST, scope: Mapping[str, Any]) -> ModuleType | None:
     value = None
     if isinstance(node, ast.Name):
         value = scope.get(node.id)
-    elif isinstance(node, ast.Attribute) and (owner := _module_named(node.value, scope)):
-        value = vars(owner).get(node.attr)
+    elif isinstance(node, ast.Attribute):
+        owner = _module_named(node.value, scope)
+        if owner is not None:
+            value = vars(owner).get(node.attr)
     return value if isinstance(value, ModuleType) else None
 
 
-def _settings_of(instance: object) -> dict[str, Any]:
+def _plain_attributes(instance: object) -> dict[str, Any]:
     """Pick the attributes of an object that are plain values, such as a layer's or a config's."""
     attributes = getattr(instance, "__dict__", {})
     return {

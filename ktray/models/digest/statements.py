@@ -1,4 +1,4 @@
-"""The statements of a Python module, sorted by the global names that they set or change."""
+"""These functions parse a Python module, and group its statements by the globals that they set."""
 
 import ast
 import copy
@@ -34,6 +34,7 @@ class Import(NamedTuple):
         return getattr(source, self.attribute, None)
 
     def __str__(self) -> str:
+        """Return the text that stands for this import in a digest."""
         if not self.attribute and self.module.partition(".")[0] == self.alias:
             return f"import {self.alias}"
         return f"import {self.module} {self.attribute} as {self.alias}"
@@ -55,6 +56,7 @@ def statements_by_name(module: ModuleType) -> dict[str, list[ast.stmt]]:
 
 
 def imports_in(code: ast.AST) -> Iterator[Import]:
+    """Yield each name that the code imports, at any depth."""
     for node in ast.walk(code):
         if isinstance(node, ast.Import):
             for name in node.names:
@@ -66,7 +68,7 @@ def imports_in(code: ast.AST) -> Iterator[Import]:
 
 
 def globals_read_by(code: ast.AST) -> set[str]:
-    """List the module's names that the code reads. A local variable of the same name is none."""
+    """Return the global names that the code reads, without those that a local variable hides."""
     names = set()
     scopes = [symtable.symtable(ast.unparse(code), "<model>", "exec")]
     while scopes:
@@ -81,17 +83,20 @@ def globals_read_by(code: ast.AST) -> set[str]:
 
 
 def code_text(code: ast.AST) -> str:
-    """Spell the code in one standard layout, without comments and docstrings."""
+    """Return the code as text in one standard layout, without comments and docstrings."""
     code = copy.deepcopy(code)
     for node in ast.walk(code):
-        if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [statement for statement in body if not _is_idle(statement)] or [ast.Pass()]
+        body = getattr(node, "body", None)
+        if isinstance(body, list):
+            body[:] = [statement for statement in body if not _does_nothing(statement)]
+            if not body:
+                body.append(ast.Pass())
         if isinstance(node, ast.Constant):
             node.kind = None  # the u of u"text"
     return ast.unparse(code)
 
 
-def _is_idle(statement: ast.stmt) -> bool:
+def _does_nothing(statement: ast.stmt) -> bool:
     is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_docstring or isinstance(statement, ast.Pass)
 
@@ -112,7 +117,7 @@ def _names_set_by(node: ast.AST, module: ModuleType) -> Iterator[str]:
     elif isinstance(node, ast.Expr):
         if isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
             name = _first_name(node.value.func)
-            if not inspect.ismodule(vars(module).get(name)):  # as in `ktray.run_search(...)`
+            if not inspect.ismodule(vars(module).get(name)):  # `torch.seed()` changes no global.
                 yield name
     elif not isinstance(node, _COMPREHENSIONS):
         for child in ast.iter_child_nodes(node):
@@ -120,6 +125,7 @@ def _names_set_by(node: ast.AST, module: ModuleType) -> Iterator[str]:
 
 
 def _first_name(node: ast.expr) -> str:
+    """Return `x` for an expression such as `x.y[0].z`, or the empty string for any other."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""

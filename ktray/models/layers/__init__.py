@@ -1,1 +1,1 @@
-"""The building blocks that several models share."""
+"""This package holds the building blocks that several models share."""

@@ -1,4 +1,4 @@
-"""What the attention models share: their sizes, and the layers around the attention."""
+"""The attention models share these hyperparameters, and the layers that follow an attention."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from ktray.models.layers.embeddings import ItemSettings
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionSettings(ItemSettings):
+    """The hyperparameters of SAKT, AKT and simpleKT. `seq_len` is the model's window."""
+
     dim: int = setting(64, ge=1, le=2048)
     heads: int = setting(4, ge=1, le=64)
     blocks: int = setting(1, ge=1, le=16)
@@ -24,7 +26,10 @@ class AttentionSettings(ItemSettings):
 
 
 class AfterAttention(nn.Module):
-    """The heads' projection and the feed-forward layers, each with dropout, residual and norm."""
+    """The rest of a Transformer block: the heads' output projection and a feed-forward network.
+
+    Each of the two is followed by a residual connection and a layer norm.
+    """
 
     def __init__(self, settings: AttentionSettings) -> None:
         super().__init__()
@@ -37,16 +42,19 @@ class AfterAttention(nn.Module):
         self.second_norm = nn.LayerNorm(dim)
 
     def forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        """Combine the block's input `x` with the attention's output. Both are [..., dim]."""
         x = self.first_norm(x + self.join(attended))
         return self.second_norm(x + self.outer(torch.relu(self.inner(x))))
 
     def packed(self, x: Tensor, attended: Tensor, ops: Kernels) -> Tensor:
-        rate = self.dropout if self.training else 0.0
-        x = ops.residual_norm(x, ops.linear(attended, self.join), self.first_norm, rate)
-        branch = ops.linear(ops.relu_dropout(ops.linear(x, self.inner), rate), self.outer)
-        return ops.residual_norm(x, branch, self.second_norm, rate)
+        """Compute `forward` on [responses, dim] with fused kernels, and dropout while training."""
+        dropout = self.dropout if self.training else 0.0
+        x = ops.residual_norm(x, ops.linear(attended, self.join), self.first_norm, dropout)
+        feed_forward = ops.linear(ops.relu_dropout(ops.linear(x, self.inner), dropout), self.outer)
+        return ops.residual_norm(x, feed_forward, self.second_norm, dropout)
 
 
 def distance_slopes(heads: int, enabled: bool) -> nn.Parameter:
-    """Each head's slope of the distance bias. Without the bias they stay at zero."""
-    return nn.Parameter(torch.linspace(2.0, 0.25, heads) * enabled, requires_grad=enabled)
+    """Make each head's slope [heads] for the distance bias. If that is off, they stay at zero."""
+    slopes = torch.linspace(2.0, 0.25, heads) if enabled else torch.zeros(heads)
+    return nn.Parameter(slopes, requires_grad=enabled)

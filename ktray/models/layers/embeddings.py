@@ -1,4 +1,4 @@
-"""Vectors for sets of skills, and the difficulty of items."""
+"""These layers embed a response's set of skills, and learn each item's difficulty."""
 
 from dataclasses import dataclass
 
@@ -7,15 +7,18 @@ from torch import Tensor, nn
 
 from ktray.kernels import Kernels
 from ktray.models.base import DataShape, setting
-from ktray.models.layers.shifted_embedding import Shifted
+from ktray.models.layers.shifted_embedding import ShiftedEmbedding
 from ktray.sequences.batches import Batch, Distinct
 
-# A larger table gets sparse gradients, and the optimiser then touches only the rows in use.
+# A table of more numbers gets sparse gradients, so that the optimiser touches only the rows in use.
 _LARGEST_DENSE_TABLE = 300_000
 
 
 class SkillEmbedding(nn.Module):
-    """A set's vector is the mean of its skills', so a new combination needs no new weights."""
+    """Embeds a set of skills as the mean of their vectors, so any combination of skills works.
+
+    With `by_answer`, each skill has one vector for a wrong answer and one for a right answer.
+    """
 
     def __init__(self, skills: int, dim: int, *, std: float, by_answer: bool = False) -> None:
         super().__init__()
@@ -25,66 +28,83 @@ class SkillEmbedding(nn.Module):
         self.weight = nn.Parameter(torch.randn(rows, dim) * std)
 
     def forward(self, skills: Tensor, correct: Tensor | None = None) -> Tensor:
-        """skills [..., k] and perhaps correct [...] → [..., dim]."""
+        """Embed skills [..., k] as [..., dim]. A table `by_answer` needs `correct` [...] too."""
         rows = skills.clamp(min=0)
         if correct is not None:
             rows = rows + correct.unsqueeze(-1) * self.skills  # q + r·Q
         if skills.size(-1) == 1:
             return nn.functional.embedding(rows.squeeze(-1), self.weight, sparse=self.sparse)
-        if _skips_filling(skills):
-            present = (skills >= 0).reshape(-1, skills.size(-1))
-            sizes, rows = present.sum(1), rows.reshape_as(present)[present]
-            means = nn.functional.embedding_bag(
-                rows, self.weight, sizes.cumsum(0) - sizes, sparse=self.sparse
-            )
-            return means.view(list(skills.shape[:-1]) + [self.weight.size(1)])  # noqa: RUF005
+        if _should_skip_padding(skills):
+            return self._mean_without_padding(skills, rows)
         vectors = nn.functional.embedding(rows, self.weight, sparse=self.sparse)
-        return (vectors * shares(skills).unsqueeze(-1)).sum(-2)
+        return (vectors * mean_weights(skills).unsqueeze(-1)).sum(-2)
 
-    def of_exercises(self, asked: Distinct, ops: Kernels) -> Tensor:
-        """[responses, dim]."""
-        return ops.gather(self(asked.skills), asked.rows)
+    def _mean_without_padding(self, skills: Tensor, rows: Tensor) -> Tensor:
+        """Average the table's rows [..., k], without looking up those where `skills` is −1."""
+        is_skill = (skills >= 0).reshape(-1, skills.size(-1))
+        sizes = is_skill.sum(1)
+        starts = sizes.cumsum(0) - sizes
+        packed_rows = rows.reshape_as(is_skill)[is_skill]
+        means = nn.functional.embedding_bag(packed_rows, self.weight, starts, sparse=self.sparse)
+        return means.view(list(skills.shape[:-1]) + [self.weight.size(1)])  # noqa: RUF005
 
-    def of_interactions(self, batch: Batch) -> Shifted:
-        answered = batch.interactions()
-        return Shifted(self(answered.skills, answered.correct), answered.rows)
+    def embed_exercises(self, exercises: Distinct, ops: Kernels) -> Tensor:
+        """Embed each distinct set of skills once, and return every response's [responses, dim]."""
+        return ops.gather(self(exercises.skills), exercises.rows)
+
+    def embed_interactions(self, batch: Batch) -> ShiftedEmbedding:
+        """Embed each distinct pair of skills and answer in a batch once."""
+        interactions = batch.interactions()
+        return ShiftedEmbedding(self(interactions.skills, interactions.correct), interactions.rows)
 
 
-def _skips_filling(skills: Tensor) -> bool:
-    """It pays among wide sets. But a GPU would wait for the count, and ONNX takes none."""
+def _should_skip_padding(skills: Tensor) -> bool:
+    """Tell whether sets of skills [..., k] are so wide that embedding their padding is wasteful.
+
+    Skipping needs a count of the skills. A GPU would make the host wait for it, and ONNX cannot.
+    """
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
         if torch.compiler.is_exporting():
             return False
     return skills.size(-1) > 4 and not skills.is_cuda
 
 
-def shares(skills: Tensor) -> Tensor:
-    """[..., k]: 1 / size for each skill of a set, and 0 for its filling."""
-    present = skills >= 0
-    return present / present.sum(-1, keepdim=True).clamp(min=1)
+def mean_weights(skills: Tensor) -> Tensor:
+    """Return weights [..., k] that average over each set of skills: 1 / its size, or 0 for −1."""
+    is_skill = skills >= 0
+    return is_skill / is_skill.sum(-1, keepdim=True).clamp(min=1)
 
 
 def lookup(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]` along the first axis, with a quicker and deterministic gradient."""
+    """Return `values[index]` along the first axis, with a quicker and deterministic gradient."""
     picked = values.index_select(0, index.flatten())
     return picked.view(list(index.shape) + list(values.shape[1:]))
 
 
-def by_answer(values: Tensor, correct: Tensor) -> Tensor:
-    """[..., k] → [..., 2k]: in the first half for a wrong answer, in the second for a right one."""
+def split_by_answer(values: Tensor, correct: Tensor) -> Tensor:
+    """Widen values [..., n] to [..., 2n]: `[values, 0]` if the answer is wrong, else `[0, values]`.
+
+    A linear layer on the result has separate weights for wrong and for right answers.
+    """
     if_right = values * correct.unsqueeze(-1)
     return torch.cat([values - if_right, if_right], -1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ItemSettings:
+    """The hyperparameters of `ItemDifficulty`."""
+
     item_difficulty: bool = setting(False, needs_items=True)
-    # The precision of a normal prior on each number.
+    # The precision of a normal prior on each item's number.
     item_penalty: float = setting(2.0, ge=0, needs_items=True)
 
 
 class ItemDifficulty(nn.Module):
-    """One number an item, added to the logit. It also shifts the interaction's embedding."""
+    """Learns one number for each item, which is added to the logit.
+
+    The number also shifts the embedding of the answered question, along one learned direction for a
+    wrong answer and another for a right one. If it is disabled, it has no weights and no effect.
+    """
 
     def __init__(self, enabled: bool, penalty: float, shape: DataShape, dim: int) -> None:
         super().__init__()
@@ -96,27 +116,30 @@ class ItemDifficulty(nn.Module):
         self.directions = nn.Parameter(torch.zeros(2 if self.enabled else 0, dim))
 
     def forward(self, items: Tensor) -> Tensor:
+        """Return the term that each of items [...] adds to the logit."""
         if not self.enabled:
             return torch.zeros(items.shape, device=items.device)
         return lookup(self.values, items) * self.scale
 
     def shift(self, interactions: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        """Move embeddings [..., dim] along the answer's direction, as far as the item's number."""
+        """Add to each embedding [..., dim] its item's number times its answer's direction."""
         if not self.enabled:
             return interactions
-        return (
-            interactions + by_answer(self.forward(items).unsqueeze(-1), correct) @ self.directions
-        )
+        amounts = split_by_answer(self.forward(items).unsqueeze(-1), correct)
+        return interactions + amounts @ self.directions
 
-    def packed(self, interactions: Shifted, batch: Batch) -> tuple[Shifted, Tensor]:
-        """What `shift` and `forward` give."""
-        own = self.forward(batch.items)
+    def packed(
+        self, interactions: ShiftedEmbedding, batch: Batch
+    ) -> tuple[ShiftedEmbedding, Tensor]:
+        """Compute both `shift` and `forward` for a packed batch."""
+        item_logits = self.forward(batch.items)
         if self.enabled:
-            amounts = by_answer(own.unsqueeze(-1), batch.correct)
+            amounts = split_by_answer(item_logits.unsqueeze(-1), batch.correct)
             interactions = interactions.plus(amounts, self.directions)
-        return interactions, own
+        return interactions, item_logits
 
     def loss(self) -> Tensor | None:
+        """Return the prior's negative log density, divided by the number of training responses."""
         if not self.enabled:
             return None
         return self.values.square().sum() * (self.penalty * self.scale**2)

@@ -1,4 +1,4 @@
-"""Decision trees as a few tensors, which an export can hold."""
+"""A forest holds decision trees as a few tensors, so that an export needs no LightGBM."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,27 +10,30 @@ from torch import Tensor, nn
 
 from ktray.sequences.responses import FEATURE_STEPS
 
-CATEGORIES = 256  # that one input can tell apart
+CATEGORIES = 256  # The most that one categorical input can tell apart.
+_MAX_THRESHOLD = 1e4  # LightGBM's can be near infinity, and no feature comes close to this.
 
 
 class Forest(nn.Module):
-    """The nodes of all trees in one list. A node's children are `left` and `left + 1`.
+    """The nodes of all trees in one list, in which a node's children are `left` and `left + 1`.
 
-    An input goes right if it is above the node's threshold, or if its category is set in the
-    node's row of `right`. A leaf is its own left child, and sends nothing right.
+    At a node, a response goes right if its input is above the node's threshold, or if its category
+    is set in the node's row of `right`. A leaf is its own left child and sends nothing right, so
+    every response can take the same number of steps.
     """
 
     roots: Tensor  # [trees]
-    input: Tensor  # [nodes]
-    threshold: Tensor  # [nodes]
-    row: Tensor  # [nodes]: where its row of `right` begins
+    input: Tensor  # [nodes]: the index of the input that the node tests
+    threshold: Tensor  # [nodes]; infinite for a leaf or a categorical split
+    row: Tensor  # [nodes]: where the node's row of `right` begins
     left: Tensor  # [nodes]
-    value: Tensor  # [nodes]
+    value: Tensor  # [nodes]: what a leaf adds to the logit
     right: Tensor  # [rows · CATEGORIES] bool; row 0 has none set
 
     def __init__(self, depth: int) -> None:
         super().__init__()
-        self.depth, self.categories = depth, CATEGORIES
+        self.depth = depth
+        self.categories = CATEGORIES
         for name in ("roots", "input", "row", "left"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.int32))
         for name in ("threshold", "value"):
@@ -38,45 +41,72 @@ class Forest(nn.Module):
         self.register_buffer("right", torch.zeros(CATEGORIES, dtype=torch.bool))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[responses, inputs] → the sum of the leaves reached, [responses]."""
-        count, trees = inputs.size(0), self.roots.size(0)
-        starts = torch.arange(count, dtype=torch.int32, device=inputs.device) * inputs.size(1)
-        starts = starts.unsqueeze(1).expand(-1, trees).flatten()
-        cells, node = inputs.flatten(), self.roots.repeat(count)
+        """Sum the leaves that each row of inputs [responses, inputs] reaches: [responses]."""
+        responses, width = inputs.shape
+        trees = self.roots.size(0)
+        cells = inputs.flatten()
+        row_start = torch.arange(responses, dtype=torch.int32, device=inputs.device) * width
+        row_start = row_start.unsqueeze(1).expand(-1, trees).flatten()
+
+        node = self.roots.repeat(responses)  # [responses · trees]
         for _ in range(self.depth):
-            x = cells.index_select(0, self.input.index_select(0, node) + starts)
-            cell = self.row.index_select(0, node) + x.clamp(0, self.categories - 1).int()
-            right = (x > self.threshold.index_select(0, node)) | self.right.index_select(0, cell)
-            node = self.left.index_select(0, node) + right.int()
-        return self.value.index_select(0, node).view(count, trees).sum(1)
+            tested = cells.index_select(0, self.input.index_select(0, node) + row_start)
+            category = tested.clamp(0, self.categories - 1).int()
+            is_right_category = self.right.index_select(
+                0, self.row.index_select(0, node) + category
+            )
+            goes_right = (tested > self.threshold.index_select(0, node)) | is_right_category
+            node = self.left.index_select(0, node) + goes_right.int()
+        return self.value.index_select(0, node).view(responses, trees).sum(1)
 
     def grow(self, trees: Sequence[Mapping[str, Any]]) -> None:
-        """Add trees, each a `tree_structure` of LightGBM's `dump_model`."""
-        first, nodes = len(self.left), list(trees)
-        new: dict[str, list] = {name: [] for name, _ in self.named_buffers()}
-        new["roots"] += range(first, first + len(nodes))
-        for number, node in enumerate(nodes):  # It grows as it is walked.
-            threshold, row, left = math.inf, 0, first + number
+        """Append trees, each given as a `tree_structure` from LightGBM's `dump_model`."""
+        first_index = len(self.left)
+        added: dict[str, list] = {name: [] for name, _ in self.named_buffers()}
+        added["roots"] = list(range(first_index, first_index + len(trees)))
+
+        queue = list(trees)  # A breadth-first walk appends each node's children here.
+        for position, node in enumerate(queue):
             if "left_child" in node:
-                left = first + len(nodes)
-                nodes += node["left_child"], node["right_child"]
-            if node.get("decision_type") == "==":
-                row = len(self.right) + CATEGORIES * len(new["right"])
-                new["right"].append(np.ones(CATEGORIES, bool))
-                new["right"][-1][[*map(int, str(node["threshold"]).split("||"))]] = False
-            elif "threshold" in node:  # On the features' grid, float32 holds it exactly.
-                threshold = math.floor(min(node["threshold"], 1e4) * FEATURE_STEPS) / FEATURE_STEPS
-            new["input"].append(node.get("split_feature", 0))
-            new["threshold"].append(threshold)
-            new["row"].append(row)
-            new["left"].append(left)
-            new["value"].append(node.get("leaf_value", 0.0))
-        for name, values in new.items():
-            old = getattr(self, name)
-            setattr(self, name, torch.cat([old, torch.tensor(np.ravel(values), dtype=old.dtype)]))
+                added["left"].append(first_index + len(queue))
+                queue += [node["left_child"], node["right_child"]]
+            else:
+                added["left"].append(first_index + position)
+            if _splits_by_category(node):
+                added["row"].append(len(self.right) + CATEGORIES * len(added["right"]))
+                added["right"].append(_categories_going_right(node))
+            else:
+                added["row"].append(0)
+            added["input"].append(node.get("split_feature", 0))
+            added["threshold"].append(_threshold_of(node))
+            added["value"].append(node.get("leaf_value", 0.0))
+
+        for name, values in added.items():
+            buffer = getattr(self, name)
+            appended = torch.tensor(np.ravel(values), dtype=buffer.dtype)
+            setattr(self, name, torch.cat([buffer, appended]))
 
     def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
-        """The stored forest has its own number of nodes."""
+        """Resize the buffers to the stored forest's number of nodes, and then load it."""
         for name, buffer in list(self.named_buffers()):
             setattr(self, name, buffer.new_empty(state[prefix + name].shape))
         super()._load_from_state_dict(state, prefix, *others)
+
+
+def _splits_by_category(node: Mapping[str, Any]) -> bool:
+    return node.get("decision_type") == "=="
+
+
+def _categories_going_right(node: Mapping[str, Any]) -> np.ndarray:
+    """Return a mask [CATEGORIES]. LightGBM lists the categories that go left, as in `1||4||7`."""
+    going_left = [int(category) for category in str(node["threshold"]).split("||")]
+    goes_right = np.ones(CATEGORIES, bool)
+    goes_right[going_left] = False
+    return goes_right
+
+
+def _threshold_of(node: Mapping[str, Any]) -> float:
+    """Round a numeric split's threshold down to the features' grid, where float32 is exact."""
+    if "threshold" not in node or _splits_by_category(node):
+        return math.inf
+    return math.floor(min(node["threshold"], _MAX_THRESHOLD) * FEATURE_STEPS) / FEATURE_STEPS

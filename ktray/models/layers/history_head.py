@@ -1,4 +1,8 @@
-"""What makes a model its history form: a head over the features, and a vector an item."""
+"""These layers turn DKT, DKVMN or SAKT into its *history form*, such as `dkt-history`.
+
+A history form has a small network, the *head*, that corrects the base model's logit from the
+history features. It may also learn a short vector for each item.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,62 +10,71 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ktray.features.shape import features_of
 from ktray.kernels import Kernels
 from ktray.models.base import DataShape, setting
-from ktray.models.layers.embeddings import ItemSettings, SkillEmbedding, by_answer, lookup
-from ktray.models.layers.shifted_embedding import Shifted
+from ktray.models.layers.embeddings import ItemSettings, SkillEmbedding, lookup, split_by_answer
+from ktray.models.layers.shifted_embedding import ShiftedEmbedding
 from ktray.sequences.batches import Batch, Distinct
 
-_HEAD_DIM, _VECTOR_DIM = 32, 8
-_VECTOR_DROPOUT = 0.3
-# The weight of the loss without the head. At 0 the head explains so much at once that the model
-# beneath it rests for a dozen epochs, and the fit stops there. Set on validation.
-_OWN_LOSS = 0.15
+_HEAD_DIM = 32
+_ITEM_VECTOR_DIM = 8
+_ITEM_VECTOR_DROPOUT = 0.3
+# The weight of the base model's own loss, without the head. At 0 the head explains so much at once
+# that the base model rests for a dozen epochs, and the fit stops early. Chosen on validation data.
+_BASE_LOSS_WEIGHT = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
 class HistorySettings(ItemSettings):
+    """The hyperparameters that turn on the head and the item vectors."""
+
     history: bool = setting(False, unlisted=True)
     item_vectors: bool = setting(False, needs_items=True, unlisted=True)
 
 
 class FeatureLayer(nn.Module):
-    """A linear layer over the features that are numbers, and an embedding of each category."""
+    """A linear layer over the numeric features, plus an embedding of each categorical feature."""
 
-    is_number: Tensor
-    places: Tensor
-    offsets: Tensor
+    is_number: Tensor  # [features] bool
+    places: Tensor  # [categorical features]: the index of each among the features
+    offsets: Tensor  # [categorical features]: where each one's rows of `categories` begin
 
     def __init__(self, shape: DataShape, dim: int) -> None:
         super().__init__()
-        sizes = np.array([feature.categories for feature in shape._layout])
-        places = np.flatnonzero(sizes)
-        self.numbers = nn.Linear(len(sizes), dim)
+        table_sizes = np.array([feature.categories for feature in features_of(shape)])
+        categorical = np.flatnonzero(table_sizes)
+        table_starts = table_sizes.cumsum() - table_sizes
+        self.numbers = nn.Linear(len(table_sizes), dim)
         # From zero, so that a category that training never met adds nothing.
-        self.categories = nn.Parameter(torch.zeros(sizes.sum(), dim))
-        self.register_buffer("is_number", torch.tensor(sizes == 0))
-        self.register_buffer("places", torch.tensor(places))
-        self.register_buffer("offsets", torch.tensor((sizes.cumsum() - sizes)[places]))
+        self.categories = nn.Parameter(torch.zeros(table_sizes.sum(), dim))
+        self.register_buffer("is_number", torch.tensor(table_sizes == 0))
+        self.register_buffer("places", torch.tensor(categorical))
+        self.register_buffer("offsets", torch.tensor(table_starts[categorical]))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Map features [..., features] to [..., dim]."""
         if self.places.size(0) == 0:
             return self.numbers(features)
-        return self.numbers(features * self.is_number) + self.of_categories(features)
+        return self.numbers(features * self.is_number) + self._embed_categories(features)
 
-    def of_categories(self, features: Tensor) -> Tensor:
+    def add_to(
+        self, embedding: ShiftedEmbedding, features: Tensor, ops: Kernels, scale: float = 1.0
+    ) -> ShiftedEmbedding:
+        """Return `embedding + scale · forward(features)` for a packed batch."""
+        embedding = replace(embedding, table=embedding.table.add(self.numbers.bias, alpha=scale))
+        if len(self.places):
+            dense = embedding.to_dense(ops).add(self._embed_categories(features), alpha=scale)
+            embedding = ShiftedEmbedding.from_dense(dense)
+        return embedding.plus(features, (self.numbers.weight * (self.is_number * scale)).t())
+
+    def _embed_categories(self, features: Tensor) -> Tensor:
         rows = features.index_select(-1, self.places).long() + self.offsets
         return lookup(self.categories, rows).sum(-2)
 
-    def added(self, to: Shifted, features: Tensor, ops: Kernels, scale: float = 1.0) -> Shifted:
-        """`to` + scale · `forward`."""
-        to = replace(to, table=to.table.add(self.numbers.bias, alpha=scale))
-        if len(self.places):
-            to = Shifted.whole(to.each(ops).add(self.of_categories(features), alpha=scale))
-        return to.plus(features, (self.numbers.weight * (self.is_number * scale)).t())
-
 
 class Head(nn.Module):
-    """One hidden layer over the features, the model's logit and the skill. It adds to the logit."""
+    """One hidden layer over the features, the base model's logit and the question asked."""
 
     def __init__(self, shape: DataShape) -> None:
         super().__init__()
@@ -70,87 +83,99 @@ class Head(nn.Module):
         self.of_logit = nn.Parameter(torch.randn(_HEAD_DIM) * 0.1)
         self.output = nn.Parameter(torch.randn(_HEAD_DIM) * 0.02)
 
-    def forward(self, logits: Tensor, features: Tensor, of_exercise: Tensor) -> Tensor:
-        hidden = self.of_features(features) + of_exercise
+    def forward(self, logits: Tensor, features: Tensor, question: Tensor) -> Tensor:
+        """Add a correction to logits [...]. `question` [..., hidden] embeds the skills and item."""
+        hidden = self.of_features(features) + question
         hidden = torch.addcmul(hidden, logits.unsqueeze(-1), self.of_logit)
         return logits + torch.relu(hidden) @ self.output
 
 
 class ItemVectors(nn.Module):
-    """A few numbers an item, under a normal prior."""
+    """A short vector for each item, under a normal prior, with the projections that read it."""
 
     def __init__(self, penalty: float, shape: DataShape, dim: int) -> None:
         super().__init__()
         self.penalty = penalty / (2 * shape.responses)
-        self.values = nn.Parameter(torch.zeros(shape.items, _VECTOR_DIM))
-        self.to_interaction = nn.Parameter(torch.randn(2 * _VECTOR_DIM, dim) * 0.1)
-        self.to_head = nn.Parameter(torch.randn(_VECTOR_DIM, _HEAD_DIM) * 0.1)
+        self.values = nn.Parameter(torch.zeros(shape.items, _ITEM_VECTOR_DIM))
+        self.to_interaction = nn.Parameter(torch.randn(2 * _ITEM_VECTOR_DIM, dim) * 0.1)
+        self.to_head = nn.Parameter(torch.randn(_ITEM_VECTOR_DIM, _HEAD_DIM) * 0.1)
 
     def forward(self, items: Tensor) -> Tensor:
         return lookup(self.values, items)
 
 
 class HistoryForm(nn.Module):
-    """With both options off it has no weights, and passes everything through."""
+    """Holds a model's head and item vectors. With both turned off, it has no weights or effect."""
 
     def __init__(self, settings: HistorySettings, shape: DataShape, dim: int) -> None:
         super().__init__()
-        by_item = settings.item_vectors and shape.items > 1
+        has_vectors = settings.item_vectors and shape.items > 1
         self.head = Head(shape) if settings.history else None
-        self.vectors = ItemVectors(settings.item_penalty, shape, dim) if by_item else None
-        self._own_loss: Tensor | None = None  # of the batch that is being trained on
+        self.vectors = ItemVectors(settings.item_penalty, shape, dim) if has_vectors else None
+        self._base_loss: Tensor | None = None  # of the batch that is being trained on
         if self.vectors is not None:
             self.vectors.to_head.requires_grad_(settings.history)
 
     def shift(self, interactions: Tensor, correct: Tensor, items: Tensor) -> Tensor:
-        """Add the item's vector to embeddings [..., dim], by a matrix for each answer."""
+        """Add each item's vector to embeddings [..., dim], through one matrix for each answer."""
         if self.vectors is not None:
-            both = by_answer(self.vectors(items), correct)
-            interactions = interactions + both @ self.vectors.to_interaction
+            amounts = split_by_answer(self.vectors(items), correct)
+            interactions = interactions + amounts @ self.vectors.to_interaction
         return interactions
 
     def forward(
         self, logits: Tensor, skills: Tensor, items: Tensor, features: Tensor | None
     ) -> Tensor:
-        """P(correct)."""
+        """Correct the base model's logits [...] with the head, and return probabilities."""
         if self.head is not None:
             assert features is not None
-            of_exercise = self.head.of_skills(skills)
+            question = self.head.of_skills(skills)
             if self.vectors is not None:
-                of_exercise = of_exercise + self.vectors(items) @ self.vectors.to_head
-            logits = self.head(logits, features, of_exercise)
+                question = question + self.vectors(items) @ self.vectors.to_head
+            logits = self.head(logits, features, question)
         return torch.sigmoid(logits)
 
     def packed_shift(
-        self, interactions: Shifted, batch: Batch, ops: Kernels
-    ) -> tuple[Shifted, Tensor | None]:
-        """What `shift` gives, and the items' vectors for `packed`."""
+        self, interactions: ShiftedEmbedding, batch: Batch, ops: Kernels
+    ) -> tuple[ShiftedEmbedding, Tensor | None]:
+        """Compute `shift` for a packed batch. Also return the item vectors, for `packed`."""
         if self.vectors is None:
             return interactions, None
-        own = ops.dropout(self.vectors(batch.items), _VECTOR_DROPOUT if self.training else 0.0)
-        return interactions.plus(by_answer(own, batch.correct), self.vectors.to_interaction), own
+        dropout = _ITEM_VECTOR_DROPOUT if self.training else 0.0
+        item_vectors = ops.dropout(self.vectors(batch.items), dropout)
+        amounts = split_by_answer(item_vectors, batch.correct)
+        return interactions.plus(amounts, self.vectors.to_interaction), item_vectors
 
     def packed(
-        self, logits: Tensor, vectors: Tensor | None, batch: Batch, asked: Distinct, ops: Kernels
+        self,
+        logits: Tensor,
+        item_vectors: Tensor | None,
+        batch: Batch,
+        exercises: Distinct,
+        ops: Kernels,
     ) -> Tensor:
-        """Logits."""
-        if (head := self.head) is None:
+        """Correct the base model's logits [responses] with the head, and return logits."""
+        head = self.head
+        if head is None:
             return logits
         if self.training:
-            self._own_loss = batch.loss(logits)
-        hidden = Shifted(head.of_skills(asked.skills), asked.rows)
+            self._base_loss = batch.loss(logits)
+        hidden = ShiftedEmbedding(head.of_skills(exercises.skills), exercises.rows)
         hidden = hidden.plus(logits.unsqueeze(1), head.of_logit.unsqueeze(0))
-        if self.vectors is not None and vectors is not None:
-            hidden = hidden.plus(vectors, self.vectors.to_head)
-        hidden = head.of_features.added(hidden, batch.features, ops)
-        return torch.addmv(logits, hidden.each(ops, "relu"), head.output)
+        if self.vectors is not None and item_vectors is not None:
+            hidden = hidden.plus(item_vectors, self.vectors.to_head)
+        hidden = head.of_features.add_to(hidden, batch.features, ops)
+        return torch.addmv(logits, hidden.to_dense(ops, "relu"), head.output)
 
-    def loss(self, other: Tensor | None) -> Tensor | None:
-        """Its terms, added to the model's `other`."""
-        terms, own, self._own_loss = [] if other is None else [other], self._own_loss, None
-        if own is not None:
-            terms.append(own * _OWN_LOSS)
+    def loss(self, model_penalty: Tensor | None) -> Tensor | None:
+        """Add the base model's loss on the last batch and the item vectors' prior to a penalty."""
+        terms = [] if model_penalty is None else [model_penalty]
+        if self._base_loss is not None:
+            terms.append(self._base_loss * _BASE_LOSS_WEIGHT)
+            self._base_loss = None
         if self.vectors is not None:
             values = self.vectors.values.view(-1)
             terms.append(values @ values * self.vectors.penalty)
-        return sum(terms[1:], terms[0]) if terms else None
+        if not terms:
+            return None
+        return sum(terms[1:], start=terms[0])

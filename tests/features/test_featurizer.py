@@ -11,29 +11,25 @@ import torch
 from ktray.data.dataset import examine, load_dataset
 from ktray.data.options import ReadOptions
 from ktray.features.featurizer import Featurizer
-from ktray.kernels import Kernels
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.sequences.encoded import EncodedDataset, TrainingData
-from ktray.sequences.responses import responses_at
+from ktray.sequences.responses import responses_at, stretch
 from ktray.sequences.vocabulary import Vocabulary
-from ktray.training.features import tabulate_features
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
 from tests.runs_without_ray import SMALL
-from tests.untrained import COLUMNS, SHAPE, random_histories
+from tests.untrained import COLUMNS, SETS, SHAPE, SINGLE_SKILLS, random_histories
 
-KNOWN = torch.ones(SHAPE.skills, dtype=torch.bool), torch.ones(SHAPE.items, dtype=torch.bool)
+TIME_OF_ASKING = replace(COLUMNS[0], known="before")
 
 
 def by_hand(histories, training, t, asked):
-    """Response t of one student."""
-    sets = [set(own[own >= 0]) for own in histories.sets[histories.skill_set]]
-    item, correct, (time, _, kind, duration, help_) = (
-        histories.item,
-        histories.correct,
-        histories.columns.T,
-    )
+    """Compute the features of response t of one student, from the manual's words."""
+    sets = [set(skills[skills >= 0]) for skills in histories.sets[histories.skill_set]]
+    item = histories.item
+    correct = histories.correct
+    time, _, kind, duration, help_ = histories.columns.T
 
     def rate(rows, broader):
         return (training.correct[rows].sum() + 5 * broader) / (rows.sum() + 5)
@@ -52,7 +48,8 @@ def by_hand(histories, training, t, asked):
     def tally(rows):
         signs = [2 * int(correct[u]) - 1 for u in rows]
         surprises = [correct[u] - round(usual(u) * 1024) / 1024 for u in rows]
-        right, wrong = math.log1p(signs.count(1)), math.log1p(signs.count(-1))
+        right = math.log1p(signs.count(1))
+        wrong = math.log1p(signs.count(-1))
         return {
             "right": right, "wrong": wrong, "ratio": right - wrong, "seen": bool(rows),
             "last": sum(signs[-1:]), "quick": average(signs, 0.7), "slow": average(signs, 0.93),
@@ -68,7 +65,7 @@ def by_hand(histories, training, t, asked):
     gaps = np.diff(time, prepend=np.nan)
     now = time[t] if asked else time[t] - gaps[t] % 1800
     first = max(u for u in range(t + 1) if not gaps[u] < 1800)
-    found = {
+    features = {
         "skill.ease": math.log(of_skills(t) / (1 - of_skills(t))),
         "item.ease": math.log(usual(t) / (1 - usual(t))),
         "item.previous_ease": math.log(usual(t - 1) / (1 - usual(t - 1))) if t else 0,
@@ -78,59 +75,77 @@ def by_hand(histories, training, t, asked):
         "session.known": t > 0,
         "column.kind": np.nan_to_num(kind[t]),
     }
-    for key, own in chains.items():
-        found |= pd.DataFrame(map(tally, own)).mean().add_prefix(f"{key}.").to_dict()
-        last = max((rows[-1] for rows in own if rows), default=None)
+    for key, key_chains in chains.items():
+        features |= pd.DataFrame(map(tally, key_chains)).mean().add_prefix(f"{key}.").to_dict()
+        last = max((rows[-1] for rows in key_chains if rows), default=None)
         met = last is not None
-        found[f"{key}.time_since"] = math.log10(1 + now - time[last]) if met else 0
-        found[f"{key}.last_gap"] = math.log10(1 + gaps[last]) if last else 0
-        found[f"{key}.last.help"] = np.nan_to_num(help_[last]) if met else 0
-        found[f"{key}.last.duration.known"] = met and not np.isnan(duration[last])
+        features[f"{key}.time_since"] = math.log10(1 + now - time[last]) if met else 0
+        features[f"{key}.last_gap"] = math.log10(1 + gaps[last]) if last else 0
+        features[f"{key}.last.help"] = np.nan_to_num(help_[last]) if met else 0
+        features[f"{key}.last.duration.known"] = met and not np.isnan(duration[last])
         if key != "student":
-            found[f"{key}.steps_since"] = math.log(t - last) if met else 0
-    return found
+            features[f"{key}.steps_since"] = math.log(t - last) if met else 0
+    return features
 
 
 @pytest.mark.parametrize("asked", [False, True])
 def test_the_features_are_what_their_names_say(asked):
     time = replace(COLUMNS[0], known="before" if asked else "after")
     shape = replace(SHAPE, columns=(time, *COLUMNS[1:]))
-    training, student, featurizer = (
-        random_histories([90], 1),
-        random_histories([25]),
-        Featurizer(shape),
-    )
+    training = random_histories([90], 1)
+    student = random_histories([25])
+    featurizer = Featurizer(shape)
     featurizer.observe(training)
-    found = pd.DataFrame(
+    features = pd.DataFrame(
         featurizer(responses_at(student, np.arange(25)[None]))[0], columns=shape.features
     )
     expected = pd.DataFrame([by_hand(student, training, t, asked) for t in range(25)]).astype(float)
     pd.testing.assert_frame_equal(
-        found[[*expected]], expected, check_dtype=False, atol=1e-3, rtol=0
+        features[expected.columns], expected, check_dtype=False, atol=1e-3, rtol=0
     )
     order = student.columns[:, 1].argsort()[: np.isfinite(student.columns[:, 1]).sum()]
-    assert found["column.level"][order].is_monotonic_increasing
+    assert features["column.level"][order].is_monotonic_increasing
 
 
-def test_a_training_students_answers_are_in_no_rate_that_they_are_shown():
-    def eases(histories):
-        featurizer = Featurizer(SHAPE)
-        featurizer.observe(histories)
-        table = tabulate_features(
-            featurizer, SHAPE, histories, KNOWN, Kernels("cpu"), observed=True
-        )
-        return table.read(torch.arange(histories.responses))[:, SHAPE.features.index("item.ease")]
+@pytest.mark.parametrize("sets", [SINGLE_SKILLS, SETS], ids=["one skill", "several skills"])
+@pytest.mark.parametrize(
+    "columns",
+    [COLUMNS, (TIME_OF_ASKING, *COLUMNS[1:]), COLUMNS[:1], COLUMNS[1:], ()],
+    ids=["all", "time of asking", "only time", "no time", "none"],
+)
+def test_a_live_session_gets_the_features_of_a_batch_to_the_bit(sets, columns):
+    # One history is longer than the slowest moving average reaches.
+    lengths = [1, 1, 3, 50, 600 if columns == COLUMNS else 65]
+    histories = random_histories(lengths, sets=sets)
+    histories.item[::5] = 0
+    rng = np.random.default_rng(1)
+    time = histories.columns[:, 0]
+    time[rng.random(len(time)) < 0.05] -= 500  # out of order
+    time[rng.random(len(time)) < 0.05] = np.nan
+    names = [column.name for column in COLUMNS]
+    indices = [names.index(column.name) for column in columns]
+    histories = replace(histories, schema=columns, columns=histories.columns[:, indices])
+    featurizer = Featurizer(replace(SHAPE, columns=columns))
+    featurizer.observe(histories)
+    responses = responses_at(histories, np.arange(histories.responses))
 
-    histories = random_histories([8] * 20)
-    assert 0 < histories.correct[:8].sum() < 8
-    reordered = np.append(np.roll(histories.correct[:8], 1), histories.correct[8:])
-    change = (eases(replace(histories, correct=reordered)) - eases(histories)).abs()
-    assert change[:8].max() == 0 < change[8:].max()
+    live = []
+    for row in range(histories.responses):
+        if row in histories.offsets:
+            state = featurizer.initial_state()
+        response = stretch(responses, 0, row, row + 1)
+        live.append(featurizer.for_candidates(state, response))
+        state = featurizer.update_state(state, response)
+
+    history = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths))
+    batch = featurizer.for_packed(responses, history)
+    torch.testing.assert_close(torch.cat(live), batch, atol=0, rtol=0)
 
 
 def telling_log(students=160, length=40):
     """Coin flips on rare items. A wrong answer takes a minute longer, and a hint."""
-    rng, count = np.random.default_rng(0), students * length
+    rng = np.random.default_rng(0)
+    count = students * length
     correct = rng.integers(2, size=count)
     duration = 70 - 60 * correct + rng.integers(5, size=count)
     breaks = 86_400 * (rng.random(count) < 0.15)

@@ -1,0 +1,104 @@
+"""A runner takes a trained model from raw responses to probabilities. Exports run this code."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ktray.models.base import Model
+from ktray.sequences.responses import Responses, known_items, known_skills, stretch, with_features
+from ktray.sequences.windows import stride
+
+_ATTENTION_CELLS_PER_CHUNK = 150_000  # histories · window², few enough to stay in the CPU's cache
+
+
+class ModelRunner(nn.Module):
+    """Runs a model on whole histories (`forward`) or live (`start`, `predict`, `update`).
+
+    It maps the ids that the model never trained on to 0, computes the model's features, and keeps
+    to its window. A live state is the model's own tensors, followed by its featurizer's.
+    """
+
+    skills: Tensor  # [skills] bool: whether the model trained on each
+    items: Tensor  # [items] bool
+
+    def __init__(
+        self, model: Model, skill_is_known: Tensor, item_is_known: Tensor, column_count: int
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.window = model.window
+        self.register_buffer("skills", skill_is_known)
+        self.register_buffer("items", item_is_known)
+        self.columns = 0 if model._featurizer is None else column_count  # how many it reads
+        self.model_state_size = len(model.initial_state())
+        self.state_size = len(self.start())
+        self.attention_cells_per_chunk = _ATTENTION_CELLS_PER_CHUNK
+
+    def known(self, responses: Responses) -> Responses:
+        """Map the ids that the model never trained on to 0, and fill absent columns with NaN."""
+        skills, correct, items, features, columns = responses
+        if columns.size(-1) < self.columns:
+            size = list(correct.shape) + [self.columns]  # noqa: RUF005
+            columns = torch.full(size, math.nan, dtype=torch.float64, device=correct.device)
+        skills = known_skills(skills, self.skills)
+        items = known_items(items, self.items)
+        return Responses(skills, correct, items, features, columns)
+
+    def forward(self, responses: Responses) -> Tensor:
+        """Return P(correct) [batch, time]. The window does not limit what the features see."""
+        responses = self.known(responses)
+        if self.model._featurizer is not None:
+            responses = with_features(responses, self.model._featurizer(responses))
+        if self.window == 0:
+            return self.model._forward(responses)
+
+        students, time = responses.correct.shape
+        longest = min(time, self.window)
+        chunk_size = max(self.attention_cells_per_chunk // (longest * longest), 1)
+        chunks = [
+            self._forward_in_windows(stretch(responses, 0, start, start + chunk_size))
+            for start in range(0, students, chunk_size)
+        ]
+        return torch.cat(chunks)
+
+    def _forward_in_windows(self, responses: Responses) -> Tensor:
+        """Score each step once, in the overlapping windows of `windows.scoring_windows`."""
+        pieces = []
+        start = 0
+        scored_until = 0
+        while scored_until < responses.correct.size(1):
+            end = start + self.window
+            probability = self.model._forward(stretch(responses, 1, start, end))
+            pieces.append(probability[:, scored_until - start :])
+            scored_until = end
+            start += stride(self.window)
+        return torch.cat(pieces, 1)
+
+    def start(self) -> list[Tensor]:
+        """Return the state of a student who has answered nothing."""
+        state = self.model.initial_state()
+        if self.model._featurizer is not None:
+            state = state + self.model._featurizer.initial_state()
+        return state
+
+    def predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Return P(correct) [candidates] for the questions that could be asked next."""
+        candidates = self.known(candidates)
+        if self.model._featurizer is not None:
+            feature_state = state[self.model_state_size :]
+            features = self.model._featurizer.for_candidates(feature_state, candidates)
+            candidates = with_features(candidates, features)
+        return self.model.predict_next(state[: self.model_state_size], candidates)
+
+    def update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        """Return the state after one more response, whose leading axis is [1]."""
+        response = self.known(response)
+        model_state = state[: self.model_state_size]
+        feature_state = state[self.model_state_size :]
+        if self.model._featurizer is not None:
+            if self.model._remembers_features:
+                features = self.model._featurizer.for_candidates(feature_state, response)
+                response = with_features(response, features)
+            feature_state = self.model._featurizer.update_state(feature_state, response)
+        return self.model.update_state(model_state, response) + feature_state

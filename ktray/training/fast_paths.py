@@ -1,0 +1,141 @@
+"""This check refuses a user's model whose faster methods disagree with its `forward`.
+
+Validation runs `packed_logits`, the test runs `forward`, and a live session runs `predict_next` and
+`update_state`. If they differed, the leaderboard would not describe the model that is served.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ktray.errors import InputError
+from ktray.models.base import Model, predict_padded
+from ktray.models.contract import STREAMING_METHODS, overrides
+from ktray.models.registry import describe_fault
+from ktray.models.runner import ModelRunner
+from ktray.sequences.histories import Histories
+from ktray.sequences.responses import Responses, stretch
+from ktray.training.lookahead import predict_packed, sample_inputs, sample_responses
+
+_TOLERANCE = 1e-4  # in a probability
+_STREAMED_STUDENTS = 2
+_STREAMED_STEPS = 50  # beyond the model's window, if it has one
+_CANDIDATES = 3
+
+
+class FastPathError(InputError):
+    """A model's `packed_logits` or streaming methods fail, or disagree with its `forward`."""
+
+
+@torch.no_grad()
+def check_fast_paths(model: Model, histories: Histories) -> None:
+    """Raise `FastPathError` unless the methods that a model overrides reproduce its `forward`.
+
+    The model must be on the CPU and in evaluation mode. Errors in `forward` pass through.
+    """
+    rng = np.random.default_rng(0)
+    if overrides(type(model), "packed_logits"):
+        _check_packed_logits(model, histories, rng)
+    if any(overrides(type(model), method) for method in STREAMING_METHODS):
+        _check_streaming(model, histories, rng)
+
+
+def _check_packed_logits(model: Model, histories: Histories, rng: np.random.Generator) -> None:
+    responses = sample_inputs(model, histories, rng)
+    rows, steps = responses.correct.shape
+    lengths = np.linspace(steps, 1, rows).astype(np.int64)
+    expected = predict_padded(model, responses)
+    with _blaming(model, "packed_logits"):
+        packed = predict_packed(model, responses, lengths)
+    is_response = torch.arange(steps) < torch.from_numpy(lengths)[:, None]
+    _require_agreement(
+        model,
+        "packed_logits",
+        (packed - expected)[is_response],
+        "It must return logits, start afresh at each history, and use dropout only in training.",
+    )
+
+
+def _check_streaming(model: Model, histories: Histories, rng: np.random.Generator) -> None:
+    methods = "predict_next and update_state"
+    students = sample_responses(histories, _STREAMED_STUDENTS, model.window + _STREAMED_STEPS, rng)
+    all_skills = torch.ones(histories.skill_count, dtype=torch.bool)
+    all_items = torch.ones(histories.item_count, dtype=torch.bool)
+    with _blaming(model, "initial_state"):
+        runner = ModelRunner(model, all_skills, all_items, len(histories.schema))
+    expected = runner(students)
+
+    for row in range(_STREAMED_STUDENTS):
+        student = Responses._make(tensor[row] for tensor in students)
+        with _blaming(model, methods):
+            streamed = _stream(runner, student)
+        _require_agreement(
+            model,
+            methods,
+            streamed - expected[row],
+            "They must give what forward gives for the same history and window.",
+        )
+
+
+def _stream(runner: ModelRunner, student: Responses) -> Tensor:
+    """Predict one student's responses [time] as a live session does, checking each state."""
+    predictions = []
+    state = runner.start()
+    for step in range(student.correct.size(0)):
+        copy = [tensor.clone() for tensor in state]
+        # The real question comes first. The others show whether candidates affect each other.
+        candidates = stretch(student, 0, step, step + _CANDIDATES)
+        candidates = candidates._replace(correct=torch.zeros_like(candidates.correct))
+        probability = runner.predict(state, candidates)
+        if probability.shape != candidates.correct.shape:
+            raise ValueError(
+                f"predict_next must return [candidates], here {list(candidates.correct.shape)}, "
+                f"but returned {list(probability.shape)}"
+            )
+        predictions.append(probability[0])
+
+        next_state = runner.update(state, stretch(student, 0, step, step + 1))
+        if not all(_is_same(*pair) for pair in zip(state, copy, strict=True)):
+            raise ValueError("they must not change the state in place")
+        _check_can_be_saved(next_state, state, runner.window)
+        state = next_state
+    return torch.stack(predictions)
+
+
+def _check_can_be_saved(state: list[Tensor], previous_state: list[Tensor], window: int) -> None:
+    """Raise for a state that `Predictor.restore` would take for a damaged session."""
+    if _dtypes_and_axes(state) != _dtypes_and_axes(previous_state):
+        raise ValueError("the state must keep its tensors' count, dtypes and number of axes")
+    if window and len(state[0]) > window:
+        raise ValueError(f"the state's first tensor must be no longer than the window, {window}")
+
+
+def _dtypes_and_axes(state: list[Tensor]) -> list[tuple[torch.dtype, int]]:
+    return [(tensor.dtype, tensor.dim()) for tensor in state]
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
+
+
+def _require_agreement(model: Model, methods: str, difference: Tensor, advice: str) -> None:
+    gap = float(difference.abs().max())
+    if not gap <= _TOLERANCE:  # NaN fails too.
+        raise FastPathError(
+            f"In the model {model.name}, {methods} and forward disagree, by up to {gap:.2g} in a "
+            f"probability. {advice}"
+        )
+
+
+@contextmanager
+def _blaming(model: Model, methods: str) -> Iterator[None]:
+    """Turn any error within the block into a `FastPathError` that names the user's methods."""
+    try:
+        yield
+    except Exception as error:
+        raise FastPathError(
+            f"In the model {model.name}, {methods} failed: {describe_fault(error)}."
+        ) from error
