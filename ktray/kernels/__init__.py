@@ -1,4 +1,16 @@
-"""The costly ops, each as a plain reference and fused for the CPU and for CUDA."""
+"""The costly ops of the models, each as plain PyTorch and as fused kernels for the CPU and CUDA.
+
+There are three *paths*, which compute the same results:
+
+- `reference` is plain PyTorch. It defines what each op means, so read it first.
+- `cpu` is fused with Numba.
+- `cuda` is fused with Triton.
+
+A model is handed the ops of one path:
+
+    ops = Kernels(choose_path(device))
+    embedded = ops.gather(table, rows)
+"""
 
 import importlib
 import importlib.util
@@ -9,31 +21,35 @@ import torch
 from ktray.kernels import reference
 from ktray.kernels.self_check import SelfCheck
 
-_self_check = SelfCheck()  # one a process
+_self_check = SelfCheck()  # shared, so that each Triton kernel is checked once in a process
 
 
 class Kernels:
-    """The ops of `reference`, taken from a faster module where it has them."""
+    """The ops of one path, as attributes. An op that the path lacks runs as its reference."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        # A sentence for each Triton kernel that has failed its check in this process, so far.
+        # The self-check's own list, which grows whenever a Triton kernel fails in this process.
         self.warnings: list[str] = _self_check.warnings if path == "cuda" else []
 
-    def __getattr__(self, op: str) -> Any:
-        plain = getattr(reference, op)
+    def __getattr__(self, name: str) -> Any:
+        """Look up an op on its first use, which is also when Numba is imported."""
+        reference_op = getattr(reference, name)  # raises AttributeError if there is no such op
         if self.path == "cuda":
-            chosen = _self_check.op(op)
+            op = _self_check.checked_op(name)
         else:
-            chosen = getattr(importlib.import_module(f"ktray.kernels.{self.path}"), op, plain)
-        setattr(self, op, chosen)
-        return chosen
+            module = importlib.import_module(f"ktray.kernels.{self.path}")
+            op = getattr(module, name, reference_op)
+        setattr(self, name, op)
+        return op
 
 
 def choose_path(device: torch.device, kernel: str = "auto") -> str:
-    """`cpu`, `cuda` or `reference`: what `--kernel` means on this device."""
-    if kernel == "auto" and device.type == "cpu":
+    """Return the path that `--kernel` selects on this device: `cpu`, `cuda` or `reference`."""
+    if kernel != "auto":
+        return "reference"
+    if device.type == "cpu":
         return "cpu"
-    if kernel == "auto" and device.type == "cuda" and importlib.util.find_spec("triton"):
+    if device.type == "cuda" and importlib.util.find_spec("triton") is not None:
         return "cuda"
     return "reference"

@@ -1,6 +1,8 @@
-"""Each op on packed histories, in plain PyTorch. The other paths must compute the same.
+"""Each op in plain PyTorch. The fused kernels must compute the same results.
 
-A table has a row for each distinct value in the batch, and `rows` [responses] index it.
+The ops work on packed histories: a batch's responses lie end to end, without padding, and a
+`Packing` says where each history starts. A `table` has one row for each distinct value in the
+batch, such as a skill, and `rows` [responses] says which row each response uses.
 `rate` is the probability of dropping an element: 0 outside training.
 """
 
@@ -13,16 +15,17 @@ from ktray.sequences.packing import Packing
 
 
 def gather(table: Tensor, rows: Tensor) -> Tensor:
-    """[responses, dim]."""
+    """Return `table[rows]`: [responses, dim]."""
     return table.index_select(0, rows)
 
 
 def shifted_rows(
     table: Tensor, rows: Tensor, activation: str, directions: Tensor, *amounts: Tensor
 ) -> Tensor:
-    """table[rows] + amounts @ directions, then `sigmoid`, `tanh` or `relu` if one is named.
+    """Return `activation(table[rows] + cat(amounts, 1) @ directions)`: [responses, dim].
 
-    The amounts are [responses, k] each, and stand side by side. Returns [responses, dim].
+    This shifts each response's embedding along `directions` [k, dim]. The amounts, [responses, k]
+    once joined, say how far. `activation` is `sigmoid`, `tanh`, `relu`, or empty for none.
     """
     shifted = torch.addmm(gather(table, rows), torch.cat(amounts, 1), directions)
     return getattr(torch, activation)(shifted) if activation else shifted
@@ -33,11 +36,11 @@ def memory_scan(
     erase: Tensor,  # [interactions, dim]
     add: Tensor,  # [interactions, dim]
     initial: Tensor,  # [slots, dim]
-    exercise_rows: Tensor,
-    interaction_rows: Tensor,
+    exercise_rows: Tensor,  # [responses]: each response's row of `weights`
+    interaction_rows: Tensor,  # [responses]: each response's row of `erase` and `add`
     packing: Packing,
 ) -> Tensor:
-    """DKVMN's read before each response: [responses, dim]."""
+    """Return what DKVMN reads from its memory before each response: [responses, dim]."""
     w = packing.pad(gather(weights, exercise_rows))
     e = packing.pad(gather(erase, interaction_rows))
     a = packing.pad(gather(add, interaction_rows))
@@ -45,14 +48,14 @@ def memory_scan(
 
 
 def linear(x: Tensor, layer: nn.Linear, activation: str = "") -> Tensor:
-    """layer(x) on [rows, dim], then `sigmoid` or `tanh` if one is named."""
+    """Return `layer(x)` for `x` [rows, dim], followed by `sigmoid` or `tanh` if one is named."""
     return getattr(torch, activation)(layer(x)) if activation else layer(x)
 
 
 def tanh_readout(
     x: Tensor, matrix: Tensor, table: Tensor, rows: Tensor, output: nn.Linear, rate: float
 ) -> Tensor:
-    """output(dropout(tanh(x @ matrixᵀ + table[rows]))): [responses]."""
+    """Return DKVMN's logits, `output(dropout(tanh(x @ matrixᵀ + table[rows])))`: [responses]."""
     summary = torch.tanh(torch.addmm(gather(table, rows), x, matrix.t()))
     return output(dropout(summary, rate)).view(-1)
 
@@ -60,7 +63,10 @@ def tanh_readout(
 def causal_attention(
     queries: Tensor, keys: Tensor, values: Tensor, slopes: Tensor, packing: Packing
 ) -> Tensor:
-    """Each of [responses, dim] attends to its own row and the earlier ones; a slope a head."""
+    """Let each response attend to itself and to the earlier ones of its history: [responses, dim].
+
+    `slopes` [heads] lower each score by slope · log(1 + distance).
+    """
     distance = equations.distances(packing.longest, queries.device)
     weights = equations.biased_weights(packing.pad(queries), packing.pad(keys), slopes, distance)
     return packing.unpad(equations.mix_values(weights, packing.pad(values)))
@@ -69,9 +75,13 @@ def causal_attention(
 def monotonic_attention(
     queries: Tensor, keys: Tensor, values: Tensor, decay: Tensor, lag: int, packing: Packing
 ) -> Tensor:
-    """AKT's attention, with a decay a head. A `lag` of 1 hides each response's own row."""
+    """Apply AKT's attention, whose scores shrink with distance at the rates `decay` [heads].
+
+    With a `lag` of 0 a response attends to itself and to earlier ones, and with 1 only to earlier
+    ones. Returns [responses, dim].
+    """
     distance = equations.distances(packing.longest, queries.device)
-    distance = distance.masked_fill(distance < lag, -1)
+    distance = distance.masked_fill(distance < lag, -1)  # A negative distance hides the key.
     weights = equations.monotonic_weights(packing.pad(queries), packing.pad(keys), decay, distance)
     return packing.unpad(equations.mix_values(weights, packing.pad(values)))
 
@@ -79,16 +89,19 @@ def monotonic_attention(
 def lstm_scan(
     layer: nn.LSTM, table: Tensor, rows: Tensor, packing: Packing, *shift: Tensor
 ) -> Tensor:
-    """A one-layer, batch-first LSTM's output before each response: zeros before the first.
+    """Return a one-layer, batch-first LSTM's hidden state before each response.
 
-    `shift` has the directions and the amounts of `shifted_rows`, if the inputs have any.
+    The inputs are `table[rows]`, and the state before a history's first response is zero. `shift`
+    is empty, or holds the directions and then the amounts by which `shifted_rows` moves the inputs.
     """
     inputs = shifted_rows(table, rows, "", *shift) if shift else gather(table, rows)
     after, _ = layer(packing.pad(inputs))
-    return packing.unpad(functional.pad(after, (0, 0, 1, -1)))
+    before = functional.pad(after, (0, 0, 1, -1))  # one step later in time, starting with zeros
+    return packing.unpad(before)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
+    """Zero each element with probability `rate`, and scale the others by 1 / (1 − rate)."""
     return functional.dropout(x, rate, training=rate > 0)
 
 
@@ -97,7 +110,7 @@ def relu_dropout(x: Tensor, rate: float) -> Tensor:
 
 
 def residual_norm(x: Tensor, branch: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
-    """norm(x + dropout(branch)), on [responses, dim]."""
+    """Return `norm(x + dropout(branch, rate))`, for `x` and `branch` [responses, dim]."""
     return norm(x + dropout(branch, rate))
 
 
@@ -114,10 +127,12 @@ def adamw_rows(
     betas: tuple[float, float],
     eps: float,
 ) -> None:
-    """AdamW on the listed rows of a large embedding table. Other rows stay as they are."""
+    """Take an AdamW step on the listed rows of a large embedding table, and on no other row."""
+    beta1, beta2 = betas
     g = torch.zeros_like(table).index_add_(0, rows, gradient)[rows]
-    m = mean[rows].lerp(g, 1 - betas[0])
-    v = square[rows].lerp(g * g, 1 - betas[1])
-    change = (m / (1 - betas[0] ** step)) / ((v / (1 - betas[1] ** step)).sqrt() + eps)
+    m = mean[rows].lerp(g, 1 - beta1)
+    v = square[rows].lerp(g * g, 1 - beta2)
+    change = (m / (1 - beta1**step)) / ((v / (1 - beta2**step)).sqrt() + eps)
     table[rows] = table[rows] * (1 - learning_rate * weight_decay) - learning_rate * change
-    mean[rows], square[rows] = m, v
+    mean[rows] = m
+    square[rows] = v

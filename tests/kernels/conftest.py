@@ -1,4 +1,7 @@
-"""Without a GPU, Triton interprets. It reads the variable once, so this precedes its import."""
+"""Make Triton interpret its kernels on the CPU when there is no GPU.
+
+Triton reads the variable only once, so it is set here, before any test imports Triton.
+"""
 
 import os
 

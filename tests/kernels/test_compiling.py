@@ -15,7 +15,7 @@ RUN_A_KERNEL = """
 import torch
 from ktray.kernels.cpu import elementwise
 assert elementwise.relu_dropout(torch.tensor([-1.0, 2.0]), 0.0).tolist() == [0, 2]
-print(elementwise.__file__, elementwise._drop._code.cache_hits)
+print(elementwise.__file__, elementwise._clamp_and_drop._machine_code.cache_hits)
 """
 
 
@@ -29,6 +29,7 @@ def installed(tmp_path):
 
 
 def cache_hits(installed, home):
+    """Run a kernel in a fresh process, and return 1 if it came from the cache, or else 0."""
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
     environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
     command = [sys.executable, "-c", RUN_A_KERNEL]

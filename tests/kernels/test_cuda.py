@@ -45,15 +45,16 @@ def output_and_gradients(op, inputs, rest, upstream):
 
 
 def assert_matches_reference(name, inputs, rest):
-    """Within 2e-5 of each result's largest element, against the reference in float64."""
-    fused, plain = getattr(cuda, name), getattr(reference, name)
+    """Compare with the reference in float64, to within 2e-5 of each result's largest element."""
+    fused = getattr(cuda, name)
+    plain = getattr(reference, name)
     assert fused is not plain
     upstream = torch.randn(inputs[1].size(1), rest[-1].responses).T
     actual = output_and_gradients(fused, inputs, rest, upstream)
     expected = output_and_gradients(plain, [x.double() for x in inputs], rest, upstream)
-    for ours, theirs in zip(actual, expected, strict=True):
-        tolerance = 2e-5 * max(1.0, theirs.abs().max().item())
-        torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance)
+    for ours, exact in zip(actual, expected, strict=True):
+        tolerance = 2e-5 * max(1.0, exact.abs().max().item())
+        torch.testing.assert_close(ours.double(), exact, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,8 @@ def test_a_full_batch_of_concurrent_programs_matches_the_reference(slots, heads,
 
 @needs_gpu
 def test_neither_pass_waits_for_the_gpu():
-    scan, attention = scan_inputs(32, 64, [70, 3]), attention_inputs(4, 16, [70, 3])
+    scan = scan_inputs(32, 64, [70, 3])
+    attention = attention_inputs(4, 16, [70, 3])
     upstream = torch.randn(73, 64, device=DEVICE)
     torch.cuda.set_sync_debug_mode("error")
     try:

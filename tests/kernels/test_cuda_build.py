@@ -28,8 +28,11 @@ def test_kernels_compile_for_an_h100_without_spills_or_reduced_precision():
     assert [build for build in builds if build["spilled_bytes"] or build["tf32"]] == []
 
 
-def compile_instead_of_launching(kernel, *arguments, grid, warmup, **settings):
-    """Specialises the arguments with Triton's own binder, so this builds what a launch would."""
+def compile_instead_of_launching(kernel, *, grid, warmup, **arguments):
+    """Compile a kernel for an H100, and print its use of registers and memory as JSON.
+
+    Triton's own binder specialises the arguments, so this builds what a launch would.
+    """
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
@@ -38,7 +41,7 @@ def compile_instead_of_launching(kernel, *arguments, grid, warmup, **settings):
     target = GPUTarget("cuda", 90, 32)
     backend = make_backend(target)
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
-    options, *typed = kernel._pack_args(backend, settings, *bind(*arguments, **settings))
+    options, *typed = kernel._pack_args(backend, arguments, *bind(**arguments))
     built = triton.compile(ASTSource(kernel, *typed), target, vars(options))
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(built.asm["cubin"])
@@ -47,6 +50,7 @@ def compile_instead_of_launching(kernel, *arguments, grid, warmup, **settings):
             [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
         )
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
+    settings = {name: value for name, value in arguments.items() if not torch.is_tensor(value)}
     record = {"kernel": built.name, **settings, "registers": int(registers)}
     record |= {"spilled_bytes": int(stack), "shared_bytes": built.metadata.shared}
     print(json.dumps(record | {"tf32": ".tf32" in built.asm["ptx"]}), flush=True)
@@ -58,7 +62,8 @@ def build(sizes):
     from ktray.kernels import cuda
 
     triton.JITFunction.run = compile_instead_of_launching
-    packing, rows = Packing.of(np.array([2])), torch.arange(2)
+    packing = Packing.of(np.array([2]))
+    rows = torch.arange(2)
     for size in sizes:
         x = torch.zeros(size, size, requires_grad=True)
         if size >= 32:

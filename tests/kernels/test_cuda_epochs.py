@@ -44,7 +44,9 @@ class Uploads(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         out = op(*args, **(kwargs or {}))
         if op in (torch.ops.aten._to_copy.default, torch.ops.aten.copy_.default):
-            self.count += not out.is_cpu and any(getattr(a, "is_cpu", False) for a in args)
+            from_host = any(getattr(argument, "is_cpu", False) for argument in args)
+            if from_host and not out.is_cpu:
+                self.count += 1
         return out
 
 
@@ -53,7 +55,10 @@ class StepsEnded(Exception):
 
 
 def take_an_epochs_steps(model, config, monkeypatch):
-    """Raises if a step waits. A meta tensor has no values, so it raises if any is asked for."""
+    """Take one epoch's training steps, and return the number of uploads. Raise if a step waits.
+
+    Without a GPU the steps run on meta tensors, which raise if their values are asked for.
+    """
     config = ModelConfig.of(model, config | {"batch_size": 4})
     if ON_GPU:  # The kernels' self-check does wait, once a process.
         Trainer(FitPlan(config=config), simulated(18, 20), "cuda").run_epoch()
@@ -72,7 +77,7 @@ def take_an_epochs_steps(model, config, monkeypatch):
     monkeypatch.setattr(batches, "_READ_AT_ONCE", 100)
     if not ON_GPU:
         for op in ("memory", "attention"):
-            monkeypatch.setattr(f"ktray.kernels.cuda.{op}._launch", lambda *_: None)
+            monkeypatch.setattr(f"ktray.kernels.cuda.{op}._launch", lambda *_, **__: None)
     try:
         with Uploads() as uploads, pytest.raises(StepsEnded):
             fit.run_epoch()
@@ -88,7 +93,7 @@ def test_an_epoch_uploads_its_plan_and_then_never_waits_for_the_gpu(model, confi
     assert take_an_epochs_steps(model, config, monkeypatch) == 1
 
 
-def test_nor_does_it_wait_to_update_the_rows_of_large_tables(monkeypatch):
+def test_updating_the_rows_of_large_tables_never_waits_for_the_gpu(monkeypatch):
     monkeypatch.setattr(embeddings, "_LARGEST_DENSE_TABLE", 0)
     assert take_an_epochs_steps("dkvmn", {}, monkeypatch) == 1
 
@@ -111,7 +116,8 @@ def test_training_gives_the_predictions_of_the_reference_path(model, config):
     )
     if not ON_GPU:
         fused.ops = Kernels("cuda")
-    fused.run(), plain.run()
+    fused.run()
+    plain.run()
     assert (fused.ops.path, plain.ops.path) == ("cuda", "reference")
     assert fused.ops.warnings == []
     np.testing.assert_allclose(fused.best_predictions, plain.best_predictions, atol=1e-4)

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ktray.kernels import Kernels, reference
-from ktray.kernels.self_check import SAMPLES, SelfCheck
+from ktray.kernels.self_check import OP_CHECKS, SelfCheck
 from ktray.sequences.packing import Packing
 from ktray.training.learner import FitPlan
 from ktray.training.neural_learner import Trainer
@@ -46,7 +46,8 @@ def is_fused(output):
 
 def assert_attention_is_the_reference(ops, width=4):
     arguments = attention_arguments(width)
-    ours, plain = ops.causal_attention(*arguments), reference.causal_attention(*arguments)
+    ours = ops.causal_attention(*arguments)
+    plain = reference.causal_attention(*arguments)
     assert torch.equal(ours, plain) and not is_fused(ours)
     torch.testing.assert_close(
         *(torch.autograd.grad(y.sum(), arguments[:4]) for y in (ours, plain))
@@ -55,47 +56,61 @@ def assert_attention_is_the_reference(ops, width=4):
 
 @triton.jit
 def attend_to_narrow_heads(
-    q, k, v, slopes, offsets, output, totals, heads, width, scale,
-    BLOCK: tl.constexpr, WIDTH: tl.constexpr,
+    queries, keys, values, slopes, offsets, output, log_sum_exps, heads, head_dim, scale,
+    BLOCK: tl.constexpr, PADDED_DIM: tl.constexpr,
 ):  # fmt: skip
-    tl.static_assert(WIDTH == 16, "too wide for this card")
-    attend(q, k, v, slopes, offsets, output, totals, heads, width, scale, BLOCK, WIDTH)
+    tl.static_assert(PADDED_DIM == 16, "too wide for this card")
+    attend(
+        queries, keys, values, slopes, offsets, output, log_sum_exps, heads, head_dim, scale,
+        BLOCK, PADDED_DIM,
+    )  # fmt: skip
 
 
 @triton.jit
 def attend_at_a_slightly_wrong_scale(
-    q, k, v, slopes, offsets, output, totals, heads, width, scale,
-    BLOCK: tl.constexpr, WIDTH: tl.constexpr,
+    queries, keys, values, slopes, offsets, output, log_sum_exps, heads, head_dim, scale,
+    BLOCK: tl.constexpr, PADDED_DIM: tl.constexpr,
 ):  # fmt: skip
-    attend(q, k, v, slopes, offsets, output, totals, heads, width, scale * 1.002, BLOCK, WIDTH)
+    wrong_scale = scale * 1.002
+    attend(
+        queries, keys, values, slopes, offsets, output, log_sum_exps, heads, head_dim, wrong_scale,
+        BLOCK, PADDED_DIM,
+    )  # fmt: skip
 
 
 @triton.jit
 def swapped_key_gradients(
-    q, k, v, slopes, offsets, totals, d_out, centres, d_k, d_v, heads, width, scale,
-    BLOCK: tl.constexpr, WIDTH: tl.constexpr,
+    queries, keys, values, slopes, offsets, log_sum_exps, d_output, mean_d_weights,
+    d_keys, d_values, heads, head_dim, scale, BLOCK: tl.constexpr, PADDED_DIM: tl.constexpr,
 ):  # fmt: skip
     key_gradients(
-        q, k, v, slopes, offsets, totals, d_out, centres, d_v, d_k, heads, width, scale,
-        BLOCK, WIDTH,
+        queries, keys, values, slopes, offsets, log_sum_exps, d_output, mean_d_weights,
+        d_values, d_keys, heads, head_dim, scale, BLOCK, PADDED_DIM,
     )  # fmt: skip
 
 
 def test_every_triton_op_has_a_sample_and_the_rest_are_the_reference():
-    assert set(SAMPLES) == set(cuda.__all__)
+    assert set(OP_CHECKS) == set(cuda.__all__)
     assert Kernels("cuda").lstm_scan is reference.lstm_scan
 
 
 def test_a_sound_kernel_is_checked_once_a_process_and_draws_no_random_number(monkeypatch):
-    launched, launch = [], cuda.memory._launch
-    monkeypatch.setattr(cuda.memory, "_launch", lambda *a: (launched.append(a[0]), launch(*a)))
+    launched = []
+    launch = cuda.memory._launch
+
+    def record_and_launch(kernel, **arguments):
+        launched.append(kernel)
+        launch(kernel, **arguments)
+
+    monkeypatch.setattr(cuda.memory, "_launch", record_and_launch)
     arguments = scan_arguments()
     generators = [torch.default_generator, *torch.cuda.default_generators]
     before = [generator.get_state() for generator in generators]
     with torch.inference_mode():
         Kernels("cuda").memory_scan(*arguments)
     assert is_fused(Kernels("cuda").memory_scan(*arguments))
-    forward, backward = cuda.memory.scan_forward, cuda.memory.scan_backward
+    forward = cuda.memory.scan_forward
+    backward = cuda.memory.scan_backward
     assert launched == [forward, backward, forward, forward]
     assert all(map(torch.equal, before, (generator.get_state() for generator in generators)))
     assert Kernels("cuda").warnings == []
@@ -103,7 +118,8 @@ def test_a_sound_kernel_is_checked_once_a_process_and_draws_no_random_number(mon
 
 def test_a_kernel_that_fails_to_compile_at_one_size_gives_way_to_the_reference(monkeypatch):
     monkeypatch.setattr(cuda.attention, "attend", attend_to_narrow_heads)
-    earlier, ops = Kernels("cuda"), Kernels("cuda")
+    earlier = Kernels("cuda")
+    ops = Kernels("cuda")
     assert is_fused(ops.causal_attention(*attention_arguments(16)))
     for width in (17, 17, 16, 40):
         assert_attention_is_the_reference(ops, width)
@@ -158,13 +174,15 @@ def test_a_kernel_that_gives_nan_is_wrong(monkeypatch):
     monkeypatch.setattr(
         cuda, "causal_attention", lambda *a: reference.causal_attention(*a) * np.nan
     )
-    assert_attention_is_the_reference(ops := Kernels("cuda"))
+    ops = Kernels("cuda")
+    assert_attention_is_the_reference(ops)
     assert "wrong output" in ops.warnings[0]
 
 
 def test_a_triton_that_cannot_be_imported_gives_way_to_the_reference(monkeypatch):
     monkeypatch.setitem(sys.modules, "ktray.kernels.cuda", None)
-    assert_attention_is_the_reference(ops := Kernels("cuda"))
+    ops = Kernels("cuda")
+    assert_attention_is_the_reference(ops)
     assert "ModuleNotFoundError" in ops.warnings[0]
 
 
@@ -173,7 +191,7 @@ class StickyFault(TorchFunctionMode):
 
     dead = False
 
-    def launch(self, *_):
+    def launch(self, *_, **__):
         self.dead = True
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -183,7 +201,9 @@ class StickyFault(TorchFunctionMode):
 
 
 def test_a_fault_that_kills_the_device_is_raised_and_not_warned_of(monkeypatch):
-    arguments, ops, fault = attention_arguments(), Kernels("cuda"), StickyFault()
+    arguments = attention_arguments()
+    ops = Kernels("cuda")
+    fault = StickyFault()
     monkeypatch.setattr(cuda.attention, "_launch", fault.launch)
     with pytest.raises(RuntimeError, match="illegal memory access"), fault:
         ops.causal_attention(*arguments)
@@ -191,7 +211,7 @@ def test_a_fault_that_kills_the_device_is_raised_and_not_warned_of(monkeypatch):
 
 
 def test_a_full_card_is_not_blamed_on_the_kernel(monkeypatch):
-    def launch(*_):
+    def launch(*_, **__):
         raise torch.OutOfMemoryError
 
     ops = Kernels("cuda")

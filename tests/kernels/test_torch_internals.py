@@ -43,11 +43,11 @@ def private_names(source):
 
 
 def test_each_private_name_of_torch_is_used_in_one_module():
-    found = {}
+    places_of_name = {}
     for path in sorted(PACKAGE.rglob("*.py")):
         for name in set(private_names(path.read_text(encoding="utf-8"))):
-            found.setdefault(name, []).append(path.relative_to(PACKAGE).as_posix())
-    assert found == PLACES
+            places_of_name.setdefault(name, []).append(path.relative_to(PACKAGE).as_posix())
+    assert places_of_name == PLACES
 
 
 def test_private_imports_and_attributes_are_noticed():

@@ -1,85 +1,180 @@
-"""SAKT's and AKT's attention: the tables of distances, the scratch space and the gradients."""
+"""Fused `reference.causal_attention` (SAKT) and `reference.monotonic_attention` (AKT).
+
+This module prepares the buffers for `attention_kernels`, which holds the loops and defines `dim`,
+`width` and `span`.
+"""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ktray.kernels.cpu.attention_loops import BIASED, MONOTONIC
-from ktray.kernels.cpu.functions import LOG2_E
-from ktray.kernels.cpu.lanes import LANES
-from ktray.kernels.cpu.operands import empty, round_up, shaped, zeros
-from ktray.kernels.cpu.threads import over_histories
+from ktray.kernels.cpu.attention_kernels import BIASED, MONOTONIC, ZERO_DISTANCE
+from ktray.kernels.cpu.operands import empty, require_shape, round_up, zeros
+from ktray.kernels.cpu.simd import LANES
+from ktray.kernels.cpu.threads import parallel_over_histories
+from ktray.kernels.cpu.vector_math import LOG2_E
 from ktray.sequences.packing import Packing
 
 
+class _DistanceTables(NamedTuple):
+    """Arrays [span] whose entry `ZERO_DISTANCE + d` is for a key d steps before the query."""
+
+    mask: Tensor  # 0 where the query may see the key, and otherwise −∞
+    distance: Tensor  # d, or 0 where d is negative
+    log_distance: Tensor  # log(1 + distance)
+
+
 @lru_cache(maxsize=16)
-def _by_distance(span: int, lag: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mask, the distance and log(1 + distance), for distances from −LANES up: [span] each."""
-    steps = torch.arange(-LANES, span - LANES, dtype=torch.float32, device="cpu")
+def _distance_tables(span: int, lag: int) -> _DistanceTables:
+    """Return the tables for queries that see only the keys at least `lag` steps before them."""
+    steps = torch.arange(-ZERO_DISTANCE, span - ZERO_DISTANCE, dtype=torch.float32, device="cpu")
+    mask = zeros(span).masked_fill(steps < lag, float("-inf"))
     distance = steps.clamp(min=0)
-    return zeros(span).masked_fill(steps < lag, float("-inf")), distance, distance.log1p()
+    return _DistanceTables(mask, distance, distance.log1p())
 
 
 class _Attention(torch.autograd.Function):
-    """A `lag` of None is SAKT's, and `decay` its slopes."""
+    """AKT's attention if `monotonic`. Otherwise SAKT's, with its slopes as `decay`."""
 
     @staticmethod
-    def forward(ctx: Any, packing: Packing, lag: int | None, *tensors: Tensor) -> Tensor:
-        queries, _, _, decay = tensors
-        heads, dim = len(decay), queries.size(1) // len(decay)
-        width, span = round_up(dim, LANES), round_up(packing.longest, LANES) + LANES
-        hidden, distance, log_distance = _by_distance(span, lag or 0)
-        if lag is None:
-            bias, ramp = torch.addr(hidden, decay, log_distance, alpha=-LOG2_E), log_distance
+    def forward(
+        ctx: Any,
+        queries: Tensor,  # [responses, heads · dim], as are keys and values
+        keys: Tensor,
+        values: Tensor,
+        decay: Tensor,  # [heads]
+        packing: Packing,
+        monotonic: bool,
+        lag: int,
+    ) -> Tensor:
+        heads = len(decay)
+        dim = queries.size(1) // heads
+        width = round_up(dim, LANES)
+        span = round_up(packing.longest, LANES) + ZERO_DISTANCE
+        tables = _distance_tables(span, lag)
+        if monotonic:
+            kernels = MONOTONIC
+            bias = tables.mask.repeat(heads, 1)
+            distances = tables.distance
         else:
-            bias, ramp = hidden.repeat(heads, 1), distance
-        forward, ctx.kernel = BIASED if lag is None else MONOTONIC
-        ctx.layout = bias, ramp, packing.offsets, heads, dim, width, span
-        ctx.costs = packing.lengths * (packing.lengths // 2 + LANES) * queries.size(1)
-        ctx.save_for_backward(*tensors)
+            kernels = BIASED
+            # mask − slope · log(1 + distance) for each head, times log₂(e) as all scores are
+            bias = torch.addr(tables.mask, decay, tables.log_distance, alpha=-LOG2_E)
+            distances = tables.log_distance
+        layout = {  # the arguments that both kernels take, besides the inputs and the scratch
+            "bias": bias,
+            "distances": distances,
+            "offsets": packing.offsets,
+            "heads": heads,
+            "dim": dim,
+            "width": width,
+            "span": span,
+        }
+        mean_keys_per_query = packing.lengths // 2 + LANES
+        costs = packing.lengths * mean_keys_per_query * queries.size(1)
         out = empty(*queries.shape)
 
-        def attend(first: int, last: int) -> None:
-            scratch = empty(4, span, width), empty(3, span, LANES)
-            forward(*tensors, *ctx.layout, *scratch, out, first, last)
+        def run_share(start: int, stop: int) -> None:
+            kernels.forward(
+                queries=queries,
+                keys=keys,
+                values=values,
+                out=out,
+                decay=decay,
+                **layout,
+                head_buffers=empty(3, span, width),
+                block_buffers=empty(3, span, LANES),
+                columns=empty(width, LANES),
+                start=start,
+                stop=stop,
+            )
 
-        over_histories(attend, ctx.costs)
+        parallel_over_histories(run_share, costs)
+        ctx.save_for_backward(queries, keys, values, decay)
+        ctx.kernels = kernels
+        ctx.layout = layout
+        ctx.costs = costs
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, d_out = ctx.saved_tensors, d_out.contiguous()
-        heads, _, width, span = ctx.layout[-4:]
-        d_inputs = [empty(*d_out.shape) for _ in range(3)]
-        d_decay = empty(len(ctx.costs), heads, LANES)
+        queries, keys, values, decay = ctx.saved_tensors
+        span = ctx.layout["span"]
+        width = ctx.layout["width"]
+        histories = len(ctx.costs)
+        d_out = d_out.contiguous()
+        d_queries = empty(*queries.shape)
+        d_keys = empty(*keys.shape)
+        d_values = empty(*values.shape)
+        d_decay = empty(histories, len(decay), LANES)
 
-        def attend(first: int, last: int) -> None:
-            scratch = empty(7, span, width), empty(4, span, LANES)
-            ctx.kernel(*tensors, *ctx.layout, *scratch, d_out, *d_inputs, d_decay, first, last)
+        def run_share(start: int, stop: int) -> None:
+            ctx.kernels.backward(
+                queries=queries,
+                keys=keys,
+                values=values,
+                d_out=d_out,
+                d_queries=d_queries,
+                d_keys=d_keys,
+                d_values=d_values,
+                d_decay=d_decay,
+                decay=decay,
+                **ctx.layout,
+                head_buffers=empty(6, span, width),
+                block_buffers=empty(4, span, LANES),
+                columns=empty(width, LANES),
+                start=start,
+                stop=stop,
+            )
 
-        over_histories(attend, ctx.costs)
-        return None, None, *d_inputs, d_decay.sum((0, 2))
+        parallel_over_histories(run_share, ctx.costs)
+        return d_queries, d_keys, d_values, d_decay.sum((0, 2)), None, None, None
 
 
-def _attend(packing: Packing, lag: int | None, decay: Tensor, *inputs: Tensor) -> Tensor:
-    heads, dim = len(decay), inputs[0].size(1)
-    if dim % heads:
-        raise ValueError(f"{heads} heads do not divide a width of {dim}. Change one of them.")
-    checked = (shaped(x, packing.responses, dim) for x in inputs)
-    return _Attention.apply(packing, lag, *checked, shaped(decay, heads))
+def _attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    decay: Tensor,
+    packing: Packing,
+    *,
+    monotonic: bool,
+    lag: int,
+) -> Tensor:
+    """Check the inputs' shapes, and apply `_Attention`."""
+    heads = len(decay)
+    model_dim = queries.size(1)
+    if model_dim % heads != 0:
+        raise ValueError(f"{heads} heads do not divide a width of {model_dim}. Change one of them.")
+    return _Attention.apply(
+        require_shape(queries, packing.responses, model_dim),
+        require_shape(keys, packing.responses, model_dim),
+        require_shape(values, packing.responses, model_dim),
+        require_shape(decay, heads),
+        packing,
+        monotonic,
+        lag,
+    )
 
 
 def causal_attention(
     queries: Tensor, keys: Tensor, values: Tensor, slopes: Tensor, packing: Packing
 ) -> Tensor:
-    """Each of [responses, dim] attends to its own row and the earlier ones; a slope a head."""
-    return _attend(packing, None, slopes, queries, keys, values)
+    """Let each response attend to itself and to the earlier ones of its history: [responses, dim].
+
+    `slopes` [heads] lower each score by slope · log(1 + distance).
+    """
+    return _attend(queries, keys, values, slopes, packing, monotonic=False, lag=0)
 
 
 def monotonic_attention(
     queries: Tensor, keys: Tensor, values: Tensor, decay: Tensor, lag: int, packing: Packing
 ) -> Tensor:
-    """AKT's attention, with a decay a head. A `lag` of 1 hides each response's own row."""
-    return _attend(packing, lag, decay, queries, keys, values)
+    """Apply AKT's attention, whose scores shrink with distance at the rates `decay` [heads].
+
+    With a `lag` of 0 a response attends to itself and to earlier ones, and with 1 only to earlier
+    ones. Returns [responses, dim].
+    """
+    return _attend(queries, keys, values, decay, packing, monotonic=True, lag=lag)

@@ -1,75 +1,131 @@
-"""One head's attention for a block of LANES queries.
+"""The attention weights of one head, for one block of LANES consecutive queries.
 
-Each lane is a query and each vector a key, so a softmax never has to sum across lanes. Scores are
-in units of log 2. `bias` and `ramp` point at the entry for the first query's distance from the
-first key; the bias is −∞ where a key is hidden, so masking costs nothing.
+Weights are laid out as [keys, LANES]: each vector is a key, and each lane is a query. So a softmax
+over the keys never has to sum across lanes. Scores are multiplied by log₂(e), so that `exp2` can
+stand in for `exp`.
+
+`bias` and `distances` point into arrays that are indexed by the distance from a key to a query, at
+the entry for the block's first query and key 0. The vector at `bias - key` therefore holds that
+key's bias for each query of the block. The bias is −∞ where a query may not see the key, so masking
+costs nothing.
 """
 
 from ktray.kernels.cpu.compiling import Floats, subroutine
-from ktray.kernels.cpu.functions import LOG2_E, exp2, max_rows, maximum, sqrt
-from ktray.kernels.cpu.lanes import LANES, ROWS, Vector
-from ktray.kernels.cpu.moves import load, load_tile, splat, store, store_tile, sum_rows, zero_tile
-from ktray.kernels.cpu.products import product
+from ktray.kernels.cpu.loads import broadcast, load, load_tile, store, store_tile, zero_tile
+from ktray.kernels.cpu.products import tile_product
+from ktray.kernels.cpu.reductions import max_rows, sum_rows
+from ktray.kernels.cpu.simd import LANES, TILE_ROWS, Vector, align_up
+from ktray.kernels.cpu.vector_math import LOG2_E, exp2, maximum, sqrt
 
 # Finite, so that a query with no key to see gets weights of zero and not NaN.
-LOWEST = -3e38
+LOWEST_SCORE = -3e38
 
 
 @subroutine
-def _exponentiate(weights: Floats, count: int, top: Vector) -> Vector:
-    total = splat(0.0)
-    for j in range(0, count, ROWS):
-        tile = exp2(load_tile(weights + j * LANES, LANES) - top)
-        store_tile(weights + j * LANES, LANES, tile)
-        total += sum_rows(tile)
-    return 1.0 / maximum(total, 0.5)  # the largest term is 1, unless there is none
+def _softmax_numerators(scores: Floats, key_count: int, max_score: Vector) -> Vector:
+    """Replace `scores` [key_count, LANES] by 2^(score − max_score). Return 1 / each query's sum."""
+    total = broadcast(0.0)
+    for key in range(0, key_count, TILE_ROWS):
+        numerators = exp2(load_tile(scores + key * LANES, LANES) - max_score)
+        store_tile(scores + key * LANES, LANES, numerators)
+        total += sum_rows(numerators)
+    # The largest term is 1, so the floor matters only to a query that sees no key.
+    return 1.0 / maximum(total, 0.5)
 
 
 @subroutine
 def biased_weights(
-    queries: Floats, keys: Floats, dim: int, width: int, count: int, bias: Floats, weights: Floats
+    query_columns: Floats,  # [dim, LANES]: the block's queries, transposed and times log₂(e) / √dim
+    keys: Floats,  # [key_count, width]
+    bias: Floats,  # indexed by distance, as the module's docstring explains
+    weights: Floats,  # output [key_count, LANES]
+    key_count: int,
+    dim: int,
+    width: int,
 ) -> Vector:
-    """Fill weights [count, LANES], and return the factor that makes each query's sum to 1.
+    """Compute SAKT's weights, `softmax(q·k + bias)`, as in `equations.biased_weights`.
 
-    queries is [dim, LANES] and keys [count, width].
+    The weights are left unnormalised. Return the factor that makes each query's weights sum to 1.
     """
-    top = splat(LOWEST)
-    for j in range(0, count, ROWS):
-        tile = product(load_tile(bias + -j, -1), keys + j * width, width, 1, queries, LANES, dim)
-        store_tile(weights + j * LANES, LANES, tile)
-        top = maximum(max_rows(tile), top)
-    return _exponentiate(weights, count, top)
+    max_score = broadcast(LOWEST_SCORE)
+    for key in range(0, key_count, TILE_ROWS):
+        scores = tile_product(
+            addend=load_tile(bias - key, -1),  # Each later key is one step nearer.
+            a=keys + key * width,
+            a_row_stride=width,
+            a_column_stride=1,
+            b=query_columns,
+            b_row_stride=LANES,
+            depth=dim,
+        )
+        store_tile(weights + key * LANES, LANES, scores)
+        max_score = maximum(max_rows(scores), max_score)
+    return _softmax_numerators(weights, key_count, max_score)
 
 
 @subroutine
 def monotonic_weights(
-    queries: Floats, keys: Floats, dim: int, width: int, count: int, bias: Floats, weights: Floats,
-    ramp: Floats, decay: float, shrinks: Floats, pulls: Floats,
-) -> Vector:  # fmt: skip
-    """Likewise for AKT, with the factor on each score and −∂(shrunk score)/∂decay."""
-    top, count = splat(LOWEST), (count + ROWS - 1) & -ROWS
-    for j in range(0, count, ROWS):
-        tile = product(zero_tile(), keys + j * width, width, 1, queries, LANES, dim)
-        store_tile(pulls + j * LANES, LANES, tile)
-        tile += load_tile(bias + -j, -1)
-        store_tile(weights + j * LANES, LANES, tile)
-        top = maximum(max_rows(tile), top)
-    normaliser = _exponentiate(weights, count, top)
-    later = splat(0.0)
-    for j in range(count - 1, -1, -1):
-        store(shrinks + j * LANES, sqrt(later * normaliser * load(ramp + -j)))
-        later += load(weights + j * LANES)
-    top = splat(LOWEST)
-    for j in range(0, count, ROWS):
-        at = j * LANES
-        store_tile(weights + at, LANES, exp2(load_tile(shrinks + at, LANES) * (-LOG2_E * decay)))
-    for j in range(count):
-        at = j * LANES
-        shrink = load(weights + at)
-        score = load(pulls + at) * shrink
-        store(pulls + at, score * load(shrinks + at) * (1 / LOG2_E))
-        store(shrinks + at, shrink)
-        score += load(bias + -j)
-        store(weights + at, score)
-        top = maximum(score, top)
-    return _exponentiate(weights, count, top)
+    query_columns: Floats,  # [dim, LANES]: the block's queries, transposed and times log₂(e) / √dim
+    keys: Floats,  # [key_count, width]
+    bias: Floats,  # 0 or −∞, indexed by distance, as the module's docstring explains
+    distances: Floats,  # the distance itself, indexed likewise
+    decay: float,
+    weights: Floats,  # output [key_count, LANES]
+    shrink_factors: Floats,  # output [key_count, LANES]: exp(−decay · effective distance)
+    decay_terms: Floats,  # output [key_count, LANES]: −∂(shrunk score) / ∂decay
+    key_count: int,
+    dim: int,
+    width: int,
+) -> Vector:
+    """Compute AKT's weights, `softmax(q·k · shrink factor)`, as in `equations.monotonic_weights`.
+
+    The weights are left unnormalised. Return the factor that makes each query's weights sum to 1.
+    `shrink_factors` and `decay_terms` are for the backward pass.
+    """
+    key_count = align_up(key_count, TILE_ROWS)
+    # Until step 4, two of the outputs hold intermediate results.
+    plain_scores = decay_terms
+    effective_distances = shrink_factors
+
+    # 1. Compute plain attention, softmax(q·k).
+    max_score = broadcast(LOWEST_SCORE)
+    for key in range(0, key_count, TILE_ROWS):
+        scores = tile_product(
+            addend=zero_tile(),
+            a=keys + key * width,
+            a_row_stride=width,
+            a_column_stride=1,
+            b=query_columns,
+            b_row_stride=LANES,
+            depth=dim,
+        )
+        store_tile(plain_scores + key * LANES, LANES, scores)
+        scores += load_tile(bias - key, -1)  # Each later key is one step nearer.
+        store_tile(weights + key * LANES, LANES, scores)
+        max_score = maximum(max_rows(scores), max_score)
+    normaliser = _softmax_numerators(weights, key_count, max_score)
+
+    # 2. A key's effective distance is √(the plain attention on later keys · its distance).
+    later_attention = broadcast(0.0)
+    for key in range(key_count - 1, -1, -1):
+        effective_distance = sqrt(later_attention * normaliser * load(distances - key))
+        store(effective_distances + key * LANES, effective_distance)
+        later_attention += load(weights + key * LANES)
+
+    # 3. Compute the shrink factors, and keep them in `weights` for now.
+    for key in range(0, key_count, TILE_ROWS):
+        exponents = load_tile(effective_distances + key * LANES, LANES) * (-LOG2_E * decay)
+        store_tile(weights + key * LANES, LANES, exp2(exponents))
+
+    # 4. Shrink the scores, fill in the outputs, and take the softmax again.
+    max_score = broadcast(LOWEST_SCORE)
+    for key in range(key_count):
+        offset = key * LANES
+        shrink_factor = load(weights + offset)
+        score = load(plain_scores + offset) * shrink_factor
+        store(decay_terms + offset, score * load(effective_distances + offset) * (1 / LOG2_E))
+        store(shrink_factors + offset, shrink_factor)
+        score += load(bias - key)
+        store(weights + offset, score)
+        max_score = maximum(score, max_score)
+    return _softmax_numerators(weights, key_count, max_score)

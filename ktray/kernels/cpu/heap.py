@@ -1,18 +1,25 @@
-"""Keep freed memory for the next step."""
+"""Stop glibc's allocator from returning memory that the next training step will need again."""
 
 import ctypes
 import platform
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# Parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1  # free memory beyond this many bytes goes back to the system
+_M_MMAP_THRESHOLD = (
+    -3
+)  # a larger allocation bypasses the heap, and goes back as soon as it is freed
+
+_MEGABYTE = 2**20
 
 
 def keep_freed_memory() -> None:
-    """Let glibc hold on to 256 MB, for the whole process.
+    """Let glibc hold on to 256 MB of freed memory, for the whole process.
 
     By default it hands a step's activations back to the system, and the next step spends a
     tenth of its time faulting them in again.
     """
-    if platform.libc_ver()[0] == "glibc":
+    libc_name, _version = platform.libc_ver()
+    if libc_name == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        mallopt(_M_TRIM_THRESHOLD, 256 * _MEGABYTE)

@@ -1,79 +1,117 @@
-"""DKVMN's read and write, a tile of the memory at a time.
+"""Fused `reference.memory_scan`: DKVMN's reads and writes, one tile of the memory at a time.
 
-Given the weights, every cell of the memory evolves alone. So a tile of ROWS slots × LANES columns
-stays in registers for a whole history, and the backward pass replays that tile's states a stretch
-at a time.
+At each response, with the slots' weights w, the erase vector e and the add vector a:
+
+    read = Σ_slot w[slot] · memory[slot]
+    memory[slot] += w[slot] · (a − memory[slot] · e)
+
+Given the weights, every cell of the memory evolves independently of the others. So a tile of
+TILE_ROWS slots × LANES columns stays in registers for a whole history.
+
+The backward pass needs the memory before every response, which is too large to store. It recomputes
+it, as gradient checkpointing does: a history is cut into *segments* of SEGMENT_STEPS responses, and
+each segment is replayed from a *checkpoint* of the memory at its start.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel, subroutine
-from ktray.kernels.cpu.lanes import LANES, ROWS, Tile, Vector
-from ktray.kernels.cpu.moves import (
-    add_lane_sums,
+from ktray.kernels.cpu.loads import (
+    broadcast,
+    broadcast_column,
+    get_row,
     load,
-    load_column,
     load_tile,
-    row_of,
-    splat,
+    replace_row,
     store,
     store_tile,
-    with_row,
     zero_tile,
 )
-from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, shaped, zeros
-from ktray.kernels.cpu.threads import add_up, over_histories
+from ktray.kernels.cpu.operands import empty, pad_to, require_rows, require_shape, round_up, zeros
+from ktray.kernels.cpu.reductions import add_lane_sums
+from ktray.kernels.cpu.simd import LANES, TILE_ROWS, Tile, Vector
+from ktray.kernels.cpu.threads import parallel_over_histories, sum_shares
 from ktray.sequences.packing import Packing
 
-TILE = ROWS * LANES
-STEPS = 16  # of a stretch, whose replayed states stay in the first-level cache
+TILE_SIZE = TILE_ROWS * LANES  # in floats
+SEGMENT_STEPS = 16  # few enough that a segment's replayed tiles stay in the first-level cache
 
 
 @Kernel
 def _forward(
-    weights: Floats, erase: Floats, add: Floats, initial: Floats,
-    exercises: Integers, interactions: Integers, offsets: Integers, slots: int, width: int,
-    reads: Floats, first: int, last: int,
-) -> None:  # fmt: skip
-    for history in range(first, last):
-        start, end = offsets[history], offsets[history + 1]
+    weights: Floats,  # [exercises, slots]
+    erase: Floats,  # [interactions, width]
+    add: Floats,  # [interactions, width]
+    initial: Floats,  # [slots, width]
+    exercise_rows: Integers,  # [responses]: each response's row of `weights`
+    interaction_rows: Integers,  # [responses]: each response's row of `erase` and `add`
+    offsets: Integers,  # [histories + 1]
+    reads: Floats,  # output [responses, width]
+    slots: int,  # a multiple of TILE_ROWS
+    width: int,
+    start: int,  # this thread's histories
+    stop: int,
+) -> None:
+    """Write DKVMN's read before each response, taking each memory tile through a whole history."""
+    for history in range(start, stop):
+        history_start = offsets[history]
+        history_stop = offsets[history + 1]
         for column in range(0, width, LANES):
-            for slot in range(0, slots, ROWS):
+            for slot in range(0, slots, TILE_ROWS):
                 memory = load_tile(initial + (slot * width + column), width)
-                for t in range(start, end):
-                    w = weights + (exercises[t] * slots + slot)
-                    cell, out = interactions[t] * width + column, reads + (t * width + column)
-                    e, a = load(erase + cell), load(add + cell)
-                    read = load(out) if slot else splat(0.0)
-                    for r in range(ROWS):
-                        m, w_r = row_of(memory, r), splat(w[r])
-                        read += w_r * m
-                        memory = with_row(memory, r, m + w_r * (a - m * e))
+                for t in range(history_start, history_stop):
+                    slot_weights = weights + (exercise_rows[t] * slots + slot)
+                    write_offset = interaction_rows[t] * width + column
+                    out = reads + (t * width + column)
+                    e = load(erase + write_offset)
+                    a = load(add + write_offset)
+                    # The read sums over all slots, so it continues from the earlier tiles' sum.
+                    read = broadcast(0.0) if slot == 0 else load(out)
+                    for r in range(TILE_ROWS):
+                        cells = get_row(memory, r)
+                        w = broadcast(slot_weights[r])
+                        read += w * cells
+                        memory = replace_row(memory, r, cells + w * (a - cells * e))
                     store(out, read)
 
 
 @subroutine
-def _written(memory: Tile, w: Floats, erase: Floats, add: Floats) -> Tile:
-    return memory + load_column(w, 1) * (load(add) - memory * load(erase))
+def _write_tile(memory: Tile, slot_weights: Floats, erase: Floats, add: Floats) -> Tile:
+    """Return a tile of the memory after one response's write: memory + w · (a − memory · e)."""
+    return memory + broadcast_column(slot_weights, 1) * (load(add) - memory * load(erase))
 
 
 @subroutine
-def _step_back(
-    d_memory: Tile, state: Floats, w: Floats, e: Vector, a: Vector, d_read: Vector,
-    terms: Floats, d_erase: Floats, d_add: Floats,
-) -> Tile:  # fmt: skip
-    """The tile's gradient before a step. The step's own gradients are added to the last three."""
-    d_a, d_e = splat(0.0), splat(0.0)
-    for r in range(ROWS):
-        m, d, w_r = load(state + r * LANES), row_of(d_memory, r), splat(w[r])
-        d_write, through = w_r * d, d_read - d * e
+def _backward_step(
+    d_memory: Tile,  # the gradient of the tile after the response
+    memory: Floats,  # [TILE_ROWS, LANES]: the tile before the response
+    slot_weights: Floats,  # [TILE_ROWS]
+    e: Vector,
+    a: Vector,
+    d_read: Vector,
+    d_weight_terms: Floats,  # added to: [TILE_ROWS, LANES]; a row sums to its weight's gradient
+    d_erase: Floats,  # added to: [LANES]
+    d_add: Floats,  # added to: [LANES]
+) -> Tile:
+    """Backpropagate through one response's read and write, and return the gradient of `memory`."""
+    d_a = broadcast(0.0)
+    d_e = broadcast(0.0)
+    for r in range(TILE_ROWS):
+        cells = load(memory + r * LANES)
+        d_cells = get_row(d_memory, r)
+        w = broadcast(slot_weights[r])
+        d_write = w * d_cells
+        # The product w · cells is both added to the read and, times e, erased from the memory.
+        d_weighted_cells = d_read - d_cells * e
         d_a += d_write
-        d_e -= d_write * m
-        store(terms + r * LANES, load(terms + r * LANES) + m * through + d * a)
-        d_memory = with_row(d_memory, r, d + w_r * through)
+        d_e -= d_write * cells
+        terms = d_weight_terms + r * LANES
+        store(terms, load(terms) + cells * d_weighted_cells + d_cells * a)
+        d_memory = replace_row(d_memory, r, d_cells + w * d_weighted_cells)
     store(d_add, load(d_add) + d_a)
     store(d_erase, load(d_erase) + d_e)
     return d_memory
@@ -81,80 +119,176 @@ def _step_back(
 
 @Kernel
 def _backward(
-    weights: Floats, erase: Floats, add: Floats, initial: Floats,
-    exercises: Integers, interactions: Integers, offsets: Integers, slots: int, width: int,
-    d_weights: Floats, d_erase: Floats, d_add: Floats, d_initial: Floats, d_reads: Floats,
-    marks: Floats, carried: Floats, states: Floats, terms: Floats, first: int, last: int,
-) -> None:  # fmt: skip
-    """`marks` has ROWS slots at the start of each stretch, and `carried` their gradient.
+    weights: Floats,  # [exercises, slots]
+    erase: Floats,  # [interactions, width]
+    add: Floats,  # [interactions, width]
+    initial: Floats,  # [slots, width]
+    exercise_rows: Integers,  # [responses]: each response's row of `weights`
+    interaction_rows: Integers,  # [responses]: each response's row of `erase` and `add`
+    offsets: Integers,  # [histories + 1]
+    d_reads: Floats,  # [responses, width]
+    d_weights: Floats,  # added to, as are the next three
+    d_erase: Floats,
+    d_add: Floats,
+    d_initial: Floats,
+    checkpoints: Floats,  # scratch [segments, width / LANES, TILE_SIZE]
+    d_strip: Floats,  # scratch [width / LANES, TILE_SIZE], zero before and after
+    replayed: Floats,  # scratch [SEGMENT_STEPS, TILE_SIZE]: a tile before each step of a segment
+    d_weight_terms: Floats,  # scratch [SEGMENT_STEPS, TILE_SIZE], zero before and after
+    slots: int,  # a multiple of TILE_ROWS
+    width: int,
+    start: int,  # this thread's histories
+    stop: int,
+) -> None:
+    """Backpropagate through DKVMN's scan, for one history and one strip of slots at a time.
 
-    `states` and `terms` hold a tile a step. `carried` and `terms` start and end at zero.
+    `d_strip` carries the gradient of the strip's memory from each segment to the one before it.
     """
-    for history in range(first, last):
-        begin, stop = offsets[history], offsets[history + 1]
-        stretches = (stop - begin + STEPS - 1) // STEPS
-        for slot in range(0, slots, ROWS):
+    for history in range(start, stop):
+        history_start = offsets[history]
+        history_stop = offsets[history + 1]
+        segments = (history_stop - history_start + SEGMENT_STEPS - 1) // SEGMENT_STEPS
+        for slot in range(0, slots, TILE_ROWS):
+            # 1. Run the writes forward, and save the memory at the start of each segment.
             for column in range(0, width, LANES):
                 memory = load_tile(initial + (slot * width + column), width)
-                store_tile(marks + column * ROWS, LANES, memory)
-                for stretch in range(1, stretches):
-                    for t in range(begin + (stretch - 1) * STEPS, begin + stretch * STEPS):
-                        w, cell = exercises[t] * slots + slot, interactions[t] * width + column
-                        memory = _written(memory, weights + w, erase + cell, add + cell)
-                    store_tile(marks + (stretch * width + column) * ROWS, LANES, memory)
-            for stretch in range(stretches - 1, -1, -1):
-                start = begin + stretch * STEPS
-                end = min(start + STEPS, stop)
+                store_tile(checkpoints + column * TILE_ROWS, LANES, memory)
+                for segment in range(1, segments):
+                    segment_start = history_start + segment * SEGMENT_STEPS
+                    for t in range(segment_start - SEGMENT_STEPS, segment_start):
+                        slot_weights = weights + (exercise_rows[t] * slots + slot)
+                        write_offset = interaction_rows[t] * width + column
+                        memory = _write_tile(
+                            memory, slot_weights, erase + write_offset, add + write_offset
+                        )
+                    store_tile(checkpoints + (segment * width + column) * TILE_ROWS, LANES, memory)
+
+            # 2. Take the segments from last to first.
+            for segment in range(segments - 1, -1, -1):
+                segment_start = history_start + segment * SEGMENT_STEPS
+                segment_stop = min(segment_start + SEGMENT_STEPS, history_stop)
                 for column in range(0, width, LANES):
-                    memory = load_tile(marks + (stretch * width + column) * ROWS, LANES)
-                    for t in range(start, end):
-                        store_tile(states + (t - start) * TILE, LANES, memory)
-                        w, cell = exercises[t] * slots + slot, interactions[t] * width + column
-                        memory = _written(memory, weights + w, erase + cell, add + cell)
-                    d_memory = load_tile(carried + column * ROWS, LANES)
-                    for t in range(end - 1, start - 1, -1):
-                        w, cell = exercises[t] * slots + slot, interactions[t] * width + column
-                        at, d_read = (t - start) * TILE, load(d_reads + (t * width + column))
-                        d_memory = _step_back(
-                            d_memory, states + at, weights + w, load(erase + cell),
-                            load(add + cell), d_read, terms + at, d_erase + cell, d_add + cell,
-                        )  # fmt: skip
-                    store_tile(carried + column * ROWS, LANES, d_memory)
-                for t in range(start, end):  # Summing across lanes is slow, so it waits until now.
-                    own = terms + (t - start) * TILE
-                    add_lane_sums(d_weights + (exercises[t] * slots + slot), load_tile(own, LANES))
-                    store_tile(own, LANES, zero_tile())
+                    # Replay the segment from its checkpoint, and keep the tile before each step.
+                    memory = load_tile(checkpoints + (segment * width + column) * TILE_ROWS, LANES)
+                    for t in range(segment_start, segment_stop):
+                        store_tile(replayed + (t - segment_start) * TILE_SIZE, LANES, memory)
+                        slot_weights = weights + (exercise_rows[t] * slots + slot)
+                        write_offset = interaction_rows[t] * width + column
+                        memory = _write_tile(
+                            memory, slot_weights, erase + write_offset, add + write_offset
+                        )
+
+                    # Go back through the segment's steps.
+                    d_memory = load_tile(d_strip + column * TILE_ROWS, LANES)
+                    for t in range(segment_stop - 1, segment_start - 1, -1):
+                        slot_weights = weights + (exercise_rows[t] * slots + slot)
+                        write_offset = interaction_rows[t] * width + column
+                        step_offset = (t - segment_start) * TILE_SIZE
+                        d_read = load(d_reads + (t * width + column))
+                        d_memory = _backward_step(
+                            d_memory=d_memory,
+                            memory=replayed + step_offset,
+                            slot_weights=slot_weights,
+                            e=load(erase + write_offset),
+                            a=load(add + write_offset),
+                            d_read=d_read,
+                            d_weight_terms=d_weight_terms + step_offset,
+                            d_erase=d_erase + write_offset,
+                            d_add=d_add + write_offset,
+                        )
+                    store_tile(d_strip + column * TILE_ROWS, LANES, d_memory)
+
+                # Summing across lanes is slow, so it is done once, after all the columns.
+                for t in range(segment_start, segment_stop):
+                    terms = d_weight_terms + (t - segment_start) * TILE_SIZE
+                    d_slot_weights = d_weights + (exercise_rows[t] * slots + slot)
+                    add_lane_sums(d_slot_weights, load_tile(terms, LANES))
+                    store_tile(terms, LANES, zero_tile())
+
+            # 3. The gradient that has reached the history's start is the initial memory's.
             for column in range(0, width, LANES):
-                corner, own = d_initial + (slot * width + column), carried + column * ROWS
-                store_tile(corner, width, load_tile(corner, width) + load_tile(own, LANES))
-                store_tile(own, LANES, zero_tile())
+                target = d_initial + (slot * width + column)
+                source = d_strip + column * TILE_ROWS
+                store_tile(target, width, load_tile(target, width) + load_tile(source, LANES))
+                store_tile(source, LANES, zero_tile())
 
 
 class _MemoryScan(torch.autograd.Function):
-    """On tables padded to whole tiles."""
+    """`memory_scan`, with the slots and the columns already padded to whole tiles."""
 
     @staticmethod
-    def forward(ctx: Any, packing: Packing, *tensors: Tensor) -> Tensor:
-        slots, width = tensors[3].shape
-        ctx.layout, ctx.costs = (packing.offsets, slots, width), packing.lengths * (slots * width)
-        ctx.longest, reads = packing.longest, empty(packing.responses, width)
-        over_histories(lambda *share: _forward(*tensors, *ctx.layout, reads, *share), ctx.costs)
-        ctx.save_for_backward(*tensors)
+    def forward(
+        ctx: Any,
+        weights: Tensor,
+        erase: Tensor,
+        add: Tensor,
+        initial: Tensor,
+        exercise_rows: Tensor,
+        interaction_rows: Tensor,
+        packing: Packing,
+    ) -> Tensor:
+        slots, width = initial.shape
+        costs = packing.lengths * (slots * width)
+        reads = empty(packing.responses, width)
+        run_share = partial(
+            _forward,
+            weights=weights,
+            erase=erase,
+            add=add,
+            initial=initial,
+            exercise_rows=exercise_rows,
+            interaction_rows=interaction_rows,
+            offsets=packing.offsets,
+            reads=reads,
+            slots=slots,
+            width=width,
+        )
+        parallel_over_histories(run_share, costs)
+        ctx.save_for_backward(weights, erase, add, initial, exercise_rows, interaction_rows)
+        ctx.packing = packing
+        ctx.costs = costs
         return reads
 
     @staticmethod
     def backward(ctx: Any, d_reads: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, d_reads = ctx.saved_tensors, d_reads.contiguous()
+        weights, erase, add, initial, exercise_rows, interaction_rows = ctx.saved_tensors
+        slots, width = initial.shape
+        strip_size = TILE_ROWS * width
+        max_segments = ctx.packing.longest // SEGMENT_STEPS + 1
+        d_reads = d_reads.contiguous()
 
-        def scan(first: int, last: int) -> tuple[Tensor, ...]:
-            gradients = tuple(map(torch.zeros_like, tensors[:4]))
-            strip = ROWS * d_reads.size(1)
-            marks = empty(ctx.longest // STEPS + 1, strip)
-            scratch = marks, zeros(strip), empty(STEPS, TILE), zeros(STEPS, TILE)
-            _backward(*tensors, *ctx.layout, *gradients, d_reads, *scratch, first, last)
-            return gradients
+        def run_share(start: int, stop: int) -> tuple[Tensor, ...]:
+            d_weights = torch.zeros_like(weights)
+            d_erase = torch.zeros_like(erase)
+            d_add = torch.zeros_like(add)
+            d_initial = torch.zeros_like(initial)
+            _backward(
+                weights=weights,
+                erase=erase,
+                add=add,
+                initial=initial,
+                exercise_rows=exercise_rows,
+                interaction_rows=interaction_rows,
+                offsets=ctx.packing.offsets,
+                d_reads=d_reads,
+                d_weights=d_weights,
+                d_erase=d_erase,
+                d_add=d_add,
+                d_initial=d_initial,
+                checkpoints=empty(max_segments, strip_size),
+                d_strip=zeros(strip_size),
+                replayed=empty(SEGMENT_STEPS, TILE_SIZE),
+                d_weight_terms=zeros(SEGMENT_STEPS, TILE_SIZE),
+                slots=slots,
+                width=width,
+                start=start,
+                stop=stop,
+            )
+            return d_weights, d_erase, d_add, d_initial
 
-        return None, *add_up(over_histories(scan, ctx.costs)), None, None
+        partial_sums = parallel_over_histories(run_share, ctx.costs)
+        d_weights, d_erase, d_add, d_initial = sum_shares(partial_sums)
+        return d_weights, d_erase, d_add, d_initial, None, None, None
 
 
 def memory_scan(
@@ -162,21 +296,23 @@ def memory_scan(
     erase: Tensor,  # [interactions, dim]
     add: Tensor,  # [interactions, dim]
     initial: Tensor,  # [slots, dim]
-    exercise_rows: Tensor,
-    interaction_rows: Tensor,
+    exercise_rows: Tensor,  # [responses]: each response's row of `weights`
+    interaction_rows: Tensor,  # [responses]: each response's row of `erase` and `add`
     packing: Packing,
 ) -> Tensor:
-    """DKVMN's read before each response: [responses, dim]."""
+    """Return what DKVMN reads from its memory before each response: [responses, dim]."""
     slots, dim = initial.shape
-    exercises, interactions = weights.size(0), erase.size(0)
-    height, width = round_up(slots, ROWS), round_up(dim, LANES)
+    exercises = weights.size(0)
+    interactions = erase.size(0)
+    padded_slots = round_up(slots, TILE_ROWS)
+    width = round_up(dim, LANES)
     reads = _MemoryScan.apply(
+        pad_to(require_shape(weights, exercises, slots), exercises, padded_slots),
+        pad_to(require_shape(erase, interactions, dim), interactions, width),
+        pad_to(require_shape(add, interactions, dim), interactions, width),
+        pad_to(initial, padded_slots, width),
+        require_rows(exercise_rows, packing.responses, weights),
+        require_rows(interaction_rows, packing.responses, erase),
         packing,
-        padded(shaped(weights, exercises, slots), exercises, height),
-        padded(shaped(erase, interactions, dim), interactions, width),
-        padded(shaped(add, interactions, dim), interactions, width),
-        padded(initial, height, width),
-        row_indices(exercise_rows, packing.responses, weights),
-        row_indices(interaction_rows, packing.responses, erase),
     )
     return reads if dim == width else reads[:, :dim]

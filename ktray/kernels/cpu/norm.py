@@ -1,6 +1,7 @@
-"""Dropout, the residual connection and layer norm in one pass over the responses."""
+"""Fused `reference.residual_norm`: dropout, the residual connection and layer norm in one pass."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,109 +9,217 @@ import torch
 from torch import Tensor, nn
 
 from ktray.kernels.cpu.compiling import Floats, Kernel
-from ktray.kernels.cpu.lanes import LANES
-from ktray.kernels.cpu.masks import Mask, draw_mask, mask
-from ktray.kernels.cpu.moves import first_part, load, load_part, splat, store, store_part, sum_lanes
-from ktray.kernels.cpu.operands import empty, padded, round_up, shaped, zeros
-from ktray.kernels.cpu.threads import add_up, over_rows
+from ktray.kernels.cpu.loads import (
+    broadcast,
+    keep_first_lanes,
+    load,
+    load_partial,
+    store,
+    store_partial,
+)
+from ktray.kernels.cpu.masks import DropoutMask, draw_mask, dropout_factors
+from ktray.kernels.cpu.operands import empty, pad_to, require_shape, round_up, zeros
+from ktray.kernels.cpu.reductions import sum_lanes
+from ktray.kernels.cpu.simd import LANES
+from ktray.kernels.cpu.threads import parallel_over_rows, sum_shares
 
-# Each sweep waits on the sum before it. Taking rows in groups lets those waits overlap.
-GROUP = 8
+# Each sweep over a row has to wait for a sum from the sweep before it. Sweeping a block of rows at
+# a time lets the processor overlap those waits.
+BLOCK_ROWS = 8
 
 
 @Kernel
 def _forward(
-    x: Floats, branch: Floats, weight: Floats, bias: Floats, dim: int, width: int, eps: float,
-    seed: int, threshold: int, scale: float,
-    centred: Floats, inverse_sd: Floats, out: Floats, first: int, last: int,
-) -> None:  # fmt: skip
-    size = np.float32(dim)
-    for group in range(first, last, GROUP):
-        end = min(group + GROUP, last)
-        for i in range(group, end):
-            total = splat(0.0)
+    x: Floats,  # [responses, dim]
+    branch: Floats,  # [responses, dim]
+    weight: Floats,  # [width]
+    bias: Floats,  # [width]
+    centred: Floats,  # output [responses, width]: x + dropout(branch), less each row's mean
+    inverse_std: Floats,  # output [responses]: 1 / √(each row's variance + eps)
+    out: Floats,  # output [responses, dim]
+    dim: int,
+    width: int,
+    eps: float,
+    seed: int,  # this and the next two are a DropoutMask
+    threshold: int,
+    scale: float,
+    start: int,  # this thread's responses
+    stop: int,
+) -> None:
+    """Write `layer_norm(x + dropout(branch))` to `out`, in three sweeps over each block of rows."""
+    float_dim = np.float32(dim)
+    means = inverse_std  # The buffer holds each row's mean until the second sweep overwrites it.
+    for block_start in range(start, stop, BLOCK_ROWS):
+        block_stop = min(block_start + BLOCK_ROWS, stop)
+
+        # Add the branch to x, and find each row's mean.
+        for i in range(block_start, block_stop):
+            total = broadcast(0.0)
             for c in range(0, dim, LANES):
-                at = i * dim + c
-                kept = load_part(branch + at, dim - c) * mask(at, seed, threshold, scale)
-                y = load_part(x + at, dim - c) + kept
-                store(centred + (i * width + c), y)
-                total += y
-            inverse_sd[i] = sum_lanes(total) / size  # the mean, until the next sweep
-        for i in range(group, end):
-            total, mean = splat(0.0), inverse_sd[i]
+                element = i * dim + c
+                branch_part = load_partial(branch + element, dim - c)
+                after_dropout = branch_part * dropout_factors(element, seed, threshold, scale)
+                summed = load_partial(x + element, dim - c) + after_dropout
+                store(centred + (i * width + c), summed)
+                total += summed
+            means[i] = sum_lanes(total) / float_dim
+
+        # Subtract the mean, and find each row's variance.
+        for i in range(block_start, block_stop):
+            squares = broadcast(0.0)
+            mean = means[i]
             for c in range(0, dim, LANES):
-                y = first_part(load(centred + (i * width + c)) - mean, dim - c)
-                store(centred + (i * width + c), y)
-                total += y * y
-            inverse_sd[i] = np.float32(1) / math.sqrt(sum_lanes(total) / size + eps)
-        for i in range(group, end):
+                deviation = keep_first_lanes(load(centred + (i * width + c)) - mean, dim - c)
+                store(centred + (i * width + c), deviation)
+                squares += deviation * deviation
+            inverse_std[i] = np.float32(1) / math.sqrt(sum_lanes(squares) / float_dim + eps)
+
+        # Divide by the standard deviation, and apply the weight and the bias.
+        for i in range(block_start, block_stop):
             for c in range(0, dim, LANES):
-                y = load(centred + (i * width + c)) * inverse_sd[i]
-                store_part(out + (i * dim + c), y * load(weight + c) + load(bias + c), dim - c)
+                normalised = load(centred + (i * width + c)) * inverse_std[i]
+                result = normalised * load(weight + c) + load(bias + c)
+                store_partial(out + (i * dim + c), result, dim - c)
 
 
 @Kernel
 def _backward(
-    weight: Floats, centred: Floats, inverse_sd: Floats, dim: int, width: int,
-    seed: int, threshold: int, scale: float, d_out: Floats, d_x: Floats, d_branch: Floats,
-    d_weight: Floats, d_bias: Floats, d_normal: Floats, first: int, last: int,
-) -> None:  # fmt: skip
-    size = np.float32(dim)
-    for i in range(first, last):
-        total, along, inverse = splat(0.0), splat(0.0), inverse_sd[i]
+    weight: Floats,  # [width]
+    centred: Floats,  # [responses, width], from the forward pass
+    inverse_std: Floats,  # [responses], from the forward pass
+    d_out: Floats,  # [responses, dim]
+    d_x: Floats,  # output [responses, dim]
+    d_branch: Floats,  # output [responses, dim]
+    d_weight: Floats,  # added to: [width]
+    d_bias: Floats,  # added to: [width]
+    d_normalised_row: Floats,  # scratch [width]
+    dim: int,
+    width: int,
+    seed: int,  # this and the next two are a DropoutMask
+    threshold: int,
+    scale: float,
+    start: int,  # this thread's responses
+    stop: int,
+) -> None:
+    """Backpropagate through `layer_norm(x + dropout(branch))`, in two sweeps over each row.
+
+    With n the normalised row: d_x = (d_n − mean(d_n) − n · mean(d_n · n)) / std.
+    """
+    float_dim = np.float32(dim)
+    for i in range(start, stop):
+        row_inverse_std = inverse_std[i]
+
+        # Go back through the weight and the bias, and sum d_n and d_n · n.
+        d_total = broadcast(0.0)
+        dot_product = broadcast(0.0)
         for c in range(0, dim, LANES):
-            d = load_part(d_out + (i * dim + c), dim - c)
-            y = load(centred + (i * width + c)) * inverse
-            d_y = d * load(weight + c)
-            store(d_normal + c, d_y)
-            total += d_y
-            along += d_y * y
-            store(d_weight + c, load(d_weight + c) + d * y)
-            store(d_bias + c, load(d_bias + c) + d)
-        mean, slope = sum_lanes(total) / size, sum_lanes(along) / size * inverse
+            d_result = load_partial(d_out + (i * dim + c), dim - c)
+            normalised = load(centred + (i * width + c)) * row_inverse_std
+            d_normalised = d_result * load(weight + c)
+            store(d_normalised_row + c, d_normalised)
+            d_total += d_normalised
+            dot_product += d_normalised * normalised
+            store(d_weight + c, load(d_weight + c) + d_result * normalised)
+            store(d_bias + c, load(d_bias + c) + d_result)
+        d_mean = sum_lanes(d_total) / float_dim
+        slope = sum_lanes(dot_product) / float_dim * row_inverse_std
+
+        # Go back through the normalisation and the dropout.
         for c in range(0, dim, LANES):
-            at = i * dim + c
-            d = (load(d_normal + c) - mean - load(centred + (i * width + c)) * slope) * inverse
-            store_part(d_x + at, d, dim - c)
-            store_part(d_branch + at, d * mask(at, seed, threshold, scale), dim - c)
+            element = i * dim + c
+            d_centred = load(d_normalised_row + c) - d_mean
+            d_summed = (d_centred - load(centred + (i * width + c)) * slope) * row_inverse_std
+            store_partial(d_x + element, d_summed, dim - c)
+            d_before_dropout = d_summed * dropout_factors(element, seed, threshold, scale)
+            store_partial(d_branch + element, d_before_dropout, dim - c)
 
 
 class _ResidualNorm(torch.autograd.Function):
-    """With the weight and the bias padded to whole vectors."""
+    """`residual_norm`, with the weight and the bias already padded to whole vectors."""
 
     @staticmethod
-    def forward(ctx: Any, eps: float, drawn: Mask, *tensors: Tensor) -> Tensor:
-        (count, dim), width = tensors[0].shape, tensors[2].size(0)
-        saved, out = (empty(count, width), empty(count)), empty(count, dim)
-
-        def share(first: int, last: int) -> None:
-            _forward(*tensors, dim, width, eps, *drawn, *saved, out, first, last)
-
-        over_rows(share, count, dim)
-        ctx.save_for_backward(tensors[2], *saved)
-        ctx.drawn = drawn
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        branch: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        eps: float,
+        mask: DropoutMask,
+    ) -> Tensor:
+        responses, dim = x.shape
+        width = weight.size(0)
+        centred = empty(responses, width)
+        inverse_std = empty(responses)
+        out = empty(responses, dim)
+        run_share = partial(
+            _forward,
+            x=x,
+            branch=branch,
+            weight=weight,
+            bias=bias,
+            centred=centred,
+            inverse_std=inverse_std,
+            out=out,
+            dim=dim,
+            width=width,
+            eps=eps,
+            seed=mask.seed,
+            threshold=mask.threshold,
+            scale=mask.scale,
+        )
+        parallel_over_rows(run_share, responses, row_cost=dim)
+        ctx.save_for_backward(weight, centred, inverse_std)
+        ctx.mask = mask
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, d_out = ctx.saved_tensors, d_out.contiguous()
-        (count, dim), width = d_out.shape, tensors[0].size(0)
-        d_inputs = empty(count, dim), empty(count, dim)
+        weight, centred, inverse_std = ctx.saved_tensors
+        d_out = d_out.contiguous()
+        responses, dim = d_out.shape
+        width = weight.size(0)
+        d_x = empty(responses, dim)
+        d_branch = empty(responses, dim)
 
-        def share(first: int, last: int) -> tuple[Tensor, ...]:
-            sums = zeros(width), zeros(width)
-            outputs = *d_inputs, *sums, empty(width)
-            _backward(*tensors, dim, width, *ctx.drawn, d_out, *outputs, first, last)
-            return sums
+        def run_share(start: int, stop: int) -> tuple[Tensor, ...]:
+            d_weight = zeros(width)
+            d_bias = zeros(width)
+            _backward(
+                weight=weight,
+                centred=centred,
+                inverse_std=inverse_std,
+                d_out=d_out,
+                d_x=d_x,
+                d_branch=d_branch,
+                d_weight=d_weight,
+                d_bias=d_bias,
+                d_normalised_row=empty(width),
+                dim=dim,
+                width=width,
+                seed=ctx.mask.seed,
+                threshold=ctx.mask.threshold,
+                scale=ctx.mask.scale,
+                start=start,
+                stop=stop,
+            )
+            return d_weight, d_bias
 
-        return None, None, *d_inputs, *add_up(over_rows(share, count, dim))
+        d_weight, d_bias = sum_shares(parallel_over_rows(run_share, responses, row_cost=dim))
+        return d_x, d_branch, d_weight, d_bias, None, None
 
 
 def residual_norm(x: Tensor, branch: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
-    """norm(x + dropout(branch)), on [responses, dim]."""
-    count, dim = x.shape
-    weight = zeros(dim) + 1 if norm.weight is None else norm.weight
+    """Return `norm(x + dropout(branch, rate))`, for `x` and `branch` [responses, dim]."""
+    responses, dim = x.shape
+    width = round_up(dim, LANES)
+    weight = zeros(dim).fill_(1) if norm.weight is None else norm.weight
     bias = zeros(dim) if norm.bias is None else norm.bias
-    affine = (padded(shaped(p, dim), round_up(dim, LANES)) for p in (weight, bias))
-    inputs = x.contiguous(), shaped(branch, count, dim)
-    return _ResidualNorm.apply(norm.eps, draw_mask(rate), *inputs, *affine)
+    return _ResidualNorm.apply(
+        x.contiguous(),
+        require_shape(branch, responses, dim),
+        pad_to(require_shape(weight, dim), width),
+        pad_to(require_shape(bias, dim), width),
+        norm.eps,
+        draw_mask(rate),
+    )

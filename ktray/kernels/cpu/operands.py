@@ -1,42 +1,55 @@
-"""What an op does to its tensors before a kernel, which checks no bounds, may have them."""
+"""Check, pad and allocate the tensors that are passed to kernels, which check no bounds."""
 
+from typing import TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+Size = TypeVar("Size", int, np.ndarray)
 
 
-def padded(x: Tensor, *shape: int) -> Tensor:
-    """Contiguous, and grown to `shape` with zeros."""
+def round_up(size: Size, multiple: int) -> Size:
+    """Return the smallest multiple of `multiple` that is at least `size`."""
+    return (size + multiple - 1) // multiple * multiple
+
+
+def pad_to(x: Tensor, *shape: int) -> Tensor:
+    """Return `x` as a contiguous tensor of this shape, with zeros added at the end of each axis."""
     if x.shape == shape:
         return x.contiguous()
-    margins = [m for old, new in zip(x.shape, shape, strict=True) for m in (new - old, 0)]
-    return functional.pad(x, margins[::-1]).contiguous()
+    margins: list[int] = []  # before and after each axis, starting with the last axis
+    for size, padded_size in zip(reversed(x.shape), reversed(shape), strict=True):
+        margins += [0, padded_size - size]
+    return functional.pad(x, margins).contiguous()
 
 
 def empty(*shape: int) -> Tensor:
+    """Allocate a float32 tensor on the CPU, whatever PyTorch's default dtype and device are."""
     return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
 def zeros(*shape: int) -> Tensor:
+    """Return float32 zeros on the CPU, whatever PyTorch's default dtype and device are."""
     return torch.zeros(shape, dtype=torch.float32, device="cpu")
 
 
-def shaped(x: Tensor, *shape: int) -> Tensor:
-    """Contiguous, and known to have this shape."""
+def require_shape(x: Tensor, *shape: int) -> Tensor:
+    """Return `x` as a contiguous tensor, or raise ValueError if it does not have this shape."""
     if x.shape != shape:
         raise ValueError(f"Expected a tensor of shape {list(shape)}, and got {list(x.shape)}.")
     return x.contiguous()
 
 
-def row_indices(rows: Tensor, count: int, table: Tensor) -> Tensor:
-    """[count] contiguous int64, known to lie within the table."""
-    rows = shaped(rows if rows.dtype is torch.int64 else rows.long(), count)
-    # Read as unsigned, a negative index is a huge one.
-    if count and rows.numpy().view("uint64").max() >= table.size(0):
-        low, high = int(rows.min()), int(rows.max())
-        raise IndexError(f"Rows {low} to {high} are not all in a table of {len(table)} rows.")
+def require_rows(rows: Tensor, count: int, table: Tensor) -> Tensor:
+    """Return `rows` as contiguous int64, or raise unless they are `count` indices into `table`."""
+    if rows.dtype is not torch.int64:
+        rows = rows.long()
+    rows = require_shape(rows, count)
+    # Read as unsigned, a negative index is a huge one, so one pass checks both ends.
+    if count > 0 and rows.numpy().view("uint64").max() >= table.size(0):
+        lowest = int(rows.min())
+        highest = int(rows.max())
+        raise IndexError(f"Rows {lowest} to {highest} are not all in a table of {len(table)} rows.")
     return rows

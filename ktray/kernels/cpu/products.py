@@ -1,38 +1,60 @@
-"""The inner loop of every matrix product in the kernels."""
+"""The inner loops of every matrix product in the kernels.
+
+The left operand `a` is addressed by two strides: a[r, k] is at `r * a_row_stride + k *
+a_column_stride`. Swapping the strides multiplies by the transpose of a matrix without copying it.
+`depth` is the size of the axis that is summed over.
+"""
 
 from ktray.kernels.cpu.compiling import Floats, subroutine
-from ktray.kernels.cpu.lanes import LANES, ROWS, Tile
-from ktray.kernels.cpu.moves import load, load_column, load_tile, store_tile
+from ktray.kernels.cpu.loads import broadcast_column, load, load_tile, store_tile
+from ktray.kernels.cpu.simd import LANES, TILE_ROWS, Tile
+
+_TWO_TILES_FIT_IN_REGISTERS = TILE_ROWS == 8  # that is, with AVX-512
 
 
 @subroutine
-def product(
-    tile: Tile, a: Floats, a_row: int, a_step: int, b: Floats, b_step: int, depth: int
+def tile_product(
+    addend: Tile,
+    a: Floats,  # [TILE_ROWS, depth]
+    a_row_stride: int,
+    a_column_stride: int,
+    b: Floats,  # [depth, LANES]
+    b_row_stride: int,
+    depth: int,
 ) -> Tile:
-    """tile[r] + Σ_k a[r · a_row + k · a_step] × the vector at b[k · b_step], for k < depth."""
+    """Return the tile `addend + a @ b`, as a sum of outer products of a's columns and b's rows."""
     for k in range(depth):
-        tile += load_column(a + k * a_step, a_row) * load(b + k * b_step)
-    return tile
+        column = broadcast_column(a + k * a_column_stride, a_row_stride)
+        addend += column * load(b + k * b_row_stride)
+    return addend
 
 
 @subroutine
 def strip_product(
-    start: Floats, start_row: int, a: Floats, a_row: int, a_step: int, b: Floats,
-    depth: int, width: int, out: Floats,
-) -> None:  # fmt: skip
-    """out [ROWS, width] = start + a [ROWS, depth] @ b [depth, width].
-
-    Where there are registers for two tiles, they share the loads from `a`.
-    """
-    paired = width & -2 * LANES if ROWS == 8 else 0
-    for c in range(0, paired, 2 * LANES):
-        left, right = load_tile(start + c, start_row), load_tile(start + (c + LANES), start_row)
+    addend: Floats,  # [TILE_ROWS, width]; may be `out` itself
+    addend_stride: int,  # 0 adds the same row, such as a bias, to every row
+    a: Floats,  # [TILE_ROWS, depth]
+    a_row_stride: int,
+    a_column_stride: int,
+    b: Floats,  # [depth, width]
+    depth: int,
+    width: int,
+    out: Floats,  # [TILE_ROWS, width]
+) -> None:
+    """Write `addend + a @ b` to `out`, for one strip of TILE_ROWS rows."""
+    # Where there are enough registers, two tiles side by side share the loads from `a`.
+    paired_width = width // (2 * LANES) * (2 * LANES) if _TWO_TILES_FIT_IN_REGISTERS else 0
+    for c in range(0, paired_width, 2 * LANES):
+        left = load_tile(addend + c, addend_stride)
+        right = load_tile(addend + (c + LANES), addend_stride)
         for k in range(depth):
-            column = load_column(a + k * a_step, a_row)
+            column = broadcast_column(a + k * a_column_stride, a_row_stride)
             left += column * load(b + (k * width + c))
             right += column * load(b + (k * width + c + LANES))
         store_tile(out + c, width, left)
         store_tile(out + (c + LANES), width, right)
-    for c in range(paired, width, LANES):
-        tile = product(load_tile(start + c, start_row), a, a_row, a_step, b + c, width, depth)
+
+    for c in range(paired_width, width, LANES):
+        tile = load_tile(addend + c, addend_stride)
+        tile = tile_product(tile, a, a_row_stride, a_column_stride, b + c, width, depth)
         store_tile(out + c, width, tile)

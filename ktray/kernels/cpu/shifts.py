@@ -1,125 +1,251 @@
-"""A table's rows, each moved along a few directions by its response's own amounts."""
+"""Fused `reference.shifted_rows`: `activation(table[rows] + amounts @ directions)`.
 
+A response's item and features shift its embedding. Each *direction* is a learned vector, and a
+response's *amounts* say how far it moves along each direction. `depth` is the number of directions.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ktray.kernels.cpu.activations import (
+    ACTIVATION_CODES,
+    IDENTITY,
+    RELU,
+    TANH,
+    activate_in_place,
+)
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel
-from ktray.kernels.cpu.functions import unless_zero
-from ktray.kernels.cpu.lanes import LANES, ROWS
-from ktray.kernels.cpu.layers import CODES, RELU, TANH, activate
-from ktray.kernels.cpu.moves import add_lane_sums, load, load_tile, splat, store, zero_tile
-from ktray.kernels.cpu.operands import empty, padded, round_up, row_indices, shaped, zeros
+from ktray.kernels.cpu.loads import broadcast, load, load_tile, store, zero_tile
+from ktray.kernels.cpu.operands import empty, pad_to, require_rows, require_shape, round_up, zeros
 from ktray.kernels.cpu.products import strip_product
-from ktray.kernels.cpu.threads import add_up, over_rows
+from ktray.kernels.cpu.reductions import add_lane_sums
+from ktray.kernels.cpu.simd import LANES, TILE_ROWS
+from ktray.kernels.cpu.threads import parallel_over_rows, sum_shares
+from ktray.kernels.cpu.vector_math import where_nonzero
 
-BLOCK = 32  # responses at once: they stay in the first-level cache
+BLOCK_ROWS = 32  # responses that are processed at once: they stay in the first-level cache
 
 
 @Kernel
 def _forward(
-    table: Floats, rows: Integers, amounts: Floats, directions: Floats, out: Floats,
-    count: int, depth: int, width: int, activation: int, first: int, last: int,
-) -> None:  # fmt: skip
-    for i in range(first * BLOCK, last * BLOCK, ROWS):
-        strip = out + i * width
-        for r in range(ROWS):
-            source = table + rows[min(i + r, count - 1)] * width
+    table: Floats,  # [table rows, width]
+    rows: Integers,  # [responses]
+    amounts: Floats,  # [responses padded to whole blocks, depth]
+    directions: Floats,  # [depth, width]
+    out: Floats,  # output [responses padded to whole blocks, width]
+    responses: int,
+    depth: int,
+    width: int,
+    activation: int,
+    start: int,  # this thread's blocks
+    stop: int,
+) -> None:
+    """Write `activation(table[rows] + amounts @ directions)` to `out`, a strip at a time."""
+    for first_row in range(start * BLOCK_ROWS, stop * BLOCK_ROWS, TILE_ROWS):
+        strip = out + first_row * width
+        for r in range(TILE_ROWS):
+            response = min(first_row + r, responses - 1)  # The padding repeats the last response.
+            table_row = table + rows[response] * width
             for c in range(0, width, LANES):
-                store(strip + (r * width + c), load(source + c))
-        strip_product(strip, width, amounts + i * depth, depth, 1, directions, depth, width, strip)
-        activate(strip, ROWS * width, activation)
+                store(strip + (r * width + c), load(table_row + c))
+        strip_product(
+            addend=strip,
+            addend_stride=width,
+            a=amounts + first_row * depth,
+            a_row_stride=depth,
+            a_column_stride=1,
+            b=directions,
+            depth=depth,
+            width=width,
+            out=strip,
+        )
+        activate_in_place(strip, TILE_ROWS * width, activation)
 
 
 @Kernel
 def _backward(
-    rows: Integers, amounts: Floats, directions: Floats, out: Floats,
-    count: int, depth: int, width: int, activation: int,
-    d_out: Floats, learned: int, d_amounts: Floats, stride: int,
-    block: Floats, d_table: Floats, d_directions: Floats, first: int, last: int,
-) -> None:  # fmt: skip
-    """`d_amounts` is [learned, stride], for the first so many directions."""
-    for i in range(first * BLOCK, last * BLOCK, BLOCK):
-        for c in range((count - i) * width, BLOCK * width, LANES):
-            store(block + c, splat(0.0))
-        for r in range(min(BLOCK, count - i)):
-            sums = d_table + rows[i + r] * width
+    rows: Integers,  # [responses]
+    amounts: Floats,  # [padded_responses + TILE_ROWS, depth], with zeros in the padding
+    directions: Floats,  # [depth, width]
+    out: Floats,  # [padded_responses, width], from the forward pass
+    d_out: Floats,  # [responses, width]
+    d_table: Floats,  # added to: [table rows, width]
+    d_directions: Floats,  # added to: [depth padded to whole strips, width]
+    d_amounts: Floats,  # added to, and transposed: [learned_depth, padded_responses]
+    d_block: Floats,  # scratch [BLOCK_ROWS, width]: a block's gradient before the activation
+    responses: int,
+    padded_responses: int,  # a multiple of BLOCK_ROWS
+    depth: int,
+    learned_depth: int,  # how many of the first amounts get a gradient
+    width: int,
+    activation: int,
+    start: int,  # this thread's blocks
+    stop: int,
+) -> None:
+    """Backpropagate through `activation(table[rows] + amounts @ directions)`, block by block."""
+    for first_row in range(start * BLOCK_ROWS, stop * BLOCK_ROWS, BLOCK_ROWS):
+        # In the last block, the rows past the last response have no gradient.
+        real_rows = min(BLOCK_ROWS, responses - first_row)
+        for element in range(real_rows * width, BLOCK_ROWS * width, LANES):
+            store(d_block + element, broadcast(0.0))
+
+        # Go back through the activation, and add the result to each response's row of d_table.
+        for r in range(real_rows):
+            response = first_row + r
+            d_table_row = d_table + rows[response] * width
             for c in range(0, width, LANES):
-                d = load(d_out + ((i + r) * width + c))
-                if activation:
-                    y = load(out + ((i + r) * width + c))
-                    slope = 1.0 - y * y if activation == TANH else y * (1.0 - y)
-                    d = unless_zero(y, d) if activation == RELU else d * slope
-                store(block + (r * width + c), d)
-                store(sums + c, load(sums + c) + d)
-        for k in range(0, depth, ROWS):
-            sums = d_directions + k * width
+                gradient = load(d_out + (response * width + c))
+                if activation != IDENTITY:
+                    y = load(out + (response * width + c))
+                    if activation == RELU:
+                        gradient = where_nonzero(y, gradient)
+                    else:
+                        derivative = 1.0 - y * y if activation == TANH else y * (1.0 - y)
+                        gradient *= derivative
+                store(d_block + (r * width + c), gradient)
+                store(d_table_row + c, load(d_table_row + c) + gradient)
+
+        # d_directions += amountsᵀ @ d_block
+        for k in range(0, depth, TILE_ROWS):
+            d_directions_strip = d_directions + k * width
             strip_product(
-                sums, width, amounts + (i * depth + k), 1, depth, block, BLOCK, width, sums
+                addend=d_directions_strip,
+                addend_stride=width,
+                a=amounts + (first_row * depth + k),  # transposed
+                a_row_stride=1,
+                a_column_stride=depth,
+                b=d_block,
+                depth=BLOCK_ROWS,
+                width=width,
+                out=d_directions_strip,
             )
-        for k in range(learned):
-            for r in range(0, BLOCK, ROWS):
-                tile = zero_tile()
+
+        # d_amounts += directions @ d_blockᵀ
+        for k in range(learned_depth):
+            for r in range(0, BLOCK_ROWS, TILE_ROWS):
+                products = zero_tile()
                 for c in range(0, width, LANES):
                     direction = load(directions + (k * width + c))
-                    tile += load_tile(block + (r * width + c), width) * direction
-                add_lane_sums(d_amounts + (k * stride + i + r), tile)
+                    products += load_tile(d_block + (r * width + c), width) * direction
+                add_lane_sums(d_amounts + (k * padded_responses + first_row + r), products)
 
 
-def learned_sizes(sizes: list[int], needs_gradient: tuple[bool, ...]) -> list[int]:
-    """Return the widths of the amounts, up to the last one that needs a gradient."""
-    return [size for at, size in enumerate(sizes) if any(needs_gradient[at:])]
+class LearnedAmounts:
+    """The columns of `torch.cat(amounts, 1)` whose gradient a kernel has to compute.
+
+    A kernel computes it for the first `depth` columns. They reach to the end of the last tensor of
+    amounts that requires a gradient.
+    """
+
+    def __init__(self, amounts: Sequence[Tensor]) -> None:
+        learned = list(amounts)
+        while learned and not learned[-1].requires_grad:
+            learned.pop()
+        self._columns = [amount.size(1) for amount in learned]
+        self._fixed_tensors = len(amounts) - len(learned)
+        self.depth = sum(self._columns)
+
+    def split_gradient(self, d_amounts: Tensor) -> list[Tensor | None]:
+        """Split `d_amounts` [responses, depth] into a gradient, or None, for each input tensor."""
+        gradients = d_amounts.split(self._columns, 1) if self._columns else ()
+        no_gradients = [None] * self._fixed_tensors
+        return [*gradients, *no_gradients]
 
 
 class _ShiftedRows(torch.autograd.Function):
-    """With the table and the directions padded to whole vectors."""
+    """`shifted_rows`, with the table and the directions already padded to whole vectors."""
 
     @staticmethod
     def forward(
         ctx: Any, activation: int, rows: Tensor, table: Tensor, directions: Tensor, *amounts: Tensor
     ) -> Tensor:
-        count, (depth, width) = len(rows), directions.shape
-        ctx.layout, ctx.stride = (count, depth, width, activation), round_up(count, BLOCK)
-        ctx.sizes, ctx.distinct = [own.size(1) for own in amounts], len(table)
-        # The directions' gradient is taken ROWS at a time, and so reads a little past the end.
-        joined, out = empty(ctx.stride + ROWS, depth), empty(ctx.stride, width)
-        torch.cat(amounts, 1, out=joined[:count])
-        joined[count:] = 0
-        operands = table, rows, joined, directions, out, *ctx.layout
-        over_rows(lambda *share: _forward(*operands, *share), ctx.stride // BLOCK, BLOCK * width)
-        ctx.save_for_backward(rows, joined, directions, out)
-        return out[:count]
+        responses = len(rows)
+        padded_responses = round_up(responses, BLOCK_ROWS)
+        depth, width = directions.shape
+        # The backward pass reads TILE_ROWS columns at a time, and so a little past the last row.
+        joined_amounts = empty(padded_responses + TILE_ROWS, depth)
+        torch.cat(amounts, 1, out=joined_amounts[:responses])
+        joined_amounts[responses:] = 0
+        out = empty(padded_responses, width)
+        run_share = partial(
+            _forward,
+            table=table,
+            rows=rows,
+            amounts=joined_amounts,
+            directions=directions,
+            out=out,
+            responses=responses,
+            depth=depth,
+            width=width,
+            activation=activation,
+        )
+        parallel_over_rows(run_share, padded_responses // BLOCK_ROWS, row_cost=BLOCK_ROWS * width)
+        ctx.save_for_backward(rows, joined_amounts, directions, out)
+        ctx.activation = activation
+        ctx.table_shape = table.shape
+        ctx.learned_amounts = LearnedAmounts(amounts)
+        return out[:responses]
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        count, depth, width, _ = ctx.layout
-        needed = ctx.needs_input_grad[4:]
-        sizes = learned_sizes(ctx.sizes, needed)
-        d_amounts = zeros(sum(sizes), ctx.stride)
-        operands = *ctx.saved_tensors, *ctx.layout, d_out.contiguous(), sum(sizes), d_amounts
+        rows, joined_amounts, directions, out = ctx.saved_tensors
+        responses = rows.size(0)
+        padded_responses = out.size(0)
+        depth, width = directions.shape
+        d_out = d_out.contiguous()
+        d_amounts = zeros(ctx.learned_amounts.depth, padded_responses)
 
-        def share(first: int, last: int) -> tuple[Tensor, ...]:
-            sums = zeros(ctx.distinct, width), zeros(round_up(depth, ROWS), width)
-            _backward(*operands, ctx.stride, empty(BLOCK, width), *sums, first, last)
-            return sums
+        def run_share(start: int, stop: int) -> tuple[Tensor, ...]:
+            d_table = zeros(*ctx.table_shape)
+            d_directions = zeros(round_up(depth, TILE_ROWS), width)
+            _backward(
+                rows=rows,
+                amounts=joined_amounts,
+                directions=directions,
+                out=out,
+                d_out=d_out,
+                d_table=d_table,
+                d_directions=d_directions,
+                d_amounts=d_amounts,
+                d_block=empty(BLOCK_ROWS, width),
+                responses=responses,
+                padded_responses=padded_responses,
+                depth=depth,
+                learned_depth=ctx.learned_amounts.depth,
+                width=width,
+                activation=ctx.activation,
+                start=start,
+                stop=stop,
+            )
+            return d_table, d_directions
 
-        d_table, d_directions = add_up(over_rows(share, ctx.stride // BLOCK, BLOCK * width))
-        each = d_amounts.t()[:count].split(sizes, 1)
-        return None, None, d_table, d_directions[:depth], *each, *[None] * (len(needed) - len(each))
+        blocks = padded_responses // BLOCK_ROWS
+        partial_sums = parallel_over_rows(run_share, blocks, row_cost=BLOCK_ROWS * width)
+        d_table, d_directions = sum_shares(partial_sums)
+        amount_gradients = ctx.learned_amounts.split_gradient(d_amounts.t()[:responses])
+        return None, None, d_table, d_directions[:depth], *amount_gradients
 
 
 def shifted_rows(
     table: Tensor, rows: Tensor, activation: str, directions: Tensor, *amounts: Tensor
 ) -> Tensor:
-    """Amounts that need no gradient cost least when they come last."""
-    (distinct, dim), count = table.shape, len(rows)
-    width, depth = round_up(dim, LANES), sum(own.size(1) for own in amounts)
+    """Return `activation(table[rows] + cat(amounts, 1) @ directions)`: [responses, dim].
+
+    Amounts that need no gradient cost least when they come last.
+    """
+    table_rows, dim = table.shape
+    responses = len(rows)
+    width = round_up(dim, LANES)
+    depth = sum(amount.size(1) for amount in amounts)
     out = _ShiftedRows.apply(
-        CODES[activation],
-        row_indices(rows, count, table),
-        padded(table, distinct, width),
-        padded(shaped(directions, depth, dim), depth, width),
-        *(shaped(own, count, own.size(1)) for own in amounts),
+        ACTIVATION_CODES[activation],
+        require_rows(rows, responses, table),
+        pad_to(table, table_rows, width),
+        pad_to(require_shape(directions, depth, dim), depth, width),
+        *(require_shape(amount, responses, amount.size(1)) for amount in amounts),
     )
     return out if dim == width else out[:, :dim]

@@ -1,4 +1,8 @@
-"""Share a kernel's work among `torch.get_num_threads()` threads, the same way every time."""
+"""Split a kernel's work among `torch.get_num_threads()` threads.
+
+Each thread gets one share: a range of consecutive rows or histories. The split depends only on the
+sizes and the number of threads, and results are combined in order, so they are reproducible.
+"""
 
 import os
 from collections.abc import Callable
@@ -11,59 +15,88 @@ import numpy as np
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
+Result = TypeVar("Result")
 Share = TypeVar("Share")
 
-# Elements touched. Less work than this is done before another thread has woken.
-SMALLEST_SHARE = 200_000
+# Work is counted in elements touched. Less than this is done before another thread has woken.
+MIN_SHARE_COST = 200_000
 
 
-def over_rows(task: Callable[[int, int], T], rows: int, width: int) -> list[T]:
-    """task(first, last) on even shares of the rows."""
-    shares = _shares(rows * width, rows)
-    return _run(task, [rows * share // shares for share in range(shares + 1)])
+def parallel_over_rows(task: Callable[..., Result], rows: int, row_cost: int) -> list[Result]:
+    """Call `task(start=…, stop=…)` on equal shares of `range(rows)`, and return the results.
+
+    `row_cost` is the number of elements that one row touches. Small jobs use fewer threads.
+    """
+    shares = _count_shares(rows * row_cost, max_shares=rows)
+    bounds = [rows * share // shares for share in range(shares + 1)]
+    return _run_between_bounds(task, bounds)
 
 
-def over_histories(task: Callable[[int, int], T], costs: np.ndarray) -> list[T]:
-    """task(first, last) on runs of histories that touch about as many elements."""
-    shares = _shares(int(costs.sum()), len(costs))
+def parallel_over_histories(task: Callable[..., Result], costs: np.ndarray) -> list[Result]:
+    """Call `task(start=…, stop=…)` on ranges of histories of similar cost, and return the results.
+
+    `costs` [histories] is the number of elements that each history touches.
+    """
+    histories = len(costs)
+    shares = _count_shares(int(costs.sum()), max_shares=histories)
     if shares == 1:
-        return [task(0, len(costs))]
-    ends = np.cumsum(costs)
-    cuts = np.searchsorted(ends - costs / 2, ends[-1] * np.arange(1, shares) / shares)
-    return _run(task, sorted({0, *cuts.tolist(), len(costs)}))
+        return [task(start=0, stop=histories)]
+    # Cut the total cost evenly. A history goes to the share in which its midpoint falls.
+    cumulative_costs = np.cumsum(costs)
+    midpoints = cumulative_costs - costs / 2
+    even_cuts = cumulative_costs[-1] * np.arange(1, shares) / shares
+    inner_bounds = np.searchsorted(midpoints, even_cuts).tolist()
+    return _run_between_bounds(task, sorted({0, *inner_bounds, histories}))
 
 
-def add_up(shares: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-    """Sum each thread's own gradients, in a fixed order."""
-    for share in shares[1:]:
-        for total, part in zip(shares[0], share, strict=True):
-            total.add_(part)
-    return shares[0]
-
-
-def _shares(cost: int, most: int) -> int:
-    return max(1, min(torch.get_num_threads(), most, cost // SMALLEST_SHARE))
-
-
-def _run(task: Callable[[int, int], T], bounds: list[int]) -> list[T]:
-    return each_in_a_thread(lambda share: task(*share), list(pairwise(bounds)))
-
-
-def each_in_a_thread(task: Callable[[Share], T], shares: list[Share]) -> list[T]:
-    mine, *others = shares
-    if not others:
-        return [task(mine)]
-    pool = _pool(os.getpid(), max(torch.get_num_threads() - 1, 1))
-    futures = [pool.submit(task, share) for share in others]
+def parallel_map(task: Callable[[Share], Result], shares: list[Share]) -> list[Result]:
+    """Return `task(share)` for each share, in order. The calling thread runs the first."""
+    first_share, *other_shares = shares
+    if not other_shares:
+        return [task(first_share)]
+    pool = _thread_pool(os.getpid(), max(torch.get_num_threads() - 1, 1))
+    futures = [pool.submit(task, share) for share in other_shares]
     try:
-        first = task(mine)
+        first_result = task(first_share)
     finally:
         wait(futures)
-    return [first, *(future.result() for future in futures)]
+    return [first_result, *(future.result() for future in futures)]
+
+
+def sum_shares(partial_sums: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    """Add up the threads' tuples of gradients position by position, in place in the first tuple."""
+    totals, *others = partial_sums
+    for parts in others:
+        for total, part in zip(totals, parts, strict=True):
+            total.add_(part)
+    return totals
+
+
+def _count_shares(cost: int, max_shares: int) -> int:
+    """Return how many threads are worth using for a job that touches `cost` elements."""
+    return max(1, min(torch.get_num_threads(), max_shares, cost // MIN_SHARE_COST))
+
+
+def _run_between_bounds(task: Callable[..., Result], bounds: list[int]) -> list[Result]:
+    """Call `task` in parallel on each range between two consecutive bounds."""
+
+    def run_share(share: tuple[int, int]) -> Result:
+        start, stop = share
+        return task(start=start, stop=stop)
+
+    return parallel_map(run_share, list(pairwise(bounds)))
 
 
 @cache
-def _pool(process: int, workers: int) -> ThreadPoolExecutor:
-    """Keyed by process because a forked child inherits no threads. Flushing is per thread."""
-    return ThreadPoolExecutor(workers, "ktray-kernel", torch.set_flush_denormal, (True,))
+def _thread_pool(process_id: int, workers: int) -> ThreadPoolExecutor:
+    """Return this process's pool of threads.
+
+    `process_id` is only a key of the cache: a forked child inherits the pool but not its threads.
+    """
+    # Flushing denormal floats to zero is a setting of each thread.
+    return ThreadPoolExecutor(
+        workers,
+        thread_name_prefix="ktray-kernel",
+        initializer=torch.set_flush_denormal,
+        initargs=(True,),
+    )

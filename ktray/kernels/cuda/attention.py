@@ -1,6 +1,6 @@
-"""`causal_attention` on CUDA: what is launched, and what is kept for the backward pass."""
+"""Fused `reference.causal_attention` on CUDA. This module launches `attention_kernels`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -11,54 +11,126 @@ from ktray.kernels import reference
 from ktray.kernels.cuda.attention_kernels import attend, key_gradients, query_gradients
 from ktray.sequences.packing import Packing
 
-# Padded head width → steps a block and warps, chosen so that no kernel spills registers on sm_90.
-BLOCKS = {16: (32, 4), 32: (32, 8), 64: (16, 8), 128: (16, 8)}
+
+class _LaunchSettings(NamedTuple):
+    """The size of one program."""
+
+    block: int  # responses
+    warps: int
+    max_registers: int | None = None  # for each thread; None leaves it to the compiler
+
+
+# By a head's padded size, chosen so that no kernel spills registers on an H100 (sm_90).
+_LAUNCH_SETTINGS = {
+    16: _LaunchSettings(block=32, warps=4),
+    32: _LaunchSettings(block=32, warps=8),
+    64: _LaunchSettings(block=16, warps=8),
+    # Left to itself, NVIDIA's assembler allots too few registers to the widest heads, and spills.
+    128: _LaunchSettings(block=16, warps=8, max_registers=255),
+}
+MIN_PADDED_DIM = min(_LAUNCH_SETTINGS)
+MAX_HEAD_DIM = max(_LAUNCH_SETTINGS)
 
 
 def causal_attention(
     queries: Tensor, keys: Tensor, values: Tensor, slopes: Tensor, packing: Packing
 ) -> Tensor:
-    """Each of [responses, dim] attends to its own row and the earlier ones; a slope a head."""
-    inputs = (queries, keys, values, slopes)
-    if queries.size(1) > max(BLOCKS) * len(slopes) or any(x.dtype != torch.float32 for x in inputs):
-        return reference.causal_attention(*inputs, packing)
-    offsets = packing.offsets.long()
-    return _Attention.apply(packing.longest, *(x.contiguous() for x in (*inputs, offsets)))
+    """Let each response attend to itself and to the earlier ones of its history: [responses, dim].
+
+    `slopes` [heads] lower each score by slope · log(1 + distance). Heads that are too wide for the
+    kernels, and dtypes other than float32, run as the reference.
+    """
+    is_too_wide = queries.size(1) > MAX_HEAD_DIM * len(slopes)
+    is_float32 = all(x.dtype == torch.float32 for x in (queries, keys, values, slopes))
+    if is_too_wide or not is_float32:
+        return reference.causal_attention(queries, keys, values, slopes, packing)
+    return _Attention.apply(
+        queries.contiguous(),
+        keys.contiguous(),
+        values.contiguous(),
+        slopes.contiguous(),
+        packing.offsets.long().contiguous(),
+        packing.longest,
+    )
 
 
-def _launch(kernel: Any, longest: int, *tensors: Tensor) -> None:
-    """The grid covers the longest history; a program past its own history's end returns at once."""
-    queries, _, _, slopes, offsets = tensors[:5]
-    heads = len(slopes)
-    width = queries.size(1) // heads
-    padded = max(min(BLOCKS), triton.next_power_of_2(width))
-    block, warps = BLOCKS[padded]
-    # Left to itself, ptxas allots too few registers to the widest heads, and spills.
-    options = {"num_warps": warps, "maxnreg": 255 if padded == max(BLOCKS) else None}
-    grid = ((len(offsets) - 1) * heads, triton.cdiv(longest, block))
+def _launch(kernel: Any, longest: int, **tensors: Tensor) -> None:
+    """Launch a kernel with one program for each history, head and block of responses.
+
+    The grid covers the longest history. A program past the end of its own history returns at once.
+    """
+    queries = tensors["queries"]
+    histories = len(tensors["offsets"]) - 1
+    heads = len(tensors["slopes"])
+    head_dim = queries.size(1) // heads
+    padded_dim = max(MIN_PADDED_DIM, triton.next_power_of_2(head_dim))
+    settings = _LAUNCH_SETTINGS[padded_dim]
+    grid = (histories * heads, triton.cdiv(longest, settings.block))
     with torch.cuda.device_of(queries):
-        kernel[grid](*tensors, heads, width, width**-0.5, BLOCK=block, WIDTH=padded, **options)
+        kernel[grid](
+            **tensors,
+            heads=heads,
+            head_dim=head_dim,
+            scale=head_dim**-0.5,
+            BLOCK=settings.block,
+            PADDED_DIM=padded_dim,
+            num_warps=settings.warps,
+            maxnreg=settings.max_registers,
+        )
 
 
 class _Attention(torch.autograd.Function):
+    """Causal attention that saves each query's log-sum-exp, and no weights, for its gradients."""
+
     @staticmethod
-    def forward(ctx: Any, longest: int, *inputs: Tensor) -> Tensor:
-        queries, _, _, slopes, _ = inputs
-        output, log_totals = torch.empty_like(queries), queries.new_empty(len(queries), len(slopes))
-        _launch(attend, longest, *inputs, output, log_totals)
-        ctx.save_for_backward(*inputs, log_totals, output)
+    def forward(
+        ctx: Any,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        slopes: Tensor,
+        offsets: Tensor,
+        longest: int,
+    ) -> Tensor:
+        output = torch.empty_like(queries)
+        log_sum_exps = queries.new_empty(len(queries), len(slopes))
+        _launch(
+            attend,
+            longest,
+            queries=queries,
+            keys=keys,
+            values=values,
+            slopes=slopes,
+            offsets=offsets,
+            output=output,
+            log_sum_exps=log_sum_exps,
+        )
+        ctx.save_for_backward(queries, keys, values, slopes, offsets, log_sum_exps, output)
         ctx.longest = longest
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, log_totals, output = ctx.saved_tensors
+        queries, keys, values, slopes, offsets, log_sum_exps, output = ctx.saved_tensors
+        responses, heads = log_sum_exps.shape
         d_output = d_output.contiguous()
-        centres = (output * d_output).view(*log_totals.shape, -1).sum(2)
-        d_queries, d_keys, d_values = (torch.empty_like(output) for _ in range(3))
-        d_slopes = torch.empty_like(log_totals)
-        shared = (*inputs, log_totals, d_output, centres)
-        _launch(query_gradients, ctx.longest, *shared, d_queries, d_slopes)
-        _launch(key_gradients, ctx.longest, *shared, d_keys, d_values)
-        return None, d_queries, d_keys, d_values, d_slopes.sum(0), None
+        # Softmax's gradient subtracts each query's Σ weight · d_weight, which is output · d_output.
+        mean_d_weights = (output * d_output).view(responses, heads, -1).sum(2)
+        inputs = {
+            "queries": queries,
+            "keys": keys,
+            "values": values,
+            "slopes": slopes,
+            "offsets": offsets,
+            "log_sum_exps": log_sum_exps,
+            "d_output": d_output,
+            "mean_d_weights": mean_d_weights,
+        }
+        d_queries = torch.empty_like(queries)
+        d_keys = torch.empty_like(keys)
+        d_values = torch.empty_like(values)
+        d_slopes = torch.empty_like(log_sum_exps)
+        _launch(query_gradients, ctx.longest, **inputs, d_queries=d_queries, d_slopes=d_slopes)
+        _launch(key_gradients, ctx.longest, **inputs, d_keys=d_keys, d_values=d_values)
+        return d_queries, d_keys, d_values, d_slopes.sum(0), None, None

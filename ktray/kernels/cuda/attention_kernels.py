@@ -1,9 +1,14 @@
-"""Causal attention with a distance bias: a program takes BLOCK steps of one head of one history.
+"""The Triton kernels of causal attention with a distance bias, in the manner of FlashAttention.
 
-Weights are never stored: the backward pass rebuilds them from each query's log-sum-exp. Every
+A program takes one block of one head of one history. Axis 0 of the grid numbers the pairs of a
+history and a head, and axis 1 the blocks. `query` and `key` are positions within the history.
+
+The weights are never stored: the backward pass rebuilds them from each query's log-sum-exp. Every
 output element has one writer, and no program loads what its own launch stores. Offsets are int64,
-and so is every address computed from them. Queries are loaded anew for each block of keys: held
-across the loop, a float32 dot's operand takes a whole row of registers in every thread.
+and so is every address computed from them.
+
+Queries are loaded again for each block of keys. Held across the loop, the operand of a float32
+`tl.dot` would take a whole row of registers in every thread.
 """
 
 from typing import TypeAlias
@@ -14,163 +19,223 @@ import triton.language as tl
 Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
 
-
-@triton.jit
-def _locate(offsets: Pointer, heads: Value) -> tuple:
-    """This program's head, its first row in [responses · heads], and the history's length."""
-    history, head = tl.program_id(0) // heads, tl.program_id(0) % heads
-    start = tl.load(offsets + history)
-    return head, start * heads + head, (tl.load(offsets + history + 1) - start).to(tl.int32)
+# Triton would otherwise compile a kernel again for some values and alignments of these arguments.
+_UNSPECIALISED = ["offsets", "heads", "head_dim"]
 
 
 @triton.jit
-def _tile(
-    origin: Value, step: Value, length: Value, heads: Value, width: Value, WIDTH: tl.constexpr
+def _locate_program(offsets: Pointer, heads: Value) -> tuple:
+    """Return this program's head, that head's first row in its history, and the history's length.
+
+    Rows are those of a tensor viewed as [responses · heads, head_dim].
+    """
+    history = tl.program_id(0) // heads
+    head = tl.program_id(0) % heads
+    history_start = tl.load(offsets + history)
+    first_row = history_start * heads + head
+    length = (tl.load(offsets + history + 1) - history_start).to(tl.int32)
+    return head, first_row, length
+
+
+@triton.jit
+def _index_block(
+    first_row: Value,
+    positions: Value,
+    length: Value,
+    heads: Value,
+    head_dim: Value,
+    PADDED_DIM: tl.constexpr,
 ) -> tuple:
-    """These steps' rows [BLOCK], their elements [BLOCK, WIDTH], and which elements exist."""
-    row, column = origin + step.to(tl.int64) * heads, tl.arange(0, WIDTH)[None, :]
-    return row, row[:, None] * width + column, (step[:, None] < length) & (column < width)
+    """Locate one head's `positions` [BLOCK] in a tensor viewed as [responses · heads, head_dim].
+
+    Return their rows [BLOCK], the flat indices of their elements [BLOCK, PADDED_DIM], and a mask of
+    the elements that exist.
+    """
+    rows = first_row + positions.to(tl.int64) * heads
+    columns = tl.arange(0, PADDED_DIM)[None, :]
+    indices = rows[:, None] * head_dim + columns
+    mask = (positions[:, None] < length) & (columns < head_dim)
+    return rows, indices, mask
 
 
 @triton.jit
 def _dot(a: Value, b: Value) -> Value:
-    return tl.dot(a, b, input_precision="ieee")  # the default keeps ten bits of a float32
+    """Return `a @ b` in full float32. The default, TF32, keeps only ten bits of the mantissa."""
+    return tl.dot(a, b, input_precision="ieee")
 
 
 @triton.jit
-def _scores(q: Value, k: Value, slope: Value, query: Value, key: Value) -> tuple:
-    """[queries, keys]: q·k − slope · log(1 + distance), −∞ for a later key; and that logarithm."""
+def _biased_scores(q: Value, k: Value, slope: Value, query: Value, key: Value) -> tuple:
+    """Return q·k − slope · log(1 + distance), and that logarithm: [queries, keys] each.
+
+    A key that comes after the query has a score of −∞.
+    """
     distance = query[:, None] - key[None, :]
     log_distance = tl.log(1.0 + tl.maximum(distance, 0).to(tl.float32))
     scores = _dot(q, tl.trans(k)) - slope * log_distance
     return tl.where(distance >= 0, scores, float("-inf")), log_distance
 
 
-@triton.jit(do_not_specialize=["offsets", "heads", "width"])
+@triton.jit(do_not_specialize=_UNSPECIALISED)
 def attend(
-    queries: Pointer,  # [responses, heads, width], as are keys, values and output
+    queries: Pointer,  # [responses, heads, head_dim], as are keys, values and output
     keys: Pointer,
     values: Pointer,
     slopes: Pointer,  # [heads]
     offsets: Pointer,  # [histories + 1]
     output: Pointer,
-    log_totals: Pointer,  # [responses, heads]
+    log_sum_exps: Pointer,  # output [responses, heads]: the log of each softmax's denominator
     heads: Value,
-    width: Value,
-    scale: Value,
+    head_dim: Value,
+    scale: Value,  # 1 / √head_dim
     BLOCK: tl.constexpr,
-    WIDTH: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
 ) -> None:
-    head, origin, length = _locate(offsets, heads)
-    first = tl.program_id(1) * BLOCK
-    if first >= length:
+    """Compute the output of one block of queries, looping over the blocks of keys up to it.
+
+    The softmax is online: the running sums are relative to the largest score so far, and are
+    rescaled whenever that grows.
+    """
+    head, first_row, length = _locate_program(offsets, heads)
+    first_query = tl.program_id(1) * BLOCK
+    if first_query >= length:
         return
-    slope, query = tl.load(slopes + head), first + tl.arange(0, BLOCK)
-    row, at, real = _tile(origin, query, length, heads, width, WIDTH)
+    slope = tl.load(slopes + head)
+    query = first_query + tl.arange(0, BLOCK)
+    query_rows, query_indices, query_mask = _index_block(
+        first_row, query, length, heads, head_dim, PADDED_DIM
+    )
 
-    # Every query sees key 0, so `peak` is finite from the first block on.
-    peak = tl.full((BLOCK,), float("-inf"), tl.float32)
-    total = tl.full((BLOCK,), 0.0, tl.float32)
-    mixed = tl.full((BLOCK, WIDTH), 0.0, tl.float32)
+    # Every query sees key 0, so `max_score` is finite from the first block on.
+    max_score = tl.full((BLOCK,), float("-inf"), tl.float32)
+    weight_sum = tl.full((BLOCK,), 0.0, tl.float32)
+    value_sum = tl.full((BLOCK, PADDED_DIM), 0.0, tl.float32)
     first_key = 0
-    while first_key <= first:
+    while first_key <= first_query:
         key = first_key + tl.arange(0, BLOCK)
-        _key_row, key_at, key_real = _tile(origin, key, length, heads, width, WIDTH)
-        q = tl.load(queries + at, real, 0.0) * scale
-        scores = _scores(q, tl.load(keys + key_at, key_real, 0.0), slope, query, key)[0]
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights, shrink = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-        total = total * shrink + tl.sum(weights, 1)
-        mixed = mixed * shrink[:, None] + _dot(weights, tl.load(values + key_at, key_real, 0.0))
-        peak = new_peak
+        _key_rows, key_indices, key_mask = _index_block(
+            first_row, key, length, heads, head_dim, PADDED_DIM
+        )
+        q = tl.load(queries + query_indices, query_mask, 0.0) * scale
+        k = tl.load(keys + key_indices, key_mask, 0.0)
+        scores, _log_distance = _biased_scores(q, k, slope, query, key)
+        new_max_score = tl.maximum(max_score, tl.max(scores, 1))
+        weights = tl.exp(scores - new_max_score[:, None])
+        rescale = tl.exp(max_score - new_max_score)
+        weight_sum = weight_sum * rescale + tl.sum(weights, 1)
+        value_sum *= rescale[:, None]
+        value_sum += _dot(weights, tl.load(values + key_indices, key_mask, 0.0))
+        max_score = new_max_score
         first_key += BLOCK
-    tl.store(output + at, mixed / total[:, None], real)
-    tl.store(log_totals + row, peak + tl.log(total), query < length)
+    tl.store(output + query_indices, value_sum / weight_sum[:, None], query_mask)
+    tl.store(log_sum_exps + query_rows, max_score + tl.log(weight_sum), query < length)
 
 
-@triton.jit(do_not_specialize=["offsets", "heads", "width"])
+@triton.jit(do_not_specialize=_UNSPECIALISED)
 def query_gradients(
-    queries: Pointer,
+    queries: Pointer,  # [responses, heads, head_dim], as are keys, values, d_output and d_queries
     keys: Pointer,
     values: Pointer,
-    slopes: Pointer,
-    offsets: Pointer,
-    log_totals: Pointer,
+    slopes: Pointer,  # [heads]
+    offsets: Pointer,  # [histories + 1]
+    log_sum_exps: Pointer,  # [responses, heads], from the forward pass
     d_output: Pointer,
-    centres: Pointer,  # [responses, heads]: output · d_output, which softmax's gradient subtracts
-    d_queries: Pointer,
-    d_slopes: Pointer,  # [responses, heads]: each query's share
+    mean_d_weights: Pointer,  # [responses, heads]: each query's Σ weight · d_weight
+    d_queries: Pointer,  # output
+    d_slopes: Pointer,  # output [responses, heads]: the caller sums over the responses
     heads: Value,
-    width: Value,
-    scale: Value,
+    head_dim: Value,
+    scale: Value,  # 1 / √head_dim
     BLOCK: tl.constexpr,
-    WIDTH: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
 ) -> None:
-    head, origin, length = _locate(offsets, heads)
-    first = tl.program_id(1) * BLOCK
-    if first >= length:
+    """Compute the gradients of one block of queries and of the slope, looping over earlier keys."""
+    head, first_row, length = _locate_program(offsets, heads)
+    first_query = tl.program_id(1) * BLOCK
+    if first_query >= length:
         return
-    slope, query = tl.load(slopes + head), first + tl.arange(0, BLOCK)
-    row, at, real = _tile(origin, query, length, heads, width, WIDTH)
-    log_total = tl.load(log_totals + row, query < length, float("inf"))  # no weight past the end
-    centre = tl.load(centres + row, query < length, 0.0)
+    slope = tl.load(slopes + head)
+    query = first_query + tl.arange(0, BLOCK)
+    query_rows, query_indices, query_mask = _index_block(
+        first_row, query, length, heads, head_dim, PADDED_DIM
+    )
+    # With an infinite log-sum-exp, a query past the history's end gets weights of zero.
+    log_sum_exp = tl.load(log_sum_exps + query_rows, query < length, float("inf"))
+    mean_d_weight = tl.load(mean_d_weights + query_rows, query < length, 0.0)
 
-    d_q = tl.full((BLOCK, WIDTH), 0.0, tl.float32)
+    d_q = tl.full((BLOCK, PADDED_DIM), 0.0, tl.float32)
     d_slope = tl.full((BLOCK,), 0.0, tl.float32)
     first_key = 0
-    while first_key <= first:
+    while first_key <= first_query:
         key = first_key + tl.arange(0, BLOCK)
-        _key_row, key_at, key_real = _tile(origin, key, length, heads, width, WIDTH)
-        k, v = tl.load(keys + key_at, key_real, 0.0), tl.load(values + key_at, key_real, 0.0)
-        q, d_out = tl.load(queries + at, real, 0.0) * scale, tl.load(d_output + at, real, 0.0)
-        scores, log_distance = _scores(q, k, slope, query, key)
-        weights = tl.exp(scores - log_total[:, None])
-        d_scores = weights * (_dot(d_out, tl.trans(v)) - centre[:, None])
+        _key_rows, key_indices, key_mask = _index_block(
+            first_row, key, length, heads, head_dim, PADDED_DIM
+        )
+        k = tl.load(keys + key_indices, key_mask, 0.0)
+        v = tl.load(values + key_indices, key_mask, 0.0)
+        q = tl.load(queries + query_indices, query_mask, 0.0) * scale
+        d_out = tl.load(d_output + query_indices, query_mask, 0.0)
+        scores, log_distance = _biased_scores(q, k, slope, query, key)
+        weights = tl.exp(scores - log_sum_exp[:, None])
+        d_weights = _dot(d_out, tl.trans(v))
+        d_scores = weights * (d_weights - mean_d_weight[:, None])
         d_q += _dot(d_scores, k)
         d_slope -= tl.sum(d_scores * log_distance, 1)
         first_key += BLOCK
-    tl.store(d_queries + at, d_q * scale, real)
-    tl.store(d_slopes + row, d_slope, query < length)
+    tl.store(d_queries + query_indices, d_q * scale, query_mask)
+    tl.store(d_slopes + query_rows, d_slope, query < length)
 
 
-@triton.jit(do_not_specialize=["offsets", "heads", "width"])
+@triton.jit(do_not_specialize=_UNSPECIALISED)
 def key_gradients(
-    queries: Pointer,
+    queries: Pointer,  # [responses, heads, head_dim], as are keys, values and their gradients
     keys: Pointer,
     values: Pointer,
-    slopes: Pointer,
-    offsets: Pointer,
-    log_totals: Pointer,
-    d_output: Pointer,
-    centres: Pointer,
-    d_keys: Pointer,
-    d_values: Pointer,
+    slopes: Pointer,  # [heads]
+    offsets: Pointer,  # [histories + 1]
+    log_sum_exps: Pointer,  # [responses, heads], from the forward pass
+    d_output: Pointer,  # [responses, heads, head_dim]
+    mean_d_weights: Pointer,  # [responses, heads]: each query's Σ weight · d_weight
+    d_keys: Pointer,  # output
+    d_values: Pointer,  # output
     heads: Value,
-    width: Value,
-    scale: Value,
+    head_dim: Value,
+    scale: Value,  # 1 / √head_dim
     BLOCK: tl.constexpr,
-    WIDTH: tl.constexpr,
+    PADDED_DIM: tl.constexpr,
 ) -> None:
-    head, origin, length = _locate(offsets, heads)
-    first = tl.program_id(1) * BLOCK
-    if first >= length:
+    """Compute the gradients of one block of keys and values, looping over the later queries."""
+    head, first_row, length = _locate_program(offsets, heads)
+    first_key = tl.program_id(1) * BLOCK
+    if first_key >= length:
         return
-    slope, key = tl.load(slopes + head), first + tl.arange(0, BLOCK)
-    _key_row, key_at, key_real = _tile(origin, key, length, heads, width, WIDTH)
-    k, v = tl.load(keys + key_at, key_real, 0.0), tl.load(values + key_at, key_real, 0.0)
+    slope = tl.load(slopes + head)
+    key = first_key + tl.arange(0, BLOCK)
+    _key_rows, key_indices, key_mask = _index_block(
+        first_row, key, length, heads, head_dim, PADDED_DIM
+    )
+    k = tl.load(keys + key_indices, key_mask, 0.0)
+    v = tl.load(values + key_indices, key_mask, 0.0)
 
-    d_k = tl.full((BLOCK, WIDTH), 0.0, tl.float32)
-    d_v = tl.full((BLOCK, WIDTH), 0.0, tl.float32)
-    while first < length:
-        query = first + tl.arange(0, BLOCK)
-        row, at, real = _tile(origin, query, length, heads, width, WIDTH)
-        q, d_out = tl.load(queries + at, real, 0.0) * scale, tl.load(d_output + at, real, 0.0)
-        log_total = tl.load(log_totals + row, query < length, float("inf"))
-        centre = tl.load(centres + row, query < length, 0.0)
-        weights = tl.exp(_scores(q, k, slope, query, key)[0] - log_total[:, None])
-        d_scores = weights * (_dot(d_out, tl.trans(v)) - centre[:, None])
+    d_k = tl.full((BLOCK, PADDED_DIM), 0.0, tl.float32)
+    d_v = tl.full((BLOCK, PADDED_DIM), 0.0, tl.float32)
+    first_query = first_key
+    while first_query < length:
+        query = first_query + tl.arange(0, BLOCK)
+        query_rows, query_indices, query_mask = _index_block(
+            first_row, query, length, heads, head_dim, PADDED_DIM
+        )
+        q = tl.load(queries + query_indices, query_mask, 0.0) * scale
+        d_out = tl.load(d_output + query_indices, query_mask, 0.0)
+        # With an infinite log-sum-exp, a query past the history's end gets weights of zero.
+        log_sum_exp = tl.load(log_sum_exps + query_rows, query < length, float("inf"))
+        mean_d_weight = tl.load(mean_d_weights + query_rows, query < length, 0.0)
+        scores, _log_distance = _biased_scores(q, k, slope, query, key)
+        weights = tl.exp(scores - log_sum_exp[:, None])
+        d_weights = _dot(d_out, tl.trans(v))
+        d_scores = weights * (d_weights - mean_d_weight[:, None])
         d_v += _dot(tl.trans(weights), d_out)
         d_k += _dot(tl.trans(d_scores), q)
-        first += BLOCK
-    tl.store(d_keys + key_at, d_k, key_real)
-    tl.store(d_values + key_at, d_v, key_real)
+        first_query += BLOCK
+    tl.store(d_keys + key_indices, d_k, key_mask)
+    tl.store(d_values + key_indices, d_v, key_mask)

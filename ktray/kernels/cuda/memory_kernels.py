@@ -1,4 +1,13 @@
-"""DKVMN's scan: a program holds a few columns of one history's memory in registers.
+"""The Triton kernels of DKVMN's memory scan.
+
+At each response t, with the slots' weights w, the erase vector e and the add vector a:
+
+    read = Σ_slot w[slot] · memory[slot]
+    memory += w · (a − memory · e)
+
+The columns of the memory evolve independently. So a program holds all the slots of COLUMNS columns
+in registers, and takes them through one history. Axis 0 of the grid numbers the histories, and axis
+1 the groups of columns.
 
 No program loads what its own launch stores, so none needs a barrier. Offsets and rows are int64,
 and so is every address computed from them. Loops are `while`, since Triton's interpreter cannot
@@ -10,71 +19,102 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
-CHECKPOINT_STEPS = tl.constexpr(32)
+CHECKPOINT_STEPS = tl.constexpr(32)  # how often the forward pass saves the memory
 # The backward pass holds this many steps' memories in registers. It divides CHECKPOINT_STEPS.
-HELD_STEPS = tl.constexpr(8)
+SEGMENT_STEPS = tl.constexpr(8)
 COLUMNS = tl.constexpr(8)
 
 Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
-# Triton would otherwise compile again for each alignment of these slices, and for some sizes.
-_VARYING = ["exercise_rows", "interaction_rows", "offsets", "slots", "dim"]
+
+# Triton would otherwise compile a kernel again for some values and alignments of these arguments.
+_UNSPECIALISED = ["exercise_rows", "interaction_rows", "offsets", "slots", "dim"]
 
 
 @triton.jit
 def _load_step(
-    inputs: tl.tuple, at: Value, live: Value, slot: Value, column: Value, slots: Value, dim: Value
+    inputs: tl.tuple,
+    t: Value,
+    in_history: Value,
+    slot: Value,
+    column: Value,
+    slots: Value,
+    dim: Value,
 ) -> tuple:
-    """w [slots, 1], e and a [1, columns], and where they lie. Unless `live`, a write of nothing."""
+    """Load what response `t` writes: w [PADDED_SLOTS, 1], and e and a [1, COLUMNS].
+
+    Return those three, then the indices of w in `weights`, and of e and a in `erase` and `add`.
+    Unless `in_history`, all three are zero, so that writing them leaves the memory as it is.
+    """
     weights, erase, add, exercise_rows, interaction_rows = inputs
-    slot_at = tl.load(exercise_rows + at, live, 0) * slots + slot
-    column_at = tl.load(interaction_rows + at, live, 0) * dim + column
-    # Not `live & …`: Triton 3.9's interpreter turns a broadcast comparison into integers.
-    is_slot, is_column = slot < tl.where(live, slots, 0), column < tl.where(live, dim, 0)
-    w = tl.load(weights + slot_at, is_slot, 0.0)
-    e = tl.load(erase + column_at, is_column, 0.0)
-    a = tl.load(add + column_at, is_column, 0.0)
-    return w, e, a, slot_at, column_at
+    w_indices = tl.load(exercise_rows + t, in_history, 0) * slots + slot
+    e_indices = tl.load(interaction_rows + t, in_history, 0) * dim + column
+    # Not `in_history & …`: Triton 3.9's interpreter turns a broadcast comparison into integers.
+    slot_mask = slot < tl.where(in_history, slots, 0)
+    column_mask = column < tl.where(in_history, dim, 0)
+    w = tl.load(weights + w_indices, slot_mask, 0.0)
+    e = tl.load(erase + e_indices, column_mask, 0.0)
+    a = tl.load(add + e_indices, column_mask, 0.0)
+    return w, e, a, w_indices, e_indices
 
 
-@triton.jit(do_not_specialize=[*_VARYING, "keep"])
+@triton.jit
+def _replay_write(
+    memory: Value,
+    inputs: tl.tuple,
+    t: Value,
+    in_history: Value,
+    slot: Value,
+    column: Value,
+    slots: Value,
+    dim: Value,
+) -> Value:
+    """Return the memory after the write of response `t`, or unchanged unless `in_history`."""
+    w, e, a, _w_indices, _e_indices = _load_step(inputs, t, in_history, slot, column, slots, dim)
+    return memory + w * (a - memory * e)
+
+
+@triton.jit(do_not_specialize=[*_UNSPECIALISED, "save_checkpoints"])
 def scan_forward(
     weights: Pointer,  # [exercises, slots]
     erase: Pointer,  # [interactions, dim]
     add: Pointer,  # [interactions, dim]
     initial: Pointer,  # [slots, dim]
-    exercise_rows: Pointer,  # [responses]
-    interaction_rows: Pointer,  # [responses]
+    exercise_rows: Pointer,  # [responses]: each response's row of `weights`
+    interaction_rows: Pointer,  # [responses]: each response's row of `erase` and `add`
     offsets: Pointer,  # [histories + 1]
-    checkpoints: Pointer,  # [responses // CHECKPOINT_STEPS + 1, slots, dim], written if `keep`
-    reads: Pointer,  # [responses, dim]
+    checkpoints: Pointer,  # output [responses // CHECKPOINT_STEPS + 1, slots, dim]
+    reads: Pointer,  # output [responses, dim]
     slots: Value,
     dim: Value,
-    keep: Value,
-    SLOTS: tl.constexpr,
+    save_checkpoints: Value,  # 0 if no backward pass will follow
+    PADDED_SLOTS: tl.constexpr,
 ) -> None:
+    """Write DKVMN's read before each response, for COLUMNS columns of one history's memory."""
     inputs = (weights, erase, add, exercise_rows, interaction_rows)
-    start, end = tl.load(offsets + tl.program_id(0)), tl.load(offsets + tl.program_id(0) + 1)
-    slot = tl.arange(0, SLOTS)[:, None]
+    start = tl.load(offsets + tl.program_id(0))
+    stop = tl.load(offsets + tl.program_id(0) + 1)
+    slot = tl.arange(0, PADDED_SLOTS)[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    cell, is_cell = slot * dim + column, (slot < slots) & (column < dim)
+    cell = slot * dim + column
+    cell_mask = (slot < slots) & (column < dim)
 
-    memory = tl.load(initial + cell, is_cell, 0.0)
-    at = start
-    while at < end:
+    memory = tl.load(initial + cell, cell_mask, 0.0)
+    t = start
+    while t < stop:
         # A history's first step needs no checkpoint. The others then lie CHECKPOINT_STEPS or more
-        # apart, across histories too, so each has a place of its own.
-        if (keep != 0) & (at > start) & ((at - start) % CHECKPOINT_STEPS == 0):
-            tl.store(checkpoints + at // CHECKPOINT_STEPS * slots * dim + cell, memory, is_cell)
-        w, e, a, _slot_at, _column_at = _load_step(inputs, at, at < end, slot, column, slots, dim)
-        tl.store(reads + at * dim + column, tl.sum(w * memory, 0, keep_dims=True), column < dim)
+        # apart, across histories too, so t // CHECKPOINT_STEPS gives each a place of its own.
+        if (save_checkpoints != 0) & (t > start) & ((t - start) % CHECKPOINT_STEPS == 0):
+            tl.store(checkpoints + t // CHECKPOINT_STEPS * slots * dim + cell, memory, cell_mask)
+        w, e, a, _w_indices, _e_indices = _load_step(inputs, t, t < stop, slot, column, slots, dim)
+        tl.store(reads + t * dim + column, tl.sum(w * memory, 0, keep_dims=True), column < dim)
         memory += w * (a - memory * e)
-        at += 1
+        t += 1
 
 
-@triton.jit(do_not_specialize=_VARYING)
+@triton.jit(do_not_specialize=_UNSPECIALISED)
 def scan_backward(
-    weights: Pointer,
+    weights: Pointer,  # this and the next seven are as in `scan_forward`
     erase: Pointer,
     add: Pointer,
     initial: Pointer,
@@ -82,56 +122,65 @@ def scan_backward(
     interaction_rows: Pointer,
     offsets: Pointer,
     checkpoints: Pointer,
-    d_reads: Pointer,
+    d_reads: Pointer,  # [responses, dim]
     d_weights: Pointer,  # this and the next three start at zero, and programs add to them
     d_erase: Pointer,
     d_add: Pointer,
     d_initial: Pointer,
     slots: Value,
     dim: Value,
-    SLOTS: tl.constexpr,
+    PADDED_SLOTS: tl.constexpr,
 ) -> None:
-    """From the end, HELD_STEPS at a time: replay the writes since a checkpoint, then go back."""
+    """Backpropagate through DKVMN's scan, for COLUMNS columns of one history's memory.
+
+    The history is taken in segments of SEGMENT_STEPS responses, from the last to the first. The
+    memories of each segment are recomputed from the nearest checkpoint before it.
+    """
     inputs = (weights, erase, add, exercise_rows, interaction_rows)
-    start, end = tl.load(offsets + tl.program_id(0)), tl.load(offsets + tl.program_id(0) + 1)
-    slot = tl.arange(0, SLOTS)[:, None]
+    start = tl.load(offsets + tl.program_id(0))
+    stop = tl.load(offsets + tl.program_id(0) + 1)
+    slot = tl.arange(0, PADDED_SLOTS)[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    cell, is_cell = slot * dim + column, (slot < slots) & (column < dim)
+    cell = slot * dim + column
+    cell_mask = (slot < slots) & (column < dim)
 
-    d_memory = tl.full((SLOTS, COLUMNS), 0.0, tl.float32)
-    first = start + (end - 1 - start) // HELD_STEPS * HELD_STEPS
-    while first >= start:
-        at = first - (first - start) % CHECKPOINT_STEPS
-        if at == start:
-            memory = tl.load(initial + cell, is_cell, 0.0)
+    d_memory = tl.full((PADDED_SLOTS, COLUMNS), 0.0, tl.float32)
+    segment_start = start + (stop - 1 - start) // SEGMENT_STEPS * SEGMENT_STEPS
+    while segment_start >= start:
+        # 1. Load the nearest checkpoint, and replay the writes up to the segment's start.
+        t = segment_start - (segment_start - start) % CHECKPOINT_STEPS
+        if t == start:
+            memory = tl.load(initial + cell, cell_mask, 0.0)
         else:
-            saved = checkpoints + at // CHECKPOINT_STEPS * slots * dim
-            memory = tl.load(saved + cell, is_cell, 0.0)
-        while at < first:
-            replayed = _load_step(inputs, at, at < end, slot, column, slots, dim)
-            memory += replayed[0] * (replayed[2] - memory * replayed[1])
-            at += 1
+            checkpoint = checkpoints + t // CHECKPOINT_STEPS * slots * dim
+            memory = tl.load(checkpoint + cell, cell_mask, 0.0)
+        while t < segment_start:
+            memory = _replay_write(memory, inputs, t, t < stop, slot, column, slots, dim)
+            t += 1
 
-        held = (memory,)
-        for i in tl.static_range(HELD_STEPS - 1):
-            step = _load_step(inputs, first + i, first + i < end, slot, column, slots, dim)
-            memory += step[0] * (step[2] - memory * step[1])
+        # 2. Replay the segment, and keep the memory before each of its steps.
+        memories = (memory,)
+        for step in tl.static_range(SEGMENT_STEPS - 1):
+            t = segment_start + step
+            memory = _replay_write(memory, inputs, t, t < stop, slot, column, slots, dim)
             # Triton has no starred tuples.
-            held = held + (memory,)  # type: ignore[assignment]  # noqa: RUF005
+            memories = memories + (memory,)  # type: ignore[assignment]  # noqa: RUF005
 
-        for i in tl.static_range(HELD_STEPS - 1, -1, -1):
-            at, memory = first + i, held[i]
-            if at < end:
-                w, e, a, slot_at, column_at = _load_step(
-                    inputs, at, at < end, slot, column, slots, dim
+        # 3. Go back through the segment's steps.
+        for step in tl.static_range(SEGMENT_STEPS - 1, -1, -1):
+            t = segment_start + step
+            memory = memories[step]
+            if t < stop:
+                w, e, a, w_indices, e_indices = _load_step(
+                    inputs, t, t < stop, slot, column, slots, dim
                 )
-                d_read = tl.load(d_reads + at * dim + column, column < dim, 0.0)
+                d_read = tl.load(d_reads + t * dim + column, column < dim, 0.0)
                 d_w = tl.sum(memory * d_read + d_memory * (a - memory * e), 1, keep_dims=True)
                 d_e = -tl.sum(d_memory * w * memory, 0, keep_dims=True)
                 d_a = tl.sum(d_memory * w, 0, keep_dims=True)
-                tl.atomic_add(d_weights + slot_at, d_w, slot < slots, sem="relaxed")
-                tl.atomic_add(d_erase + column_at, d_e, column < dim, sem="relaxed")
-                tl.atomic_add(d_add + column_at, d_a, column < dim, sem="relaxed")
+                tl.atomic_add(d_weights + w_indices, d_w, slot < slots, sem="relaxed")
+                tl.atomic_add(d_erase + e_indices, d_e, column < dim, sem="relaxed")
+                tl.atomic_add(d_add + e_indices, d_a, column < dim, sem="relaxed")
                 d_memory += w * (d_read - d_memory * e)
-        first -= HELD_STEPS
-    tl.atomic_add(d_initial + cell, d_memory, is_cell, sem="relaxed")
+        segment_start -= SEGMENT_STEPS
+    tl.atomic_add(d_initial + cell, d_memory, cell_mask, sem="relaxed")
