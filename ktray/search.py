@@ -1,4 +1,4 @@
-"""`python -m ktray.search`, which is `ktray search`."""
+"""Make `python -m ktray.search` the same command as `ktray search`."""
 
 import sys
 

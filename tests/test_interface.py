@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -52,7 +53,6 @@ COLUMNS = {
 ARGUMENTS = {
     "Model": "settings shape",
     "DataShape": "skills items responses columns skill_ids item_ids",
-    "run_search": "data settings",
     "Model.forward": "self skills correct items",
     "Model.extra_loss": "self",
     "Predictor.load": "run_or_export model",
@@ -75,10 +75,9 @@ def commands(group, prefix=""):
 
 
 def test_the_commands_and_their_flags_are_frozen():
-    found = commands(typer.main.get_command(app))
     spellings = {
         name: [flag for p in command.params for flag in (p.opts[0], *p.secondary_opts)]
-        for name, command in found
+        for name, command in commands(typer.main.get_command(app))
     }
     assert spellings == {name: flags.split() for name, flags in FLAGS.items()}
 
@@ -92,6 +91,33 @@ def test_the_public_names_and_their_arguments_are_frozen():
         name, _, method = path.partition(".")
         function = getattr(public[name], method) if method else public[name]
         assert list(inspect.signature(function).parameters) == arguments.split(), path
+
+
+def test_run_search_has_a_documented_keyword_for_each_flag_of_the_command():
+    command = typer.main.get_command(app).commands["search"]
+    defaults = {flag.name: flag.default for flag in command.params if flag.name != "as_json"}
+    parameters = inspect.signature(ktray.run_search).parameters
+    assert {name: parameter.default for name, parameter in parameters.items()} == defaults
+    assert next(iter(parameters)) == "data"
+
+    args_section = inspect.getdoc(ktray.run_search).split("Args:")[1].split("Returns:")[0]
+    assert re.findall(r"^    (\w+):", args_section, re.MULTILINE) == list(parameters)
+
+
+def test_a_misspelt_keyword_of_run_search_is_a_ktray_error_that_names_the_right_one():
+    with pytest.raises(ktray.KtrayError, match=r"'max_epoch'.*max_epochs"):
+        ktray.run_search("demo", max_epoch=5)
+
+
+def test_a_refit_needs_neither_ray_nor_optuna_and_the_settings_need_no_torch():
+    code = """
+import sys
+sys.modules.update(ray=None, optuna=None)
+import ktray.runs.settings
+assert "torch" not in sys.modules
+import ktray.tuning.refit
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_columns_of_a_run_are_frozen(finished_run):

@@ -1,41 +1,54 @@
-"""A search's progress on a terminal, redrawn in place."""
+"""Show a search's progress on a terminal, as a table that is redrawn in place."""
 
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from ktray.errors import without_secrets
-from ktray.tuning.progress import Progress, Status, score, tally, time_left
+from ktray.tuning.progress import Progress, logger
+from ktray.tuning.status import ModelStatus, RunStatus, format_score, format_time_left
+
+_BAR_WIDTH = 20  # characters
 
 
 class LiveProgress(Progress):
+    """Keeps a row for each model at the bottom of the terminal. Messages scroll above it."""
+
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False)
 
-    def say(self, text: str) -> None:
-        self._console.print(without_secrets(text), soft_wrap=True)
+    def print_line(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
 
-    def ended(self, text: str, status: Status) -> None:
+    def fit_ended(self, text: str, status: RunStatus) -> None:
+        """Log the fit, and update the table in place of printing a line."""
+        logger.info("%s", text)
         self.draw(status)
 
-    def draw(self, status: Status) -> None:
+    def draw(self, status: RunStatus) -> None:
         table = Table.grid(padding=(0, 2))
-        for standing in status.standings:
+        for model in status.models:
             table.add_row(
-                standing.model,
-                ProgressBar(standing.budget, standing.done, width=20) if standing.budget else "",
-                f"{tally(standing.done, standing.budget)} trials",
-                f"best {status.objective} {score(standing.best)}",
-                f"{standing.running} running" if standing.running else "",
+                model.model,
+                _progress_bar(model),
+                f"{model.describe_trials()} trials",
+                f"best {status.metric_name} {format_score(model.best)}",
+                f"{model.fits_running} running" if model.fits_running else "",
             )
-        is_running = any(standing.running for standing in status.standings)
+        is_running = any(model.fits_running for model in status.models)
         if is_running and status.seconds_left is not None:
-            table.add_row("", time_left(status.seconds_left))
-        self._live.start()
+            table.add_row("", format_time_left(status.seconds_left))
+        self._live.start()  # This does nothing once it has started.
         self._live.update(table, refresh=True)
 
     def close(self) -> None:
         self._live.stop()
+
+
+def _progress_bar(model: ModelStatus) -> ProgressBar | str:
+    """Return a bar of the model's trials, or an empty cell if their number is open."""
+    if model.trials is None:
+        return ""
+    return ProgressBar(total=model.trials, completed=model.trials_done, width=_BAR_WIDTH)

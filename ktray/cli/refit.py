@@ -1,6 +1,7 @@
-"""`ktray refit`: train a run's winning settings on new data."""
+"""The command `ktray refit`, which trains a run's winning hyperparameters on new data."""
 
-from functools import partial
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -11,56 +12,73 @@ from ktray.data.options import ReadOptions
 
 @with_reading_flags
 def refit(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The run whose settings are used.")],
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="The run whose hyperparameters are used.")
+    ],
     data: Annotated[
-        str, typer.Option(metavar="FILE", help="The log. It is read as the run's own data was.")
+        str,
+        typer.Option(metavar="FILE", help="The log to train on. It is read as the run's data was."),
     ],
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Without it: the run's default."),
+        typer.Option(metavar="NAME", help="The model to train.", show_default="the run's default"),
     ] = None,
     all_students: Annotated[
         bool,
-        typer.Option("--all-students", help="Train on everyone. The export is then unscored."),
+        typer.Option(
+            "--all-students", help="Hold out no students. The export then has no test score."
+        ),
     ] = False,
     results: Annotated[
         str | None,
-        typer.Option(metavar="DIR_OR_URI", help="Without it: $KTRAY_RESULTS, else results."),
+        typer.Option(
+            metavar="DIR_OR_URI",
+            help="The folder that holds runs.",
+            show_default="$KTRAY_RESULTS, else results",
+        ),
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="Of the new run. Without it: date and data."),
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The name of the new run's folder.",
+            show_default="the date and the data's name",
+        ),
     ] = None,
     kernel: Annotated[
-        str, typer.Option(metavar="auto|reference", help="Fused kernels, or plain PyTorch.")
+        str,
+        typer.Option(
+            metavar="auto|reference", help="Use fused kernels (auto) or plain PyTorch (reference)."
+        ),
     ] = "auto",
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print the result as JSON, and the rest on stderr.")
+        bool, typer.Option("--json", help="Print the result as JSON, and all else on stderr.")
     ] = False,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Train a run's winning settings on new data, without a search, into a new run folder."""
+    """Train a run's winning hyperparameters on new data, without a search, into a new run."""
     from ktray.cli.printing import print_json, print_leaderboard, print_paragraph
     from ktray.report.decision import conclusion
     from ktray.runs.leaderboard import read_leaderboard
     from ktray.tuning.refit import refit_run
 
-    folder = refit_run(
-        run,
-        data,
-        reading,
-        model=model,
-        all_students=all_students,
-        results=results,
-        name=name,
-        kernel=kernel,
-        say=partial(typer.echo, err=as_json),
-    )
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        folder = refit_run(
+            run,
+            data,
+            reading,
+            model=model,
+            all_students=all_students,
+            results=results,
+            name=name,
+            kernel=kernel,
+        )
     if as_json:
         print_json(folder)
         return
-    table = read_leaderboard(folder)
-    print_leaderboard(table)
-    print_paragraph(conclusion(folder.read_record(), table))
+    leaderboard = read_leaderboard(folder)
+    print_leaderboard(leaderboard)
+    print_paragraph(conclusion(folder.read_record(), leaderboard))
     typer.echo(f"The new run is in {folder.root}.")

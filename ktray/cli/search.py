@@ -1,4 +1,8 @@
-"""`ktray search`."""
+"""The command `ktray search`, which tunes, compares and exports models.
+
+A flag that is left out is None, so that a resumed run can tell which flags were given. The defaults
+that `--help` shows are applied by `SearchSettings` and `ktray.tuning.preparation`.
+"""
 
 import dataclasses
 import shlex
@@ -8,127 +12,223 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.table import Table
 
 from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 from ktray.models.registry import DEFAULT_MODELS, MODELS, NAMED_SPACES
 
 if TYPE_CHECKING:
+    from ktray.runs.folder import RunFolder
     from ktray.tuning.driver import SearchResult
 
-
-def _flag(panel: str, metavar: str, text: str, default: str | None = None, *names: str) -> Any:
-    """A flag that is `None` when left out, so that a resumed run can tell what was given."""
-    return typer.Option(
-        *names, metavar=metavar, help=text, show_default=default or False, rich_help_panel=panel
-    )
-
-
-_WHAT, _BUDGET, _RUN, _RESOURCES = "What to search", "Budget of each model", "Run", "Resources"
+# The panels of --help
+_WHAT = "What to search"
+_BUDGET = "Budget of each model"
 _GOAL = "Goal"
-_TRIALS = "while a gain is likely; with --model 40, or 8 on demo"
-_MODELS = f"Any of {', '.join([*MODELS, *NAMED_SPACES])}; all; or your own as package.module:Class."
+_RUN = "Run"
+_RESOURCES = "Resources"
+
+_MODEL_HELP = (
+    f"The models to search: any of {', '.join([*MODELS, *NAMED_SPACES])}; all; or your own, as "
+    "package.module:Class."
+)
+_UNLIMITED_WIDTH = 10_000  # characters
+
+
+def _option(
+    panel: str, metavar: str, help: str, *, default: str | None = None, spelling: str | None = None
+) -> Any:
+    """Declare a flag. `default` is only shown in --help. `spelling` overrides typer's own."""
+    spellings = [] if spelling is None else [spelling]
+    return typer.Option(
+        *spellings, metavar=metavar, help=help, show_default=default or False, rich_help_panel=panel
+    )
 
 
 @with_reading_flags
 def search(
     model: Annotated[
-        list[str] | None, _flag(_WHAT, "A,B", _MODELS, ", ".join(DEFAULT_MODELS))
+        list[str] | None, _option(_WHAT, "A,B", _MODEL_HELP, default=", ".join(DEFAULT_MODELS))
     ] = None,
     data: Annotated[
         str | None,
-        _flag(_WHAT, "FILE", "A file, folder, URI or named set.", "$KTRAY_DATASET, else demo"),
+        _option(
+            _WHAT,
+            "FILE",
+            "The log of responses: a file, folder, URI or named data set.",
+            default="$KTRAY_DATASET, else demo",
+        ),
     ] = None,
-    valid: Annotated[str | None, _flag(_WHAT, "FILE", "Ready-made validation students.")] = None,
-    test: Annotated[str | None, _flag(_WHAT, "FILE", "Ready-made test students.")] = None,
+    valid: Annotated[str | None, _option(_WHAT, "FILE", "A validation set of your own.")] = None,
+    test: Annotated[str | None, _option(_WHAT, "FILE", "A test set of your own.")] = None,
     space: Annotated[
         list[str] | None,
-        _flag(_WHAT, "FILE", "A search space for one model, or a named one. Repeats."),
+        _option(_WHAT, "FILE", "A YAML file with one model's search space. Can be repeated."),
     ] = None,
     set: Annotated[
         list[str] | None,
-        _flag(_WHAT, "KEY=VALUE", "Pin a setting; MODEL.KEY=VALUE for one model. Repeats."),
+        _option(
+            _WHAT,
+            "KEY=VALUE",
+            "Fix a hyperparameter in all models, or in one with MODEL.KEY=VALUE. Can be repeated.",
+        ),
     ] = None,
-    trials: Annotated[int | None, _flag(_BUDGET, "N", "Trials.", _TRIALS)] = None,
-    max_epochs: Annotated[int | None, _flag(_BUDGET, "N", "Epochs a trial.", "100")] = None,
+    trials: Annotated[
+        int | None,
+        _option(
+            _BUDGET,
+            "N",
+            "The number of trials for each model.",
+            default="while a gain is likely; with --model 40, or 8 on demo",
+        ),
+    ] = None,
+    max_epochs: Annotated[
+        int | None, _option(_BUDGET, "N", "The most epochs of a trial.", default="100")
+    ] = None,
     time_budget: Annotated[
-        str | None, _flag(_BUDGET, "TIME", "Time for its trials, such as 90s, 20m or 2h.")
+        str | None,
+        _option(_BUDGET, "TIME", "The time for each model's trials, such as 90s, 20m or 2h."),
     ] = None,
     time_limit: Annotated[
         str | None,
-        _flag(_GOAL, "TIME", "For the whole command, shared among the models by what they gain."),
+        _option(
+            _GOAL, "TIME", "The time for the whole command. It goes to the models that gain most."
+        ),
     ] = None,
     metric: Annotated[
-        str | None, _flag(_GOAL, "auc|log-loss", "What trials and ranks are chosen by.", "auc")
+        str | None,
+        _option(
+            _GOAL,
+            "auc|log-loss",
+            "The validation metric that chooses epochs, trials and ranks.",
+            default="auc",
+        ),
     ] = None,
     max_latency: Annotated[
-        float | None, _flag(_GOAL, "MS", "Of the default model's live step, with 50 candidates.")
+        float | None,
+        _option(
+            _GOAL,
+            "MS",
+            "The most milliseconds that the default model may take to learn from one response "
+            "and score 50 candidates.",
+        ),
     ] = None,
     folds: Annotated[
-        int | None, _flag(_BUDGET, "N", "Confirm the best settings on up to 5 folds.", "1")
+        int | None,
+        _option(_BUDGET, "N", "Cross-validate the best trials on N folds, up to 5.", default="1"),
     ] = None,
     seeds: Annotated[
-        int | None, _flag(_BUDGET, "N", "Confirm the best settings with several seeds.", "1")
+        int | None, _option(_BUDGET, "N", "Fit the best trials with N seeds.", default="1")
     ] = None,
     final_fit: Annotated[
         bool | None,
-        _flag(
+        _option(
             _BUDGET,
             "",
             "Train each winner again, on the training and validation data.",
-            "on, but for --folds or a given validation set",
-            "--final-fit/--no-final-fit",
+            default="on, except with --folds or a validation set of your own",
+            spelling="--final-fit/--no-final-fit",
         ),
     ] = None,
     results: Annotated[
-        str | None, _flag(_RUN, "DIR_OR_URI", "Where runs go.", "$KTRAY_RESULTS, else results")
+        str | None,
+        _option(
+            _RUN,
+            "DIR_OR_URI",
+            "The folder that holds runs.",
+            default="$KTRAY_RESULTS, else results",
+        ),
     ] = None,
     name: Annotated[
-        str | None, _flag(_RUN, "NAME", "The run's folder there.", "date and data", "--name")
+        str | None,
+        _option(
+            _RUN,
+            "NAME",
+            "The name of the run's folder within --results.",
+            default="the date and the data's name",
+            spelling="--name",
+        ),
     ] = None,
     resume: Annotated[
-        bool, _flag(_RUN, "", "Carry on the named run, or raise its budget.", None, "--resume")
+        bool,
+        _option(
+            _RUN,
+            "",
+            "Continue the run called --name, perhaps with a larger budget or more models.",
+            spelling="--resume",
+        ),
     ] = False,
-    seed: Annotated[int | None, _flag(_RUN, "N", "Seeds the sampler and weights.", "0")] = None,
-    split_seed: Annotated[int | None, _flag(_RUN, "N", "Seeds the split by student.", "0")] = None,
-    test_after: Annotated[
-        str | None, _flag(_RUN, "DATE", "Test on later responses, in place of other students.")
+    seed: Annotated[
+        int | None,
+        _option(_RUN, "N", "The seed of the sampler and of the models' weights.", default="0"),
     ] = None,
-    by: Annotated[str | None, _flag(_RUN, "COL", "Also score each group of this column.")] = None,
+    split_seed: Annotated[
+        int | None, _option(_RUN, "N", "The seed of the split of the students.", default="0")
+    ] = None,
+    test_after: Annotated[
+        str | None,
+        _option(_RUN, "DATE", "Test on responses after this date, in place of held-out students."),
+    ] = None,
+    by: Annotated[
+        str | None, _option(_RUN, "COL", "Also score the test for each group of this column.")
+    ] = None,
     workers_per_trial: Annotated[
-        int | None, _flag(_RESOURCES, "N", "Data-parallel workers.", "1")
+        int | None, _option(_RESOURCES, "N", "Data-parallel workers for each trial.", default="1")
     ] = None,
     gpus_per_worker: Annotated[
         float | None,
-        _flag(_RESOURCES, "N", "0, a share such as 0.25, or 1.", "a share, if there are GPUs"),
+        _option(
+            _RESOURCES,
+            "N",
+            "GPUs for each worker: 0, a share such as 0.25, or 1.",
+            default="a share, if there are GPUs",
+        ),
     ] = None,
     cpus_per_worker: Annotated[
-        float | None, _flag(_RESOURCES, "N", "CPUs, and so threads.", "1")
+        float | None,
+        _option(_RESOURCES, "N", "CPUs, and so threads, for each worker.", default="1"),
     ] = None,
     max_concurrent: Annotated[
-        int | None, _flag(_RESOURCES, "N", "Trials at a time.", "fill the cluster")
+        int | None,
+        _option(_RESOURCES, "N", "The most trials at a time.", default="as many as have room"),
     ] = None,
     max_wait: Annotated[
-        str | None, _flag(_RESOURCES, "TIME", "How long to wait for nodes.", "15m")
+        str | None,
+        _option(_RESOURCES, "TIME", "How long to wait for a cluster to make room.", default="15m"),
     ] = None,
     launcher: Annotated[
         str | None,
-        _flag(_RESOURCES, "auto|train|actor|local", "Ray Train, Tune actors, or no Ray.", "auto"),
+        _option(
+            _RESOURCES,
+            "auto|train|actor|local",
+            "Run trials in Ray Train (train), in Tune actors (actor), or without Ray (local).",
+            default="auto",
+        ),
     ] = None,
     kernel: Annotated[
-        str | None, _flag(_RESOURCES, "auto|reference", "Fused kernels, or plain PyTorch.", "auto")
+        str | None,
+        _option(
+            _RESOURCES,
+            "auto|reference",
+            "Use fused kernels (auto) or plain PyTorch (reference).",
+            default="auto",
+        ),
     ] = None,
     as_json: Annotated[
-        bool, _flag(_RUN, "", "Print the result as JSON, and the rest on stderr.", None, "--json")
+        bool,
+        _option(_RUN, "", "Print the result as JSON, and all else on stderr.", spelling="--json"),
     ] = False,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Search each model's settings, compare the winners, and export them."""
-    given = dict(locals())
-    given |= dataclasses.asdict(given.pop("reading"))
-    del given["as_json"]
-    started = time.time()  # before the imports, which take seconds of --time-limit
+    """Tune each model's hyperparameters, compare the winners, and export them."""
+    flags = dict(locals())  # It must come first, while the parameters are the only locals.
+    del flags["as_json"]
+    del flags["reading"]
+    flags |= dataclasses.asdict(reading)
+    started = time.time()  # The imports below take seconds, which count towards --time-limit.
 
     from ktray.cli.live_progress import LiveProgress
     from ktray.cli.printing import print_json
@@ -137,32 +237,44 @@ def search(
     from ktray.tuning.progress import Progress
 
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        result = drive(given, LiveProgress() if sys.stdout.isatty() else Progress(), started)
-        _conclude(result)
+        progress = LiveProgress() if sys.stdout.isatty() else Progress()
+        result = drive(flags, progress, started)
+        _print_result(result)
     if as_json:
         print_json(RunFolder.open(result.path))
 
 
-def _conclude(result: "SearchResult") -> None:
+def _print_result(result: "SearchResult") -> None:
+    """Print the leaderboard, what to conclude from it, and where the run's files are."""
     from ktray.cli.printing import print_leaderboard, print_paragraph
     from ktray.report.decision import conclusion
     from ktray.results.ranking import how_to_read
     from ktray.runs.folder import RunFolder
-    from ktray.runs.leaderboard import choose_model
-    from ktray.training.metrics import METRICS
 
-    folder, table = RunFolder.open(result.path), result.leaderboard
-    settings = (record := folder.read_record()).settings
-    print_leaderboard(table, METRICS[settings.metric])
-    print_paragraph(how_to_read(settings, table))
+    folder = RunFolder.open(result.path)
+    record = folder.read_record()
+    print_leaderboard(result.leaderboard, record.settings.objective)
+    print_paragraph(how_to_read(record.settings, result.leaderboard))
     typer.echo()
-    print_paragraph(conclusion(record, table))
-    best = choose_model(folder, None)
-    places = {
-        "Run folder": folder.root,
-        "Leaderboard": folder.table("leaderboard"),
-        "Model": folder.export(best["model"]),
-        "Report": folder.report,
-        "TensorBoard": shlex.join(["tensorboard", "--logdir", str(folder.tensorboard)]),
-    }
-    typer.echo("\n".join(["", *(f"{label:<13}{place}" for label, place in places.items())]))
+    print_paragraph(conclusion(record, result.leaderboard))
+    typer.echo()
+    _print_locations(folder)
+
+
+def _print_locations(folder: "RunFolder") -> None:
+    from ktray.runs.leaderboard import choose_model
+
+    default_model = choose_model(folder, None)["model"]
+    table = Table.grid(padding=(0, 2))
+    table.add_row("Run folder", str(folder.root))
+    table.add_row("Leaderboard", str(folder.table("leaderboard")))
+    table.add_row("Model", str(folder.export(default_model)))
+    table.add_row("Report", str(folder.report))
+    table.add_row("TensorBoard", shlex.join(["tensorboard", "--logdir", str(folder.tensorboard)]))
+
+    # A path must be copied whole, so no line is wrapped or padded to the right.
+    console = Console(width=_UNLIMITED_WIDTH, markup=False, highlight=False, emoji=False)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        typer.echo(line.rstrip())

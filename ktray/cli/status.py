@@ -1,38 +1,45 @@
-"""`ktray status`."""
+"""The command `ktray status`, which shows how far a search has got."""
 
-import dataclasses
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from ktray.tuning.status import RunStatus
 
 
 def status(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URI.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print it for a script.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the status as JSON.")] = False,
 ) -> None:
-    """Say how far a search has got, and whether its driver is alive."""
+    """Show how far a search has got, and whether it is still running."""
     from ktray.runs.folder import RunFolder
-    from ktray.training.metrics import METRICS
-    from ktray.tuning.progress import score, tally, with_time_left
-    from ktray.tuning.status import run_status
+    from ktray.tuning.stored_status import read_status
 
-    found = run_status(RunFolder.open(run))
+    run_status = read_status(RunFolder.open(run))
     if as_json:
-        typer.echo(json.dumps(dataclasses.asdict(found), indent=2))
-        return
-    driver = "No driver is at work."
-    if found.driver_alive:
-        driver = (
-            with_time_left(f"Its driver on {found.driver_host} is alive", found.seconds_left) + "."
+        typer.echo(json.dumps(run_status.as_json_object(), indent=2))
+    else:
+        _print_status(run_status)
+
+
+def _print_status(run: "RunStatus") -> None:
+    from ktray.tuning.status import format_score, with_time_left
+
+    if run.driver_alive:
+        driver = with_time_left(f"Its driver on {run.driver_host} is alive", run.seconds_left)
+    else:
+        driver = "No driver is running"
+    typer.echo(f"{run.run}: {run.state}. {driver}.")
+    for model in run.models:
+        typer.echo(
+            f"{model.model}: {model.describe_trials()} trials, "
+            f"best validation {run.metric_name} {format_score(model.best)}"
         )
-    typer.echo(f"{found.run}: {found.state}. {driver}")
-    for own in found.models:
-        done, metric = tally(own.trials_done, own.trials), METRICS[found.metric].name
-        typer.echo(f"{own.model}: {done} trials, best validation {metric} {score(own.best)}")
-    if found.inflated:
-        typer.echo(found.inflated)
-    if found.error:
-        typer.echo(f"It stopped with: {found.error}")
-    if found.state in ("killed", "interrupted"):
-        typer.echo("ktray search --resume, with its --results and --name, carries it on.")
+    if run.inflated:
+        typer.echo(run.inflated)
+    if run.error:
+        typer.echo(f"It stopped with this error: {run.error}")
+    if run.state in ("killed", "interrupted"):
+        typer.echo("To continue it, run ktray search --resume with its --results and --name.")

@@ -1,10 +1,15 @@
-"""The files of one run."""
+"""Name, read and write the files of one run, on a local disk or behind a URI.
+
+A run's results (its leaderboard, models and predictions) are published together: they are written
+into staging/, one write of run.json puts them in service, and they are then copied to their usual
+places. The methods here always point at the copy that is whole. See `ktray.runs.staging`.
+"""
 
 import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -15,19 +20,25 @@ from ktray.runs.trials import Trial, curves_table, trials_table
 from ktray.storage import Location
 from ktray.training.metrics import AUC, Metric
 
-# What is replaced together when results are published, with the suffixes of each folder's files.
+# These are replaced together when results are published. A folder lists its files' suffixes.
 RESULT_TABLES = ("comparisons", "slices", "leaderboard")
 RESULT_FOLDERS = {"models": (".pt", ".safetensors"), "predictions": (".parquet",)}
-SEARCH_TABLES = ("trials", "curves", "importance")  # These only grow.
+# These are written during the search, and only grow.
+SEARCH_TABLES = ("trials", "curves", "importance")
+
+# Columns that are read as text, even where they are empty or look like numbers.
+_TEXT_COLUMNS = ("model", "options", "export", "warnings", "scored", "error", "slice")
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of a search or a refit. It need not exist yet."""
+
     root: Location
 
     @classmethod
     def open(cls, place: str | os.PathLike[str]) -> Self:
-        """An existing run, of a format that this version can read."""
+        """Open an existing run, and refuse one whose format this version cannot read."""
         folder = cls(Location.parse(place))
         if not folder.exists():
             raise InputError(f"{place} is not a run folder: it has no run.json.")
@@ -38,31 +49,41 @@ class RunFolder:
     def name(self) -> str:
         return self.root.name
 
+    # run.json
+
     def exists(self) -> bool:
-        return (self.root / "run.json").exists()
+        """Tell whether the folder holds a run, which takes a run.json."""
+        return self._record_file.exists()
 
     def read_record(self) -> RunRecord:
-        location = self.root / "run.json"
-        return RunRecord.from_json(location.read_bytes(), str(location))
+        return RunRecord.from_json(self._record_file.read_bytes(), str(self._record_file))
 
     def write_record(self, record: RunRecord) -> None:
-        (self.root / "run.json").write_bytes(record.to_json())
+        self._record_file.write_bytes(record.to_json())
+
+    # Tables
 
     def table(self, name: str) -> Location:
-        """One of `RESULT_TABLES` and `SEARCH_TABLES`."""
-        return (self._in_service if name in RESULT_TABLES else self.root) / f"{name}.csv"
+        """Return the CSV file of one of `RESULT_TABLES` or `SEARCH_TABLES`."""
+        parent = self._published_root if name in RESULT_TABLES else self.root
+        return parent / f"{name}.csv"
 
     def read_table(self, name: str, least_lines: int = 0) -> pd.DataFrame:
-        """A table, in which only an empty cell is a missing value."""
-        content = (location := self.table(name)).read_bytes()
-        text = dict.fromkeys(
-            ("model", "options", "export", "warnings", "scored", "error", "slice"), "str"
-        )
+        """Read a table, in which only an empty cell is a missing value.
+
+        A file that ends within a line, or has fewer than `least_lines`, is refused as damaged.
+        """
+        location = self.table(name)
+        content = location.read_bytes()
+        is_cut_short = not content.endswith(b"\n") or content.count(b"\n") < least_lines
         try:
-            if not content.endswith(b"\n") or content.count(b"\n") < least_lines:
+            if is_cut_short:
                 raise ValueError("it is cut short")
             return pd.read_csv(
-                io.BytesIO(content), dtype=text, keep_default_na=False, na_values=[""]
+                io.BytesIO(content),
+                dtype=dict.fromkeys(_TEXT_COLUMNS, "str"),
+                keep_default_na=False,
+                na_values=[""],
             )
         except ValueError as error:
             raise self.damaged(location, error) from error
@@ -71,57 +92,68 @@ class RunFolder:
         write_table(frame, self.table(name))
 
     def write_trials(self, trials: Sequence[Trial], objective: Metric = AUC) -> None:
+        """Write trials.csv and curves.csv."""
         self.write_table("trials", trials_table(trials, objective))
         self.write_table("curves", curves_table(trials))
 
     def damaged(self, location: Location, error: Exception) -> InputError:
-        """For a file that publishing writes."""
+        """Return the error to raise for a damaged file that a resume would write again."""
         return InputError(
             f"{location} is damaged ({error}). Copy the run again, or have it written again by "
             f"ktray search --resume --name {self.name}. Each export in models/ works by itself."
         )
 
+    # Published models and their predictions
+
     def predictions(self, model: str) -> Location:
-        return self._in_service / "predictions" / f"{model}.parquet"
+        """Return the file of a model's validation and test predictions."""
+        return self._published_root / "predictions" / f"{model}.parquet"
 
     def read_predictions(self, model: str, split: str) -> pd.DataFrame:
-        """The `valid` or `test` rows, by fold, seed, student and position."""
-        with (location := self.predictions(model)).open() as file:
-            try:
-                return pd.read_parquet(file, filters=[("split", "==", split)])
-            except ValueError as error:
-                raise self.damaged(location, error) from error
+        """Read the "valid" or "test" rows, which are sorted by fold, seed, student and position."""
+        return self._read_parquet(self.predictions(model), filters=[("split", "==", split)])
 
     def single_fits(self, model: str) -> Location:
-        """A column of test predictions for each fold and seed, if the export averages several."""
+        """Return the file with a column of test predictions for each fit that an export averages.
+
+        A model whose export has only one fit has no such file.
+        """
         return self.predictions(f"{model}.fits")
 
     def read_single_fits(self, model: str) -> pd.DataFrame:
-        with (location := self.single_fits(model)).open() as file:
-            try:
-                return pd.read_parquet(file)
-            except ValueError as error:
-                raise self.damaged(location, error) from error
+        return self._read_parquet(self.single_fits(model))
 
     def export(self, model: str) -> Location:
-        return self._in_service / "models" / f"{model}.pt"
+        """Return a model's TorchScript file, which works without ktray."""
+        return self._published_root / "models" / f"{model}.pt"
 
     def weights(self, model: str) -> Location:
-        return self._in_service / "models" / f"{model}.safetensors"
+        """Return the file of a published model's weights and hyperparameters."""
+        return self._published_root / "models" / f"{model}.safetensors"
 
     def saved_models(self) -> list[str]:
-        return _stems(self._in_service / "models")
+        """List the names of the published models."""
+        return _safetensors_stems(self._published_root / "models")
+
+    # The files of single fits, each named by its key, such as "dkt-trial3-fold0-seed0"
 
     def fit(self, key: str) -> Location:
-        """A finished fit that may yet win, with its validation predictions."""
+        """Return the file of a finalist's finished fit: its weights and validation predictions."""
         return self.root / "fits" / f"{key}.safetensors"
 
     def fit_keys(self) -> set[str]:
-        return set(_stems(self.root / "fits"))
+        """Return the keys of the finished fits that are stored."""
+        return set(_safetensors_stems(self.root / "fits"))
 
     def checkpoint(self, key: str) -> Location:
-        """A fit that is under way."""
+        """Return the file from which an unfinished fit goes on."""
         return self.checkpoints / f"{key}.safetensors"
+
+    def failure(self, key: str) -> Location:
+        """Return the text file with the traceback of a failed fit."""
+        return self.root / "failures" / f"{key}.txt"
+
+    # Other files and folders
 
     @property
     def checkpoints(self) -> Location:
@@ -129,6 +161,7 @@ class RunFolder:
 
     @property
     def study(self) -> Location:
+        """The journal of the Optuna studies, which is the record of the search."""
         return self.root / "study.journal"
 
     @property
@@ -137,6 +170,7 @@ class RunFolder:
 
     @property
     def explain(self) -> Location:
+        """The folder of the concept pictures and the students' traces."""
         return self.root / "explain"
 
     @property
@@ -149,18 +183,33 @@ class RunFolder:
 
     @property
     def heartbeat(self) -> Location:
+        """The file that a live driver keeps fresh, so that no second one takes the run."""
         return self.root / "driver.json"
 
     @property
     def staging(self) -> Location:
+        """The folder in which new results are written before they are put in service."""
         return self.root / "staging"
 
     @property
-    def _in_service(self) -> Location:
-        """Where the results are whole: see `ktray.runs.staging`."""
-        staged = self.staging.exists() and self.exists() and self.read_record().staged
-        return self.staging if staged else self.root
+    def _record_file(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def _published_root(self) -> Location:
+        """The folder with the whole results: staging/ until they are copied out, else the root."""
+        is_staged = self.staging.exists() and self.exists() and self.read_record().staged
+        return self.staging if is_staged else self.root
+
+    def _read_parquet(self, location: Location, **options: Any) -> pd.DataFrame:
+        with location.open() as file:
+            try:
+                return pd.read_parquet(file, **options)
+            except ValueError as error:
+                raise self.damaged(location, error) from error
 
 
-def _stems(folder: Location) -> list[str]:
-    return [f.name.removesuffix(f.suffix) for f in folder.children() if f.suffix == ".safetensors"]
+def _safetensors_stems(folder: Location) -> list[str]:
+    """List the names of a folder's .safetensors files, without that suffix."""
+    files = [file for file in folder.children() if file.suffix == ".safetensors"]
+    return [file.name.removesuffix(file.suffix) for file in files]

@@ -1,4 +1,4 @@
-"""The settings of a search: a field for each flag."""
+"""Validate the settings of a search, which have a field for each flag of `ktray search`."""
 
 import os
 import re
@@ -12,46 +12,67 @@ from ktray.errors import InputError
 from ktray.models.registry import DEFAULT_MODELS, reference_of
 from ktray.training.metrics import METRICS, Metric
 
-USUAL_TRIALS = 40
+USUAL_TRIALS = 40  # for each model that the user names, unless --trials is given
+
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+# These functions run before pydantic checks a field, and widen what a user may give for it.
 
 
 def _as_list(value: Any) -> Any:
+    """Wrap a single text or path in a list, and turn a dict into a list of KEY=VALUE."""
     if isinstance(value, Mapping):
         return [f"{key}={pinned}" for key, pinned in value.items()]
-    return [value] if isinstance(value, str | os.PathLike) else value
+    if isinstance(value, str | os.PathLike):
+        return [value]
+    return value
 
 
-def _as_names(value: Any) -> Any:
-    parts = list(_as_list(value)) if isinstance(value, Iterable) else [value]
-    parts = [reference_of(part) if isinstance(part, type) else part for part in parts]
-    if not all(isinstance(part, str) for part in parts):
-        raise ValueError("give a model's name, or your own as a class or 'package.module:Class'")
-    names = (name.strip() for part in parts for name in part.split(","))
-    return [name if ":" in name else name.lower() for name in names if name]
+def _as_model_names(value: Any) -> list[str]:
+    """List the models in a name, in names joined by commas, in a class, or in a list of these."""
+    entries = _as_list(value) if isinstance(value, Iterable) else [value]
+    names = []
+    for entry in entries:
+        text = reference_of(entry) if isinstance(entry, type) else entry
+        if not isinstance(text, str):
+            raise ValueError(
+                "give a model's name, or your own as a class or 'package.module:Class'"
+            )
+        for part in text.split(","):
+            name = part.strip()
+            is_import_path = ":" in name  # Case matters only in these.
+            if name:
+                names.append(name if is_import_path else name.lower())
+    return names
 
 
 def _as_seconds(value: Any) -> Any:
+    """Convert a time such as "90s", "20m" or "1.5h" to seconds."""
     if not isinstance(value, str):
         return value
-    written = re.fullmatch(r"\s*([\d.]+)\s*([smh]?)\s*", value.lower())
-    if written is None:
+    match = re.fullmatch(r"\s*(?P<number>[\d.]+)\s*(?P<unit>[smh]?)\s*", value.lower())
+    if match is None:
         raise ValueError("write a time such as 90s, 20m or 1.5h")
-    return float(written[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[written[2]]
+    return float(match["number"]) * _SECONDS_PER_UNIT[match["unit"]]
 
 
-_Path = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+_ModelNames = Annotated[tuple[str, ...], BeforeValidator(_as_model_names)]
+_Path = Annotated[str, BeforeValidator(_path_as_text)]
 _Seconds = Annotated[float, BeforeValidator(_as_seconds)]
 _Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class SearchSettings(BaseModel):
-    """`None` leaves a choice to the search."""
+    """The flags of a search. `ktray.run_search` explains each, and None leaves a choice open."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    model: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
-        DEFAULT_MODELS, min_length=1
-    )
+    model: _ModelNames = Field(DEFAULT_MODELS, min_length=1)
     data: _Path | None = None
     valid: _Path | None = None
     test: _Path | None = None
@@ -73,7 +94,7 @@ class SearchSettings(BaseModel):
     test_after: Annotated[str, BeforeValidator(str)] | None = None
     by: str | None = None
 
-    # Where and how it runs. These are not stored with the run, which may move to other machines.
+    # Where and how the search runs. These are not stored, as a run may move to other machines.
     results: _Path | None = Field(None, exclude=True)
     name: str | None = Field(None, exclude=True)
     resume: bool = Field(False, exclude=True)
@@ -87,27 +108,38 @@ class SearchSettings(BaseModel):
 
     @property
     def objective(self) -> Metric:
+        """The validation metric that chooses epochs, trials and ranks."""
         return METRICS[self.metric]
 
     @property
     def ends_by_itself(self) -> bool:
-        """Whether the search stops when no more gain is likely."""
+        """Whether the search has no set budget, and so stops when no more gain is likely."""
         return self.trials is None and self.time_limit is None
+
+    def was_given(self, name: str) -> bool:
+        """Tell whether a field was set, and not merely left at its default."""
+        return name in self.model_fields_set
 
     @classmethod
     def check(cls, values: Mapping[str, Any]) -> Self:
+        """Build the settings, or raise an InputError with a line for each wrong value."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError("\n".join(map(_explain, error.errors()))) from None
+            lines = [_describe_problem(problem) for problem in error.errors()]
+            raise InputError("\n".join(lines)) from None
 
 
 def flag(field: str) -> str:
+    """Spell a field as its flag: "max_epochs" becomes "--max-epochs"."""
     return "--" + field.replace("_", "-")
 
 
-def _explain(error: Any) -> str:
-    field = [part for part in error["loc"] if isinstance(part, str)][-1]
-    if error["type"] == "extra_forbidden":
+def _describe_problem(problem: Mapping[str, Any]) -> str:
+    """Reword one of pydantic's errors in terms of the flag and its value."""
+    field_path = [part for part in problem["loc"] if isinstance(part, str)]  # without list indices
+    field = field_path[-1]
+    if problem["type"] == "extra_forbidden":
         return f"A search has no setting called {field!r}."
-    return f"{flag(field)} {error['input']}: {error['msg'].removeprefix('Value error, ')}."
+    reason = problem["msg"].removeprefix("Value error, ")
+    return f"{flag(field)} {problem['input']}: {reason}."

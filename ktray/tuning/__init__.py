@@ -1,1 +1,1 @@
-"""The search: the only code that imports Ray or Optuna."""
+"""The hyperparameter search. This is the only package that imports Ray or Optuna."""

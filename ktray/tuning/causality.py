@@ -1,6 +1,9 @@
-"""Refusing a user's model that looks ahead, before a trial is spent on it."""
+"""Refuse a user's model that looks ahead, before a trial is spent on it.
 
-from contextlib import suppress
+A model looks ahead if a prediction depends on the answer being predicted, or on a later response.
+"""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,37 +12,56 @@ from ktray.errors import InputError
 from ktray.models.base import DataShape
 from ktray.models.registry import MODELS
 from ktray.sequences.encoded import TrainingData
+from ktray.sequences.histories import Histories
 from ktray.training.lookahead import looks_ahead
 from ktray.tuning.space.spaces import Space
 
-_STUDENTS = 200
+_MOST_SAMPLED_STUDENTS = 200
 
 
 def refuse_look_ahead(space: Space, data: TrainingData) -> None:
-    """At its first weights: with its defaults, and with each other option or word in its space."""
+    """Raise InputError if the untrained model looks ahead. Built-in models are not checked.
+
+    The check covers the default hyperparameters, and each other boolean or text choice of the
+    space in turn, as those may switch the architecture.
+    """
     if space.reference in MODELS:
         return
-    histories, shape = data.histories, DataShape.of(data, data.histories.responses, with_ids=True)
-    some = histories.take(np.arange(0, histories.students, histories.students // _STUDENTS + 1))
-    others = [
-        {name: choice}
-        for name, searched in space.ranges.items()
-        for choice in searched.choices or ()
-        if isinstance(choice, bool | str) and choice != searched.default
-    ]
-    for changed in [{}, *others]:
-        seen = None
-        # Any other fault of the model is for its trials to report.
-        with suppress(Exception), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            model = space.config(space.defaults | changed).build(shape)
-            model.fit_statistics(some)
-            seen = looks_ahead(model.eval(), some)
-        if seen:
-            setting = "".join(f" with {name}={value}" for name, value in changed.items())
+    histories = data.histories
+    shape = DataShape.of(data, histories.responses, with_ids=True)
+    stride = histories.students // _MOST_SAMPLED_STUDENTS + 1
+    sample = histories.take(np.arange(0, histories.students, stride))
+    for overrides in _variants(space):
+        leaked_input = _find_leaked_input(space, overrides, shape, sample)
+        if leaked_input:
+            variant = "".join(f" with {name}={value}" for name, value in overrides.items())
             raise InputError(
-                f"{space.name}{setting} looks ahead: its predictions change with {seen}. Step t "
-                "may use its own skills, item and features, and all of earlier steps. Look for "
-                "attention without a causal mask, a layer that runs both ways or pools over "
+                f"{space.name}{variant} looks ahead: its predictions change with {leaked_input}. "
+                "Step t may use its own skills, item and features, and all of earlier steps. Look "
+                "for attention without a causal mask, a layer that runs both ways or pools over "
                 "time, or answers that are not shifted by a step."
             )
+
+
+def _variants(space: Space) -> list[dict[str, Any]]:
+    """List the changes to the defaults that are checked: none, and then one choice at a time."""
+    variants: list[dict[str, Any]] = [{}]
+    for name, searched in space.ranges.items():
+        for choice in searched.choices or ():
+            if isinstance(choice, bool | str) and choice != searched.default:
+                variants.append({name: choice})
+    return variants
+
+
+def _find_leaked_input(
+    space: Space, overrides: dict[str, Any], shape: DataShape, sample: Histories
+) -> str | None:
+    """Build the model, and name the input that its predictions must not depend on but do."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = space.config(space.defaults | overrides).build(shape)
+            model.fit_statistics(sample)
+            return looks_ahead(model.eval(), sample)
+    except Exception:  # Any other fault of the model is for its trials to report.
+        return None

@@ -1,18 +1,28 @@
-"""A search from start to end: hold the run folder, run the trials, and publish the results."""
+"""Run a search from start to end: hold the run folder, run the trials, and publish the results.
 
+`run_search` is the entry point for programs, and `drive` the one that it shares with the command
+line. The process that calls them is the run's driver.
+"""
+
+import difflib
+import functools
+import inspect
 import math
+import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import date
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import joblib
 import pandas as pd
 import torch
 
 from ktray.errors import InputError, Interrupted, KtrayError
+from ktray.models.base import Model
 from ktray.models.registry import BASELINE
 from ktray.report import finish_run
 from ktray.results.all_runs import refresh_overview
@@ -21,70 +31,275 @@ from ktray.runs.heartbeat import driving, outwait
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.naming import check_unused
 from ktray.runs.staging import settle
+from ktray.runs.trials import importance_table
 from ktray.runs.weights import SavedModel
+from ktray.tuning.announcements import announce_search, announce_spent_budgets
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch.local import run_locally
 from ktray.tuning.launch.resources import TrialResources, check_this_machine, this_machine
 from ktray.tuning.preparation import Search, prepare
-from ktray.tuning.progress import Progress, describe_budget
+from ktray.tuning.progress import Progress
 from ktray.tuning.ray.session import RaySession
 from ktray.tuning.resuming import resume_command
+from ktray.tuning.run_state import Action, Cause, Ending, EndingFacts, FinalState, decide_ending
 from ktray.tuning.scheduler import SearchScheduler
-from ktray.tuning.signals import stop_requests
-from ktray.tuning.winners import failures, runners_up, time_warnings, winners
+from ktray.tuning.signals import catch_stop_signals
+from ktray.tuning.winners import (
+    failed_model_warnings,
+    read_runners_up,
+    read_winners,
+    time_limit_warnings,
+)
 
-_SHOW_SECONDS = 0.2
+_STATUS_INTERVAL_SECONDS = 0.2
 _MOST_PUBLISHING_THREADS = 8
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    path: str = field(repr=False)  # the run folder, with any credentials that its URI was given
+    """What [`run_search`][ktray.run_search] returns: the run folder and its leaderboard.
+
+    Attributes:
+        path: The run folder, as an absolute path or a URI. `Predictor.load` and every command take
+            it. A URI keeps any credentials that it was given, so `repr` leaves this field out.
+        leaderboard: The run's `leaderboard.csv`, with a row for each model, the best first.
+
+    Example:
+        ```python
+        result = ktray.run_search("demo", model="dkt", trials=5)
+        print(result.leaderboard[["model", "valid_auc", "test_auc"]])
+        predictor = ktray.Predictor.load(result.path)
+        ```
+    """
+
+    path: str = field(repr=False)
     leaderboard: pd.DataFrame
 
 
-def run_search(data: Any = None, **settings: Any) -> SearchResult:
-    """Search as `ktray search` does. Each flag is a keyword: `--max-epochs 5` is `max_epochs=5`.
+def _refuse_unknown_keywords(
+    function: Callable[_Parameters, _Result],
+) -> Callable[_Parameters, _Result]:
+    """Make a misspelt keyword an InputError, like any other mistake in a search's settings."""
+    keywords = list(inspect.signature(function).parameters)
 
-    `data`, `valid` and `test` may be DataFrames, `model` and `space` lists, and `set` a dict.
-    A model may be a class.
+    @functools.wraps(function)
+    def checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        for name in kwargs:
+            if name not in keywords:
+                closest = difflib.get_close_matches(name, keywords, n=1)
+                hint = f"Did you mean {closest[0]}?" if closest else "See help(ktray.run_search)."
+                raise InputError(f"A search has no setting called {name!r}. {hint}")
+        return function(*args, **kwargs)
+
+    return checked
+
+
+@_refuse_unknown_keywords
+def run_search(
+    data: str | os.PathLike[str] | pd.DataFrame | None = None,
+    *,
+    # What to search
+    model: str | type[Model] | Sequence[str | type[Model]] | None = None,
+    valid: str | os.PathLike[str] | pd.DataFrame | None = None,
+    test: str | os.PathLike[str] | pd.DataFrame | None = None,
+    space: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    set: Mapping[str, Any] | str | Sequence[str] | None = None,
+    # The budget and the goal
+    trials: int | None = None,
+    max_epochs: int | None = None,
+    time_budget: float | str | None = None,
+    time_limit: float | str | None = None,
+    metric: Literal["auc", "log-loss"] | None = None,
+    max_latency: float | None = None,
+    folds: int | None = None,
+    seeds: int | None = None,
+    final_fit: bool | None = None,
+    # The run
+    results: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    resume: bool = False,
+    seed: int | None = None,
+    split_seed: int | None = None,
+    test_after: str | date | None = None,
+    by: str | None = None,
+    # Resources
+    workers_per_trial: int | None = None,
+    gpus_per_worker: float | None = None,
+    cpus_per_worker: float | None = None,
+    max_concurrent: int | None = None,
+    max_wait: float | str | None = None,
+    launcher: Literal["auto", "local", "train", "actor"] | None = None,
+    kernel: Literal["auto", "reference"] | None = None,
+    # Reading the data
+    student_column: str | None = None,
+    skill_column: str | None = None,
+    item_column: str | None = None,
+    correct_column: str | None = None,
+    time_column: str | None = None,
+    bundle_column: str | None = None,
+    time_format: str | None = None,
+    pass_mark: float | None = None,
+    correct_values: str | Sequence[str] | None = None,
+    items: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
+    format: str | None = None,
+    merge_repeats: bool | None = None,
+    known_before: str | Sequence[str] | None = None,
+    known_after: str | Sequence[str] | None = None,
+    time_is: Literal["asked", "answered"] | None = None,
+    skill_separator: str | None = None,
+    data_name: str | None = None,
+) -> SearchResult:
+    """Tune the hyperparameters of some models, compare the winners, and export them.
+
+    This is `ktray search` for programs. Each flag is a keyword: `--max-epochs 5` is `max_epochs=5`.
+    `None` stands for a flag that is left out: a new run then takes the default named below, and a
+    resumed run keeps its stored value. The search uses the Ray that the program has started, if
+    any. Progress is printed, and is also logged to `logging.getLogger("ktray")`.
+
+    Args:
+        data: The log of responses: a DataFrame, file, folder, URI or the name of a public data
+            set. Default: `$KTRAY_DATASET`, or else `"demo"`.
+        model: The models to search, each as a built-in name, a subclass of `ktray.Model` or
+            `"package.module:Class"`. `"all"` takes every built-in one. Default: six models of
+            different kinds.
+        valid: A validation set of your own, in the same layout as `data`.
+        test: A test set of your own, in the same layout as `data`.
+        space: YAML files, each of which replaces one model's search space or adds a named one.
+        set: Hyperparameters to fix, as in `{"dropout": 0.2, "sakt.heads": 4}`.
+        trials: Trials for each model. Default: as long as a gain is likely; but 40 (8 on the demo
+            data) if `model` or `time_budget` is given without `time_limit`.
+        max_epochs: The most epochs of a trial. Default: 100.
+        time_budget: The time for each model's trials, in seconds or as `"90s"`, `"20m"` or `"2h"`.
+        time_limit: The time for the whole call, written like `time_budget`. It goes to the models
+            that gain most from it.
+        metric: The validation metric that chooses epochs, trials and ranks. Default: `"auc"`.
+        max_latency: The most milliseconds that the default model may take to learn from one
+            response and score 50 candidates.
+        folds: Cross-validate each model's three best trials on this many folds, up to 5.
+            Default: 1, or 5 for a small log without a number of trials.
+        seeds: Fit each model's three best trials with this many seeds. Default: 1.
+        final_fit: Whether each winner is trained again on the training and validation data.
+            Default: yes, except with `folds` or a validation set of your own.
+        results: The folder or URI that holds runs. Default: `$KTRAY_RESULTS`, or else `"results"`.
+        name: The name of the run's folder within `results`. Default: the date and the data's name.
+        resume: Continue the run called `name`, perhaps with a larger budget or more models.
+        seed: The seed of the sampler and of the models' weights. Default: 0.
+        split_seed: The seed of the split into training, validation and test students. Default: 0.
+        test_after: Test on the responses after this date, in place of held-out students.
+        by: A column of the log. Each of its groups also gets test scores of its own.
+        workers_per_trial: Data-parallel workers for each trial. Default: 1.
+        gpus_per_worker: 0, a share such as 0.25, or 1. Default: a share, if there are GPUs.
+        cpus_per_worker: CPUs, and so threads, for each worker. Default: 1.
+        max_concurrent: The most trials at a time. Default: as many as there is room for.
+        max_wait: How long to wait for a cluster to make room, written like `time_budget`.
+            Default: 15 minutes.
+        launcher: What runs the trials: Ray Tune actors (`"actor"`), Ray Train (`"train"`), or this
+            process without Ray (`"local"`). Default: `"auto"`.
+        kernel: `"reference"` uses plain PyTorch in place of the fused kernels. Default: `"auto"`.
+        student_column: The column of student ids, or `"file"` if each file is one student. Like
+            the other columns, it is found by its name unless it is given.
+        skill_column: The column of skills. Several in one cell are joined by `~~`.
+        item_column: The column of items (questions), or `"none"`.
+        correct_column: The column of outcomes or scores.
+        time_column: The column that orders the responses, or `"none"`.
+        bundle_column: The column that marks responses handed in together, or `"none"`.
+        time_format: How times are written, such as `"%d/%m/%Y %H:%M"`.
+        pass_mark: The lowest score that counts as correct. Default: 1.
+        correct_values: The outcomes that count as correct. All others count as wrong.
+        items: A second table that gives the skills or attributes of each item.
+        encoding: The text encoding, such as `"cp1252"`. Default: UTF-8.
+        format: The file's format, such as `"csv"` or `"parquet"`. Default: as the file shows.
+        merge_repeats: Whether copied rows and duplicate students are merged. Default: yes.
+        known_before: Further input columns, whose values are known when a question is asked.
+        known_after: Further input columns, whose values are known only with the answer.
+        time_is: Whether a row's time is when the question was asked or when it was answered.
+            Default: `"answered"`, unless the log's layout says otherwise.
+        skill_separator: The text that joins several skills in one cell, besides `~~`.
+        data_name: What runs and tables call the data. Default: the name of its file.
+
+    Returns:
+        The run folder's path, and its leaderboard.
+
+    Raises:
+        KtrayError: Wherever the command would end with a message: a keyword, a value or a file is
+            wrong, every trial has failed, storage or a GPU does not work, or the search was
+            interrupted. The message says what to do next.
+
+    Example:
+        ```python
+        import ktray
+        import pandas as pd
+
+        log = pd.read_csv("answers.csv")
+        result = ktray.run_search(log, model=["dkvmn", "sakt"], trials=20, set={"batch_size": 64})
+        print(result.leaderboard[["model", "test_auc"]])
+        ```
     """
-    gpus = range(torch.cuda.device_count() * torch.cuda.is_initialized())
-    with torch.random.fork_rng(gpus):  # Each fit seeds the generators, which are the caller's too.
-        return drive(settings | {"data": data}, Progress())
+    flags = dict(locals())  # It must come first, while the parameters are the only locals.
+    gpus_in_use = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    # Each fit seeds the random generators, which are the caller's too.
+    with torch.random.fork_rng(gpus_in_use):
+        return drive(flags, Progress())
 
 
-def drive(given: Mapping[str, Any], progress: Progress, started: float = 0) -> SearchResult:
-    started = started or time.time()
+def drive(
+    flags: Mapping[str, Any], progress: Progress, started: float | None = None
+) -> SearchResult:
+    """Run a whole search. `flags` holds keywords of `run_search`.
+
+    `started` is the moment from which `--time-limit` counts, in seconds since 1970. Default: now.
+    """
+    if started is None:
+        started = time.time()
     with closing(RaySession()) as ray, quiet_optuna():
-        search = prepare(given, start_ray=ray.open)
+        search = prepare(flags, start_ray=ray.open)
         if search.settings.launcher == "local" or not ray.has_cluster:
             check_this_machine(search.settings, search.workload)
         if search.earlier:
             outwait(search.folder, progress.say)
-        requested = threading.Event()
-        with driving(search.folder, progress.seconds_left) as displaced, stop_requests(requested):
-            driver = _Driver(search, ray, progress, started, requested, displaced)
-            with closing(driver.scheduler.logger):
+        stop_requested = threading.Event()
+        with (
+            driving(search.folder, progress.seconds_left) as taken_over,
+            catch_stop_signals(stop_requested),
+        ):
+            driver = _Driver(search, ray, progress, started, stop_requested, taken_over)
+            with closing(driver.scheduler.writer):
                 driver.run()
     return SearchResult(search.folder.root.uri, read_leaderboard(search.folder))
 
 
+class _AllTrialsFailed(KtrayError):
+    """No model has a complete trial, so there is nothing to publish."""
+
+
 class _Driver:
+    """Runs one prepared search, in a run folder that this process already holds."""
+
     def __init__(
         self,
         search: Search,
         ray: RaySession,
         progress: Progress,
         started: float,
-        requested: threading.Event,
-        displaced: threading.Event,
+        stop_requested: threading.Event,
+        taken_over: threading.Event,
     ) -> None:
-        self.search, self.ray, self.progress = search, ray, progress
-        self.requested, self.displaced = requested, displaced
-        self.settings, self.folder, self.record = search.settings, search.folder, search.record
+        """`stop_requested` is set by a signal, and `taken_over` if another driver takes the run."""
+        self.search = search
+        self.settings = search.settings
+        self.folder = search.folder
+        self.record = search.record  # the content of run.json
+        self.ray = ray
+        self.progress = progress
+        self.stop_requested = stop_requested
+        self.taken_over = taken_over
+
         if search.earlier:
-            settle(self.folder)
+            settle(self.folder)  # The last driver may have died while it was publishing.
         else:
             check_unused(self.folder)
         responses = search.data.training.histories.responses
@@ -92,60 +307,51 @@ class _Driver:
             self.folder, search.spaces, self.settings, progress, started, responses
         )
         self.baseline = fit_baseline(search.data, self.settings)
-        self._shown, self._resources, self._stopping = -math.inf, set[TrialResources](), False
+        self._status_shown_at = -math.inf
+        self._resources_seen: set[TrialResources] = set()
+        self._has_saved_essentials = False
 
     def run(self) -> None:
+        """Run the trials and publish the results, or record why that could not be done."""
         try:
             self.folder.write_record(self.record)
-            self._introduce()
+            announce_search(self.record, self.scheduler)
             self.scheduler.discard_leftovers()
             if self.scheduler.has_work():
-                self._run_trials()
+                self._run_fits()
             self.scheduler.finish()
-            self._comment_on_time()
-            searches = self.scheduler.searches.values()
-            if searches and not any(search.finalists for search in searches):
-                raise _AllFailed("\n".join(failures(self.scheduler)))
-            with stop_requests(self.requested, self._say_finishing):
+            announce_spent_budgets(self.scheduler)
+            self._check_that_a_trial_completed()
+            with catch_stop_signals(self.stop_requested, on_signal=self._say_publishing_goes_on):
                 self._publish("complete")
         except KtrayError as error:
             self.ray.close()
-            raise self._end_early(error) from error
+            ending = self._end_early(error)
+            raise self._error_for_user(error, ending) from error
 
-    def _introduce(self) -> None:
-        record, say = self.record, self.progress.say
-        say(" ".join([record.data_summary, record.data_credit]).strip())
-        for warning in record.warnings:
-            say(f"Warning: {warning}")
-        say(f"Results go to {self.folder.root}")
-        if self.settings.resume:
-            say(f"Resuming after {len(self.scheduler.trials)} finished trials.")
-        if names := ", ".join(self.scheduler.searches):
-            say(f"Searching {names}: {describe_budget(self.settings)}.")
-        if self.settings.folds > 1:
-            say(f"The best trials are cross-validated on {self.settings.folds} folds.")
-        for name, search in self.scheduler.searches.items():
-            if search.study.is_grid:
-                size = search.study.space.size
-                say(f"{name} is a grid of {size}, in which each combination is tried once.")
+    # The fits
 
-    def _run_trials(self) -> None:
+    def _run_fits(self) -> None:
         self._tick()
         with closing(self.progress):
             if self.settings.launcher == "local":
-                run_locally(self.search, self.scheduler, self._tick, self._announce)
+                run_locally(self.search, self.scheduler, self._tick, self._announce_resources)
             else:
-                self._run_on_ray()
-            self.scheduler.logger.flush()
+                self._run_fits_on_ray()
+            self.scheduler.writer.flush()
 
-    def _run_on_ray(self) -> None:
-        sources = self.settings.results, self.settings.data
-        self.ray.open(not self.folder.root.is_local or any("://" in (at or "") for at in sources))
+    def _run_fits_on_ray(self) -> None:
+        has_uri = "://" in (self.settings.results or "") or "://" in (self.settings.data or "")
+        uses_object_store = has_uri or not self.folder.root.is_local
+        self.ray.open(uses_object_store)
+        # These import Ray, which takes seconds, and which the local launcher does without.
         from ktray.tuning.ray.monitor import ClusterMonitor
         from ktray.tuning.ray.tuner import run_tuner
 
-        monitor = ClusterMonitor(self.search, self.scheduler, self._announce, self.ray.has_cluster)
-        run_tuner(monitor, self._tick, self._stop)
+        monitor = ClusterMonitor(
+            self.search, self.scheduler, self._announce_resources, self.ray.has_cluster
+        )
+        run_tuner(monitor, self._tick, self._save_essentials)
         if not self.ray.has_cluster:
             self.ray.close()
         if monitor.start_up_outweighed_training():
@@ -154,158 +360,210 @@ class _Driver:
             )
 
     def _tick(self) -> None:
-        if self.displaced.is_set():
+        """Raise if the search must stop, and else update the progress. Launchers call it often."""
+        if self.taken_over.is_set():
             raise KtrayError("Another driver has taken this run over, so this one has stopped.")
-        if self.requested.is_set():
+        if self.stop_requested.is_set():
             raise Interrupted("The search was interrupted.")
-        self.scheduler.logger.check()
-        if not self.scheduler.warnings.keys() <= {*self.record.worker_warnings}:
-            known = dict.fromkeys(self.record.worker_warnings)
-            self._update(worker_warnings=(*(known | self.scheduler.warnings),))
-        if time.monotonic() - self._shown > _SHOW_SECONDS:
+        self.scheduler.writer.raise_if_failed()
+        self._record_new_worker_warnings()
+        if time.monotonic() - self._status_shown_at > _STATUS_INTERVAL_SECONDS:
             self.progress.show(self.scheduler.status())
-            self._shown = time.monotonic()
+            self._status_shown_at = time.monotonic()
 
-    def _announce(self, needs: TrialResources, at_once: int) -> None:
+    def _record_new_worker_warnings(self) -> None:
+        recorded = self.record.worker_warnings
+        new = [warning for warning in self.scheduler.worker_warnings if warning not in recorded]
+        if new:
+            self._update_record(worker_warnings=(*recorded, *new))
+
+    def _announce_resources(self, resources: TrialResources, fits_at_once: int) -> None:
+        """Say what a fit runs on, and store its launcher in run.json."""
         self.scheduler.say_once(
-            f"Up to {at_once} at a time, on {needs.describe()}. "
-            f"Launcher: {needs.launcher}, because {needs.reason}."
+            f"Up to {fits_at_once} at a time, on {resources.describe()}. "
+            f"Launcher: {resources.launcher}, because {resources.reason}."
         )
-        if needs not in self._resources and (needs.gpus or not self._resources):
-            self._update(launcher=needs.launcher, launcher_reason=needs.reason)
-        self._resources.add(needs)
+        # run.json names one launcher: that of the fits on GPUs, or else that of the first fit.
+        is_first = not self._resources_seen
+        is_new_on_gpus = resources.gpus > 0 and resources not in self._resources_seen
+        if is_first or is_new_on_gpus:
+            self._update_record(launcher=resources.launcher, launcher_reason=resources.reason)
+        self._resources_seen.add(resources)
 
-    def _comment_on_time(self) -> None:
-        """Say where time has ended a search before its number of trials."""
-        budget = self.scheduler.budget
-        now = self.scheduler.clock()
-        wanted = self.settings.trials
-        for name, search in self.scheduler.searches.items():
-            done = len(search.study.trials)
-            if wanted is None or done >= wanted or not search.study.combinations_left:
-                continue
-            if budget.time_budget_left(search, now) <= 0:
-                self.progress.say(
-                    f"{name} has spent its time budget of {self.settings.time_budget:g} s after "
-                    f"{done} of {wanted} trials. For more, resume with a larger --time-budget."
-                )
-            elif budget.was_ended_by_time_limit(search, now):
-                self.progress.say(
-                    f"The time limit has ended {name} after {done} of {wanted} trials. "
-                    "For more, resume with a larger --time-limit."
-                )
-        if self.settings.resume and wanted is None and not self.scheduler.training_seconds:
-            flag = "--trials" if self.settings.ends_by_itself else "a larger --time-limit"
-            self.progress.say(f"The search had ended. For more trials, resume with {flag}.")
+    def _check_that_a_trial_completed(self) -> None:
+        searches = (
+            self.scheduler.searches.values()
+        )  # It is empty if only the baseline is asked for.
+        if searches and not any(search.finalists for search in searches):
+            raise _AllTrialsFailed("\n".join(failed_model_warnings(self.scheduler)))
 
-    def _say_finishing(self) -> None:
-        command = resume_command(self.folder, self.settings)
-        self.progress.say(f"Finishing the results first. If that is cut off: {command}")
+    # An early end. `decide_ending` makes the decisions, and these methods carry them out.
 
-    def _stop(self, error: Exception) -> None:
-        """What takes no time comes first: `ray job stop` kills the driver after three seconds."""
-        if self._stopping or self.displaced.is_set():
-            return
-        self._stopping = True
-        with suppress(KtrayError):  # The storage may be what has failed.
-            self.scheduler.logger.journal.save()
-            self._record_end(error)
-        if isinstance(error, Interrupted):
-            self.progress.say(
-                f"Stopping. To carry on: {resume_command(self.folder, self.settings)}"
-            )
+    def _end_early(self, error: KtrayError) -> Ending:
+        """Leave the run folder in order after a signal or an error.
+
+        Errors of storage are ignored here, since storage may be the very thing that has failed.
+        """
+        self._save_essentials(error)
+        # Decided afresh, since another driver may have taken over while Ray was shutting down.
+        ending = decide_ending(self._gather_facts(error))
+        if ending.state is None:
+            return ending
+
         with suppress(KtrayError):
-            publisher, models = self._results(self.record.state)
+            self.scheduler.writer.flush()
+        with suppress(KtrayError):
+            if ending.action == Action.DELETE_RUN:
+                self.folder.root.delete()
+            elif ending.action == Action.WRITE_SEARCH_TABLES:
+                self._write_search_tables()
+            elif ending.action == Action.PUBLISH:
+                # Shutting Ray down may have replaced the signal handlers.
+                with catch_stop_signals(self.stop_requested):
+                    self._publish(ending.state)
+        return ending
+
+    def _save_essentials(self, error: Exception) -> None:
+        """Save the journal, the run's state and a leaderboard of validation scores, once.
+
+        `ray job stop` kills the driver after three seconds. So under Ray this is called before Tune
+        winds down, and the quickest and most needed writes come first.
+        """
+        if self._has_saved_essentials or self.taken_over.is_set():
+            return
+        self._has_saved_essentials = True
+        with suppress(KtrayError):
+            self.scheduler.writer.journal.save()
+
+        ending = decide_ending(self._gather_facts(error))
+        if ending.state is None:
+            return
+        with suppress(KtrayError):
+            if ending.records_error:
+                self._update_record(state=ending.state, error=str(error))
+            else:
+                self._update_record(state=ending.state)
+        if isinstance(error, Interrupted):
+            self.progress.say(f"Stopping. To carry on: {self._resume_command()}")
+        with suppress(KtrayError):
+            publisher, models = self._prepare_publisher(ending.state)
             publisher.write_standings(models)
 
-    def _record_end(self, error: Exception) -> None:
-        """A run that has results in service has not failed, whatever became of this search."""
+    def _gather_facts(self, error: Exception) -> EndingFacts:
+        """Collect what `decide_ending` needs. This reloads `self.record` from run.json."""
+        facts = functools.partial(
+            EndingFacts,
+            cause=_cause_of(error),
+            is_resume=self.settings.resume,
+            has_finished_trials=bool(self.scheduler.trials),
+            is_taken_over=self.taken_over.is_set(),
+        )
+        try:
+            if not self.folder.exists():
+                return facts(is_run_missing=True)
+            self.record = self.folder.read_record()  # Publishing may have changed it.
+            published = self.folder.saved_models()
+        except KtrayError:
+            return facts(is_storage_failing=True)
+
         earlier = self.search.earlier
-        self.record = self.folder.read_record()  # It may say that new results are in service.
-        unchanged = earlier and (earlier.settings, earlier.state) == (
-            self.record.settings,
-            "complete",
-        )
-        if unchanged or self.record.state == "complete":
-            self._update(state="complete")
-        elif isinstance(error, Interrupted):
-            self._update(state="interrupted")
-        else:
-            state = "interrupted" if self.folder.saved_models() else "failed"
-            self._update(state=state, error=str(error))
-
-    def _end_early(self, error: KtrayError) -> KtrayError:
-        """Record why the run has ended, and return the error to show."""
-        if self.displaced.is_set():
-            return error
-        with suppress(KtrayError):
-            if not self.folder.exists():  # Tables without a run.json would only block the name.
-                return error
-        self._stop(error)
-        refused = isinstance(error, InputError) and not self.scheduler.trials
-        with suppress(KtrayError):
-            self.scheduler.logger.flush()
-        with suppress(KtrayError):
-            if refused and not self.settings.resume:
-                self.folder.root.delete()  # Nothing has run, so the name stays free.
-            elif isinstance(error, Interrupted):
-                with stop_requests(self.requested):
-                    self._publish(self.record.state)
-            else:
-                self.folder.write_trials(self.scheduler.trials, self.settings.objective)
-        if refused or isinstance(error, _AllFailed):
-            return error
-        return type(error)(
-            f"{error}\n{len(self.scheduler.trials)} finished trials are kept in "
-            f"{self.folder.root}. To carry on: {resume_command(self.folder, self.settings)}"
+        unfinished = self.scheduler.unfinished_models()
+        return facts(
+            is_stored_as_complete=self.record.state == "complete",
+            resumed_complete_run_unchanged=(
+                earlier is not None
+                and earlier.state == "complete"
+                and earlier.settings == self.record.settings
+            ),
+            has_published_models=bool(published),
+            would_lose_published_model=any(model in unfinished for model in published),
         )
 
-    def _publish(self, state: str) -> None:
-        folder, logger = self.folder, self.scheduler.logger
-        folder.write_trials(self.scheduler.trials, self.settings.objective)
-        logger.write_importance(search.study for search in self.scheduler.searches.values())
-        publisher, models = self._results(state)
-        lacking = {
-            name
-            for name, search in self.scheduler.searches.items()
-            if name not in models or search.awaits_final_fit()
-        }
-        if self._stopping and lacking.intersection(folder.saved_models()):
-            return  # What is in service is better than part of what was to replace it.
+    def _error_for_user(self, error: KtrayError, ending: Ending) -> KtrayError:
+        """Add to an error where the run is. The error in run.json goes without that path."""
+        if ending.suggests_resume:
+            return type(error)(
+                f"{error}\n{len(self.scheduler.trials)} finished trials are kept in "
+                f"{self.folder.root}. To carry on: {self._resume_command()}"
+            )
+        if isinstance(error, _AllTrialsFailed):
+            return _AllTrialsFailed(f"{error}\nThe run folder is {self.folder.root}")
+        return error
+
+    # Publishing
+
+    def _publish(self, state: FinalState) -> None:
+        """Export and test the winners, write the report, and delete what is no longer needed."""
+        self._write_search_tables()
+        publisher, models = self._prepare_publisher(state)
         publisher.write_standings(models)
-        budget = self.scheduler.budget
-        deadline = budget.ends_at - budget.durations.last_pictures()
-        if not self.scheduler.training_seconds:  # A resume that only publishes is in no hurry.
-            deadline = math.inf
+        pictures_deadline = self._pictures_deadline()
         with joblib.parallel_config(backend="threading", n_jobs=self._publishing_threads()):
-            publisher.publish(models, runners_up(self.scheduler, self.search.data.vocabulary))
-            warnings = *refresh_overview(folder.root.parent), *finish_run(folder, deadline)
-        for warning in warnings:
-            self.progress.say(f"Warning: {warning}")
-        self.scheduler.delete_beaten()
-        logger.delete(folder.staging)
+            publisher.publish(models, read_runners_up(self.scheduler, self.search.data.vocabulary))
+            overview_warnings = refresh_overview(self.folder.root.parent)
+            report_warnings = finish_run(self.folder, pictures_deadline)
+        for warning in (*overview_warnings, *report_warnings):
+            self.progress.warn(warning)
+
+        writer = self.scheduler.writer
+        self.scheduler.delete_beaten_fits()
+        writer.delete(self.folder.staging)
         if state == "complete":
-            logger.delete(folder.checkpoints)
-        logger.flush()
+            writer.delete(self.folder.checkpoints)
+        writer.flush()
+
+    def _write_search_tables(self) -> None:
+        """Write trials.csv, curves.csv and importance.csv."""
+        self.folder.write_trials(self.scheduler.trials, self.settings.objective)
+        importances = {
+            name: search.study.importance() for name, search in self.scheduler.searches.items()
+        }
+        self.folder.write_table("importance", importance_table(importances))
+
+    def _prepare_publisher(self, state: FinalState) -> tuple[Publisher, dict[str, SavedModel]]:
+        """Return a publisher for the run in this state, and the winners with the baseline."""
+        data = self.search.data
+        winners, warnings_by_model = read_winners(self.scheduler, data.vocabulary)
+        run_warnings = (
+            *self.search.record.warnings,  # about the data
+            *self.record.worker_warnings,
+            *failed_model_warnings(self.scheduler),
+            *time_limit_warnings(self.scheduler),
+        )
+        record = self.record.changed(state=state, warnings=run_warnings)
+        publisher = Publisher(self.folder, record, data, self.scheduler.trials, warnings_by_model)
+        return publisher, winners | {BASELINE: self.baseline}
+
+    def _pictures_deadline(self) -> float:
+        """Return when to stop drawing concept pictures, so as to keep `--time-limit`."""
+        if not self.scheduler.training_seconds:  # A resume that only publishes is in no hurry.
+            return math.inf
+        budget = self.scheduler.budget
+        return budget.ends_at - budget.durations.report()
 
     def _publishing_threads(self) -> int:
-        """Count the threads that share the exports, the bootstrap and the concepts."""
+        """Count the threads that share the exports, the bootstrap and the concept pictures."""
         cores = max(int(this_machine().cpus) // torch.get_num_threads(), 1)
         return min(cores, self.settings.max_concurrent or cores, _MOST_PUBLISHING_THREADS)
 
-    def _results(self, state: str) -> tuple[Publisher, dict[str, SavedModel]]:
-        record, data = self.record, self.search.data
-        models, warnings = winners(self.scheduler, data.vocabulary)
-        shared = (*self.search.record.warnings, *record.worker_warnings, *failures(self.scheduler))
-        shared += time_warnings(self.scheduler)
-        record = record.changed(state=state, warnings=shared)
-        publisher = Publisher(self.folder, record, data, self.scheduler.trials, warnings)
-        return publisher, models | {BASELINE: self.baseline}
+    def _say_publishing_goes_on(self) -> None:
+        self.progress.say(
+            f"Writing the results before stopping. If that is cut off: {self._resume_command()}"
+        )
 
-    def _update(self, **changes: Any) -> None:
+    def _resume_command(self) -> str:
+        return resume_command(self.folder, self.settings)
+
+    def _update_record(self, **changes: Any) -> None:
         self.record = self.record.changed(**changes)
         self.folder.write_record(self.record)
 
 
-class _AllFailed(KtrayError):
-    """Resuming would not help, as failed trials have used the budget."""
+def _cause_of(error: Exception) -> Cause:
+    if isinstance(error, Interrupted):
+        return Cause.SIGNAL
+    if isinstance(error, InputError):
+        return Cause.BAD_INPUT
+    if isinstance(error, _AllTrialsFailed):
+        return Cause.ALL_TRIALS_FAILED
+    return Cause.OTHER_ERROR

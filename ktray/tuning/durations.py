@@ -1,4 +1,4 @@
-"""How long the coming fits and the final writing will take, judged by the fits so far."""
+"""Estimate how long the coming fits, and the publishing of the results, will take."""
 
 import statistics
 import time
@@ -12,110 +12,133 @@ from ktray.training.final_fit import DATA_GROWTH
 from ktray.training.learner import FitPlan
 from ktray.tuning.model_search import ModelSearch, RunningFit
 
-_RECENT_TRIALS = 10
-_USUAL_EPOCHS = 15
-_SET_UP_SHARE = 0.1  # of a fit's epochs
+_RECENT_TRIALS = 10  # whose mean length is taken for a model's next trial
+_TYPICAL_EPOCHS = 15  # of a trial
+_SET_UP_SHARE = 0.1  # Setting a fit up takes this share of the time of its epochs.
 _HANDOVER_SECONDS = 0.05  # between one fit and the next
-# The final writing on a quick core: Ray's end and the report; an export; each fit in it; and that
-# fit's test, in epochs. The concepts' pictures take what is left.
-_CLOSING_SECONDS = 6.0
-_EXPORT_SECONDS = 0.85
-_MEMBER_SECONDS = 0.15
-_TEST_EPOCHS = 0.6
-_LAST_SECONDS = 6.0  # for one model's concepts and the report
-_PROBE_SECONDS = 0.006  # A core on which the probe takes three times this closes as much slower.
+_OVERDUE_DIVISOR = 5  # An overdue fit is expected to go on for a fifth of its time so far.
+
+# The parts of publishing, as measured on a fast core. Concept pictures take any time left over.
+_FIXED_PUBLISHING_SECONDS = 6.0  # shutting Ray down, and the report
+_EXPORT_SECONDS = 0.85  # compiling one export
+_EXPORT_SECONDS_PER_FIT = 0.15  # and each fit that it averages
+_TEST_EPOCHS = 0.6  # Scoring a fit on the test takes as long as this many training epochs.
+_REPORT_SECONDS = 6.0  # the concept pictures of one model, and the report
+
+_FAST_CORE_PROBE_SECONDS = 0.006
 
 
 def measure_slowness() -> float:
-    """Time this core at running Python, which most of the final writing is. A quick one has 1."""
-    times = timeit.repeat("sum(n * n for n in range(100_000))", timer=time.thread_time, number=1)
-    return max(statistics.median(times) / _PROBE_SECONDS, 1)
+    """Return how many times slower than a fast core this one runs Python, and at least 1.
+
+    Most of publishing is plain Python, so its estimates are multiplied by this.
+    """
+    probe = "sum(n * n for n in range(100_000))"
+    seconds = timeit.repeat(probe, timer=time.thread_time, number=1)
+    return max(statistics.median(seconds) / _FAST_CORE_PROBE_SECONDS, 1)
+
+
+def relative_cost(search: ModelSearch) -> float:
+    """Return the time of a fit with the model's defaults, as a multiple of DKVMN's."""
+    return find_model(search.study.space.reference).fit_cost
 
 
 class Durations:
-    """Estimates, in the seconds of one worker. Until some trial has ended, a fit counts as 0."""
+    """Estimates in seconds, from the trials so far. Until a trial has ended, a fit counts as 0."""
 
     def __init__(self, searches: Collection[ModelSearch], slowness: float) -> None:
         self._searches = searches
         self._slowness = slowness
-        self._trial_seconds: dict[str, float] = {}
+        self._trial_seconds: dict[str, float] = {}  # by model
         self.update()
 
     def update(self) -> None:
-        """Take in the trials that have ended. A model without any is judged by the others."""
-        timed = {}
+        """Estimate each model's next trial from its latest ones.
+
+        A model without trials is estimated from the other models' times and its `relative_cost`.
+        """
+        measured = {}
+        seconds_per_cost = []
         for search in self._searches:
             trials = [trial for trial in search.study.trials if trial.state != "failed"]
             if trials:
-                timed[search.name] = statistics.fmean(map(_whole_fit, trials[-_RECENT_TRIALS:]))
-        rates = [timed[s.name] / relative_cost(s) for s in self._searches if s.name in timed]
-        rate = statistics.median(rates) if rates else 0
+                measured[search.name] = _mean_trial_seconds(trials[-_RECENT_TRIALS:])
+                seconds_per_cost.append(measured[search.name] / relative_cost(search))
+
+        typical_seconds_per_cost = statistics.median(seconds_per_cost) if seconds_per_cost else 0
         for search in self._searches:
-            self._trial_seconds[search.name] = timed.get(search.name, rate * relative_cost(search))
+            guess = typical_seconds_per_cost * relative_cost(search)
+            self._trial_seconds[search.name] = measured.get(search.name, guess)
 
     def trial(self, search: ModelSearch) -> float:
+        """Estimate the model's next trial."""
         return self._trial_seconds[search.name]
 
     def confirmation(self, search: ModelSearch) -> float:
+        """Estimate one fit of a finalist on another fold or seed."""
         if not search.finalists:
             return self.trial(search)
-        return statistics.fmean(map(_whole_fit, search.finalists))
+        return _mean_trial_seconds(search.finalists)
 
     def final_fit(self, search: ModelSearch) -> float:
+        """Estimate one final fit of the model's best trial."""
         if not search.finalists:
             return self.trial(search)
-        best = search.finalists[0]
-        epochs = search.objective.best_epoch(best.curve).epoch
-        return _fit(best.curve, DATA_GROWTH * epochs)
+        best_trial = search.finalists[0]
+        epochs = search.objective.best_epoch(best_trial.curve).epoch
+        return _fit_seconds(best_trial.curve, DATA_GROWTH * epochs)
 
-    def planned(self, search: ModelSearch, plan: FitPlan) -> float:
+    def planned_fit(self, search: ModelSearch, plan: FitPlan) -> float:
+        """Estimate a particular fit. A confirmation or final fit is judged by its own trial."""
         if not plan.is_repeat:
             return self.trial(search)
         trial = next(trial for trial in search.study.trials if trial.number == plan.trial)
-        if plan.is_final:
-            return _fit(trial.curve, DATA_GROWTH * plan.max_epochs)
-        return _whole_fit(trial)
+        epochs = DATA_GROWTH * plan.max_epochs if plan.is_final else len(trial.curve)
+        return _fit_seconds(trial.curve, epochs)
 
-    def rest_of(self, search: ModelSearch, fit: RunningFit, now: float) -> float:
-        """Estimate what is left of a fit under way. A trial that is overdue goes on a little."""
-        elapsed = 0 if fit.began is None else now - fit.began
-        return max(self.planned(search, fit.plan) - elapsed, elapsed / 5)
+    def rest_of_running_fits(self, search: ModelSearch, now: float) -> list[float]:
+        """Estimate what is left of each of the model's running fits."""
+        return [self._rest_of_fit(search, fit, now) for fit in search.running.values()]
 
-    def closing(self, searches: Sequence[ModelSearch]) -> float:
-        """Estimate the final writing, by the clock, if these models are to be exported."""
-        seconds = self._slowness * _CLOSING_SECONDS
+    def publishing(self, searches: Sequence[ModelSearch], runner_up_threshold: float) -> float:
+        """Estimate all that follows the last fit, if these models are to be exported."""
+        seconds = self._slowness * _FIXED_PUBLISHING_SECONDS
         for search in searches:
-            merits = (search.objective.best_merit(trial.curve) for trial in search.finalists[1:])
-            exports = 1 + sum(merit >= search.runner_up_bar for merit in merits)
+            runners_up = search.finalists[1:]
+            wanted = [trial for trial in runners_up if search.merit(trial) >= runner_up_threshold]
+            exports = 1 + len(wanted)
             seconds += exports * self._export(search)
         return seconds
 
-    def last_pictures(self) -> float:
-        return self._slowness * _LAST_SECONDS
+    def report(self) -> float:
+        """Estimate the last step of publishing: one model's concept pictures, and the report."""
+        return self._slowness * _REPORT_SECONDS
+
+    def _rest_of_fit(self, search: ModelSearch, fit: RunningFit, now: float) -> float:
+        elapsed = 0 if fit.began is None else now - fit.began
+        return max(self.planned_fit(search, fit.plan) - elapsed, elapsed / _OVERDUE_DIVISOR)
 
     def _export(self, search: ModelSearch) -> float:
-        fits = len(search.seeds) if search.settings.final_fit else len(search.repeats)
-        epoch = self.trial(search) / _USUAL_EPOCHS
+        """Estimate compiling one export of the model, and scoring the test with it."""
+        fits = len(search.seeds) if search.settings.final_fit else len(search.folds_and_seeds)
         if search.finalists:
-            epoch = _epoch(search.finalists[0].curve)
-        tests = 1 if fits == 1 else 2 * fits  # Several fits are also scored one by one.
-        compiling = _EXPORT_SECONDS + fits * _MEMBER_SECONDS
-        return self._slowness * compiling + tests * _TEST_EPOCHS * epoch
+            epoch_seconds = _epoch_seconds(search.finalists[0].curve)
+        else:
+            epoch_seconds = self.trial(search) / _TYPICAL_EPOCHS
+        test_passes = 1 if fits == 1 else 2 * fits  # Several are scored together, and one by one.
+        compiling = _EXPORT_SECONDS + fits * _EXPORT_SECONDS_PER_FIT
+        return self._slowness * compiling + test_passes * _TEST_EPOCHS * epoch_seconds
 
 
-def relative_cost(search: ModelSearch) -> float:
-    """Return the time of a fit with the model's defaults, beside that of DKVMN's."""
-    return find_model(search.study.space.reference).fit_cost
+def _mean_trial_seconds(trials: Sequence[Trial]) -> float:
+    return statistics.fmean(_fit_seconds(trial.curve, len(trial.curve)) for trial in trials)
 
 
-def _whole_fit(trial: Trial) -> float:
-    return _fit(trial.curve, len(trial.curve))
+def _fit_seconds(timed_curve: Sequence[Epoch], epochs: float) -> float:
+    """Estimate a fit of so many epochs, each as long as those of `timed_curve`."""
+    return _epoch_seconds(timed_curve) * epochs * (1 + _SET_UP_SHARE) + _HANDOVER_SECONDS
 
 
-def _fit(like: Sequence[Epoch], epochs: float) -> float:
-    return _epoch(like) * epochs * (1 + _SET_UP_SHARE) + _HANDOVER_SECONDS
-
-
-def _epoch(curve: Sequence[Epoch]) -> float:
-    """The median, since a worker's first epoch also compiles the kernels."""
+def _epoch_seconds(curve: Sequence[Epoch]) -> float:
+    """Return the median time of an epoch. A mean would include the compiling of kernels."""
     return statistics.median_low(epoch.seconds for epoch in curve)

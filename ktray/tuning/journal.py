@@ -1,4 +1,8 @@
-"""Optuna's journal, kept in memory and saved whole, so that it can live on any storage."""
+"""Store the Optuna studies of a run in one file, study.journal, on any storage.
+
+Optuna's own journal appends to a local file, which an object store does not allow. This one is kept
+in memory and saved whole.
+"""
 
 import dataclasses
 import json
@@ -15,15 +19,17 @@ from ktray.errors import InputError, KtrayError
 from ktray.models.registry import ENSEMBLE
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import read_leaderboard
-from ktray.runs.trials import State, Trial
+from ktray.runs.trials import FitOutcome, Trial
 from ktray.storage import Location
 from ktray.training.curves import Epoch
 
-STATES: dict[State, TrialState] = {
+TRIAL_ATTRIBUTE = "ktray"  # the user attribute of an Optuna trial that holds its `Trial`
+OPTUNA_STATES: dict[FitOutcome, TrialState] = {
     "complete": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
+_OUTCOMES = {state: outcome for outcome, state in OPTUNA_STATES.items()}
 
 
 @contextmanager
@@ -38,66 +44,77 @@ def quiet_optuna() -> Iterator[None]:
 
 
 class Journal(BaseJournalBackend):
-    """The saved file is in the format of `JournalFileBackend`, so optuna-dashboard opens it."""
+    """Optuna's log of operations, a line of JSON each.
+
+    One change to a study takes several lines. `save` writes only up to the last `commit`, so the
+    file never holds half a change. It has the format of Optuna's `JournalFileBackend`, so
+    optuna-dashboard opens it.
+    """
 
     def __init__(self, location: Location) -> None:
-        self.location, self._saving = location, threading.Lock()
-        self.lines = (location.read_if_there() or b"").splitlines()
-        self._whole = self._saved = len(self.lines)
+        self._location = location
+        self._lines = (location.read_if_there() or b"").splitlines()
+        self._committed_lines = len(self._lines)
+        self._saved_lines = len(self._lines)
+        self._save_lock = threading.Lock()
 
     def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
         try:
-            return [json.loads(line) for line in self.lines[log_number_from:]]
+            return [json.loads(line) for line in self._lines[log_number_from:]]
         except ValueError as error:
-            raise self.lost(f"is damaged ({error})") from error
+            raise _unusable_journal(self._location, f"is damaged ({error})") from error
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
-        self.lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
+        self._lines += [json.dumps(log, separators=(",", ":")).encode() for log in logs]
 
-    def mark(self) -> None:
-        """A change of several lines is complete, and may be saved."""
-        self._whole = len(self.lines)
+    def commit(self) -> None:
+        """Declare that the lines so far form whole changes, and so may be saved."""
+        self._committed_lines = len(self._lines)
 
     def save(self) -> None:
-        """Write what has been marked, if it is new. Any thread may call this."""
-        with self._saving:
-            if (whole := self._whole) > self._saved:
-                self.location.write_bytes(b"\n".join([*self.lines[:whole], b""]))
-                self._saved = whole
+        """Write the committed lines, unless the file has them all. Any thread may call this."""
+        with self._save_lock:
+            committed = self._committed_lines  # The driver's thread may commit more meanwhile.
+            if committed > self._saved_lines:
+                self._location.write_bytes(b"\n".join(self._lines[:committed]) + b"\n")
+                self._saved_lines = committed
 
     def finished_trials(self) -> list[Trial]:
+        """List the complete, pruned and failed trials of all models."""
         storage = optuna.storages.JournalStorage(self)
-        return [
-            as_trial(model, stored)
-            for model in optuna.get_all_study_names(storage)
-            for stored in optuna.load_study(study_name=model, storage=storage).get_trials(False)
-            if stored.state.is_finished()
-        ]
-
-    def lost(self, how: str) -> InputError:
-        return InputError(
-            f"{self.location}, the record of the search, {how}. Put it back from a copy, or start "
-            "a new run under another --name. Models that the run has exported still work."
-        )
+        trials = []
+        for model in optuna.get_all_study_names(storage):
+            study = optuna.load_study(study_name=model, storage=storage)
+            trials += finished_trials_of(study)
+        return trials
 
 
 def open_journal(folder: RunFolder) -> Journal:
-    """The tables are written after the journal, so it must hold every trial that they list."""
-    listed = 0
-    with suppress(KtrayError, KeyError):  # A resume writes them again.
-        listed = len(folder.read_table("trials"))
-    with suppress(KtrayError):
-        table = read_leaderboard(folder)
-        listed = max(listed, table.loc[table["model"] != ENSEMBLE, "trials"].sum())
+    """Open a run's journal, and refuse one that has lost trials.
+
+    The run's tables are written after the journal, so it must hold every trial that they list.
+    """
+    listed = _count_trials_in_tables(folder)
     journal = Journal(folder.study)
-    if (held := len(journal.finished_trials())) < listed:
-        raise journal.lost(
-            f"holds {held} of the run's {listed} trials" if held else "is missing or empty"
-        )
-    return journal
+    stored = len(journal.finished_trials())
+    if stored >= listed:
+        return journal
+    if stored == 0:
+        raise _unusable_journal(folder.study, "is missing or empty")
+    raise _unusable_journal(folder.study, f"holds {stored} of the run's {listed} trials")
 
 
-def as_attributes(trial: Trial) -> dict[str, Any]:
+def finished_trials_of(study: optuna.Study) -> list[Trial]:
+    """List the complete, pruned and failed trials of one model's study."""
+    return [
+        _trial_from_optuna(study.study_name, stored)
+        for stored in study.get_trials(deepcopy=False)
+        if stored.state.is_finished()
+    ]
+
+
+def trial_to_attribute(trial: Trial) -> dict[str, Any]:
+    """Return, for `TRIAL_ATTRIBUTE`, the fields of a trial that Optuna has no place for."""
     return {
         "config": dict(trial.config),
         "curve": [dataclasses.astuple(epoch) for epoch in trial.curve],
@@ -107,9 +124,33 @@ def as_attributes(trial: Trial) -> dict[str, Any]:
     }
 
 
-def as_trial(model: str, stored: FrozenTrial) -> Trial:
-    attributes = dict(stored.user_attrs["ktray"])
-    names = [field.name for field in dataclasses.fields(Epoch)]
-    curve = [Epoch(**dict(zip(names, row, strict=True))) for row in attributes.pop("curve")]
-    state = next(own for own, theirs in STATES.items() if theirs == stored.state)
+def _trial_from_optuna(model: str, stored: FrozenTrial) -> Trial:
+    attributes = dict(stored.user_attrs[TRIAL_ATTRIBUTE])
+    epoch_fields = [field.name for field in dataclasses.fields(Epoch)]
+    curve = []
+    for row in attributes.pop("curve"):
+        curve.append(Epoch(**dict(zip(epoch_fields, row, strict=True))))
+    state = _OUTCOMES[stored.state]
     return Trial(model=model, number=stored.number, state=state, curve=curve, **attributes)
+
+
+def _count_trials_in_tables(folder: RunFolder) -> int:
+    """Count the trials that trials.csv or the leaderboard lists, whichever has more.
+
+    A table that is missing or damaged counts none, since a resume writes it again.
+    """
+    count = 0
+    with suppress(KtrayError, KeyError):
+        count = len(folder.read_table("trials"))
+    with suppress(KtrayError):
+        leaderboard = read_leaderboard(folder)
+        single_models = leaderboard[leaderboard["model"] != ENSEMBLE]
+        count = max(count, single_models["trials"].sum())
+    return count
+
+
+def _unusable_journal(location: Location, problem: str) -> InputError:
+    return InputError(
+        f"{location}, the record of the search, {problem}. Put it back from a copy, or start "
+        "a new run under another --name. Models that the run has exported still work."
+    )

@@ -1,11 +1,13 @@
-"""All that is read and checked before any trial, so that a mistake is refused quickly."""
+"""Read and check a search's flags, spaces and data, so that a mistake is refused before any trial.
+
+This is also where the settings that the user has left open are chosen to suit the data.
+"""
 
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.audit import is_too_small
-from ktray.data.dataset import DEMO, load_dataset, validated_lengths, warnings_with_folds
+from ktray.data.dataset import DEMO, Dataset, load_dataset, validated_lengths, warnings_with_folds
 from ktray.data.interactions import Rules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
@@ -26,6 +28,7 @@ from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
 from ktray.sequences.encoded import EncodedDataset
+from ktray.storage import Location
 from ktray.training.final_fit import wants_final_fit
 from ktray.tuning import resuming
 from ktray.tuning.budget import LARGER_LOG
@@ -34,120 +37,134 @@ from ktray.tuning.launch.resources import Workload
 from ktray.tuning.space.selection import choose_spaces, largest_size
 from ktray.tuning.space.spaces import Space
 
-DEMO_TRIALS = 8
-_QUICK_READING_SECONDS = 1.5
-# Estimates of what a trial takes on a GPU: CUDA's own and a batch's; weights, gradients, the
-# optimiser's state and averages; the data and an epoch's predictions.
-_GPU_BYTES, _BYTES_A_PARAMETER, _BYTES_A_RESPONSE = 2e9, 24, 100
+_DEMO_TRIALS = 8
+_QUICK_READING_SECONDS = 1.5  # If reading takes longer, Ray starts meanwhile.
+_FIELDS_KEPT_ON_RESUME = {"created", "launcher", "launcher_reason", "worker_warnings"}
+
+# Estimates of the GPU memory that a trial takes:
+_FIXED_GPU_BYTES = 2e9  # CUDA's own, and a batch
+_GPU_BYTES_PER_PARAMETER = 24  # weights, gradients, the optimiser's state and weight averages
+_GPU_BYTES_PER_RESPONSE = 100  # the data, and an epoch's predictions
 
 
 @dataclass(frozen=True)
 class Search:
+    """A search that has been checked and is ready to run."""
+
     settings: SearchSettings
     folder: RunFolder
-    record: RunRecord
-    spaces: list[Space]
+    record: RunRecord  # what run.json is to hold at the start
+    spaces: list[Space]  # one for each model
     data: EncodedDataset
     workload: Workload
-    earlier: RunRecord | None  # of the run that is resumed
+    earlier: RunRecord | None  # what run.json held before, if the run is resumed
 
     @property
     def uses_gpu(self) -> bool:
+        """Whether any of the models would gain from a GPU."""
         return any(space.uses_gpu for space in self.spaces)
 
 
-def prepare(given: Mapping[str, Any], start_ray: Callable[[], None] = lambda: None) -> Search:
-    """`given` has settings by name, reading flags included. `None` leaves one to its default."""
-    frames = {name: value for name, value in given.items() if isinstance(value, pd.DataFrame)}
-    settings = _settings({name: value for name, value in given.items() if name not in frames})
+def prepare(flags: Mapping[str, Any], start_ray: Callable[[], None] = lambda: None) -> Search:
+    """Turn the keywords of `run_search` into a checked search, without writing anything.
+
+    A flag that is missing or None is left to its default, or to the stored value of a resumed run.
+    `start_ray` is called during a long reading of the data, to save the wait for Ray afterwards.
+    """
+    frames = {name: value for name, value in flags.items() if isinstance(value, pd.DataFrame)}
+    settings = _parse_flags({name: value for name, value in flags.items() if name not in frames})
     results = results_folder(settings.results)
-    named = None if settings.name is None else named_run(results, settings.name)
-    earlier = _earlier_record(named, settings.resume)
-    if earlier:
-        settings = resuming.merge_settings(earlier, settings)
-        earlier.check_sources(earlier.sources)
-        resuming.check_stored_files(earlier.settings, given)
-    settings = _with_launcher(_with_data(settings, frames))
-    if not earlier:
-        settings = _with_trials(settings)
-    spaces = choose_spaces(settings, earlier)
+    folder = None if settings.name is None else named_run(results, settings.name)
+    if settings.resume:
+        return _prepare_resume(flags, frames, settings, folder)
+    if folder is not None:
+        check_unused(folder)
 
-    sources = {part: frames.get(part, getattr(settings, part)) for part in ("valid", "test")}
-    source = frames.get("data", settings.data)
-    _check_split_by_time(settings, sources)
-    split = settings.model_dump(include={"split_seed", "test_after", "by"})
+    settings = _with_data_source(settings, frames)
+    settings = _with_launcher_for_models(settings)
+    settings = _with_default_trials(settings)
+    spaces = choose_spaces(settings)  # A mistake here is found without waiting for the data.
+    read_data = partial(_read_data, settings, frames, Rules.CURRENT)
+    if _can_start_ray_early(settings, results):
+        data = _read_while_starting_ray(read_data, start_ray)
+    else:
+        data = read_data()
 
-    rules = earlier.precedent.rules if earlier else Rules.CURRENT
-    reading = Reading(**settings.reading.chosen, rules=rules)
-
-    def read() -> EncodedDataset:
-        return EncodedDataset.of(load_dataset(source, **sources, reading=reading, **split))
-
-    # A private Ray's environment would cut off a download, and moves the home folder.
-    places = settings.data, settings.valid, settings.test, settings.reading.items
-    is_here = results.is_local and all(map(os.path.exists, filter(None, places)))
-    overlaps = is_here and settings.launcher != "local" and not earlier
-    data = _while_starting(read, start_ray) if overlaps else read()
-    if not earlier:
-        settings = _with_folds_if_needed(settings, data)
-        if _takes_more_models(settings, data):
-            settings = settings.model_copy(
-                update={"model": settings.model + MODELS_FOR_LARGER_LOGS}
-            )
-            spaces = choose_spaces(settings)
-    has_items = bool(data.vocabulary.items)
-    spaces = {model: space.for_data(has_items) for model, space in spaces.items()}
+    settings = _with_folds_for_small_log(settings, data)
+    if _takes_more_models(settings, data):
+        settings = settings.model_copy(update={"model": settings.model + MODELS_FOR_LARGER_LOGS})
+        spaces = choose_spaces(settings)
+    spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
-    workload = _workload([*spaces.values()], data)
-    for name in spaces.keys() - (earlier.spaces if earlier else {}):
-        refuse_look_ahead(spaces[name], data.training)
-    if earlier and named:
-        resuming.check_same_data(earlier, data.dataset)
-        resuming.check_same_predictions(named, data.histories)
-        resuming.check_same_spaces(earlier, spaces)
-        files = resuming.all_space_files(earlier, settings.space)
-        settings = settings.model_copy(update={"space": files})
-    references = {name: space.reference for name, space in spaces.items()}
-    kept = {"created", "launcher", "launcher_reason", "worker_warnings"}
-    record = RunRecord.of(settings, data.dataset, references.values()).changed(
-        warnings=warnings_with_folds(data.dataset, settings.folds),
-        spaces={name: space.as_written() for name, space in spaces.items()},
-        named={name: model for name, model in references.items() if name != find_model(model).name},
-        **(earlier.model_dump(include=kept) if earlier else {}),
+    workload = _workload(spaces, data)
+    for space in spaces.values():
+        refuse_look_ahead(space, data.training)
+
+    return Search(
+        settings=_with_final_fit_decided(settings, data.dataset),
+        record=_new_record(settings, data.dataset, spaces),
+        folder=folder or new_run(results, None, data.dataset.name),
+        spaces=list(spaces.values()),
+        data=data,
+        workload=workload,
+        earlier=None,
     )
-    folder = named or new_run(results, None, data.dataset.name)
-    # The record keeps the flag as it was given, since a resume may add folds.
-    final_fit = wants_final_fit(settings.final_fit, settings.folds, data.dataset.interactions)
-    settings = settings.model_copy(update={"final_fit": final_fit})
-    return Search(settings, folder, record, [*spaces.values()], data, workload, earlier)
 
 
-def _while_starting(
-    read: Callable[[], EncodedDataset], start_ray: Callable[[], None]
-) -> EncodedDataset:
-    """A short reading, or a mistake in a file's header, ends before Ray is started."""
-    with ThreadPool(1) as pool:  # Unlike an executor's, its thread does not hold up a Ctrl-C.
-        reading = pool.apply_async(read)
-        reading.wait(_QUICK_READING_SECONDS)
-        if not reading.ready():
-            start_ray()
-        return reading.get()
-
-
-def _settings(given: Mapping[str, Any]) -> SearchSettings:
-    values = {name: value for name, value in given.items() if value is not None}
-    flags = [field.name for field in dataclasses.fields(ReadOptions)]
-    reading = {name: values.pop(name) for name in flags if name in values}
-    return SearchSettings.check(values | {"reading": vars(ReadOptions(**reading))})
-
-
-def _earlier_record(folder: RunFolder | None, resume: bool) -> RunRecord | None:
-    if not resume:
-        if folder is not None:
-            check_unused(folder)
-        return None
+def _prepare_resume(
+    flags: Mapping[str, Any],
+    frames: Mapping[str, pd.DataFrame],
+    requested: SearchSettings,
+    folder: RunFolder | None,
+) -> Search:
+    """Prepare to continue a stored run. Refuse what `resuming` does not allow to change."""
     if folder is None:
         raise InputError("--resume needs the run's --name.")
+    earlier = _read_resumable_record(folder)
+    settings = resuming.merge_settings(earlier, requested)
+    earlier.check_sources(earlier.sources)
+    resuming.check_stored_files(earlier.settings, flags)
+    settings = _with_data_source(settings, frames)
+    settings = _with_launcher_for_models(settings)
+    spaces = choose_spaces(settings, earlier)
+    data = _read_data(settings, frames, earlier.precedent.rules)
+
+    spaces = _suit_spaces_to_data(spaces, data)
+    _check_folds(settings, data)
+    workload = _workload(spaces, data)
+    for name, space in spaces.items():
+        if name not in earlier.spaces:
+            refuse_look_ahead(space, data.training)
+    resuming.check_same_data(earlier, data.dataset)
+    resuming.check_same_predictions(folder, data.histories)
+    resuming.check_same_spaces(earlier, spaces)
+
+    space_files = resuming.all_space_files(earlier, settings.space)
+    settings = settings.model_copy(update={"space": space_files})
+    kept_fields = earlier.model_dump(include=_FIELDS_KEPT_ON_RESUME)
+    return Search(
+        settings=_with_final_fit_decided(settings, data.dataset),
+        record=_new_record(settings, data.dataset, spaces).changed(**kept_fields),
+        folder=folder,
+        spaces=list(spaces.values()),
+        data=data,
+        workload=workload,
+        earlier=earlier,
+    )
+
+
+def _parse_flags(flags: Mapping[str, Any]) -> SearchSettings:
+    """Validate the flags that are not None, gathering the reading flags into their one field."""
+    values = {name: value for name, value in flags.items() if value is not None}
+    reading_values = {}
+    for field in dataclasses.fields(ReadOptions):
+        if field.name in values:
+            reading_values[field.name] = values.pop(field.name)
+    values["reading"] = vars(ReadOptions(**reading_values))
+    return SearchSettings.check(values)
+
+
+def _read_resumable_record(folder: RunFolder) -> RunRecord:
     if not folder.exists():
         raise InputError(
             f"There is no run to resume at {folder.root}. Check --results and --name, or leave "
@@ -159,51 +176,144 @@ def _earlier_record(folder: RunFolder | None, resume: bool) -> RunRecord | None:
     return record
 
 
-def _with_data(settings: SearchSettings, frames: Mapping[str, pd.DataFrame]) -> SearchSettings:
+def _new_record(
+    settings: SearchSettings, dataset: Dataset, spaces: Mapping[str, Space]
+) -> RunRecord:
+    """Build the run.json with which the search starts."""
+    references = {name: space.reference for name, space in spaces.items()}
+    models_of_named_spaces = {
+        name: reference
+        for name, reference in references.items()
+        if name != find_model(reference).name
+    }
+    return RunRecord.of(settings, dataset, references.values()).changed(
+        warnings=warnings_with_folds(dataset, settings.folds),
+        spaces={name: space.as_written() for name, space in spaces.items()},
+        named=models_of_named_spaces,
+    )
+
+
+# Settings that the user has left open
+
+
+def _with_data_source(
+    settings: SearchSettings, frames: Mapping[str, pd.DataFrame]
+) -> SearchSettings:
+    """Set `data` to the place that is to be read, or to None if the data is a DataFrame."""
     if "data" in frames:
         return settings.model_copy(update={"data": None})
-    if settings.data is None and settings.resume:
+    if settings.data is not None:
+        return settings
+    if settings.resume:
         raise InputError("This run's data was a DataFrame. Give it again, or a file with --data.")
-    data = settings.data if settings.data is not None else os.environ.get("KTRAY_DATASET") or DEMO
-    return settings.model_copy(update={"data": data})
+    return settings.model_copy(update={"data": os.environ.get("KTRAY_DATASET") or DEMO})
 
 
-def _with_trials(settings: SearchSettings) -> SearchSettings:
-    """Give the usual number of trials to models that are named, or that have a time budget."""
-    if not settings.ends_by_itself:
+def _with_launcher_for_models(settings: SearchSettings) -> SearchSettings:
+    """Take the local launcher if a model exists only in this process, as a notebook's does."""
+    unimportable = [model for model in settings.model if is_in_memory(model)]
+    if not unimportable:
         return settings
-    if "model" not in settings.model_fields_set and settings.time_budget is None:
+    if settings.launcher not in ("auto", "local"):
+        raise InputError(
+            f"Ray's workers cannot import {unimportable[0]}. Put it in a module, or use "
+            'launcher="local".'
+        )
+    return settings.model_copy(update={"launcher": "local"})
+
+
+def _with_default_trials(settings: SearchSettings) -> SearchSettings:
+    """Set the default number of trials, if the user has named models or given a time budget."""
+    if settings.trials is not None or settings.time_limit is not None:
         return settings
-    trials = DEMO_TRIALS if settings.data == DEMO else USUAL_TRIALS
+    if not settings.was_given("model") and settings.time_budget is None:
+        return settings
+    trials = _DEMO_TRIALS if settings.data == DEMO else USUAL_TRIALS
     return settings.model_copy(update={"trials": trials})
 
 
 def _takes_more_models(settings: SearchSettings, data: EncodedDataset) -> bool:
-    is_left_open = settings.trials is None and "model" not in settings.model_fields_set
+    """Tell whether the choice of models is left open, and the log is large enough for more."""
+    is_left_open = settings.trials is None and not settings.was_given("model")
     return is_left_open and data.training.histories.responses >= LARGER_LOG
 
 
-def _with_folds_if_needed(settings: SearchSettings, data: EncodedDataset) -> SearchSettings:
-    """Cross-validate where one fold is too small, if the user has left the budget to ktray."""
+def _with_folds_for_small_log(settings: SearchSettings, data: EncodedDataset) -> SearchSettings:
+    """Cross-validate if one fold is too small to validate on, and the budget is left open."""
     dataset = data.dataset
-    is_left_open = settings.trials is None and "folds" not in settings.model_fields_set
-    has_own_split = dataset.by_time is not None or comes_with_validation(dataset.interactions)
-    if not is_left_open or has_own_split or not is_too_small(validated_lengths(dataset, folds=1)):
+    if settings.trials is not None or settings.was_given("folds"):
         return settings
-    # A small log may have a fold without both right and wrong answers.
-    folds = len(list(takewhile(partial(_has_both_answers, data), range(FOLDS))))
-    final_fit = settings.final_fit is not False
-    return settings.model_copy(update={"folds": folds, "final_fit": final_fit})
+    if dataset.by_time is not None or comes_with_validation(dataset.interactions):
+        return settings  # The user's split stays as it is.
+    if not is_too_small(validated_lengths(dataset, folds=1)):
+        return settings
+
+    usable_folds = 0
+    while usable_folds < FOLDS and _has_right_and_wrong_answers(data, usable_folds):
+        usable_folds += 1
+    final_fit = True if settings.final_fit is None else settings.final_fit
+    return settings.model_copy(update={"folds": usable_folds, "final_fit": final_fit})
 
 
-def _has_both_answers(data: EncodedDataset, fold: int) -> bool:
-    return len(np.unique(data.answers(fold))) == 2
+def _with_final_fit_decided(settings: SearchSettings, dataset: Dataset) -> SearchSettings:
+    """Make `final_fit` True or False. run.json keeps it open, since a resume may add folds."""
+    final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
+    return settings.model_copy(update={"final_fit": final_fit})
 
 
-def _check_split_by_time(settings: SearchSettings, held_out: Mapping[str, Any]) -> None:
+# The data
+
+
+def _read_data(
+    settings: SearchSettings, frames: Mapping[str, pd.DataFrame], rules: Rules
+) -> EncodedDataset:
+    """Read, split and encode the data. A DataFrame in `frames` takes the place of that file."""
+    valid = frames.get("valid", settings.valid)
+    test = frames.get("test", settings.test)
+    _check_split_by_time(settings, has_own_split=valid is not None or test is not None)
+    dataset = load_dataset(
+        frames.get("data", settings.data),
+        valid=valid,
+        test=test,
+        reading=Reading(**settings.reading.chosen, rules=rules),
+        split_seed=settings.split_seed,
+        test_after=settings.test_after,
+        by=settings.by,
+    )
+    return EncodedDataset.of(dataset)
+
+
+def _can_start_ray_early(settings: SearchSettings, results: Location) -> bool:
+    """Tell whether Ray is needed, and may start while the data is still being read.
+
+    That takes local files. The environment of a private Ray would cut off a download, and it moves
+    the home folder.
+    """
+    sources = (settings.data, settings.valid, settings.test, settings.reading.items)
+    # Unlike `Path.exists`, this does not raise for a URI that is too long for a file name.
+    are_local_files = all(os.path.exists(source) for source in sources if source)  # noqa: PTH110
+    return settings.launcher != "local" and results.is_local and are_local_files
+
+
+def _read_while_starting_ray(
+    read_data: Callable[[], EncodedDataset], start_ray: Callable[[], None]
+) -> EncodedDataset:
+    """Read the data on a thread, and start Ray meanwhile unless the reading ends soon.
+
+    So a mistake in a file's header is reported without a wait for Ray.
+    """
+    with ThreadPool(1) as pool:  # Unlike an executor's, its thread does not hold up a Ctrl-C.
+        reading = pool.apply_async(read_data)
+        reading.wait(_QUICK_READING_SECONDS)
+        if not reading.ready():
+            start_ray()
+        return reading.get()
+
+
+def _check_split_by_time(settings: SearchSettings, has_own_split: bool) -> None:
     if settings.test_after is None:
         return
-    if any(source is not None for source in held_out.values()):
+    if has_own_split:
         raise InputError("--test-after makes a split of its own. Leave out --valid and --test.")
     if settings.folds > 1:
         raise InputError(
@@ -212,32 +322,31 @@ def _check_split_by_time(settings: SearchSettings, held_out: Mapping[str, Any]) 
 
 
 def _check_folds(settings: SearchSettings, data: EncodedDataset) -> None:
-    for fold in range(1, settings.folds):
-        if not _has_both_answers(data, fold):
+    for fold in range(1, settings.folds):  # Fold 0 was checked when the data was split.
+        if not _has_right_and_wrong_answers(data, fold):
             raise InputError(
                 f"--folds {settings.folds} needs right and wrong answers in every fold, and fold "
                 f"{fold} lacks them. Use fewer folds, or more students."
             )
 
 
-def _workload(spaces: list[Space], data: EncodedDataset) -> Workload:
+def _has_right_and_wrong_answers(data: EncodedDataset, fold: int) -> bool:
+    return len(np.unique(data.answers(fold))) == 2
+
+
+def _suit_spaces_to_data(spaces: Mapping[str, Space], data: EncodedDataset) -> dict[str, Space]:
+    """Leave out the hyperparameters that need items, if the data has none."""
+    has_items = bool(data.vocabulary.items)
+    return {name: space.for_data(has_items) for name, space in spaces.items()}
+
+
+def _workload(spaces: Mapping[str, Space], data: EncodedDataset) -> Workload:
+    """Estimate the GPU memory of the largest trial that the spaces allow."""
     histories = data.histories
     shape = DataShape(
         skills=histories.skill_count, items=histories.item_count, responses=histories.responses
     )
-    parameters = max((largest_size(space, shape) for space in spaces), default=0)
-    return Workload(
-        gpu_bytes=_GPU_BYTES
-        + _BYTES_A_PARAMETER * parameters
-        + _BYTES_A_RESPONSE * shape.responses,
-    )
-
-
-def _with_launcher(settings: SearchSettings) -> SearchSettings:
-    unreachable = next(filter(is_in_memory, settings.model), None)
-    if unreachable and settings.launcher not in ("auto", "local"):
-        raise InputError(
-            f"Ray's workers cannot import {unreachable}. Put it in a module, or use the launcher "
-            "local."
-        )
-    return settings.model_copy(update={"launcher": "local"}) if unreachable else settings
+    parameters = max((largest_size(space, shape) for space in spaces.values()), default=0)
+    model_bytes = _GPU_BYTES_PER_PARAMETER * parameters
+    data_bytes = _GPU_BYTES_PER_RESPONSE * shape.responses
+    return Workload(gpu_bytes=_FIXED_GPU_BYTES + model_bytes + data_bytes)

@@ -1,90 +1,102 @@
-"""How a search tells of its progress. This form prints plain lines, as a job's log wants."""
+"""Report the progress of a search or a refit, on stdout and through the `ktray` logger.
 
-import math
+Each message is printed and also logged: progress as INFO, warnings as WARNING, and a failed fit as
+ERROR with its traceback. ktray sets no level and installs no handler that writes anything, so a
+program that wants the records attaches its own:
+
+    logger = logging.getLogger("ktray")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.FileHandler("search.log"))
+
+A message that such a handler shows on the console is not printed a second time.
+"""
+
+import logging
+import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ktray.errors import without_secrets
-from ktray.runs.settings import SearchSettings
+from ktray.tuning.status import RunStatus, format_score, with_time_left
 
-_QUIET_SECONDS = 60  # the longest that a log goes without a line
+_MOST_SILENT_SECONDS = 60  # the longest that a job's log goes without a line
 
-
-@dataclass(frozen=True, kw_only=True)
-class Standing:
-    model: str
-    done: int
-    budget: int | None
-    running: int
-    best: float  # the score of any epoch so far; NaN before the first
-
-
-@dataclass(frozen=True)
-class Status:
-    standings: Sequence[Standing]
-    seconds_left: float | None  # None until each model has had a fit
-    objective: str  # its name
+logger = logging.getLogger(__name__)
+# Without any handler, Python would repeat each warning on stderr.
+logging.getLogger("ktray").addHandler(logging.NullHandler())
 
 
 class Progress:
+    """Prints plain lines, as a job's log wants. The command line has a subclass for terminals."""
+
     def __init__(self) -> None:
-        self._spoke = time.monotonic()
+        self._last_message_at = time.monotonic()
         self._seconds_left: float | None = None
 
     def seconds_left(self) -> float | None:
+        """Return the latest estimate of the time left, which the driver's heartbeat passes on."""
         return None if self._seconds_left is None else round(self._seconds_left)
 
     def say(self, text: str) -> None:
-        print(without_secrets(text), flush=True)
-        self._spoke = time.monotonic()
+        """Report a step of the search."""
+        self._report(logging.INFO, logged=text, printed=text)
 
-    def ended(self, text: str, status: Status) -> None:
-        """A fit has ended without a fault."""
+    def warn(self, text: str) -> None:
+        self._report(logging.WARNING, logged=text, printed=f"Warning: {text}")
+
+    def fit_failed(self, text: str, traceback: str) -> None:
+        """Report a failed fit. The traceback is logged, but not printed."""
+        self._report(logging.ERROR, logged=f"{text}\n{traceback}".rstrip(), printed=text)
+
+    def fit_ended(self, text: str, status: RunStatus) -> None:
+        """Report a fit that has completed or been pruned."""
         self.say(with_time_left(text, status.seconds_left))
 
-    def show(self, status: Status) -> None:
-        """Called a few times a second."""
+    def show(self, status: RunStatus) -> None:
+        """Take in the current status. The driver calls this a few times a second."""
         self._seconds_left = status.seconds_left
         self.draw(status)
 
-    def draw(self, status: Status) -> None:
-        if time.monotonic() - self._spoke > _QUIET_SECONDS:
-            parts = [
-                f"{s.model} {tally(s.done, s.budget)} done, {s.running} running, "
-                f"best {score(s.best)}"
-                for s in status.standings
-            ]
-            self.say(with_time_left("; ".join(parts), status.seconds_left))
+    def draw(self, status: RunStatus) -> None:
+        """Print a summary of all models, if nothing else has been printed for a minute."""
+        if time.monotonic() - self._last_message_at <= _MOST_SILENT_SECONDS:
+            return
+        summaries = [
+            f"{model.model} {model.describe_trials()} done, {model.fits_running} running, "
+            f"best {format_score(model.best)}"
+            for model in status.models
+        ]
+        self.say(with_time_left("; ".join(summaries), status.seconds_left))
+
+    def print_line(self, text: str) -> None:
+        print(text, flush=True)
 
     def close(self) -> None:
-        """The trials are over."""
+        """Take down any live display, as the trials are over."""
+
+    def _report(self, level: int, *, logged: str, printed: str) -> None:
+        logger.log(level, "%s", without_secrets(logged))
+        if not _is_logged_to_console(level):
+            self.print_line(without_secrets(printed))
+        self._last_message_at = time.monotonic()
 
 
-def describe_budget(settings: SearchSettings) -> str:
-    each = "1 trial each" if settings.trials == 1 else f"{settings.trials} trials each"
-    if settings.ends_by_itself:
-        return "defaults first, and then more trials while a gain is likely"
-    if settings.time_limit is None:
-        return each
-    in_all = f"{settings.time_limit:g} s in all"
-    return in_all if settings.trials is None else f"{in_all}, and at most {each}"
+def _is_logged_to_console(level: int) -> bool:
+    """Tell whether a handler of the calling program writes such a record to stdout or stderr."""
+    if not logger.isEnabledFor(level):
+        return False
+    consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    for handler in _handlers_reached():
+        is_console = isinstance(handler, logging.StreamHandler) and handler.stream in consoles
+        if is_console and level >= handler.level:
+            return True
+    return False
 
 
-def tally(done: int, budget: int | None) -> str:
-    return f"{done}/{budget}" if budget else str(done)
-
-
-def score(value: float | None) -> str:
-    return "–" if value is None or math.isnan(value) else f"{value:.4f}"
-
-
-def with_time_left(text: str, seconds: float | None) -> str:
-    return text if seconds is None else f"{text}; {time_left(seconds)}"
-
-
-def time_left(seconds: float) -> str:
-    if seconds < 99.5:
-        return f"about {max(round(seconds), 1)} s left"
-    minutes = round(seconds / 60)
-    return f"about {minutes} min left" if minutes < 100 else f"about {minutes / 60:.1f} h left"
+def _handlers_reached() -> list[logging.Handler]:
+    """List the handlers of this module's logger and of the ancestors that it propagates to."""
+    handlers: list[logging.Handler] = []
+    ancestor: logging.Logger | None = logger
+    while ancestor is not None:
+        handlers += ancestor.handlers
+        ancestor = ancestor.parent if ancestor.propagate else None
+    return handlers

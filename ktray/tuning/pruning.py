@@ -1,62 +1,72 @@
-"""Which trials to stop early.
+"""Decide which trials to prune, that is, to stop early because they cannot win.
 
 Comparing trials at one epoch, as the usual pruners do, drops those that learn slowly and end high.
-These models often rest at each exercise's mean for some epochs before they use the history, and
-the shorter and fewer their steps, the longer they rest.
+Knowledge-tracing models often rest at each item's mean for some epochs before they use the history,
+and the smaller and fewer their optimiser steps, the longer they rest.
+
+Scores are compared as merits: the metric, with the sign that makes higher better.
 """
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ktray.training.curves import Epoch
 from ktray.training.metrics import AUC, Metric
 
-_FIRST_EPOCH = 3
-_NEARLY = 0.95  # of the way from chance to a trial's best score
-_GAIN_EPOCHS = 2
-_LEAST_HORIZON = 10  # The gain is assumed to last as many epochs again as have passed, or this.
+_FIRST_PRUNED_EPOCH = 3
+_NEARLY_CONVERGED = 0.95  # of the way from chance to a trial's best score
+_RECENT_EPOCHS = 2  # over which a trial's rate of improvement is measured
+_LEAST_HORIZON_EPOCHS = 10
 _PACE_POWER = 0.75  # At 1 little time is saved, and at 0.5 slow starters are lost.
-
-_Merit = Callable[[Sequence[Epoch]], float]
 
 
 @dataclass(frozen=True)
 class TrialCurve:
-    pace: float  # how far an epoch takes it, beside other trials on the same data
+    """A trial's learning curve, and how fast its hyperparameters let it learn."""
+
+    pace: float  # grows with the learning rate, and falls with the batch size
     curve: Sequence[Epoch]
 
 
 def is_hopeless(
-    trial: TrialCurve, peers: Sequence[TrialCurve], bar: float, objective: Metric = AUC
+    trial: TrialCurve, peers: Sequence[TrialCurve], merit_to_beat: float, objective: Metric = AUC
 ) -> bool:
-    """`peers` are the complete trials, and `bar` is the merit to beat."""
-    if len(trial.curve) < _FIRST_EPOCH or not peers:
+    """Tell whether to prune a running trial. `peers` are the model's complete trials."""
+    if len(trial.curve) < _FIRST_PRUNED_EPOCH or not peers:
         return False
-    best, chance = objective.best_merit, objective.merit(objective.chance)
-    return (
-        not _may_catch_up(trial, bar, best)
-        and _has_had_time(trial, peers, best, chance)
-        and _is_behind(trial, peers, best)
-    )
+    if _may_catch_up(trial, merit_to_beat, objective):
+        return False
+    if not _has_had_enough_epochs(trial, peers, objective):
+        return False
+    return _is_below_median(trial, peers, objective)
 
 
-def _may_catch_up(trial: TrialCurve, bar: float, best: _Merit) -> bool:
-    gain = (best(trial.curve) - best(trial.curve[:-_GAIN_EPOCHS])) / _GAIN_EPOCHS
-    return best(trial.curve) + gain * max(len(trial.curve), _LEAST_HORIZON) >= bar
+def _may_catch_up(trial: TrialCurve, merit_to_beat: float, objective: Metric) -> bool:
+    """Extrapolate the trial's recent gain over as many epochs again as it has had (ten or more)."""
+    merit = objective.best_merit(trial.curve)
+    earlier_merit = objective.best_merit(trial.curve[:-_RECENT_EPOCHS])
+    gain_per_epoch = (merit - earlier_merit) / _RECENT_EPOCHS
+    horizon = max(len(trial.curve), _LEAST_HORIZON_EPOCHS)
+    return merit + gain_per_epoch * horizon >= merit_to_beat
 
 
-def _has_had_time(
-    trial: TrialCurve, peers: Sequence[TrialCurve], best: _Merit, chance: float
+def _has_had_enough_epochs(
+    trial: TrialCurve, peers: Sequence[TrialCurve], objective: Metric
 ) -> bool:
-    """Whether the best peer had nearly reached its score after as many epochs."""
-    leader = max((peer.curve for peer in peers), key=best)
-    return best(leader[: len(trial.curve)]) - chance >= _NEARLY * abs(best(leader) - chance)
+    """Tell whether the best peer had nearly converged after as many epochs as the trial has had."""
+    best_curve = max((peer.curve for peer in peers), key=objective.best_merit)
+    chance = objective.merit(objective.chance)
+    lead_by_then = objective.best_merit(best_curve[: len(trial.curve)]) - chance
+    final_lead = abs(objective.best_merit(best_curve) - chance)
+    return lead_by_then >= _NEARLY_CONVERGED * final_lead
 
 
-def _is_behind(trial: TrialCurve, peers: Sequence[TrialCurve], best: _Merit) -> bool:
-    """Against a quicker peer, it is measured at the epoch in which that peer had come as far."""
-    ratios = (trial.pace**_PACE_POWER / peer.pace**_PACE_POWER for peer in peers)
-    epochs = (int(len(trial.curve) * min(ratio, 1)) for ratio in ratios)
-    scores = (best(peer.curve[:epoch]) for peer, epoch in zip(peers, epochs, strict=True))
-    return best(trial.curve) < statistics.median(scores)
+def _is_below_median(trial: TrialCurve, peers: Sequence[TrialCurve], objective: Metric) -> bool:
+    """Compare the trial with its peers' median. A faster peer is taken at an earlier epoch."""
+    peer_merits = []
+    for peer in peers:
+        relative_pace = trial.pace**_PACE_POWER / peer.pace**_PACE_POWER
+        matching_epochs = int(len(trial.curve) * min(relative_pace, 1))
+        peer_merits.append(objective.best_merit(peer.curve[:matching_epochs]))
+    return objective.best_merit(trial.curve) < statistics.median(peer_merits)

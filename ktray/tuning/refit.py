@@ -1,14 +1,18 @@
-"""Training a run's winning settings on new data, in this process, into a run folder of its own."""
+"""Train a run's winning hyperparameters on new data, into a run folder of its own.
+
+There is no search, so this runs in the calling process and needs neither Ray nor Optuna.
+"""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import torch
 
+from ktray.data.dataset import Dataset
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, VALID
 from ktray.errors import InputError, KtrayError
@@ -33,6 +37,10 @@ from ktray.training.fitted import Fitted
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
+from ktray.tuning.fit_plans import plan_fit
+from ktray.tuning.progress import Progress
+
+_TRAINING_FOLD = 1  # takes the test students under --all-students. Any fold but VALID would do.
 
 
 def refit_run(
@@ -45,118 +53,173 @@ def refit_run(
     results: str | None = None,
     name: str | None = None,
     kernel: str = "auto",
-    say: Callable[[str], None] = print,
 ) -> RunFolder:
-    """The new run holds this one model, and the baseline too where there is a test."""
+    """Train one model of `run` again on the log `data`, and return the new run.
+
+    The new run holds that model and the baseline. With `all_students` no test is held out, so it
+    holds only the model, and has no scores.
+    """
+    progress = Progress()
     SearchSettings.check({"kernel": kernel})
-    source, root = RunFolder.open(run), results_folder(results)
-    model = choose_model(source, model)["model"]
-    saved = SavedModel.read(source.weights(model))  # Only its settings, so the code may be newer.
-    members = [(fits[0].config, share) for fits, share in saved.members.values()]
-    if name is not None and named_run(root, name).exists():
-        raise InputError(f"The name {name!r} is taken by a run in {root}. Choose another --name.")
+    source = RunFolder.open(run)
+    results_root = results_folder(results)
+    model_name = choose_model(source, model)["model"]
+    members = _read_members(source, model_name)
+    if name is not None and named_run(results_root, name).exists():
+        raise InputError(
+            f"The name {name!r} is taken by a run in {results_root}. Choose another --name."
+        )
+
     source_record = source.read_record()
     dataset = read_for_refit(source_record, data, reading)
     references = tuple(dict.fromkeys(config.model for config, _ in members))
-    changes = {"model": references, "data": data, "valid": None, "test": None, "kernel": kernel}
-    changes |= {"test_after": None, "by": None}
-    reading = dataset.interactions.options
-    inherited = final_fit_for_refit(source_record.settings.final_fit, source_record.format_version)
-    settings = source_record.settings.model_copy(
-        update=changes | {"reading": reading, "final_fit": inherited}
-    )
-    record = RunRecord.of(settings, dataset, references)
+    settings = _inherit_settings(source_record, references, data, dataset, kernel)
+    record = _new_record(settings, dataset, references, all_students)
+    record = record.changed(refit_of=source.name, refit_from=os.fspath(run))
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     settings = settings.model_copy(update={"final_fit": final_fit})
-    sizes, split, *_ = record.data_summary.splitlines()
     if all_students:
-        dataset = replace(dataset, folds=np.where(dataset.folds == TEST, 1, dataset.folds))
+        folds = np.where(dataset.folds == TEST, _TRAINING_FOLD, dataset.folds)
+        dataset = replace(dataset, folds=folds)
     encoded = EncodedDataset.of(dataset)
-    notes = encoded.dataset.interactions.notes
-    summary = [sizes, *notes] if all_students else [sizes, split, *notes]
-    record = record.changed(data_summary="\n".join(summary), notes=notes)
-    say(describe_reading(replace(dataset.interactions, notes=())))  # The summary has the notes.
-    say("\n".join(filter(None, [record.data_summary, record.data_credit])))
+    # The notes on reading are left out of the first message, as the summary has them.
+    progress.say(describe_reading(replace(dataset.interactions, notes=())))
+    progress.say(f"{record.data_summary}\n{record.data_credit}".rstrip("\n"))
 
-    folder = new_run(root, name, record.data_name)
+    folder = new_run(results_root, name, record.data_name)
     with driving(folder):
         check_unused(folder)
-        refit = _Refit(settings, encoded, say, warnings={})
-        train_again = refit.on_everyone if all_students else refit.as_in_a_search
-        has_items = bool(encoded.vocabulary.items)
-        trained = [(train_again(config.for_data(has_items)), share) for config, share in members]
-        models = {model: SavedModel.mixed(trained)}
-        if not all_students and model != BASELINE:
+        refitter = _Refitter(settings, encoded, progress, all_students)
+        models = {model_name: refitter.train_members(members)}
+        if not all_students and model_name != BASELINE:
             models[BASELINE] = fit_baseline(encoded, settings)
-        record = record.changed(state="complete", refit_of=source.name, unscored=all_students)
-        record = record.changed(refit_from=os.fspath(run))
-        record = record.changed(warnings=(*record.warnings, *refit.warnings))
-        try:
-            Publisher(folder, record, encoded).publish(models)
-            folder.write_trials([])
-        finally:
-            with suppress(KtrayError):  # Until it is in service, it must not hold the name or disk.
-                if not (folder.exists() and folder.read_record().staged):
-                    folder.staging.delete()
-    for warning in refresh_overview(root):
-        say(f"Warning: {warning}")
+        warnings = (*record.warnings, *dict.fromkeys(refitter.warnings))
+        _publish(folder, record.changed(state="complete", warnings=warnings), encoded, models)
+    for warning in refresh_overview(results_root):
+        progress.warn(warning)
     return folder
 
 
-@dataclass(frozen=True)
-class _Refit:
-    """Each model gets as many fits as the search gave it."""
+def _read_members(source: RunFolder, model: str) -> list[tuple[ModelConfig, float]]:
+    """Read the hyperparameters and weight of each member of a model. Only an ensemble has several.
 
-    settings: SearchSettings
-    data: EncodedDataset
-    say: Callable[[str], None]
-    warnings: dict[str, None]  # those of its fits, each once
+    No trained model is built, so the model's code may have changed since the run.
+    """
+    saved = SavedModel.read(source.weights(model))
+    return [(fits[0].config, share) for fits, share in saved.members.values()]
 
-    def as_in_a_search(self, config: ModelConfig) -> SavedModel:
-        """Make fits that stop early on the new validation students, and then any final fits."""
+
+def _inherit_settings(
+    source: RunRecord, references: tuple[str, ...], data: str, dataset: Dataset, kernel: str
+) -> SearchSettings:
+    """Return the source run's settings, with those about its data replaced or dropped."""
+    return source.settings.model_copy(
+        update={
+            "model": references,
+            "data": data,
+            "reading": dataset.interactions.options,
+            "kernel": kernel,
+            "final_fit": final_fit_for_refit(source.settings.final_fit, source.format_version),
+            "valid": None,
+            "test": None,
+            "test_after": None,
+            "by": None,
+        }
+    )
+
+
+def _new_record(
+    settings: SearchSettings, dataset: Dataset, references: tuple[str, ...], all_students: bool
+) -> RunRecord:
+    """Build the refit's run.json. Its summary describes the split only if that is kept."""
+    record = RunRecord.of(settings, dataset, references)
+    sizes_line, split_line, *_ = record.data_summary.splitlines()
+    lines = [sizes_line] if all_students else [sizes_line, split_line]
+    lines += dataset.interactions.notes
+    return record.changed(data_summary="\n".join(lines), unscored=all_students)
+
+
+def _publish(
+    folder: RunFolder, record: RunRecord, data: EncodedDataset, models: dict[str, SavedModel]
+) -> None:
+    """Write the new run. If that fails, leave nothing that would hold its name or disk space."""
+    try:
+        Publisher(folder, record, data).publish(models)
+        folder.write_trials([])
+    finally:
+        with suppress(KtrayError):
+            is_served_from_staging = folder.exists() and folder.read_record().staged
+            if not is_served_from_staging:
+                folder.staging.delete()
+
+
+class _Refitter:
+    """Trains given hyperparameters, with as many fits as the search gave its winner."""
+
+    def __init__(
+        self, settings: SearchSettings, data: EncodedDataset, progress: Progress, all_students: bool
+    ) -> None:
+        self.settings = settings
+        self.data = data
+        self.progress = progress
+        self.all_students = all_students
+        self.warnings: list[str] = []  # of all its fits
+
+    def train_members(self, members: Sequence[tuple[ModelConfig, float]]) -> SavedModel:
+        """Train each member, and combine them with the weights that they had."""
+        has_items = bool(self.data.vocabulary.items)
+        train_member = self._train_on_everyone if self.all_students else self._train_as_in_search
+        trained = [(train_member(config.for_data(has_items)), share) for config, share in members]
+        return SavedModel.mixed(trained)
+
+    def _train_as_in_search(self, config: ModelConfig) -> SavedModel:
+        """Fit each fold and seed with early stopping, and then make any final fits."""
         folds = [fold for fold in range(self.settings.folds) if len(self.data.students(fold))]
         seeds = self._seeds(self.settings.seeds)
-        plans = [self._plan(config, fold, seed) for fold, seed in product(folds, seeds)]
+        plans = [
+            plan_fit(self.settings, config, fold=fold, seed=seed)
+            for fold, seed in product(folds, seeds)
+        ]
         return self._train(plans, final_seeds=seeds if self.settings.final_fit else ())
 
-    def on_everyone(self, config: ModelConfig) -> SavedModel:
-        """Make final fits on a log without a test.
+    def _train_on_everyone(self, config: ModelConfig) -> SavedModel:
+        """Make as many final fits as the source's export averaged, on a log without a test.
 
-        The run's own number of epochs suited another amount of data, so one fit that does hold the
+        The source's number of epochs suited another amount of data, so one fit that does hold the
         validation students out finds the number for this log.
         """
-        fits = self.settings.seeds
+        fit_count = self.settings.seeds
         if not self.settings.final_fit:
-            fits *= self.settings.folds
-        return self._train([self._plan(config, VALID, self.settings.seed)], self._seeds(fits))
+            fit_count *= self.settings.folds
+        epoch_finder = plan_fit(self.settings, config, fold=VALID, seed=self.settings.seed)
+        return self._train([epoch_finder], final_seeds=self._seeds(fit_count))
 
     def _seeds(self, count: int) -> range:
         return range(self.settings.seed, self.settings.seed + count)
 
-    def _plan(self, config: ModelConfig, fold: int, seed: int) -> FitPlan:
-        return FitPlan(
-            config=config,
-            fold=fold,
-            seed=seed,
-            max_epochs=self.settings.max_epochs,
-            kernel=self.settings.kernel,
-            objective=self.settings.objective,
-        )
-
     def _train(self, plans: Sequence[FitPlan], final_seeds: Sequence[int]) -> SavedModel:
-        fits, curves = zip(*map(self._fit, plans), strict=True)
-        model = SavedModel.of([(fits, 1)], self.data.vocabulary)
+        """Make the validated fits of `plans`, and then a final fit for each of `final_seeds`."""
+        fits = []
+        curves = []
+        for plan in plans:
+            fit, curve = self._fit(plan)
+            fits.append(fit)
+            curves.append(curve)
+        model = SavedModel.of([(fits, 1)], self.data.vocabulary)  # one member, with all the weight
+
         best_epochs = [fit.epochs for fit in fits]
-        final_plans = [
-            plan_final_fit(plans[0], curves[0], best_epochs, seed) for seed in final_seeds
-        ]
+        final_fits = []
         try:
-            return model.with_final_fits([self._fit(plan)[0] for plan in final_plans])
+            for seed in final_seeds:
+                final_fit, _ = self._fit(plan_final_fit(plans[0], curves[0], best_epochs, seed))
+                final_fits.append(final_fit)
         except Diverged:
-            self.warnings[f"{plans[0].config.name}: {WENT_WRONG}"] = None
+            self.warnings.append(f"{plans[0].config.name}: {WENT_WRONG}")
             return model
+        return model.with_final_fits(final_fits)
 
     def _fit(self, plan: FitPlan) -> tuple[Fitted, list[Epoch]]:
+        """Train one fit, report it, and return it with its learning curve."""
         config = plan.config
         device = own_device() if find_model(config.model).uses_gpu else torch.device("cpu")
         try:
@@ -164,12 +227,11 @@ class _Refit:
         except KtrayError:
             raise
         except Exception as error:  # Memory, the GPU, or a mistake in a user's model.
-            raise KtrayError(
-                f"{config.name} failed in training. {describe_fault(error)}"
-            ) from error
-        self.warnings.update(dict.fromkeys(learner.warnings))
+            message = f"{config.name} failed in training. {describe_fault(error)}"
+            raise KtrayError(message) from error
+        self.warnings += learner.warnings
         fit = learner.fitted()
-        seconds = sum(epoch.seconds for epoch in learner.curve)
+
         if plan.is_final:
             outcome = f"final fit, seed {plan.seed}: {fit.epochs} epochs"
         else:
@@ -177,5 +239,6 @@ class _Refit:
             outcome = (
                 f"fold {plan.fold}, seed {plan.seed}: validation {score} at epoch {fit.epochs}"
             )
-        self.say(f"{config.name}, {outcome} ({seconds:.1f} s on {device.type}).")
+        seconds = sum(epoch.seconds for epoch in learner.curve)
+        self.progress.say(f"{config.name}, {outcome} ({seconds:.1f} s on {device.type}).")
         return fit, learner.curve

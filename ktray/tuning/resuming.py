@@ -1,11 +1,14 @@
-"""What a resumed run may change, and what it may not."""
+"""Decide what a resumed run may change.
+
+It may raise its budget and add models. It may change nothing that would make its new trials
+incomparable with its old ones: the data, the split, the seed, the metric, a search space or a
+model's code.
+"""
 
 import dataclasses
 import json
-import math
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,142 +28,199 @@ from ktray.serving.loading import load_export
 from ktray.storage import Location
 from ktray.tuning.space.spaces import Space, read_space_file
 
-_BUDGET = ("trials", "max_epochs", "time_budget", "folds", "seeds")
-_NEW_RUN = "Leave it as it was, or start a new run under another --name."
-_COMPARED_STUDENTS = 20
-_COMPARED_RESPONSES = 300  # of each
-_ROUNDING = 1e-4  # by which compiled code may differ from its source in a probability
+_FIXED_SETTINGS = ("seed", "metric", "split_seed", "test_after")
+_BUDGET_SETTINGS = ("trials", "max_epochs", "time_budget", "folds", "seeds")  # These may grow.
+_ADVICE = "Leave it as it was, or start a new run under another --name."
+
+# The sample on which a user's model is compared with its export:
+_SAMPLE_STUDENTS = 20
+_SAMPLE_RESPONSES_PER_STUDENT = 300
+_PROBABILITY_TOLERANCE = 1e-4  # Compiled code may round differently from its source.
 
 
-def merge_settings(record: RunRecord, given: SearchSettings) -> SearchSettings:
-    """The stored settings, with those given now laid over them."""
+def merge_settings(record: RunRecord, requested: SearchSettings) -> SearchSettings:
+    """Lay the flags of a resume over the run's stored settings, or refuse a forbidden change."""
     stored = record.settings
-    changes = {name: getattr(given, name) for name in given.model_fields_set}
-    for name in ("seed", "metric", "split_seed", "test_after"):
-        if changes.get(name, was := getattr(stored, name)) != was:
-            raise InputError(f"{flag(name)} was {was}, and is now {changes[name]}. {_NEW_RUN}")
-    for name in _BUDGET:
-        was = getattr(stored, name)
-        if name == "trials" and was is None:
-            continue  # Any number is a new budget.
-        if (changes.get(name) or math.inf) < (was or math.inf):
-            limit = f"{was:g}" if was else "unlimited time"
-            raise InputError(
-                f"{flag(name)} {changes[name]:g} is less than the run's {limit}. "
-                "A resumed run keeps its budget or raises it."
-            )
+    changes = {name: getattr(requested, name) for name in requested.model_fields_set}
+    _check_fixed_settings(stored, changes)
+    _check_budget_not_lowered(stored, changes)
+    _check_same_meaning_of_time(record, requested)
+
     if stored.trials is None and "trials" in changes:
-        changes.setdefault("time_limit", None)  # The number takes the place of a limit.
-    if (time_is := given.reading.time_is) not in (None, was := record.precedent.time_is):
-        raise InputError(f"--time-is was {was}, and is now {time_is}. {_NEW_RUN}")
-    changes |= {
-        "model": tuple(dict.fromkeys([*record.models_named(), *changes.get("model", ())])),
-        "set": tuple(dict.fromkeys([*stored.set, *given.set][::-1]))[::-1],
-        "space": given.space,  # The stored spaces stand for the files given earlier.
-        "reading": dataclasses.replace(stored.reading, **given.reading.chosen),
-    }
+        changes.setdefault("time_limit", None)  # A number of trials takes the place of the limit.
+    models = [*record.models_named(), *changes.get("model", ())]
+    changes["model"] = tuple(dict.fromkeys(models))
+    changes["set"] = _keep_last_of_duplicates([*stored.set, *requested.set])  # The last pin wins.
+    changes["space"] = requested.space  # The stored spaces stand for the files given earlier.
+    changes["reading"] = dataclasses.replace(stored.reading, **requested.reading.chosen)
     return stored.model_copy(update=changes)
 
 
-def all_space_files(record: RunRecord, given: Sequence[str]) -> tuple[str, ...]:
-    """The files that would repeat the run: its own, and those of the models that are added."""
-    searched = {name.lower() for name in (*record.spaces, *record.settings.model)}
-    files = {place: read_space_file(place) for place in given}
-    added = (place for place, f in files.items() if (f.name or f.model.lower()) not in searched)
-    return (*record.settings.space, *added)
+def all_space_files(record: RunRecord, requested_files: Sequence[str]) -> tuple[str, ...]:
+    """List the --space files that would repeat the run: its own, and those of added models."""
+    already_searched = {name.lower() for name in (*record.spaces, *record.settings.model)}
+    files = list(record.settings.space)
+    for path in dict.fromkeys(requested_files):
+        space_file = read_space_file(path)
+        name = space_file.name or space_file.model.lower()
+        if name not in already_searched:
+            files.append(path)
+    return tuple(files)
 
 
-def check_stored_files(stored: SearchSettings, given: Mapping[str, Any]) -> None:
-    """A run stores its paths as they were typed, so from another folder they may lead nowhere."""
-    places = {
-        "data": None if stored.data in (DEMO, *NAMED_SETS) else stored.data,
+def check_stored_files(stored: SearchSettings, flags: Mapping[str, Any]) -> None:
+    """Refuse a resume that needs a stored path which leads nowhere, and is not given again.
+
+    A run stores its paths as they were typed, so from another folder they may not be found.
+    """
+    is_named_set = stored.data in (DEMO, *NAMED_SETS)
+    paths = {
+        "data": None if is_named_set else stored.data,
         "valid": stored.valid,
         "test": stored.test,
         "items": stored.reading.items,
     }
-    lost = [
-        f"The run's stored {flag(name)} is {place!r}, which is not found from here. "
-        f"Give {flag(name)} again, with the path that it has now, or the credentials that it needs."
-        for name, place in places.items()
-        if place and given.get(name) is None and not _is_there(place)
-    ]
-    if lost:
-        raise InputError("\n".join(lost))
+    problems = []
+    for name, path in paths.items():
+        is_needed = flags.get(name) is None
+        if path and is_needed and not _is_reachable(path):
+            problems.append(
+                f"The run's stored {flag(name)} is {path!r}, which is not found from here. "
+                f"Give {flag(name)} again, with the path that it has now, or the credentials that "
+                "it needs."
+            )
+    if problems:
+        raise InputError("\n".join(problems))
 
 
 def check_same_data(record: RunRecord, dataset: Dataset) -> None:
+    """Refuse responses, or a split of them, that differ from those of the stored run."""
     if dataset.data_hash != record.data_hash:
         raise InputError(
             f"The data has changed since the run began.\nThen: {record.data_summary}\n"
-            f"Now: {summary(dataset)}\n{_NEW_RUN}"
+            f"Now: {summary(dataset)}\n{_ADVICE}"
         )
     if dataset.split_hash != record.split_hash:
         raise InputError(
             "The split has changed since the run began: the responses are the same, but some "
-            f"students are in another part. Check --valid and --test. {_NEW_RUN}"
+            f"students are in another part. Check --valid and --test. {_ADVICE}"
         )
 
 
 def check_same_predictions(folder: RunFolder, histories: Histories) -> None:
-    """Refuse a user's model whose weights no longer predict what its export does.
+    """Refuse a user's model whose current code, given the stored weights, differs from its export.
 
-    This finds what a digest cannot: a changed file of settings or environment variable, and the
-    edits that formats 1 and 2 left out of theirs.
+    This finds what a digest of the code cannot: a changed configuration file or environment
+    variable, and the edits that formats 1 and 2 left out of their digests.
     """
-    starts = histories.offsets[:-1][:_COMPARED_STUDENTS]
-    lengths = np.minimum(histories.lengths[:_COMPARED_STUDENTS], _COMPARED_RESPONSES)
+    starts = histories.offsets[:-1][:_SAMPLE_STUDENTS]
+    lengths = np.minimum(histories.lengths[:_SAMPLE_STUDENTS], _SAMPLE_RESPONSES_PER_STUDENT)
     sample = histories.cut(starts, lengths)
     for name in folder.saved_models():
-        if name in (*MODELS, *NAMED_SPACES, ENSEMBLE):
-            continue
-        try:
-            saved = SavedModel.read(folder.weights(name))
-            export = load_export(folder.export(name).uri)
-        except InputError:
-            continue  # It has no export, or a damaged file that resuming writes again.
-        reference = saved.fits[0].config.model
-        if reference in MODELS:
-            continue
-        try:
-            predicted = score_histories(Exported(saved.fits, saved.shares).eval(), sample)
-        except Exception as error:  # The user's code no longer takes these weights.
-            raise changed_code(reference) from error
-        if not np.allclose(predicted, score_histories(export.module, sample), 0, _ROUNDING):
-            raise changed_code(reference)
+        if name not in (*MODELS, *NAMED_SPACES, ENSEMBLE):
+            _check_model_matches_export(folder, name, sample)
 
 
 def check_same_spaces(record: RunRecord, spaces: Mapping[str, Space]) -> None:
-    for model, was in record.spaces.items():
-        now = json.loads(json.dumps(spaces[model].as_written()))
-        changes = [
-            f"{name} was {_show(was.get(name))} and is now {_show(now.get(name))}"
-            for name in {**was, **now}
-            if was.get(name) != now.get(name)
-        ]
+    """Refuse a change to the search space of any model that the run has searched."""
+    for model, stored in record.spaces.items():
+        # Through JSON, as the stored one has been, so that tuples compare equal to lists.
+        current = json.loads(json.dumps(spaces[model].as_written()))
+        changes = []
+        for name in stored | current:
+            before = stored.get(name)
+            after = current.get(name)
+            if before != after:
+                changes.append(
+                    f"{name} was {_describe_entry(before)} and is now {_describe_entry(after)}"
+                )
         if changes:
             raise InputError(
-                f"The search space of {model} has changed: {'; '.join(changes)}. {_NEW_RUN}"
+                f"The search space of {model} has changed: {'; '.join(changes)}. {_ADVICE}"
             )
 
 
 def resume_command(folder: RunFolder, settings: SearchSettings) -> str:
-    """The run holds the rest of its settings, but not where and how it ran."""
-    words = ["ktray", "search", "--resume", "--results", str(folder.root.parent)]
-    words += ["--name", folder.name]
+    """Return the shell command that resumes the run, with the flags that run.json does not hold."""
+    words = ["ktray", "search", "--resume"]
+    words += ["--results", str(folder.root.parent), "--name", folder.name]
     for name, field in SearchSettings.model_fields.items():
-        if field.exclude and flag(name) not in words and name in settings.model_fields_set:
+        is_stored = not field.exclude
+        if settings.was_given(name) and not is_stored and flag(name) not in words:
             words += [flag(name), str(getattr(settings, name))]
     return shlex.join(words)
 
 
-def _is_there(place: str) -> bool:
-    with suppress(KtrayError):
-        return Location.parse(place).exists()
-    return False
+def _check_fixed_settings(stored: SearchSettings, changes: Mapping[str, Any]) -> None:
+    for name in _FIXED_SETTINGS:
+        before = getattr(stored, name)
+        if name in changes and changes[name] != before:
+            raise InputError(f"{flag(name)} was {before}, and is now {changes[name]}. {_ADVICE}")
 
 
-def _show(entry: Any) -> str:
-    if isinstance(entry, dict):
-        values = entry.get("choices") or f"{entry['low']} to {entry['high']}"
-        return f"{values}{' (log)' * entry.get('log', False)} with default {entry.get('default')}"
-    return "not set" if entry is None else str(entry)
+def _check_budget_not_lowered(stored: SearchSettings, changes: Mapping[str, Any]) -> None:
+    for name in _BUDGET_SETTINGS:
+        before = getattr(stored, name)
+        after = changes.get(name)
+        if after is None:
+            continue
+        if name == "trials" and before is None:
+            continue  # The run had no number of trials, so any number is a new budget.
+        if before is None or after < before:  # Only the time budget can be None here.
+            limit = "unlimited time" if before is None else f"{before:g}"
+            raise InputError(
+                f"{flag(name)} {after:g} is less than the run's {limit}. "
+                "A resumed run keeps its budget or raises it."
+            )
+
+
+def _check_same_meaning_of_time(record: RunRecord, requested: SearchSettings) -> None:
+    before = record.precedent.time_is
+    after = requested.reading.time_is
+    if after is not None and after != before:
+        raise InputError(f"--time-is was {before}, and is now {after}. {_ADVICE}")
+
+
+def _check_model_matches_export(folder: RunFolder, name: str, sample: Histories) -> None:
+    try:
+        saved = SavedModel.read(folder.weights(name))
+        export = load_export(folder.export(name).uri)
+    except InputError:
+        return  # It has no export, or a damaged file that the resume writes again.
+    reference = saved.fits[0].config.model
+    if reference in MODELS:  # a named space of a built-in model
+        return
+    try:
+        from_code = score_histories(Exported(saved.fits, saved.shares).eval(), sample)
+    except Exception as error:  # The user's code no longer takes these weights.
+        raise changed_code(reference) from error
+    from_export = score_histories(export.module, sample)
+    if not np.allclose(from_code, from_export, rtol=0, atol=_PROBABILITY_TOLERANCE):
+        raise changed_code(reference)
+
+
+def _keep_last_of_duplicates(values: Iterable[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for value in values:
+        if value in kept:
+            kept.remove(value)
+        kept.append(value)
+    return tuple(kept)
+
+
+def _is_reachable(path_or_uri: str) -> bool:
+    try:
+        return Location.parse(path_or_uri).exists()
+    except KtrayError:  # Its credentials were not stored, for instance.
+        return False
+
+
+def _describe_entry(entry: Any) -> str:
+    """Describe a hyperparameter's entry in a stored space: a range, a fixed value or nothing."""
+    if entry is None:
+        return "not set"
+    if not isinstance(entry, dict):
+        return str(entry)
+    values = entry.get("choices") or f"{entry['low']} to {entry['high']}"
+    scale = " (log)" if entry.get("log") else ""
+    return f"{values}{scale} with default {entry.get('default')}"

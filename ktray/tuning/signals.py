@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop in good order."""
+"""Turn Ctrl-C and SIGTERM into a request to stop in good order."""
 
 import signal
 import threading
@@ -8,24 +8,31 @@ from types import FrameType
 
 
 @contextmanager
-def stop_requests(
-    requested: threading.Event, notice: Callable[[], None] | None = None
+def catch_stop_signals(
+    stop_requested: threading.Event, on_signal: Callable[[], None] | None = None
 ) -> Iterator[None]:
-    """At a signal, set the event and give `notice`. A second Ctrl-C ends the program at once."""
+    """Within the block, a signal sets the event and calls `on_signal`, and the program goes on.
+
+    A second Ctrl-C raises KeyboardInterrupt. Outside the main thread, where Python allows no signal
+    handlers, this does nothing.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
-    def handle(number: int, _: FrameType | None) -> None:
-        if requested.is_set() and number == signal.SIGINT:
+    def handle(signal_number: int, _: FrameType | None) -> None:
+        if stop_requested.is_set() and signal_number == signal.SIGINT:
             raise KeyboardInterrupt
-        requested.set()
-        if notice is not None:  # The handler itself may have interrupted a print.
-            threading.Thread(target=notice).start()
+        stop_requested.set()
+        if on_signal is not None:
+            # On a thread, because this handler may have interrupted a print, and must not print.
+            threading.Thread(target=on_signal).start()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous_handlers = {}
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        previous_handlers[signal_number] = signal.signal(signal_number, handle)
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for signal_number, handler in previous_handlers.items():
+            signal.signal(signal_number, handler)

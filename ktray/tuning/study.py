@@ -1,4 +1,12 @@
-"""One model's Optuna study, which is the record of its search."""
+"""One model's Optuna study: it proposes hyperparameters, and records what has been trained.
+
+Trials are Optuna's trials. The fits that follow a trial (its confirmations on other folds and
+seeds, and its final fits) are called later fits here, and are kept in the study's user attributes:
+
+    "[3, 1, 0]": 0.81           trial 3's validation score on fold 1 with seed 0; null if it failed
+    "epochs [3, 1, 0]": 12      that fit's best epoch
+    "skipped [3, 2, 0]": true   a fit for which the time limit left no room
+"""
 
 import bisect
 import json
@@ -22,29 +30,55 @@ from optuna.trial import FrozenTrial, TrialState
 from ktray.runs.settings import USUAL_TRIALS, SearchSettings
 from ktray.runs.trials import Trial, supports_importance
 from ktray.training.curves import Epoch
-from ktray.tuning.journal import STATES, Journal, as_attributes, as_trial
+from ktray.tuning.fit_plans import FitId
+from ktray.tuning.journal import (
+    OPTUNA_STATES,
+    TRIAL_ATTRIBUTE,
+    Journal,
+    finished_trials_of,
+    trial_to_attribute,
+)
 from ktray.tuning.space.portfolio import first_settings
 from ktray.tuning.space.spaces import Range, Space
 
-_OPENING_TRIALS = 6  # the first settings and then random ones, before TPE has enough to go on
-_PROPOSALS = 8  # that TPE may make in a row of combinations which have been tried
+_STARTUP_TRIALS = 6  # the defaults, the starting settings and random ones, before TPE takes over
+_MOST_DUPLICATE_PROPOSALS = 8  # in a row from TPE, before an untried combination is drawn
+_IMPORTANCE_QUANTILE = 0.25  # PED-ANOVA compares this share of the best trials with the rest.
 
-FitId = tuple[int, int, int]  # trial, fold and seed
+# The names of the study's user attributes. Those of later fits are a prefix and the fit.
+_SCORE_PREFIX = ""
+_BEST_EPOCH_PREFIX = "epochs "
+_SKIPPED_PREFIX = "skipped "
+_SECONDS_SPENT = "seconds_spent"
+
+
+def is_grid(space: Space, settings: SearchSettings) -> bool:
+    """Tell whether the space is small enough for each of its combinations to be tried once."""
+    return space.size <= (settings.trials or USUAL_TRIALS)
+
+
+def planned_trials(space: Space, settings: SearchSettings, trials_done: int) -> int | None:
+    """Return how many trials a model is to have in all, or None if that is left open."""
+    if is_grid(space, settings):
+        return max(int(space.size), trials_done)  # Runs of formats 1 and 2 tried some twice.
+    return settings.trials
 
 
 class Study:
-    """Each change is marked in the journal, for its owner to save."""
+    """Wraps Optuna's ask and tell. Each change is committed to the journal, for others to save."""
 
     def __init__(self, journal: Journal, space: Space, settings: SearchSettings) -> None:
         self.space = space
-        self.first = first_settings(space)
-        self.is_grid = space.size <= (settings.trials or USUAL_TRIALS)
+        self.first = first_settings(space)  # the hyperparameters of the first few trials
+        self.is_grid = is_grid(space, settings)
         self._journal = journal
         self._seed = settings.seed
         self._objective = settings.objective
-        self._direction = (
-            StudyDirection.MAXIMIZE if self._objective.direction > 0 else StudyDirection.MINIMIZE
-        )
+        is_higher_better = self._objective.direction > 0
+        self._direction = StudyDirection.MAXIMIZE if is_higher_better else StudyDirection.MINIMIZE
+        self._distributions = {
+            name: _distribution(searched) for name, searched in space.ranges.items()
+        }
         self._storage = optuna.storages.JournalStorage(journal)
         self._study = optuna.create_study(
             storage=self._storage,
@@ -52,136 +86,177 @@ class Study:
             direction=self._direction,
             load_if_exists=True,
         )
-        self._distributions = {name: _distribution(r) for name, r in space.ranges.items()}
+
+        # The rest is empty, unless the run is resumed.
         stored = self._study.get_trials(deepcopy=False)
-        self.trials = [as_trial(space.name, t) for t in stored if t.state.is_finished()]
-        self._asked = {self._identity(trial.params) for trial in stored}
-        self._unfinished = [t.number for t in stored if t.state == TrialState.RUNNING]
-        # Of the fits that follow a trial: the validation score, or NaN if it failed; the best
-        # epoch; and those for which a time limit left no room.
-        self.scores = {
-            fit: math.nan if score is None else score for fit, score in self._read("").items()
+        self.trials = finished_trials_of(self._study)  # by number
+        self._asked_combinations = {self._combination_key(trial.params) for trial in stored}
+        self._unfinished_numbers = [
+            trial.number for trial in stored if trial.state == TrialState.RUNNING
+        ]
+        self.later_scores: dict[FitId, float] = {  # on validation; NaN for a failed fit
+            fit: math.nan if score is None else score
+            for fit, score in self._read_fit_attributes(_SCORE_PREFIX).items()
         }
-        self.epochs: dict[FitId, int] = self._read("epochs ")
-        self.skipped = set(self._read("skipped "))
-        self.seconds_spent: float | None = self._study.user_attrs.get("seconds_spent")
+        self.later_best_epochs: dict[FitId, int] = self._read_fit_attributes(_BEST_EPOCH_PREFIX)
+        self.skipped_fits = set(self._read_fit_attributes(_SKIPPED_PREFIX))
+        self.seconds_spent: float | None = self._study.user_attrs.get(_SECONDS_SPENT)
 
     @property
     def combinations_left(self) -> float:
-        """Count the combinations that `ask` can still give. Most spaces have no end of them."""
+        """How many more trials `ask` can give. It is infinite for most spaces."""
         if self.space.size == math.inf:
             return math.inf
-        return self.space.size - len(self._asked) + len(self._unfinished)
+        return self.space.size - len(self._asked_combinations) + len(self._unfinished_numbers)
 
-    def recorded(self) -> range:
-        """The numbers of the trials that have been asked for."""
-        return range(len(self.trials) + len(self._unfinished))
+    def resumed_trial_numbers(self) -> range:
+        """Return the numbers of the trials that earlier drivers began. Call it before `ask`."""
+        return range(len(self.trials) + len(self._unfinished_numbers))
 
     def ask(self) -> tuple[int, dict[str, Any]]:
-        """A trial's number and settings: first those that an earlier driver left unfinished."""
+        """Return the next trial's number and hyperparameters.
+
+        Trials that an earlier driver left unfinished come first.
+        """
         stored = self._study.get_trials(deepcopy=False)
-        if self._unfinished:
-            number = self._unfinished.pop(0)
+        if self._unfinished_numbers:
+            number = self._unfinished_numbers.pop(0)
             return number, self.space.values(stored[number].params)
+
         # Seeded by the trial's number, so that a resumed search goes on as an unbroken one would.
         seed = zlib.crc32(f"{self._seed} {self.space.name} {len(stored)}".encode())
         with warnings.catch_warnings(action="ignore"):  # Optuna calls these options experimental.
             self._study.sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=_OPENING_TRIALS, multivariate=True, constant_liar=True
+                seed=seed, n_startup_trials=_STARTUP_TRIALS, multivariate=True, constant_liar=True
             )
-            if self.is_grid and stored:
-                self._study.enqueue_trial(self._first_untried(start=0))
-            elif len(stored) < len(self.first):
-                self._study.enqueue_trial(self.first[len(stored)])
-            elif self.space.size < math.inf:
-                self._study.enqueue_trial(self._propose_untried(stored, seed))
-            asked = self._study.ask(self._distributions)
-        self._asked.add(self._identity(asked.params))
-        self._journal.mark()
-        return asked.number, self.space.values(asked.params)
+            preset = self._preset_hyperparameters(stored, seed)
+            if preset is not None:
+                self._study.enqueue_trial(preset)
+            trial = self._study.ask(self._distributions)
+        self._asked_combinations.add(self._combination_key(trial.params))
+        self._journal.commit()
+        return trial.number, self.space.values(trial.params)
 
     def tell(self, trial: Trial) -> None:
-        storage, study = self._storage, self._storage.get_study_id_from_name(trial.model)
-        own = storage.get_trial_id_from_study_id_trial_number(study, trial.number)
-        storage.set_trial_user_attr(own, "ktray", as_attributes(trial))
-        best = self._objective.best(trial.curve)
+        """Record a trial that has completed, been pruned or failed."""
+        storage = self._storage
+        study_id = storage.get_study_id_from_name(trial.model)
+        trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
+        storage.set_trial_user_attr(trial_id, TRIAL_ATTRIBUTE, trial_to_attribute(trial))
+        best_score = self._objective.best(trial.curve)
         if trial.state != "failed":  # TPE ranks pruned trials by their last intermediate value.
-            storage.set_trial_intermediate_value(own, len(trial.curve), best)
-        value = best if trial.state == "complete" else None
-        self._study.tell(trial.number, value, STATES[trial.state])
-        self._journal.mark()
-        bisect.insort(self.trials, trial, key=lambda t: t.number)
+            storage.set_trial_intermediate_value(trial_id, len(trial.curve), best_score)
+        value = best_score if trial.state == "complete" else None
+        self._study.tell(trial.number, value, OPTUNA_STATES[trial.state])
+        self._journal.commit()
+        bisect.insort(self.trials, trial, key=lambda finished: finished.number)
 
-    def tell_repeat(self, fit: FitId, curve: Sequence[Epoch]) -> None:
-        """Record a confirmation or a final fit. One that has failed has no curve."""
-        self.scores[fit] = self._objective.best(curve)
+    def tell_later_fit(self, fit: FitId, curve: Sequence[Epoch]) -> None:
+        """Record a confirmation or a final fit. An empty curve means that it has failed."""
+        score = self._objective.best(curve)
+        self.later_scores[fit] = score
         if curve:
-            self.epochs[fit] = self._objective.best_epoch(curve).epoch
-            self._study.set_user_attr(f"epochs {json.dumps(fit)}", self.epochs[fit])
-        self._write(json.dumps(fit), None if math.isnan(self.scores[fit]) else self.scores[fit])
+            best_epoch = self._objective.best_epoch(curve).epoch
+            self.later_best_epochs[fit] = best_epoch
+            self._set_fit_attribute(_BEST_EPOCH_PREFIX, fit, best_epoch)
+        self._set_fit_attribute(_SCORE_PREFIX, fit, None if math.isnan(score) else score)
+        self._journal.commit()
 
     def tell_skipped(self, fit: FitId) -> None:
-        if fit not in self.skipped:
-            self.skipped.add(fit)
-            self._write(f"skipped {json.dumps(fit)}", True)
+        """Record that the time limit left no room for a confirmation or a final fit."""
+        if fit not in self.skipped_fits:
+            self.skipped_fits.add(fit)
+            self._set_fit_attribute(_SKIPPED_PREFIX, fit, True)
+            self._journal.commit()
 
     def tell_seconds_spent(self, seconds: float) -> None:
-        """Record how long the whole run has searched, over all of its commands."""
+        """Record how long the whole run has searched, over the first command and all resumes."""
         self.seconds_spent = seconds
-        self._write("seconds_spent", seconds)
+        self._study.set_user_attr(_SECONDS_SPENT, seconds)
+        self._journal.commit()
 
     def importance(self) -> dict[str, float]:
-        """Return PED-ANOVA's shares, in which a pruned trial counts with the score it reached."""
-        complete = sum(trial.state == "complete" for trial in self.trials)
-        if not supports_importance(complete, len(self._distributions)):
+        """Return each hyperparameter's importance by PED-ANOVA, or nothing if trials are too few.
+
+        Optuna would ignore pruned trials, so they go into a scratch study as complete ones, with
+        the score that they had reached.
+        """
+        complete_trials = sum(trial.state == "complete" for trial in self.trials)
+        if not supports_importance(complete_trials, len(self._distributions)):
             return {}
-        scored = [trial for trial in self.trials if trial.state != "failed"]
-        study = optuna.create_study(direction=self._direction)
-        study.add_trials(
-            optuna.trial.create_trial(
+        scratch = optuna.create_study(direction=self._direction)
+        for trial in self.trials:
+            if trial.state == "failed":
+                continue
+            as_complete = optuna.trial.create_trial(
                 params={name: trial.config[name] for name in self._distributions},
                 distributions=self._distributions,
                 value=self._objective.best(trial.curve),
             )
-            for trial in scored
-        )
+            scratch.add_trial(as_complete)
         with warnings.catch_warnings(action="ignore"):
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(
+                target_quantile=_IMPORTANCE_QUANTILE
+            )
+            return optuna.importance.get_param_importances(scratch, evaluator=evaluator)
 
-    def _propose_untried(self, stored: list[FrozenTrial], seed: int) -> dict[str, Any]:
-        """Ask TPE in a copy of the study, where a proposal that is turned down leaves no trace."""
+    def _preset_hyperparameters(
+        self, stored: list[FrozenTrial], seed: int
+    ) -> dict[str, Any] | None:
+        """Choose the next trial's hyperparameters, or return None to leave them to TPE."""
+        number = len(stored)
+        if self.is_grid and number > 0:
+            return self._next_untried_combination(start=0)
+        if number < len(self.first):
+            return self.first[number]
+        if self.space.size < math.inf:  # Left alone, TPE could propose a combination twice.
+            return self._sample_untried_combination(stored, seed)
+        return None
+
+    def _sample_untried_combination(self, stored: list[FrozenTrial], seed: int) -> dict[str, Any]:
+        """Ask TPE until it proposes something new, or else start from a random combination.
+
+        TPE is asked in a copy of the study, where a rejected proposal leaves no trial behind.
+        """
         scratch = optuna.create_study(direction=self._direction, sampler=self._study.sampler)
         scratch.add_trials(stored)
-        for _ in range(_PROPOSALS):
+        for _ in range(_MOST_DUPLICATE_PROPOSALS):
             proposal = scratch.ask(self._distributions).params
-            if self._identity(proposal) not in self._asked:
+            if self._is_untried(proposal):
                 return proposal
-        return self._first_untried(start=random.Random(seed).randrange(int(self.space.size)))
+        start = random.Random(seed).randrange(int(self.space.size))
+        return self._next_untried_combination(start)
 
-    def _first_untried(self, start: int) -> dict[str, Any]:
+    def _next_untried_combination(self, start: int) -> dict[str, Any]:
+        """Walk a finite space from combination number `start`, wrapping round at its end."""
         size = int(self.space.size)
         combinations = (self.space.combination((start + step) % size) for step in range(size))
-        return next(c for c in combinations if self._identity(c) not in self._asked)
+        return next(combination for combination in combinations if self._is_untried(combination))
 
-    def _identity(self, hyperparameters: dict[str, Any]) -> str:
+    def _is_untried(self, hyperparameters: dict[str, Any]) -> bool:
+        return self._combination_key(hyperparameters) not in self._asked_combinations
+
+    def _combination_key(self, hyperparameters: dict[str, Any]) -> str:
+        """Return text that is equal for equal values of the searched hyperparameters."""
         return repr([hyperparameters.get(name) for name in self.space.ranges])
 
-    def _read(self, prefix: str) -> dict[FitId, Any]:
-        """Read the study's attributes whose names are the prefix and a fit."""
-        return {
-            tuple(json.loads(name.removeprefix(prefix))): value
-            for name, value in self._study.user_attrs.items()
-            if name.startswith(prefix + "[")
-        }
+    def _read_fit_attributes(self, prefix: str) -> dict[FitId, Any]:
+        """Read, by fit, the user attributes that `_set_fit_attribute` wrote with this prefix."""
+        values = {}
+        for name, value in self._study.user_attrs.items():
+            if name.startswith(prefix + "["):
+                fit = FitId(*json.loads(name.removeprefix(prefix)))
+                values[fit] = value
+        return values
 
-    def _write(self, name: str, value: Any) -> None:
-        self._study.set_user_attr(name, value)
-        self._journal.mark()
+    def _set_fit_attribute(self, prefix: str, fit: FitId, value: Any) -> None:
+        self._study.set_user_attr(prefix + json.dumps(fit), value)
 
 
 def _distribution(searched: Range) -> BaseDistribution:
+    """Translate a range of ktray's search space into Optuna's distribution."""
     if searched.choices:
         return CategoricalDistribution(searched.choices)
-    kind = IntDistribution if type(searched.low) is int else FloatDistribution
-    return kind(searched.low, searched.high, log=searched.log)
+    if type(searched.low) is int:
+        return IntDistribution(searched.low, searched.high, log=searched.log)
+    return FloatDistribution(searched.low, searched.high, log=searched.log)

@@ -1,5 +1,10 @@
-"""From the finished part of a search to the models of its leaderboard."""
+"""Turn the finished part of a search into the models and the warnings of its leaderboard.
 
+The warnings also reach the report, which people share. So they name a traceback's file by its place
+within the run folder, and hold neither the traceback nor the folder's own path.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ktray.runs.folder import RunFolder
@@ -9,113 +14,177 @@ from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.final_fit import WENT_WRONG
 from ktray.training.fitted import Fitted
 from ktray.training.fitting import was_cut_short
+from ktray.tuning.fit_plans import FitId
 from ktray.tuning.model_search import ModelSearch
 from ktray.tuning.scheduler import SearchScheduler
 from ktray.tuning.space.boundary_warning import edge_warnings
-from ktray.tuning.study import FitId
 
 
-def winners(
+def read_winners(
     scheduler: SearchScheduler, vocabulary: Vocabulary
 ) -> tuple[dict[str, SavedModel], dict[str, list[str]]]:
-    """Return, by name, each search's winner and the warnings about it."""
+    """Return each model's winner, and the warnings about it, by the model's name."""
+    folder = scheduler.folder
     models = {}
     warnings = {}
     for name, search in scheduler.searches.items():
-        winner = search.winner()
-        if winner is None or search.key(search.scored_fits(winner)[0]) not in search.stored:
-            continue
-        models[name] = _read_model(scheduler.folder, search, winner, vocabulary, name)
-        warnings[name] = _warnings(search, winner, models[name])
+        winner = search.stored_winner()
+        if winner is not None:
+            models[name] = _read_finalist(folder, search, winner, vocabulary, name)
+            warnings[name] = _warnings(folder, search, winner, models[name])
     return models, warnings
 
 
-def runners_up(
+def read_runners_up(
     scheduler: SearchScheduler, vocabulary: Vocabulary
 ) -> dict[str, dict[str, SavedModel]]:
-    """Return each search's other finalists, which the ensemble may take, as MODEL#TRIAL."""
-    by_model: dict[str, dict[str, SavedModel]] = {name: {} for name in scheduler.searches}
+    """Return each model's other finalists, which the ensemble may take, named as MODEL#TRIAL."""
+    folder = scheduler.folder
+    runners_up: dict[str, dict[str, SavedModel]] = {}
     for model, search in scheduler.searches.items():
-        for trial in search.runners_up():
+        runners_up[model] = {}
+        for trial in search.stored_runners_up():
             name = f"{model}#{trial.number}"
-            by_model[model][name] = _read_model(scheduler.folder, search, trial, vocabulary, name)
-    return by_model
+            runners_up[model][name] = _read_finalist(folder, search, trial, vocabulary, name)
+    return runners_up
 
 
-def failures(scheduler: SearchScheduler) -> list[str]:
-    """A sentence for each model whose trials have all failed."""
-    return [
-        f"Every trial of {name} failed. Trial {trials[0].number}: {trials[0].error}"
-        for name, search in scheduler.searches.items()
-        if (trials := search.study.trials) and not search.finalists
-    ]
+def failed_model_warnings(scheduler: SearchScheduler) -> list[str]:
+    """Return a warning for each model whose trials have all failed."""
+    warnings = []
+    for name, search in scheduler.searches.items():
+        if search.finalists or not search.study.trials:
+            continue
+        first = search.study.trials[0]
+        pointer = _traceback_pointer(scheduler.folder, search, [search.trial_fit(first.number)])
+        warnings.append(
+            f"Every trial of {name} failed.{pointer} Trial {first.number}: {first.error}"
+        )
+    return warnings
 
 
-def time_warnings(scheduler: SearchScheduler) -> tuple[str, ...]:
-    """Say what a time limit has made of the comparison."""
+def time_limit_warnings(scheduler: SearchScheduler) -> list[str]:
+    """Return warnings about what `--time-limit` has done to the comparison of the models."""
     limit = scheduler.settings.time_limit
     if limit is None:
-        return ()
+        return []
     flag = f"--time-limit {limit:g}s"
     searches = scheduler.searches.values()
     now = scheduler.clock()
     warnings = []
-    was_binding = any(scheduler.budget.was_ended_by_time_limit(s, now) for s in searches)
-    if was_binding and len({len(search.study.trials) for search in searches}) > 1:
+
+    was_binding = any(scheduler.budget.was_ended_by_time_limit(search, now) for search in searches)
+    trial_counts = {len(search.study.trials) for search in searches}
+    if was_binding and len(trial_counts) > 1:
         warnings.append(
             f"Budgets were unequal, as {flag} gave the time to the models that gained most from "
             "it. For a fair comparison, give --trials in its place."
         )
+
     untried = [search.name for search in searches if not search.study.trials]
     if untried:
         warnings.append(f"{flag} left no time for {', '.join(untried)}.")
-    had_one_epoch = all(len(trial.curve) <= 1 for trial in scheduler.trials)
+
+    none_got_past_one_epoch = all(len(trial.curve) <= 1 for trial in scheduler.trials)
     wanted_more = scheduler.settings.max_epochs > 1 or not scheduler.trials
-    if had_one_epoch and wanted_more:
+    if none_got_past_one_epoch and wanted_more:
         warnings.append(f"{flag} is too short for one whole fit and its export.")
-    return tuple(warnings)
+    return warnings
 
 
-def _read_model(
+def _read_finalist(
     folder: RunFolder, search: ModelSearch, trial: Trial, vocabulary: Vocabulary, name: str
 ) -> SavedModel:
-    """Read a finalist's stored fits. Its final fits take their place if it has them all."""
+    """Read a finalist's stored fits. If it has all its final fits, those are the ones exported."""
 
-    def read(fit_ids: list[FitId]) -> list[Fitted]:
+    def read_stored(fit_ids: list[FitId]) -> list[Fitted]:
         keys = [search.key(fit) for fit in fit_ids]
-        fits = [read_fit(folder.fit(key)) for key in keys if key in search.stored]
+        fits = [read_fit(folder.fit(key)) for key in keys if key in search.stored_keys]
         return [replace(fit, config=replace(fit.config, name=name)) for fit in fits]
 
-    model = SavedModel.of([(read(search.scored_fits(trial)), 1)], vocabulary)
-    final_fits = read(search.final_fits(trial))
-    return model.with_final_fits(final_fits) if len(final_fits) == len(search.seeds) else model
+    validated_fits = read_stored(search.scored_fits(trial))
+    model = SavedModel.of([(validated_fits, 1)], vocabulary)  # one member, with the whole weight
+    final_fits = read_stored(search.final_fits(trial))
+    if len(final_fits) == len(search.seeds):
+        return model.with_final_fits(final_fits)
+    return model
 
 
-def _warnings(search: ModelSearch, best: Trial, model: SavedModel) -> list[str]:
+def _warnings(
+    folder: RunFolder, search: ModelSearch, winner: Trial, model: SavedModel
+) -> list[str]:
+    """List the warnings for a winner's row of the leaderboard."""
+    scored_trials = [trial for trial in search.study.trials if trial.state != "failed"]
+    best_first = sorted(scored_trials, key=search.merit, reverse=True)
+    return [
+        *_failed_trial_warnings(folder, search),
+        *_confirmation_warnings(folder, search, winner, model),
+        *_final_fit_warnings(folder, search, winner, model),
+        *_unconverged_warnings(search, winner, model),
+        *edge_warnings(search.study.space, [trial.config for trial in best_first]),
+    ]
+
+
+def _failed_trial_warnings(folder: RunFolder, search: ModelSearch) -> list[str]:
     trials = search.study.trials
-    settings = search.settings
-    fits = model.validated.fits
-    warnings = []
-    if failed := sum(trial.state == "failed" for trial in trials):
-        warnings.append(f"{failed} of its {len(trials)} trials failed; trials.csv says why.")
-    if len(fits) < len(search.repeats):
-        warnings.append(
-            f"Its confirmation is incomplete: it has {len(fits)} of {len(search.repeats)} fits."
-        )
-    if search.final_fit_went_wrong(best):
-        warnings.append(WENT_WRONG)
-    elif settings.final_fit and not model.has_final_fit:
-        warnings.append("The search ended before its final fit, so the export is the trial's fit.")
-    if was_cut_short(fits[0], best.curve, search.objective):
-        limits = ["--max-epochs"]
-        if settings.time_budget:
-            limits.append("--time-budget")
-        if settings.time_limit:
-            limits.append("--time-limit")
-        warnings.append(
-            f"Its best trial ended before it had stopped improving. Raise {' or '.join(limits)}; "
-            "with --resume raise --trials too, as finished trials train no further."
-        )
-    scored = [trial for trial in trials if trial.state != "failed"]
-    scored.sort(key=lambda trial: -search.objective.best_merit(trial.curve))
-    return warnings + edge_warnings(search.study.space, [trial.config for trial in scored])
+    failed = [search.trial_fit(trial.number) for trial in trials if trial.state == "failed"]
+    if not failed:
+        return []
+    pointer = _traceback_pointer(folder, search, failed)
+    return [f"{len(failed)} of its {len(trials)} trials failed; trials.csv says why.{pointer}"]
+
+
+def _confirmation_warnings(
+    folder: RunFolder, search: ModelSearch, winner: Trial, model: SavedModel
+) -> list[str]:
+    made = len(model.validated.fits)
+    planned = len(search.folds_and_seeds)
+    if made >= planned:
+        return []
+    failed = [fit for fit in search.confirmation_fits(winner.number) if search.has_failed(fit)]
+    pointer = _traceback_pointer(folder, search, failed)
+    return [
+        f"Its confirmation is incomplete: it has {made} of its {planned} fits on the folds and "
+        f"seeds.{pointer}"
+    ]
+
+
+def _final_fit_warnings(
+    folder: RunFolder, search: ModelSearch, winner: Trial, model: SavedModel
+) -> list[str]:
+    failed = [fit for fit in search.final_fits(winner) if search.has_failed(fit)]
+    if failed:
+        return [WENT_WRONG + _traceback_pointer(folder, search, failed)]
+    if search.settings.final_fit and not model.has_final_fit:
+        return ["The search ended before its final fit, so the export is the trial's fit."]
+    return []
+
+
+def _unconverged_warnings(search: ModelSearch, winner: Trial, model: SavedModel) -> list[str]:
+    """Warn if a limit on epochs or time, and not early stopping, ended the winning trial."""
+    if not was_cut_short(model.validated.fits[0], winner.curve, search.objective):
+        return []
+    limits = ["--max-epochs"]
+    if search.settings.time_budget:
+        limits.append("--time-budget")
+    if search.settings.time_limit:
+        limits.append("--time-limit")
+    return [
+        f"Its best trial ended before it had stopped improving. Raise {' or '.join(limits)}; "
+        "with --resume raise --trials too, as finished trials train no further."
+    ]
+
+
+def _traceback_pointer(folder: RunFolder, search: ModelSearch, failed: Sequence[FitId]) -> str:
+    """Return a sentence, with a space before it, that says where the fits' tracebacks are.
+
+    It is empty if there is no such file, as in a run of an earlier format.
+    """
+    if not failed:
+        return ""
+    file = folder.failure(search.key(failed[-1]))
+    if not file.exists():
+        return ""
+    if len(failed) == 1:
+        return f" The traceback is in the run folder, in {file.parent.name}/{file.name}."
+    return f" The tracebacks are in the run folder, in {file.parent.name}/."

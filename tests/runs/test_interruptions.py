@@ -39,8 +39,9 @@ class Killed(BaseException):
 
 @contextmanager
 def fault_at(number, fault):
-    """Counts each write and deletion, and yields that list."""
-    writes, lock = [], threading.Lock()
+    """Let `number` writes and deletions pass, and then cause the fault. Yield the list of all."""
+    writes = []
+    lock = threading.Lock()
 
     def guarded(original, deletes):
         def write(location, *content):
@@ -94,7 +95,7 @@ class Scene:
 
 
 def in_service(folder):
-    """The exports' checksums, once the table, weights and predictions are seen to go together."""
+    """Check that the table, weights and predictions agree, and return each export's checksum."""
     table = read_leaderboard(folder).dropna(subset="export")
     assert sorted(table["model"]) == sorted(folder.saved_models())
     for row in table.itertuples():
@@ -109,7 +110,8 @@ def in_service(folder):
 @pytest.fixture(scope="module")
 def unbroken(small_log, tmp_path_factory):
     """Each operation's results folder, and its number of writes."""
-    exports, build_export = {}, evaluation.build_export
+    exports = {}
+    build_export = evaluation.build_export
 
     def remembered(model, samples, notes):  # Compiling the same weights again would take the time.
         weights = [
@@ -133,12 +135,14 @@ def unbroken(small_log, tmp_path_factory):
 
 
 def cut_off(unbroken, results, operation, fault, number):
-    whole, first = unbroken[operation][0], unbroken["search"][0]
+    whole, _ = unbroken[operation]
+    first, _ = unbroken["search"]
     scene = Scene(whole.log, results)
     if operation != "search":
         shutil.copytree(first.results, results, dirs_exist_ok=True)
     earlier = in_service(first.folder("search")) if operation == "resume" else {}
-    folder, new = scene.folder(operation), in_service(whole.folder(operation))
+    folder = scene.folder(operation)
+    new = in_service(whole.folder(operation))
 
     with fault_at(number, fault), suppress(Killed, KtrayError):
         scene.perform(operation)

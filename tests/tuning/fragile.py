@@ -15,12 +15,13 @@ from ktray.training import devices
 from ktray.tuning.launch import worker
 
 REFERENCE = "tests.tuning.fragile:Fragile"
+SECRET = "madeUpSecret"
 ONE_STEP_AN_EPOCH = {"batch_size": 10_000, "patience": 1000}
 
 
 @dataclass(frozen=True)
 class FragileSettings:
-    fault: str = "none"  # raise, memory, nan, die, or sticky
+    fault: str = "none"  # raise, memory, nan, die, sticky, or secret
     die_once_at: int = 0  # this step of the trial
     pause: float = 0.0  # seconds a step
     notes: str = ""  # a folder
@@ -51,18 +52,22 @@ class Fragile(ktray.Model):
             _note(Path(settings.notes), int(self.steps))
         if settings.fault == "raise":
             raise RuntimeError("a mistake in the model")
+        if settings.fault == "secret":
+            _fail_to_download()
         if settings.fault == "sticky" or devices._compute is _sticky_error:
             devices._compute = _sticky_error  # As with CUDA, every later call in the process fails.
             _sticky_error()
         if settings.fault == "memory":
             torch.empty(2**50)
-        if settings.fault == "die" or (self.steps == settings.die_once_at and _first(settings)):
+        if settings.fault == "die" or (
+            self.steps == settings.die_once_at and _is_first_death(settings)
+        ):
             os.kill(os.getpid(), signal.SIGKILL)
         return self.by_skill.sum() * float("nan") if settings.fault == "nan" else None
 
 
 def read_notes(folder):
-    """Without a last line that a worker is still writing."""
+    """Read the notes of all workers by time, without a last line that a worker is still writing."""
     texts = [file.read_text() for file in Path(folder).glob("*.jsonl")]
     lines = [line for text in texts for line in text.split("\n")[:-1]]
     return sorted(map(json.loads, lines), key=lambda note: note["time"])
@@ -83,11 +88,20 @@ def _note(folder, step):
         file.write(json.dumps(note) + "\n")
 
 
+def _fail_to_download():
+    """Fail with a secret in a cause, and another where a long message would be cut short."""
+    uri = f"s3://key:{SECRET}@school/embeddings.pt"
+    try:
+        raise OSError(f"cannot open {uri}?token={SECRET}")
+    except OSError as error:
+        raise RuntimeError(" ".join([uri] * 30)) from error
+
+
 def _sticky_error(*_):
     raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
 
-def _first(settings):
+def _is_first_death(settings):
     try:
         Path(settings.notes, "died").touch(exist_ok=False)
     except FileExistsError:

@@ -21,7 +21,7 @@ SEARCH = [sys.executable, "-m", "ktray.search"]
 
 
 def environment(**changes):
-    """This one, with its commands on the PATH and the tests' own models importable."""
+    """Return this environment, with its commands on the PATH and the tests' models importable."""
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     values = os.environ | {"PATH": path, "PYTHONPATH": ROOT} | changes
     return {name: str(value) for name, value in values.items() if value is not None}
@@ -29,7 +29,7 @@ def environment(**changes):
 
 @contextmanager
 def started(command, log, env=None, **options):
-    """A process that writes to `log`. It and its descendants carry a mark, and end on exit."""
+    """Start a process that writes to `log`. It and its descendants are killed on exit."""
     mark = uuid.uuid4().hex
     with Path(log).open("w") as file:
         process = subprocess.Popen(
@@ -54,7 +54,7 @@ def started(command, log, env=None, **options):
 
 
 def run(command, env=None, **options):
-    """The output of a command that must succeed."""
+    """Return the output of a command that must succeed."""
     ended = subprocess.run(
         list(map(str, command)),
         env=env or environment(),
@@ -78,7 +78,7 @@ def wait_for(condition, process=None, seconds=300):
 
 
 def finished_trials(place):
-    """What the study says of each finished trial, which holds the moment that it ended."""
+    """Return the journal's entry for each finished trial, which holds when it ended."""
     logs = Journal(RunFolder(Location.parse(place)).study).read_logs(0)
     return [log["user_attr"]["ktray"] for log in logs if "ktray" in log.get("user_attr", {})]
 

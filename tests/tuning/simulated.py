@@ -34,6 +34,8 @@ class Behaviour:
 
 @dataclass(frozen=True)
 class Made:
+    """A fit that has ended."""
+
     plan: FitPlan
     began: float
     ended: float
@@ -41,7 +43,7 @@ class Made:
 
 
 class Silent(Progress):
-    def say(self, text):
+    def print_line(self, text):
         pass
 
 
@@ -61,21 +63,21 @@ class Simulation:
             self.scheduler = SearchScheduler(
                 self.folder, spaces, settings, Silent(), now, LARGER_LOG, clock=lambda: self.now
             )
-        self.scheduler.logger.log_epochs = lambda *_, **__: None  # TensorBoard's files are slow.
+        self.scheduler.writer.write_curve = lambda *_: None  # TensorBoard's files are slow.
         self.scheduler.budget.workers = workers
 
     def run(self, killed_at=math.inf):
         with quiet_optuna():
             self._run(killed_at)
-        self.scheduler.logger.flush()
-        self.scheduler.logger.close()
+        self.scheduler.writer.flush()
+        self.scheduler.writer.close()
         return self
 
     @property
     def ends_at(self):
-        """With the final writing."""
+        """When the command would end, publishing included."""
         searches = [s for s in self.scheduler.searches.values() if s.finalists]
-        return self.now + self.scheduler.budget.durations.closing(searches)
+        return self.now + self.scheduler.budget.publishing_seconds(searches)
 
     def trials(self, model=None):
         plans = [made.plan for made in self.made if not made.plan.is_repeat]
@@ -101,7 +103,8 @@ class Simulation:
         self.scheduler.finish()
 
     def _next_epoch(self, plan, began, curve):
-        model, number = self.models[plan.config.name], len(curve) + 1
+        model = self.models[plan.config.name]
+        number = len(curve) + 1
         seconds = model.seconds / EPOCHS * (1.25 if plan.is_final else 1)
         if number == 1 and plan.trial == 0 and not plan.is_repeat:
             seconds += model.compiling

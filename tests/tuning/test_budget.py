@@ -32,7 +32,7 @@ THREE = {"trees": noisy(0.80, 3), "dkt": noisy(0.80, 6), "sakt": noisy(0.76, 8)}
 
 def winner_has_final_fits(run, model):
     search = run.scheduler.searches[model]
-    return all(search.key(fit) in search.stored for fit in search.final_fits(search.winner()))
+    return all(search.key(fit) in search.stored_keys for fit in search.final_fits(search.winner()))
 
 
 @pytest.mark.parametrize("metric", ["auc", "log-loss"])
@@ -190,7 +190,7 @@ def test_a_final_fit_that_fails_is_not_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [{}, {"trials": 12}, {"trials": 4, "folds": 3}])
-def test_the_time_left_is_unsaid_at_first_and_then_within_a_factor_of_two(tmp_path, flags):
+def test_the_time_left_is_unknown_at_first_and_then_within_a_factor_of_two(tmp_path, flags):
     models = {name: noisy(0.8, 2, compiling=10) for name in THREE}
     run = Simulation(tmp_path, models, **flags).run()
     seen = set()

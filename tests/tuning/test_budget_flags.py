@@ -3,39 +3,15 @@
 import optuna
 import pytest
 
-from ktray.data.simulator import simulate
-from ktray.errors import InputError, KtrayError
+from ktray.errors import KtrayError
 from ktray.models.registry import DEFAULT_MODELS
 from ktray.report.sentences import repeat_command
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
-from ktray.tuning.preparation import prepare
 from tests.tuning.fragile import REFERENCE
 
 # What is left to search of logistic and bkt is a few batch sizes.
 PINS = {"learning_rate": 0.05, "skill_penalty": 1, "forgetting": False}
-
-
-@pytest.mark.parametrize(
-    ("flags", "trials", "folds"),
-    [
-        ({}, None, 5),
-        ({"time_limit": "2m"}, None, 5),
-        ({"folds": 1}, None, 1),
-        ({"model": "sakt"}, 40, 1),
-        ({"time_budget": "2m"}, 40, 1),
-        ({"trials": 3}, 3, 1),
-        ({"data": "demo"}, None, 1),
-    ],
-)
-def test_a_small_log_is_cross_validated_if_the_budget_is_left_open(
-    small_log, tmp_path, flags, trials, folds
-):
-    search = prepare({"data": small_log, "results": tmp_path} | flags)
-    assert (search.settings.trials, search.settings.folds) == (trials, folds)
-    assert search.settings.final_fit
-    is_warned = any("too small" in warning for warning in search.record.warnings)
-    assert is_warned == (folds == 1 and "data" not in flags)
 
 
 def test_the_bare_command_ends_by_itself_and_a_resume_adds_nothing(search, heard):
@@ -50,7 +26,7 @@ def test_the_bare_command_ends_by_itself_and_a_resume_adds_nothing(search, heard
 
 
 def test_runners_up_join_the_ensemble_with_their_final_fits(search, monkeypatch):
-    monkeypatch.setattr("ktray.tuning.budget._CONTENDER_GAP", 1.0)
+    monkeypatch.setattr("ktray.tuning.prospects._CONTENDER_GAP", 1.0)
     monkeypatch.setattr("ktray.tuning.budget.LARGER_LOG", 0)
     monkeypatch.setattr(
         "ktray.results.ensemble.choose_members",
@@ -63,13 +39,6 @@ def test_runners_up_join_the_ensemble_with_their_final_fits(search, monkeypatch)
     row = read_leaderboard(run).set_index("model").loc["ensemble"]
     valid = run.read_predictions("ensemble", "valid")
     assert (set(valid["fold"]), row["fits"]) == ({0}, 6)
-
-
-def test_a_larger_log_adds_akt_unless_models_or_trials_are_given(tmp_path):
-    log = simulate(students=1000).interactions.table[["student", "skill", "correct"]]
-    for flags, has_akt in [({}, True), ({"trials": 2}, False), ({"model": "dkt"}, False)]:
-        search = prepare({"data": log, "results": tmp_path} | flags)
-        assert ("akt" in [space.name for space in search.spaces]) == has_akt
 
 
 def test_a_limit_too_short_for_one_fit_gives_an_export_and_says_so(search):
@@ -101,12 +70,6 @@ def test_trials_still_caps_a_search_that_has_time_to_spare(search):
 def test_a_model_that_only_fails_does_not_use_up_the_limit(search):
     with pytest.raises(KtrayError, match="Every trial of fragile failed"):
         search(model=REFERENCE, set={"fault": "raise"}, time_limit="1h", trials=None)
-
-
-def test_a_resume_cannot_change_the_metric(search):
-    search(trials=1)
-    with pytest.raises(InputError, match="--metric was auc, and is now log-loss"):
-        search(resume=True, metric="log-loss")
 
 
 def test_a_search_leaves_the_caller_s_optuna_logging_as_it_was(search):

@@ -1,9 +1,9 @@
 """The driver's decisions, with real fits and real files but without Ray."""
 
 import errno
+import itertools
 import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ktray import storage
-from ktray.errors import InputError, Interrupted, KtrayError, StorageError
+from ktray.errors import InputError, Interrupted, StorageError
 from ktray.report import finish_run
 from ktray.results.publish import Publisher
 from ktray.runs.folder import RunFolder
@@ -24,7 +24,8 @@ from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
 
 def interrupt_after(monkeypatch, results):
     """Send this process a real SIGTERM once the driver has heard so many results."""
-    on_result, count = SearchScheduler.on_result, iter(range(1, 10**6))
+    on_result = SearchScheduler.on_result
+    count = itertools.count(1)
 
     def counting(self, plan, result):
         if next(count) == results:
@@ -36,12 +37,6 @@ def interrupt_after(monkeypatch, results):
 
 def outcomes(run):
     return run.read_table("trials").drop(columns=["seconds", "finished_at"])
-
-
-def faults(tmp_path, choices):
-    path = tmp_path / "space.yaml"
-    path.write_text(f"model: fragile\nsettings:\n  fault: {choices}\n")
-    return path
 
 
 def test_a_search_leaves_the_whole_run_folder(search, heard, monkeypatch):
@@ -56,14 +51,13 @@ def test_a_search_leaves_the_whole_run_folder(search, heard, monkeypatch):
     }  # fmt: skip
     for pattern in ("models/{}.pt", "models/{}.safetensors", "predictions/{}.parquet"):
         assert set(map(pattern.format, models)) <= files
-    assert (
-        len(run.fit_keys()) == 8
-    )  # Each model's three best and a final fit. The others leave nothing.
+    assert len(run.fit_keys()) == 8  # each model's three best trials, and a final fit
     assert run.read_record().state == "complete"
     assert set(pd.read_csv(root.parent / "leaderboard.csv")["model"]) == models
     assert run.read_table("importance").empty  # Five trials are too few to tell.
 
-    trials, board = run.read_table("trials"), run.read_table("leaderboard").set_index("model")
+    trials = run.read_table("trials")
+    board = run.read_table("leaderboard").set_index("model")
     best = trials.groupby("model")["valid_auc"].max()
     assert board["valid_auc"][best.index].tolist() == pytest.approx(best.tolist(), abs=1e-6)
     assert trials.groupby("model")["trial"].agg(list).tolist() == [[0, 1, 2, 3, 4]] * 2
@@ -96,36 +90,6 @@ def test_no_choice_depends_on_the_test_students_answers(search, small_log):
     assert second.read_table("leaderboard").set_index("model")["test_auc"]["mean"] < 0.5
 
 
-def test_failed_trials_are_recorded_and_the_search_goes_on(search, tmp_path):
-    space = faults(tmp_path, "[raise, memory, nan, none]")
-    run = search(model=REFERENCE, space=space, trials=14)
-    trials = run.read_table("trials")
-    assert len(trials) == 4
-    assert (trials["state"] == "failed").equals(trials["fault"] != "none")
-    errors = trials.groupby("fault")["error"].first()
-    assert "a mistake in the model" in errors["raise"]
-    assert "allocate" in errors["memory"]
-    assert "diverged" in errors["nan"]
-    assert (
-        "trials failed" in run.read_table("leaderboard").set_index("model")["warnings"]["fragile"]
-    )
-
-
-def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
-    with pytest.raises(KtrayError, match=r"Every trial of fragile failed.*a mistake") as caught:
-        search(model=REFERENCE, space=faults(tmp_path, "raise"))
-    run = RunFolder.open(tmp_path / "results" / "run")
-    assert (caught.value.exit_code, run.read_record().state) == (1, "failed")
-    assert run.read_table("trials")["state"].tolist() == ["failed"]
-
-
-def test_one_model_failing_does_not_cost_the_other_its_results(search, tmp_path):
-    run = search(model=["logistic", REFERENCE], space=faults(tmp_path, "raise"))
-    board = run.read_table("leaderboard")
-    assert set(board["model"]) == {"logistic", "mean"}
-    assert "Every trial of fragile failed" in board["warnings"][0]
-
-
 @pytest.mark.parametrize("results", [1, 12, pytest.param(40, marks=pytest.mark.slow)])
 def test_an_interrupted_search_resumes_to_what_an_unbroken_one_gives(results, search, monkeypatch):
     flags = {"trials": 10, "max_epochs": 8, "max_concurrent": 1}
@@ -154,50 +118,6 @@ def test_an_unfinished_fit_goes_on_from_its_checkpoint(search, monkeypatch, tmp_
     run = search(resume=True)
     assert [note["step"] for note in read_notes(tmp_path)] == [1, 2, 3, 4, 5, 6] * 2
     assert not run.checkpoints.exists()
-
-
-def test_a_resumed_run_takes_a_larger_budget_and_another_model(search, heard):
-    search(set={"batch_size": 20})
-    heard.clear()
-    run = search(resume=True, trials=4, model="bkt")
-    assert {(plan.config.name, plan.trial) for plan, _ in heard} == {("logistic", 3)} | {
-        ("bkt", number) for number in range(4)
-    }
-    assert run.read_table("trials")["batch_size"].tolist() == [20] * 8
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"split_seed": 1}, "--split-seed was 0, and is now 1"),
-        ({"seed": 1}, "--seed was 0"),
-        ({"trials": 2}, "--trials 2 is less than the run's 3"),
-        ({"time_budget": "1s"}, "--time-budget 1 is less than the run's unlimited time"),
-        ({"set": ["batch_size=5"]}, r"space of logistic has changed: batch_size was \[16.* now 5"),
-        ({"data": "demo"}, "(?s)The data has changed.*120 students.*600 students"),
-        ({"name": "other"}, "no run to resume"),
-        ({"resume": False}, "is taken"),
-    ],
-)
-def test_a_resumed_run_refuses_a_change_and_is_left_alone(change, words, search):
-    run = search()
-    before = (run.root / "run.json").read_bytes(), run.study.read_bytes()
-    with pytest.raises(InputError, match=words):
-        search(**{"resume": True} | change)
-    assert ((run.root / "run.json").read_bytes(), run.study.read_bytes()) == before
-
-
-def test_a_resumed_run_refuses_a_changed_split(search, small_log):
-    table = pd.read_csv(small_log)
-    table["fold"] = table["student"].factorize()[0] % 6 - 1
-    search(data=table)
-    with pytest.raises(InputError, match="The split has changed"):
-        search(data=table.assign(fold=(table["fold"] + 2) % 6 - 1), resume=True)
-
-
-def test_a_moved_run_resumes(search, tmp_path):
-    shutil.move(search().root.path, tmp_path / "results" / "moved")
-    assert len(search("moved", resume=True, trials=4).read_table("trials")) == 4
 
 
 def test_confirmation_exports_the_setting_with_the_best_mean(search, heard, monkeypatch):
@@ -285,29 +205,3 @@ def test_a_winner_that_was_cut_short_is_pointed_out_until_one_has_stalled(search
     assert "--max-epochs" not in warnings_of(search("long", trials=1, max_epochs=99))
     timed = search("timed", trials=1, max_epochs=99, time_budget=1e-6)
     assert "or --time-budget" in warnings_of(timed)
-
-
-def test_a_resume_that_has_no_time_left_says_so(search, capsys):
-    search(trials=1, time_budget=1e-6)
-    assert "time budget" not in capsys.readouterr().out
-    search(resume=True, trials=80)
-    assert "after 1 of 80 trials. For more, resume with a larger" in capsys.readouterr().out
-
-
-def test_a_resume_from_another_folder_asks_for_the_data(search, small_log, monkeypatch, tmp_path):
-    monkeypatch.chdir(small_log.parent)
-    search(data=small_log.name, trials=1)
-    monkeypatch.chdir(tmp_path / "results")
-    with pytest.raises(InputError, match=f"stored --data is '{small_log.name}'.*Give --data again"):
-        search(data=None, resume=True)
-    search(resume=True)
-
-
-def test_a_resumed_run_remembers_one_space_file_a_model(search, tmp_path):
-    first, copy, added = (str(tmp_path / f"{name}.yaml") for name in ("first", "copy", "added"))
-    for file, model in {first: "logistic", copy: "logistic", added: "bkt"}.items():
-        Path(file).write_text(f"model: {model}\nsettings:\n  batch_size: [8, 16]\n")
-    search(space=first, trials=1)
-    assert search(resume=True).read_record().settings.space == (first,)
-    run = search(resume=True, model="bkt", space=[copy, added])
-    assert run.read_record().settings.space == (first, added)

@@ -35,7 +35,8 @@ def fits_of(run, model):
 
 def test_the_final_fit_is_exported_and_tested_but_changes_nothing_on_validation(search, small_log):
     flags = {"model": "logistic,trees", "max_epochs": 6, "max_concurrent": 1}
-    with_final, without = search(**flags), search("without", final_fit=False, **flags)
+    with_final = search(**flags)
+    without = search("without", final_fit=False, **flags)
     assert board(with_final)["final_fit"].all()
     assert not board(without)["final_fit"].any()
     chosen = ["rank", "valid_auc", "valid_loss", "config", "default", "recommended"]
@@ -110,10 +111,14 @@ def final_fits_go_wrong(request, monkeypatch):
 
 def test_a_final_fit_that_goes_wrong_never_ships(search, small_log, tmp_path, final_fits_go_wrong):
     flags = {"model": "dkt", "trials": 1, "max_epochs": 8, "set": {"batch_size": 8}}
-    run, without = search(**flags), search("without", final_fit=False, **flags)
+    run = search(**flags)
+    without = search("without", final_fit=False, **flags)
     refitted = refit_run(
         run.root.path, str(small_log), ReadOptions(), model="dkt", results=str(tmp_path / "refits")
     )
+    (traceback,) = (run.root / "failures").children()
+    assert b"Diverged" in traceback.read_bytes()
+    assert f"failures/{traceback.name}" in board(run)["warnings"]["dkt"]
     for row in (board(run).loc["dkt"], board(refitted).loc["dkt"]):
         assert not row["final_fit"]
         assert WENT_WRONG in row["warnings"]

@@ -52,7 +52,7 @@ def test_trials_run_here_and_leave_the_callers_generator_and_threads_alone(searc
     assert torch.get_num_threads() == before[1]
 
 
-def test_it_needs_no_ray():
+def test_the_driver_imports_without_ray():
     code = "import sys; sys.modules['ray'] = None; import ktray.tuning.driver"
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -74,11 +74,12 @@ def test_every_choice_follows_the_objective(search, monkeypatch):
     worst = replace(AUC, direction=-1, measure=metrics.auc, chance=1.0)
     monkeypatch.setattr(SearchSettings, "objective", worst)
     run = search(model="logistic,bkt", trials=3)
-    board, curves = run.read_table("leaderboard"), run.read_table("curves")
+    board = run.read_table("leaderboard")
+    curves = run.read_table("curves")
     assert board["valid_auc"].is_monotonic_increasing
     lowest = curves.groupby("model")["valid_auc"].min()
-    found = board.set_index("model")["valid_auc"][lowest.index]
-    assert found.tolist() == pytest.approx(lowest.tolist(), abs=1e-5)
+    chosen = board.set_index("model")["valid_auc"][lowest.index]
+    assert chosen.tolist() == pytest.approx(lowest.tolist(), abs=1e-5)
 
 
 @pytest.fixture
@@ -101,5 +102,7 @@ def test_a_sticky_error_fails_one_trial_and_not_the_rest_of_the_budget(
 ):
     monkeypatch.setenv(devices.LOGICAL_GPUS, "1")
     monkeypatch.setattr(devices, "_compute", devices._compute)  # The model replaces it.
-    with pytest.raises(DeviceError, match=r"(?s)GPU no more.*illegal memory.*1 finished trials"):
+    with pytest.raises(DeviceError, match=r"(?s)use its GPU.*illegal memory.*1 finished trials"):
         search(model=REFERENCE, set={"fault": "sticky"}, trials=40, max_concurrent=1)
+    (file,) = (tmp_path / "results/run/failures").iterdir()
+    assert "in _sticky_error" in file.read_text()

@@ -13,12 +13,14 @@ import zipfile
 import pytest
 from pyarrow import fs
 
+from ktray import KtrayError, run_search
 from ktray.runs.folder import RunFolder
 from ktray.storage import Location
 from ktray.tuning.ray.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE
 from tests.served_models import ktray
-from tests.tuning.fragile import REFERENCE
+from tests.tuning.fragile import REFERENCE, SECRET
 from tests.tuning.processes import (
+    ROOT,
     SEARCH,
     environment,
     finished_trials,
@@ -30,7 +32,7 @@ from tests.tuning.processes import (
 
 pytestmark = pytest.mark.slow
 
-KEY, SECRET = "AKIAMADEUP", "madeUpSecret"
+KEY = "AKIAMADEUP"
 # Trials of about a second, which is time enough to stop a search between them.
 DAWDLING = [
     "--model",
@@ -45,17 +47,19 @@ DAWDLING = [
 
 
 def test_a_search_survives_ctrl_c_and_sigkill_and_ends_with_the_trials_asked_for(
-    small_log, tmp_path
+    small_log, tmp_path, capsys
 ):
-    place, log = tmp_path / "my results" / "run", tmp_path / "log"
-    first = [*SEARCH, *DAWDLING, "--data", small_log, "--trials", 16]
+    place = tmp_path / "my results" / "run"
+    log = tmp_path / "log"
+    first = [*SEARCH, *DAWDLING, "--data", small_log, "--trials", 12]
     with started([*first, "--results", place.parent, "--name", "run"], log) as driver:
         wait_for(lambda: len(finished_trials(place)) >= 2, driver)
         os.killpg(driver.pid, signal.SIGINT)  # A terminal signals the whole group.
         assert driver.wait(120) == 130
         wait_for(lambda: not driver.family(), seconds=20)
     assert "Traceback" not in driver.output()
-    folder, kept = RunFolder.open(place), finished_trials(place)
+    folder = RunFolder.open(place)
+    kept = finished_trials(place)
     assert folder.read_record().state == "interrupted"
     assert folder.read_table("leaderboard").set_index("model")["trials"]["fragile"] == len(kept)
 
@@ -68,7 +72,8 @@ def test_a_search_survives_ctrl_c_and_sigkill_and_ends_with_the_trials_asked_for
         driver.kill()
         driver.wait()
         wait_for(lambda: not driver.family(), seconds=90)
-    assert "run: killed." in run(["ktray", "status", place])
+    ktray("status", place)
+    assert "run: killed." in capsys.readouterr().out
     assert finished_trials(place)[: len(kept)] == kept
     kept = finished_trials(place)
 
@@ -76,13 +81,15 @@ def test_a_search_survives_ctrl_c_and_sigkill_and_ends_with_the_trials_asked_for
         assert driver.wait(300) == 0, driver.output()
         wait_for(lambda: not driver.family(), seconds=20)
     assert finished_trials(place)[: len(kept)] == kept
-    assert folder.read_table("trials")["trial"].tolist() == list(range(16))
+    assert folder.read_table("trials")["trial"].tolist() == list(range(12))
 
 
-def test_a_search_that_is_killed_in_each_later_phase_ends_as_an_unbroken_one(small_log, tmp_path):
+def test_a_search_that_is_killed_in_each_later_phase_ends_as_an_unbroken_one(
+    small_log, tmp_path, no_report
+):
     flags = [*SEARCH, *DAWDLING, "--data", small_log, "--trials", 1, "--seeds", 2]
     flags += ["--time-limit", "10m", "--launcher", "local", "--results", tmp_path]
-    run([*flags, "--name", "unbroken"])
+    ktray("search", *flags[len(SEARCH) :], "--name", "unbroken")
     command = [*flags, "--name", "killed"]
     # Each line is the last before a confirmation, the first final fit and the second.
     for line in ["trial 0 complete", "(fold 0, seed 1) complete", "(final fit, seed 0) complete"]:
@@ -102,7 +109,7 @@ def test_a_search_that_is_killed_in_each_later_phase_ends_as_an_unbroken_one(sma
 
 @pytest.fixture
 def bucket(tmp_path):
-    """A function from a key to its URI, credentials and all, on an S3 server of this test's own."""
+    """Yield a function from a key to its URI, credentials and all, on this test's S3 server."""
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
     with started(command, tmp_path / "s3.log") as server:
@@ -122,31 +129,40 @@ def test_a_search_on_s3_is_resumed_by_a_driver_with_an_empty_disk_and_tells_no_s
     bucket, small_log, tmp_path, capfd
 ):
     Location.parse(bucket("log.csv")).write_bytes(small_log.read_bytes())
-    place, where = bucket("results/run"), ["--results", bucket("results"), "--name", "run"]
+    place = bucket("results/run")
+    where = ["--results", bucket("results"), "--name", "run"]
 
     def on_a_new_disk(name):
         (disk := tmp_path / name).mkdir()
         return {"env": environment(HOME=disk, TMPDIR=None), "cwd": disk}
 
-    command = [*SEARCH, *DAWDLING, "--trials", 12, "--data", bucket("log.csv"), *where]
+    command = [*SEARCH, *DAWDLING, "--trials", 8, "--data", bucket("log.csv"), *where]
     with started(command, tmp_path / "log", **on_a_new_disk("first")) as driver:
         wait_for(lambda: len(finished_trials(place)) >= 2, driver)
         driver.terminate()
         assert driver.wait(120) == 130, driver.output()
     kept = finished_trials(place)
-    assert len(kept) < 12
+    assert len(kept) < 8
 
-    said = driver.output() + run(["ktray", "status", place])
-    assert f"interrupted. No driver is at work.\nfragile: {len(kept)}/12 trials" in said
+    ktray("status", place)
+    printed = driver.output() + "".join(capfd.readouterr())
+    assert f"interrupted. No driver is running.\nfragile: {len(kept)}/8 trials" in printed
     again = [*SEARCH, "--resume", "--data", bucket("log.csv"), *where]
-    said += run(again, **on_a_new_disk("second"))
+    printed += run(again, **on_a_new_disk("second"))
     folder = RunFolder.open(place)
     assert finished_trials(place)[: len(kept)] == kept
-    assert folder.read_table("trials")["trial"].tolist() == list(range(12))
+    assert folder.read_table("trials")["trial"].tolist() == list(range(8))
     assert folder.report.exists()
     assert not list((tmp_path / "second").glob("[!.]*"))
 
-    data, results = ["--data", bucket("log.csv")], ["--results", bucket("results")]
+    data = ["--data", bucket("log.csv")]
+    results = ["--results", bucket("results")]
+    failing = ["--model", REFERENCE, "--set", "fault=secret", "--trials", 1, "--launcher", "local"]
+    with pytest.raises(KtrayError, match="Every trial") as caught:
+        ktray("search", *failing, *data, *results, "--name", "failed")
+    (traceback,) = Location.parse(bucket("results/failed/failures")).children()
+    assert b"in extra_loss" in traceback.read_bytes()
+    printed += str(caught.value)
     ktray("leaderboard", bucket("results"))
     ktray("report", place)
     ktray("explain", place)
@@ -157,17 +173,17 @@ def test_a_search_on_s3_is_resumed_by_a_driver_with_an_empty_disk_and_tells_no_s
     ktray("data", "inspect", bucket("log.csv"))
     ktray("data", "convert", bucket("log.csv"), bucket("clean.csv"))
     ktray("data", "simulate", bucket("made.csv"), "--students", 20)
-    said += "".join(capfd.readouterr())
-    assert "run/fragile" in said
+    printed += "".join(capfd.readouterr())
+    assert "run/fragile" in printed
     assert Location.parse(bucket("out.csv")).exists()
 
-    written = [said.encode(), *contents(Location.parse(bucket("results")))]
+    written = [printed.encode(), *contents(Location.parse(bucket("results")))]
     assert len(written) > 40
     assert not any(word.encode() in content for word in (KEY, SECRET) for content in written)
 
 
 def contents(location):
-    """Of each file under it, and of each file in an export."""
+    """List the content of each file under a folder, and of each file within an export."""
     if location.is_folder():
         return [content for child in location.children() for content in contents(child)]
     if location.suffix == ".pt":
@@ -195,3 +211,12 @@ def test_a_local_search_connects_to_nothing_but_loopback(small_log, tmp_path):
     assert [line for line in sent if not re.search(r'"(::ffff:)?127\.0\.0\.1"|"::1"', line)] == []
     assert [line for line in sent if "htons(53)" in line] == []
     assert not (tmp_path / ".ray").exists()
+
+
+def test_a_failure_under_ray_keeps_its_traceback(small_log, tmp_path, no_report, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # The workers import the model from there.
+    flags = {"model": REFERENCE, "set": {"fault": "raise"}, "trials": 1, "launcher": "actor"}
+    with pytest.raises(KtrayError, match=r"failures/fragile-trial0-fold0-seed0\.txt"):
+        run_search(small_log, results=tmp_path, name="run", **flags)
+    (file,) = (tmp_path / "run" / "failures").iterdir()
+    assert re.search(r"(?s)in extra_loss.*RuntimeError: a mistake in the model", file.read_text())

@@ -24,9 +24,11 @@ def rising(to, epochs_to_learn):
     return trial(to - (to - 0.6) * math.exp(-e / epochs_to_learn) for e in range(1, 60))
 
 
-def pruned_at(own, peers):
+def pruned_at(candidate, peers):
     bar = max(best_auc(peer.curve) for peer in peers)
-    so_far = (TrialCurve(own.pace, own.curve[:e]) for e in range(1, len(own.curve)))
+    so_far = (
+        TrialCurve(candidate.pace, candidate.curve[:e]) for e in range(1, len(candidate.curve))
+    )
     return next((len(part.curve) for part in so_far if is_hopeless(part, peers, bar)), None)
 
 
@@ -57,6 +59,6 @@ def test_nothing_is_pruned_before_a_trial_has_completed():
 
 @settings(derandomize=True, max_examples=200)
 @given(*[st.lists(st.floats(0, 1), min_size=1, max_size=12).map(trial)] * 2)
-def test_a_pruned_trial_is_never_the_best(own, peer):
+def test_a_pruned_trial_is_never_the_best(candidate, peer):
     bar = best_auc(peer.curve)
-    assert not is_hopeless(own, [peer], bar) or best_auc(own.curve) < bar
+    assert not is_hopeless(candidate, [peer], bar) or best_auc(candidate.curve) < bar

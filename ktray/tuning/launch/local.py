@@ -10,7 +10,7 @@ from ktray.errors import DeviceError
 from ktray.models.registry import find_model
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.resources import TrialResources, this_machine, trial_resources
-from ktray.tuning.launch.worker import GpuLost, Worker
+from ktray.tuning.launch.worker import GpuLost, Worker, format_traceback
 from ktray.tuning.preparation import Search
 from ktray.tuning.scheduler import SearchScheduler
 
@@ -21,27 +21,51 @@ def run_locally(
     tick: Callable[[], None],
     announce: Callable[[TrialResources, int], None],
 ) -> None:
-    """One fit at a time. With `--max-concurrent`, that many take turns at an epoch each."""
-    settings, threads = search.settings, torch.get_num_threads()
-    needs = trial_resources(settings, [this_machine()], search.workload, search.uses_gpu)
-    announce(needs, limit := settings.max_concurrent or 1)
+    """Run all fits of the search. With `--max-concurrent`, that many take turns, an epoch each.
+
+    `tick` is called after each epoch, and raises to stop the search. `announce` is told the
+    resources of a fit, and how many fits run at once.
+    """
+    settings = search.settings
+    resources = trial_resources(settings, [this_machine()], search.workload, search.uses_gpu)
+    most_at_once = settings.max_concurrent or 1
+    announce(resources, most_at_once)
+
     turns: deque[tuple[FitPlan, Worker]] = deque()
-    torch.set_num_threads(max(int(needs.cpus), 1))
+    callers_threads = torch.get_num_threads()
+    torch.set_num_threads(max(int(resources.cpus), 1))
     try:
         while turns or scheduler.has_work():
-            while len(turns) < limit and (plan := scheduler.suggest()):
-                gpu = 0 if needs.gpus and find_model(plan.config.model).uses_gpu else None
-                data, node = search.data.training, socket.gethostname()
-                turns.append((plan, Worker(folder=search.folder, data=data, node=node, gpu=gpu)))
+            while len(turns) < most_at_once and (plan := scheduler.suggest()):
+                turns.append((plan, _new_worker(search, resources, plan)))
             if not turns:  # The time limit has just passed.
                 break
             plan, worker = turns.popleft()
-            try:
-                if not scheduler.on_result(plan, worker.advance(plan)):
-                    turns.append((plan, worker))
-            except GpuLost as error:
-                scheduler.on_worker_lost(plan, str(error), again=False)
-                raise DeviceError(f"This process can use its GPU no more: {error}") from error
+            has_ended = _take_turn(scheduler, plan, worker)
+            if not has_ended:
+                turns.append((plan, worker))
             tick()
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(callers_threads)
+
+
+def _new_worker(search: Search, resources: TrialResources, plan: FitPlan) -> Worker:
+    uses_gpu = resources.gpus > 0 and find_model(plan.config.model).uses_gpu
+    return Worker(
+        folder=search.folder,
+        data=search.data.training,
+        node=socket.gethostname(),
+        gpu=0 if uses_gpu else None,
+    )
+
+
+def _take_turn(scheduler: SearchScheduler, plan: FitPlan, worker: Worker) -> bool:
+    """Advance a fit by one step, and return whether it has ended."""
+    try:
+        result = worker.advance(plan)
+    except GpuLost as error:  # There is no other process to take over, so the search ends too.
+        scheduler.on_worker_lost(plan, str(error), again=False, traceback=format_traceback(error))
+        raise DeviceError(
+            f"This process can no longer use its GPU. Resume in a new one. The cause: {error}"
+        ) from error
+    return scheduler.on_result(plan, result)

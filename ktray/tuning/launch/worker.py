@@ -1,15 +1,16 @@
-"""A worker's side of a search, an epoch at a time. Every launcher runs it."""
+"""Train the fits of a search, an epoch at a time. Every launcher runs this same worker."""
 
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from safetensors import SafetensorError
 
-from ktray.errors import DeviceError, KtrayError, StorageError
+from ktray.errors import DeviceError, KtrayError, StorageError, without_secrets
 from ktray.models.registry import describe_fault
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import write_fit
@@ -21,6 +22,9 @@ from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan, Learner
 
 _SECONDS_AT_RISK = 25  # the most work that goes without a checkpoint, unless an epoch is longer
+_MOST_ERROR_CHARACTERS = 500  # of the one-line error in trials.csv
+
+_ReportedState = Literal["waiting", "running", "complete", "failed"]
 
 
 class GpuLost(RuntimeError):
@@ -29,94 +33,136 @@ class GpuLost(RuntimeError):
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """A worker sends one when it has set a fit up, and one after each epoch."""
+    """A worker's report on a fit. It sends one after setting the fit up, and after each epoch."""
 
-    state: Literal["waiting", "running", "complete", "failed"]  # `waiting` for workers to start
-    curve: Sequence[Epoch] = ()
-    seconds: float = 0.0
-    error: str = ""
+    state: _ReportedState  # "waiting" means that the fit's workers have yet to start
+    curve: Sequence[Epoch] = ()  # all epochs so far
+    seconds: float = 0.0  # that the fit has taken so far
+    error: str = ""  # why the fit has failed, on one line
+    traceback: str = ""  # of that error, whole
     fatal: KtrayError | None = None  # a fault of the node and not of the fit, which ends the search
-    place: str = ""  # where and how the worker trains, as a sentence
+    hardware: str = ""  # a sentence that names the worker's node, device, kernels and threads
     warnings: Sequence[str] = ()
 
 
-@dataclass(kw_only=True)
 class Worker:
-    folder: RunFolder
-    data: TrainingData
-    node: str
-    gpu: int | None = None  # the index of the card that it was granted
+    """Trains one fit at a time, and keeps its learner from one call of `advance` to the next."""
 
-    def __post_init__(self) -> None:
-        self._device: torch.device | None = None
-        self._plan: FitPlan | None = None
+    def __init__(
+        self, *, folder: RunFolder, data: TrainingData, node: str, gpu: int | None = None
+    ) -> None:
+        """`node` names this machine in messages. `gpu` is the index of the card to use, if any."""
+        self.folder = folder
+        self.data = data
+        self.node = node
+        self.gpu = gpu
+        self._device: torch.device | None = None  # claimed at the first fit
+
+        # Of the current fit:
+        self._fit_key: str | None = None
         self._learner: Learner | None = None
-        self._began = self._saved = self._earlier_seconds = 0.0
+        self._began_at = 0.0
+        self._checkpointed_at = 0.0
+        self._restored_seconds = 0.0  # of the epochs that came from a checkpoint
 
     def advance(self, plan: FitPlan) -> TrialResult:
-        """Set a new fit up, or run one epoch. A fault is reported, so that the worker can go on."""
+        """Set the fit up if it is new to this worker, or else run its next epoch.
+
+        An error in the fit is reported and not raised, so that the worker can take another fit.
+        """
         try:
-            if plan.key != (self._plan and self._plan.key) or self._learner is None:
+            if self._learner is None or plan.key != self._fit_key:
                 self._set_up(plan)
-                return self._result(state="running")
-            return self._result(state=self._run_epoch(plan, self._learner))
+                return self._report("running")
+            has_ended = self._run_epoch(plan, self._learner)
+            return self._report("complete" if has_ended else "running")
         except PeerLost:
-            raise  # The group ends, and the fit is tried again from its checkpoint.
+            raise  # The whole group of workers ends, and the fit goes on from its checkpoint.
         except (StorageError, DeviceError) as error:
-            return self._result(state="failed", fatal=type(error)(f"On node {self.node}: {error}"))
+            fatal = type(error)(f"On node {self.node}: {error}")
+            return replace(self._report("failed"), fatal=fatal)
         except Exception as error:  # Running out of memory, and any mistake in a user's model.
-            reason = str(error) if isinstance(error, KtrayError) else describe_fault(error)
-            if self._device is not None and is_lost(self._device):
-                raise GpuLost(reason) from error
-            return self._result(state="failed", error=" ".join(reason.split())[:500])
+            return self._report_failure(error)
 
     def _set_up(self, plan: FitPlan) -> None:
-        self._plan, self._learner, self._earlier_seconds = plan, None, 0.0
-        self._began = self._saved = time.monotonic()
+        """Build the fit's learner, and restore its checkpoint if there is one."""
+        self._fit_key = plan.key
+        self._learner = None
+        self._restored_seconds = 0.0
+        self._began_at = time.monotonic()
+        self._checkpointed_at = self._began_at
         if self._device is None:
-            if not self.folder.exists():
-                raise StorageError(
-                    f"{self.folder.root} is missing. All nodes must share --results."
-                )
+            self._check_shared_folder()
             self._device = torch.device("cpu") if self.gpu is None else claim_gpu(self.gpu)
+
         learner = start_learner(plan, self.data, self._device)
-        if checkpoint := self.folder.checkpoint(plan.key).read_if_there():
+        checkpoint = self.folder.checkpoint(plan.key).read_if_there()
+        if checkpoint:
             with suppress(SafetensorError):  # A damaged checkpoint costs only its epochs.
                 learner.restore(checkpoint)
-        self._learner, self._earlier_seconds = learner, sum(e.seconds for e in learner.curve)
+        self._learner = learner
+        self._restored_seconds = sum(epoch.seconds for epoch in learner.curve)
 
-    def _run_epoch(self, plan: FitPlan, learner: Learner) -> str:
-        """The fit's state afterwards. The first worker of a group does the writing."""
+    def _check_shared_folder(self) -> None:
+        if not self.folder.exists():
+            raise StorageError(f"{self.folder.root} is missing. All nodes must share --results.")
+
+    def _run_epoch(self, plan: FitPlan, learner: Learner) -> bool:
+        """Train an epoch, store the weights or a checkpoint if due, and tell if the fit is over."""
         if not learner.finished:
             learner.run_epoch()
-        now, group = time.monotonic(), DistributedContext.current()
-        another = learner.curve[-1].seconds
-        is_late = plan.is_late(learner.curve, now - self._began, time.time())
-        ended = learner.finished or group.gather(is_late)[0]
-        at_risk = now - self._saved + another
-        if (
-            group.rank == 0
-            and ended
-            and plan.objective.best_merit(learner.curve) >= plan.keep_above
-        ):
-            write_fit(learner.fitted(), self.folder.fit(plan.key))
-        elif group.rank == 0 and not ended and at_risk > _SECONDS_AT_RISK:
-            self.folder.checkpoint(plan.key).write_bytes(learner.checkpoint())
-            self._saved = now
-        return "complete" if ended else "running"
+        now = time.monotonic()
+        group = DistributedContext.current()
 
-    def _result(self, **outcome: Any) -> TrialResult:
-        seconds = self._earlier_seconds + time.monotonic() - self._began
-        if (learner := self._learner) is None or self._device is None:
-            return TrialResult(**outcome, seconds=seconds)
-        if outcome["state"] != "running":
+        has_ended = learner.finished
+        if not has_ended:
+            is_late = plan.is_late(learner.curve, now - self._began_at, time.time())
+            # Data-parallel workers must stop together, so all go by the first one's clock.
+            has_ended = group.gather(is_late)[0]
+        if group.rank != 0:  # The first worker does the writing.
+            return has_ended
+
+        if has_ended:
+            can_be_finalist = plan.objective.best_merit(learner.curve) >= plan.keep_above
+            if can_be_finalist:
+                write_fit(learner.fitted(), self.folder.fit(plan.key))
+            return True
+        at_risk_after_next_epoch = now - self._checkpointed_at + learner.curve[-1].seconds
+        if at_risk_after_next_epoch > _SECONDS_AT_RISK:
+            self.folder.checkpoint(plan.key).write_bytes(learner.checkpoint())
+            self._checkpointed_at = now
+        return False
+
+    def _report_failure(self, error: Exception) -> TrialResult:
+        """Report the fit as failed, or raise GpuLost if the error has left the GPU unusable."""
+        reason = str(error) if isinstance(error, KtrayError) else describe_fault(error)
+        reason = without_secrets(reason)  # Once it is cut short, a secret may not be recognised.
+        if self._device is not None and is_lost(self._device):
+            raise GpuLost(reason) from error
+        one_line = " ".join(reason.split())[:_MOST_ERROR_CHARACTERS]
+        return replace(self._report("failed"), error=one_line, traceback=format_traceback(error))
+
+    def _report(self, state: _ReportedState) -> TrialResult:
+        """Describe the current fit. If it has ended, let go of its learner to free the memory."""
+        seconds = self._restored_seconds + time.monotonic() - self._began_at
+        learner = self._learner
+        if learner is None or self._device is None:  # Setting the fit up has failed.
+            return TrialResult(state=state, seconds=seconds)
+        if state != "running":
             self._learner = None
-        threads = torch.get_num_threads()
+
+        thread_count = torch.get_num_threads()
+        threads = "1 thread" if thread_count == 1 else f"{thread_count} threads"
         return TrialResult(
-            **outcome,
+            state=state,
             curve=tuple(learner.curve),
             seconds=seconds,
-            place=f"Node {self.node} trains on {self._device.type} with the {learner.kernels} "
-            f"kernels and {threads} thread{'s' * (threads > 1)} a worker.",
+            hardware=f"Node {self.node} trains on {self._device.type} with the {learner.kernels} "
+            f"kernels and {threads} per worker.",
             warnings=learner.warnings,
         )
+
+
+def format_traceback(error: BaseException) -> str:
+    """Return an error's whole traceback, with its causes, and without the secrets of any URI."""
+    return without_secrets("".join(traceback.format_exception(error)))

@@ -21,15 +21,16 @@ def status(capsys, tmp_path):
 
 
 def test_a_search_is_seen_at_work_and_then_complete(search, status, monkeypatch):
-    seen, suggest = [], SearchScheduler.suggest
+    seen = []
+    suggest = SearchScheduler.suggest
 
     def look(scheduler):
         if len(scheduler.trials) == 2 and not seen:
-            scheduler.logger.flush()
+            scheduler.writer.flush()
             scheduler.progress.show(scheduler.status())
-            while (found := status("--json"))["seconds_left"] is None:
+            while (current := status("--json"))["seconds_left"] is None:
                 time.sleep(0.01)
-            seen.append(found)
+            seen.append(current)
         return suggest(scheduler)
 
     monkeypatch.setattr(heartbeat, "_BEAT_SECONDS", 0.05)
@@ -40,9 +41,22 @@ def test_a_search_is_seen_at_work_and_then_complete(search, status, monkeypatch)
     ]  # fmt: skip
     assert seen[0]["models"][0]["best"] == pytest.approx(trials["valid_auc"][:2].max())
     assert status().splitlines() == [
-        "run: complete. No driver is at work.",
+        "run: complete. No driver is running.",
         f"logistic: 3/3 trials, best validation AUC {trials['valid_auc'].max():.4f}",
     ]
+
+
+def test_a_finished_grid_has_had_all_its_trials(search, status, tmp_path):
+    space = tmp_path / "grid.yaml"
+    space.write_text("{model: logistic, settings: {batch_size: [8, 16]}}")
+    search(space=space, trials=40)
+    assert "logistic: 2/2 trials" in status()
+
+    as_json = status("--json")
+    assert " ".join(as_json) == (
+        "run state error driver_alive driver_host seconds_left trials_done metric models inflated"
+    )
+    assert list(as_json["models"][0]) == ["model", "trials_done", "trials", "best"]
 
 
 @pytest.mark.parametrize(("age", "state"), [(1, "running"), (60, "killed")])

@@ -1,10 +1,12 @@
-"""What goes wrong in a later search does not cost a run its results."""
+"""What a resume may change, and that one which goes wrong does not cost a run its results."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from ktray import Predictor
@@ -154,3 +156,82 @@ def test_an_overview_that_cannot_be_written_is_only_a_warning(search, tmp_path, 
     (tmp_path / "results" / "leaderboard.csv").mkdir(parents=True)
     assert search(trials=1).read_record().state == "complete"
     assert "overview of all runs is out of date" in capsys.readouterr().out
+
+
+def test_a_resumed_run_takes_a_larger_budget_and_another_model(search, heard):
+    search(set={"batch_size": 20})
+    heard.clear()
+    run = search(resume=True, trials=4, model="bkt")
+    assert {(plan.config.name, plan.trial) for plan, _ in heard} == {("logistic", 3)} | {
+        ("bkt", number) for number in range(4)
+    }
+    assert run.read_table("trials")["batch_size"].tolist() == [20] * 8
+
+
+FORBIDDEN_CHANGES = [
+    ({"split_seed": 1}, "--split-seed was 0, and is now 1"),
+    ({"seed": 1}, "--seed was 0"),
+    ({"trials": 2}, "--trials 2 is less than the run's 3"),
+    ({"time_budget": "1s"}, "--time-budget 1 is less than the run's unlimited time"),
+    ({"set": ["batch_size=5"]}, r"space of logistic has changed: batch_size was \[16.* now 5"),
+    ({"data": "demo"}, "(?s)The data has changed.*120 students.*600 students"),
+    ({"name": "other"}, "no run to resume"),
+    ({"resume": False}, "is taken"),
+    ({"metric": "log-loss"}, "--metric was auc, and is now log-loss"),
+]
+
+
+def test_a_resumed_run_refuses_a_change_and_is_left_alone(search):
+    run = search()
+    before = (run.root / "run.json").read_bytes(), run.study.read_bytes()
+    for change, words in FORBIDDEN_CHANGES:
+        with pytest.raises(InputError, match=words):
+            search(**{"resume": True} | change)
+        assert ((run.root / "run.json").read_bytes(), run.study.read_bytes()) == before
+
+
+def test_a_resumed_run_refuses_a_changed_split(search, small_log):
+    table = pd.read_csv(small_log)
+    table["fold"] = table["student"].factorize()[0] % 6 - 1
+    search(data=table)
+    with pytest.raises(InputError, match="The split has changed"):
+        search(data=table.assign(fold=(table["fold"] + 2) % 6 - 1), resume=True)
+
+
+def test_a_moved_run_resumes(search, tmp_path):
+    shutil.move(search().root.path, tmp_path / "results" / "moved")
+    assert len(search("moved", resume=True, trials=4).read_table("trials")) == 4
+
+
+def test_a_resume_that_has_no_time_left_says_so(search, capsys):
+    search(trials=1, time_budget=1e-6)
+    assert "time budget" not in capsys.readouterr().out
+    search(resume=True, trials=80)
+    assert "after 1 of 80 trials. For more, resume with a larger" in capsys.readouterr().out
+
+
+def test_a_resume_from_another_folder_asks_for_the_data(search, small_log, monkeypatch, tmp_path):
+    monkeypatch.chdir(small_log.parent)
+    search(data=small_log.name, trials=1)
+    monkeypatch.chdir(tmp_path / "results")
+    with pytest.raises(InputError, match=f"stored --data is '{small_log.name}'.*Give --data again"):
+        search(data=None, resume=True)
+    search(resume=True)
+
+
+def test_a_resumed_run_remembers_one_space_file_a_model(search, tmp_path):
+    first, copy, added = (str(tmp_path / f"{name}.yaml") for name in ("first", "copy", "added"))
+    for file, model in {first: "logistic", copy: "logistic", added: "bkt"}.items():
+        Path(file).write_text(f"model: {model}\nsettings:\n  batch_size: [8, 16]\n")
+    search(space=first, trials=1)
+    assert search(resume=True).read_record().settings.space == (first,)
+    run = search(resume=True, model="bkt", space=[copy, added])
+    assert run.read_record().settings.space == (first, added)
+
+
+def test_a_resume_keeps_a_setting_that_is_left_out_but_takes_one_given_as_its_default(search):
+    search(trials=1, max_epochs=2, seed=7)
+    assert search(resume=True).read_record().settings.max_epochs == 2
+    assert search(resume=True, max_epochs=100).read_record().settings.max_epochs == 100
+    with pytest.raises(InputError, match="--seed was 7, and is now 0"):
+        search(resume=True, seed=0)

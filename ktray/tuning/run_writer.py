@@ -1,0 +1,110 @@
+"""Write to the run folder on background threads, so that no worker waits for storage."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import NamedTuple
+
+from ktray.runs.folder import RunFolder
+from ktray.runs.tensorboard import write_events
+from ktray.runs.trials import Trial
+from ktray.storage import Location
+from ktray.training.curves import Epoch
+from ktray.training.learner import FitPlan
+from ktray.training.metrics import Metric
+from ktray.tuning.journal import Journal
+
+_TENSORBOARD_INTERVAL_SECONDS = 20  # between two writes of one fit's curve
+_MOST_TABLE_TIME_SHARE = 0.01  # of the driver's time, for rewriting trials.csv and curves.csv
+
+
+class _CurveProgress(NamedTuple):
+    """How much of a running fit's curve TensorBoard has."""
+
+    epochs_written: int
+    written_at: float
+
+
+class RunWriter:
+    """Queues writes and deletions, and saves the journal before each of them.
+
+    So nothing is written, deleted or announced before the journal holds what led to it, and a
+    driver that is killed at any moment can be resumed. The journal has a thread of its own, where
+    it does not wait behind slower writes.
+    """
+
+    def __init__(self, folder: RunFolder, journal: Journal) -> None:
+        self.folder = folder
+        self.journal = journal
+        self._journal_thread = ThreadPoolExecutor(1)
+        self._files_thread = ThreadPoolExecutor(1)
+        self._pending: deque[Future[None]] = deque()
+        self._curves: dict[str, _CurveProgress] = {}  # by the fit's key
+        self._tables_due_at = -math.inf
+
+    def save_journal(self, afterwards: Callable[[], None] = lambda: None) -> None:
+        self._submit(self._journal_thread, afterwards)
+
+    def delete(self, location: Location) -> None:
+        self._submit(self._files_thread, location.delete)
+
+    def write_curve(self, plan: FitPlan, curve: Sequence[Epoch], has_ended: bool) -> None:
+        """Send a fit's new epochs to TensorBoard, at intervals and when the fit has ended."""
+        now = time.monotonic()
+        epochs_written, written_at = self._curves.setdefault(plan.key, _CurveProgress(0, now))
+        is_due = has_ended or now - written_at > _TENSORBOARD_INTERVAL_SECONDS
+        if is_due and len(curve) > epochs_written:
+            events = self._tensorboard_folder(plan)
+            if epochs_written == 0:
+                self.delete(events)  # An interrupted attempt may have left some.
+            hyperparameters = {"model": plan.config.name, **plan.config.values}
+            write = partial(write_events, events, hyperparameters, curve, epochs_written)
+            self._submit(self._files_thread, write)
+            self._curves[plan.key] = _CurveProgress(len(curve), now)
+        if has_ended:
+            del self._curves[plan.key]
+
+    def write_trials_if_due(self, trials: Sequence[Trial], objective: Metric) -> None:
+        """Rewrite trials.csv and curves.csv. The longer that takes, the less often it is done."""
+        if time.monotonic() < self._tables_due_at:
+            return
+
+        def write() -> None:
+            started = time.monotonic()
+            self.folder.write_trials(trials, objective)
+            seconds = time.monotonic() - started
+            self._tables_due_at = started + seconds / _MOST_TABLE_TIME_SHARE
+
+        self._tables_due_at = math.inf  # until this write has ended
+        self._submit(self._files_thread, write)
+
+    def raise_if_failed(self) -> None:
+        """Raise the error of a queued write that has failed. Do not wait for the others."""
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+
+    def flush(self) -> None:
+        """Wait for all queued writes, and raise the error of any that has failed."""
+        wait(self._pending)
+        self.raise_if_failed()
+
+    def close(self) -> None:
+        """End the threads, dropping the writes that have not begun."""
+        self._journal_thread.shutdown(cancel_futures=True)
+        self._files_thread.shutdown(cancel_futures=True)
+
+    def _tensorboard_folder(self, plan: FitPlan) -> Location:
+        name = f"trial-{plan.trial:03}"
+        if plan.is_repeat:
+            name += f"-fold{plan.fold}-seed{plan.seed}"
+        return self.folder.tensorboard / plan.config.name / name
+
+    def _submit(self, thread: ThreadPoolExecutor, action: Callable[[], None]) -> None:
+        def save_journal_and_act() -> None:
+            self.journal.save()
+            action()
+
+        self._pending.append(thread.submit(save_journal_and_act))
