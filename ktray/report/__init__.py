@@ -1,4 +1,8 @@
-"""report.html: a run as one page that works offline and names no student."""
+"""This package writes report.html, which shows a run on one page.
+
+The page works offline and names no student, so it can be sent to anyone. `page.build_page` puts
+it together, `decision` writes the recommendation at its top, and `report.html` is its template.
+"""
 
 import math
 import time
@@ -9,49 +13,63 @@ from joblib import Parallel, delayed
 
 from ktray.runs.folder import RunFolder
 
+_CHART_SUFFIXES = (".csv", ".png", ".svg")
+
 
 def finish_run(folder: RunFolder, deadline: float = math.inf) -> list[str]:
-    """Write the concepts of the models that have them, and then the report.
+    """Find each model's concepts (its clusters of related skills), then write the report.
 
-    Whatever fails is returned as a warning, since a search that has finished must not fail here.
-    No model's concepts are begun after `deadline`, in seconds since 1970.
+    Every error is returned as a warning, since a search that has finished must not fail here.
+    After `deadline`, a Unix time, the concepts of the remaining models are skipped.
     """
-    warnings = _attempt("The concepts", partial(_all_concepts, folder, deadline))
-    warnings += _attempt("The report", partial(write_report, folder))
-    return list(dict.fromkeys(warnings))
-
-
-def _attempt(what: str, write: Callable[[], list[str]]) -> list[str]:
-    try:
-        return write()
-    except Exception as error:
-        return [f"{what} could not be written: {type(error).__name__}: {error}"]
-
-
-def _all_concepts(folder: RunFolder, deadline: float) -> list[str]:
-    from ktray.explain.run import searched_models
-
-    jobs = [delayed(_concepts)(folder, model, deadline) for model in searched_models(folder)]
-    return [warning for warnings in Parallel(require="sharedmem")(jobs) for warning in warnings]
-
-
-def _concepts(folder: RunFolder, model: str, deadline: float) -> list[str]:
-    from ktray.explain.run import write_concepts
-
-    if time.time() > deadline:
-        return ["There was no time to look for all concepts. `ktray explain` draws them."]
-    return _attempt(f"The concepts of {model}", partial(write_concepts, folder, model))
+    warnings = _errors_as_warnings("The concepts", partial(_write_all_concepts, folder, deadline))
+    warnings += _errors_as_warnings("The report", partial(write_report, folder))
+    return list(dict.fromkeys(warnings))  # without duplicates
 
 
 def write_report(folder: RunFolder) -> list[str]:
-    """The page and its charts, from stored tables, predictions and pictures. Returns warnings."""
+    """Write report.html and charts/ from the run's stored tables, predictions and pictures.
+
+    Return a warning for each part of the page that had to be left out.
+    """
     from ktray.report.page import build_page  # matplotlib is slow to import
 
-    html, files, warnings = build_page(folder)
-    for stale in (file for file in folder.charts.children() if file.name not in files):
-        if stale.suffix in (".csv", ".png", ".svg"):
-            stale.delete()
-    for name, content in files.items():
+    page = build_page(folder)
+    for file in folder.charts.children():
+        is_stale_chart = file.suffix in _CHART_SUFFIXES and file.name not in page.chart_files
+        if is_stale_chart:
+            file.delete()
+    for name, content in page.chart_files.items():
         (folder.charts / name).write_bytes(content)
-    folder.report.write_bytes(html.encode())
+    folder.report.write_bytes(page.html.encode())
+    return page.warnings
+
+
+def _write_all_concepts(folder: RunFolder, deadline: float) -> list[str]:
+    """Write the concepts of every searched model, in threads, and return all their warnings."""
+    from ktray.explain.run import searched_models
+
+    jobs = [delayed(_write_concepts)(folder, model, deadline) for model in searched_models(folder)]
+    warnings = []
+    for model_warnings in Parallel(require="sharedmem")(jobs):
+        warnings += model_warnings
     return warnings
+
+
+def _write_concepts(folder: RunFolder, model: str, deadline: float) -> list[str]:
+    """Write one model's concepts to explain/ unless the deadline has passed. Return warnings."""
+    from ktray.explain.run import write_concepts
+
+    if time.time() > deadline:
+        return [
+            "Time ran out before all models' concepts were found. Run `ktray explain` for them."
+        ]
+    return _errors_as_warnings(f"The concepts of {model}", partial(write_concepts, folder, model))
+
+
+def _errors_as_warnings(subject: str, write: Callable[[], list[str]]) -> list[str]:
+    """Call `write` and return its warnings, or a warning about `subject` if it raises an error."""
+    try:
+        return write()
+    except Exception as error:
+        return [f"{subject} could not be written: {type(error).__name__}: {error}"]

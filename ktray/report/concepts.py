@@ -1,4 +1,8 @@
-"""What the report takes from a run's explain/ folder. Nothing about a student is among it."""
+"""This module reads the report's section on concepts from a run's explain/ folder.
+
+A concept is a cluster of skills that a model treats as related. The folder can also hold files
+about single students, which are never read here.
+"""
 
 import io
 from collections.abc import Iterable
@@ -9,68 +13,98 @@ import pyarrow as pa
 
 from ktray.data.tables import unescape_formulas
 from ktray.runs.folder import RunFolder
+from ktray.storage import Location
 
-_PICTURES = {
+# What the picture MODEL-KIND.svg shows, by its kind
+_PICTURE_DESCRIPTIONS = {
     "concepts": "Influence between skills, sorted by concept",
     "relevance": "The relevance graph",
     "attention": "Mean attention between skills",
 }
-_NAMED_SKILLS, _LISTED_CONCEPTS = 12, 50
+# A file with any other ending was cut short.
+_COMPLETE_ENDINGS = {".csv": (b"\n",), ".svg": (b"</svg>", b"</svg>\n")}
+_MAX_SKILLS_LISTED = 12  # for each concept
+_MAX_CONCEPTS_LISTED = 50
 
 
 @dataclass(frozen=True)
 class Concept:
+    """A cluster of related skills, of which the page lists the most typical."""
+
     number: int
-    skills: list[str]  # the most typical
-    others: int
+    listed_skills: list[str]
+    unlisted_skill_count: int
 
 
 @dataclass(frozen=True)
-class ConceptView:
+class ModelConcepts:
+    """What the page shows of one model's concepts."""
+
     model: str
-    count: int
-    concepts: list[Concept]
-    pictures: dict[str, bytes]  # description → SVG
+    concept_count: int
+    listed_concepts: list[Concept]
+    svg_by_description: dict[str, bytes]
 
 
-def concept_views(
+def read_concepts(
     folder: RunFolder, models: Iterable[str], warnings: list[str]
-) -> list[ConceptView]:
-    """A file that is lost or cut short is left out, and named in `warnings`."""
-    views = []
+) -> list[ModelConcepts]:
+    """Read the concepts and their pictures, for each of the models that has them.
+
+    A file that is missing or cut short is left out, and a warning is appended to `warnings`.
+    """
+    all_concepts = []
     for model in models:
-        stems = {text: f"{model}-{kind}" for kind, text in _PICTURES.items()}
-        written = {
-            text: stem
-            for text, stem in stems.items()
-            if any((folder.explain / f"{stem}.{suffix}").exists() for suffix in ("csv", "svg"))
-        }
-        if written and (table := _whole(folder, f"{model}-concepts.csv", b"\n", warnings)):
-            pictures = {
-                text: picture
-                for text, stem in written.items()
-                if (picture := _whole(folder, f"{stem}.svg", (b"</svg>", b"</svg>\n"), warnings))
-            }
-            views.append(_view(model, table, pictures))
-    return views
+        kinds = _written_picture_kinds(folder, model)
+        if not kinds:
+            continue
+        concepts_csv = _read_if_complete(folder.explain / f"{model}-concepts.csv", warnings)
+        if concepts_csv is None:
+            continue
+
+        svg_by_description = {}
+        for kind in kinds:
+            if svg := _read_if_complete(folder.explain / f"{model}-{kind}.svg", warnings):
+                svg_by_description[_PICTURE_DESCRIPTIONS[kind]] = svg
+
+        concepts = _parse_concepts(concepts_csv)
+        listed_concepts = concepts[:_MAX_CONCEPTS_LISTED]
+        all_concepts.append(
+            ModelConcepts(model, len(concepts), listed_concepts, svg_by_description)
+        )
+    return all_concepts
 
 
-def _whole(
-    folder: RunFolder, name: str, ending: bytes | tuple[bytes, ...], warnings: list[str]
-) -> bytes | None:
-    content = (folder.explain / name).read_if_there()
-    if content and content.endswith(ending):
+def _written_picture_kinds(folder: RunFolder, model: str) -> list[str]:
+    """Return the kinds of picture for which explain/ holds this model's SVG or CSV file."""
+    return [
+        kind
+        for kind in _PICTURE_DESCRIPTIONS
+        if (folder.explain / f"{model}-{kind}.csv").exists()
+        or (folder.explain / f"{model}-{kind}.svg").exists()
+    ]
+
+
+def _read_if_complete(file: Location, warnings: list[str]) -> bytes | None:
+    """Return a CSV or SVG file's content. If it is missing or cut short, warn and return None."""
+    content = file.read_if_there()
+    if content and content.endswith(_COMPLETE_ENDINGS[file.suffix]):
         return content
-    warnings.append(f"The report lacks {name}, which is lost or cut short. Run `ktray explain`.")
+    warnings.append(
+        f"The report leaves out {file.name}, which is missing or cut short. "
+        "Run `ktray explain` to write it again."
+    )
     return None
 
 
-def _view(model: str, content: bytes, pictures: dict[str, bytes]) -> ConceptView:
-    table = pd.read_csv(io.BytesIO(content), dtype="str", keep_default_na=False)
-    labels = table["skill_name"].mask(table["skill_name"] == "", table["skill"])
-    table["label"] = unescape_formulas(pa.array(labels.tolist())).to_pylist()
-    concepts = [
-        Concept(number, own.tolist()[:_NAMED_SKILLS], max(len(own) - _NAMED_SKILLS, 0))
-        for number, own in table["label"].groupby(table["concept"].astype(int))
-    ]
-    return ConceptView(model, len(concepts), concepts[:_LISTED_CONCEPTS], pictures)
+def _parse_concepts(concepts_csv: bytes) -> list[Concept]:
+    """Group the rows of MODEL-concepts.csv by concept. The file has typical skills first."""
+    skills = pd.read_csv(io.BytesIO(concepts_csv), dtype="str", keep_default_na=False)
+    names_or_ids = skills["skill_name"].mask(skills["skill_name"] == "", skills["skill"])
+    skills["label"] = unescape_formulas(pa.array(names_or_ids.tolist())).to_pylist()
+
+    concepts = []
+    for number, labels in skills["label"].groupby(skills["concept"].astype(int)):
+        listed_skills = labels.tolist()[:_MAX_SKILLS_LISTED]
+        concepts.append(Concept(number, listed_skills, len(labels) - len(listed_skills)))
+    return concepts

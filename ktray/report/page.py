@@ -1,15 +1,18 @@
-"""Putting the page together."""
+"""This module gathers what each section of the report shows, and fills the template with it.
+
+A damaged or missing file costs only the parts of the page that need it. Each of those is left out,
+and the page gets a warning in its place.
+"""
 
 import base64
 import io
-import json
 import math
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import pandas as pd
@@ -17,12 +20,13 @@ import pandas as pd
 from ktray.data.tables import csv_bytes
 from ktray.errors import InputError
 from ktray.explain.drawing import colour, render
-from ktray.models.registry import BASELINE, ENSEMBLE, NAMED_SPACES
-from ktray.report import charts, decision, sentences
-from ktray.report.concepts import concept_views
-from ktray.report.lines import Lines
-from ktray.report.sensitivity import Sensitivity, searched_ranges, sensitivities
-from ktray.report.slices import slice_views
+from ktray.models.registry import BASELINE, NAMED_SPACES
+from ktray.report import charts, decision, formatting, hyperparameters, sentences
+from ktray.report.concepts import read_concepts
+from ktray.report.line_chart import LineChart
+from ktray.report.redaction import redact
+from ktray.report.sensitivity import ScoreGrid, SensitivityChart, sensitivity_charts
+from ktray.report.slices import slice_scores
 from ktray.results.first_attempts import stored_first_attempt_auc
 from ktray.results.ranking import about_final_fits, how_to_read, is_void
 from ktray.runs.folder import RunFolder
@@ -30,235 +34,311 @@ from ktray.runs.heartbeat import state_of
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
 from ktray.runs.migrate import format_has_table
 from ktray.runs.record import RunRecord
-from ktray.runs.trials import supports_importance
+
+_BASELINE_GREY = "#8b939e"
+_AUC_AXIS_MARGIN = 0.001
 
 _Part = TypeVar("_Part")
-Chart = Lines | Sensitivity
+Chart = LineChart | SensitivityChart
+TemplateVariables = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Image:
+class Page(NamedTuple):
+    """A finished report, not yet written to the run folder."""
+
+    html: str
+    chart_files: dict[str, bytes]  # the content of each file for charts/, by name
+    warnings: list[str]  # about the parts that were left out
+
+
+class Image(NamedTuple):
     svg: bytes
     description: str
 
 
-@dataclass
-class _Parts:
-    """A part that cannot be made is left out, with a warning."""
+class HistoryGain(NamedTuple):
+    """How much validation AUC a model such as `dkt-history` gains over its plain model, `dkt`."""
+
+    history_model: str
+    plain_model: str
+    auc_gain: float
+
+
+@dataclass(frozen=True)
+class _RunTables:
+    """A reader of the run's CSV tables, which accepts that an unfinished run lacks some."""
 
     folder: RunFolder
-    chart_note: str  # A chart is also a file of its own, which is seen without the page.
+    record: RunRecord
+
+    def read(self, name: str, columns_if_missing: Sequence[str] = ()) -> pd.DataFrame:
+        """Read NAME.csv. If the run has none, return an empty table with the given columns.
+
+        A finished search must have all of its tables, so there a missing one is an error.
+        """
+        file = self.folder.table(name)
+        if file.exists():
+            return self.folder.read_table(name, self.record.table_lines.get(name, 0))
+        is_finished_search = self.record.state == "complete" and not self.record.refit_of
+        if is_finished_search and format_has_table(self.record.format_version, name):
+            raise InputError(f"{file.name} is missing.")
+        return pd.DataFrame(columns=["model", *columns_if_missing])
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return self.read("trials", ["trial", "state", "valid_auc", "seconds"])
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        return self.read("curves", ["trial", "valid_auc"])
+
+
+@dataclass
+class _Parts:
+    """A builder of the page's optional parts, which turns any error in one into a warning."""
+
+    chart_note: str  # It is printed on every chart, since their files are also seen on their own.
     warnings: list[str] = field(default_factory=list)
-    files: dict[str, bytes] = field(default_factory=dict)  # for charts/
+    chart_files: dict[str, bytes] = field(default_factory=dict)
 
-    def made(self, what: str, make: Callable[[], Sequence[_Part]]) -> Sequence[_Part]:
+    def build(self, part_name: str, build_part: Callable[[], _Part]) -> _Part | None:
+        """Return the result of `build_part`. If it raises, add a warning and return None."""
         try:
-            return make()
+            return build_part()
         except Exception as error:
-            self.warnings.append(f"The report lacks {what}: {type(error).__name__}: {error}")
-            return []
+            cause = f"{type(error).__name__}: {error}"
+            self.warnings.append(f"The report leaves out {part_name}, because of {cause}")
+            return None
 
-    def drawn(self, what: str, make: Callable[[], Sequence[Chart]]) -> Sequence[Image]:
-        return self.made(what, lambda: [self._image(chart) for chart in make()])
+    def drawn(
+        self, part_name: str, make_charts: Callable[[], Sequence[Chart]]
+    ) -> list[Image] | None:
+        """Make charts and draw them as images. If that fails, add a warning and return None."""
+        return self.build(part_name, lambda: [self._draw(chart) for chart in make_charts()])
 
-    def _image(self, chart: Chart) -> Image:
+    def _draw(self, chart: Chart) -> Image:
+        """Draw a chart for the page, and keep its SVG, PNG and CSV files for charts/."""
         chart = replace(chart, note=self.chart_note)
-        rendered, name = render(chart), re.sub(r"[^\w-]", "_", chart.name)
-        contents = {"svg": rendered.svg, "png": rendered.png, "csv": csv_bytes(chart.table())}
-        self.files |= {f"{name}.{kind}": content for kind, content in contents.items() if content}
+        rendered = render(chart)
+        file_stem = re.sub(r"[^\w-]", "_", chart.name)  # A user's model can have any name.
+        self.chart_files[f"{file_stem}.csv"] = csv_bytes(chart.table())
+        self.chart_files[f"{file_stem}.svg"] = rendered.svg
+        if rendered.png:
+            self.chart_files[f"{file_stem}.png"] = rendered.png
         return Image(rendered.svg, chart.title)
 
-    def table(self, name: str, *columns: str) -> pd.DataFrame:
-        """An empty table where the run has none, unless a finished search must have written it."""
-        record = self.folder.read_record()
-        if not (location := self.folder.table(name)).exists():
-            is_finished_search = record.state == "complete" and not record.refit_of
-            if is_finished_search and format_has_table(record.format_version, name):
-                raise InputError(f"{location.name} is missing.")
-            return pd.DataFrame(columns=["model", *columns])
-        return self.folder.read_table(name, record.table_lines.get(name, 0))
 
-    def megabytes(self, model: str) -> float:
-        """Of its export, which is a zip archive; 0 if that is not whole."""
-        content = (export := self.folder.export(model)).read_if_there() or b""
-        if zipfile.is_zipfile(io.BytesIO(content)):
-            return len(content) / 1e6
-        self.warnings.append(f"{export.name}, the default model, is lost or cut short.")
-        return 0
-
-
-def build_page(folder: RunFolder) -> tuple[str, dict[str, bytes], list[str]]:
-    """The page, the files of its charts, and warnings about the parts that it lacks."""
+def build_page(folder: RunFolder) -> Page:
+    """Build a run's report and its charts in memory."""
     record = folder.read_record().changed(state=state_of(folder))
-    table = read_leaderboard(folder)
-    inflation = sentences.discreet(inflation_of(record) or "")
-    parts = _Parts(folder, chart_note=inflation)
-    if table["recommended"].isna().any():
-        table = _with_columns_of_format_3(table, parts, record)
-    colours = _colours(table["model"].tolist())
-    honest = table[~is_void(table)]
-    charted = {model: colours[model] for model in honest["model"]}
-    tested = honest.loc[honest["test_auc"].notna(), "model"].tolist()
-    scored = parts.made("the test's predictions", lambda: charts.read_scored(folder, tested))
+    tables = _RunTables(folder, record)
+    inflation_warning = redact(inflation_of(record) or "")
+    parts = _Parts(chart_note=inflation_warning)
 
-    @cache
-    def trials() -> pd.DataFrame:
-        return parts.table("trials", "trial", "state", "valid_auc", "seconds")
+    leaderboard = read_leaderboard(folder)
+    is_older_format = leaderboard["recommended"].isna().any()
+    if is_older_format:
+        leaderboard = _add_columns_of_format_3(leaderboard, tables, parts)
+    colours = _model_colours(leaderboard)
+    # A model that looks ahead at the answers has void scores, so it is only on the leaderboard.
+    valid_rows = leaderboard[~is_void(leaderboard)]
+    tested_rows = valid_rows[valid_rows["test_auc"].notna()]
 
-    def reasons() -> list[tuple[str, str]]:
-        shipped = table["model"][table["default"] & table["export"].notna()]
-        megabytes = sum(map(parts.megabytes, shipped))
-        tables = parts.table("comparisons"), parts.table("slices")
-        return decision.reasons(record, table, *tables, megabytes)
-
-    by_hyperparameter = parts.made("the trials", lambda: sensitivities(trials(), record, charted))
-    context = {
-        "sensitivity": parts.drawn("the hyperparameters", lambda: by_hyperparameter),
-        "grids": parts.made(
-            "the grids", lambda: [grid for chart in by_hyperparameter if (grid := chart.grid())]
-        ),
-        "gains": parts.made("the gains", lambda: _gains(honest, trials(), record)),
-        "reasons": parts.made("its summary", reasons) if tested else [],
-        "budget": parts.drawn("the budget", lambda: charts.budget(trials(), charted)),
-        "curves": parts.drawn(
-            "the curves", lambda: charts.curves(trials(), parts.table("curves", "trial"), charted)
-        ),
-        "calibration": parts.drawn("the calibration", lambda: charts.calibration(scored, colours)),
-        "by_position": parts.drawn("early and late", lambda: charts.by_position(scored, colours)),
-        "settings": parts.made(
-            "the settings",
-            lambda: _settings(honest, _supported_importance(parts, trials(), record)),
-        ),
-        "comparisons": parts.made(
-            "the comparisons",
-            lambda: parts.table("comparisons").to_dict("records") if tested else [],
-        ),
-        "concepts": parts.made(
-            "the concepts", lambda: concept_views(folder, honest["model"], parts.warnings)
-        ),
-        "slices": parts.made(
-            "the slices", lambda: slice_views(parts.table("slices"), honest) if tested else []
-        ),
+    variables = {
+        "run_name": folder.name,
+        "record": record,
+        "colours": colours,
+        "inflation_warning": inflation_warning,
+        "tested_rows": tested_rows.to_dict("records"),
+        "auc_axis": _auc_axis_limits(valid_rows),
+        "alpha": decision.ALPHA,
     }
-    html = (
-        _environment()
-        .get_template("report.html")
-        .render(
-            context,
-            name=folder.name,
-            record=record,
-            rows=table.to_dict("records"),
-            colours=colours,
-            span=_span(honest),
-            history_gains=_history_gains(table),
-            repeats_exactly=sentences.repeats_exactly(record),
-            members=sentences.members(table),
-            conclusion=decision.conclusion(record, table),
-            summary=sentences.summary_without_notes(record),
-            notes=[sentences.discreet(note) for note in record.notes],
-            inflation=inflation,
-            shows_first_attempts=len(flattered_by_retries(table)) > 0,
-            how_to_read=how_to_read(record.settings, table),
-            about_final_fits=about_final_fits(record.settings, table),
-            warnings=sentences.warnings_of(record, table),
-            lacking=[sentences.discreet(warning) for warning in parts.warnings],
-            sampled=any(len(s.correct) == charts.MOST_RESPONSES for s in scored)
-            * charts.MOST_RESPONSES,
-            best=next(
-                iter(table[table["default"] & table["export"].notna()].to_dict("records")), None
-            ),
-            command=sentences.repeat_command(record, table),
-        )
+    variables |= _run_variables(record, leaderboard)
+    variables |= _tuning_variables(valid_rows, colours, tables, parts)
+    if not tested_rows.empty:
+        variables |= _test_variables(leaderboard, tested_rows, colours, tables, parts)
+    variables["concepts"] = parts.build(
+        "the concepts", lambda: read_concepts(folder, valid_rows["model"], parts.warnings)
     )
-    return html, parts.files, parts.warnings
+    variables["page_warnings"] = [redact(warning) for warning in parts.warnings]
+    return Page(_fill_template(variables), parts.chart_files, parts.warnings)
 
 
-def _with_columns_of_format_3(
-    table: pd.DataFrame, parts: _Parts, record: RunRecord
+def _run_variables(record: RunRecord, leaderboard: pd.DataFrame) -> TemplateVariables:
+    """Return the template's variables that need only the run's record and its leaderboard."""
+    return {
+        "conclusion": decision.conclusion(record, leaderboard),
+        "data_summary": sentences.data_summary(record),
+        "data_notes": [redact(note) for note in record.notes],
+        "rows": leaderboard.to_dict("records"),
+        "shows_first_attempts": not flattered_by_retries(leaderboard).empty,
+        "how_to_read": how_to_read(record.settings, leaderboard),
+        "about_final_fits": about_final_fits(record.settings, leaderboard),
+        "ensemble_members": sentences.ensemble_members(leaderboard),
+        "run_warnings": sentences.all_warnings(record, leaderboard),
+        "history_gains": _history_gains(leaderboard),
+        "exported_default": _exported_default_row(leaderboard),
+        "command": sentences.repeat_command(record, leaderboard),
+        "is_reproducible": sentences.is_reproducible(record),
+    }
+
+
+def _tuning_variables(
+    rows: pd.DataFrame, colours: Mapping[str, str], tables: _RunTables, parts: _Parts
+) -> TemplateVariables:
+    """Return the template's variables about the trials of the models in these leaderboard rows."""
+    record = tables.record
+    colours = {model: colours[model] for model in rows["model"]}
+
+    def sensitivity() -> list[SensitivityChart]:
+        return sensitivity_charts(tables.trials, record, colours)
+
+    def score_grids() -> list[ScoreGrid]:
+        grids = [chart.score_grid() for chart in sensitivity()]
+        return [grid for grid in grids if grid is not None]
+
+    def winners() -> list[hyperparameters.WinningHyperparameters]:
+        importances = tables.read("importance", ["setting", "importance"])
+        importances = hyperparameters.reliable_importances(importances, tables.trials, record)
+        return hyperparameters.winning_hyperparameters(rows, importances)
+
+    return {
+        "tuning_gains": parts.build(
+            "what tuning gained", lambda: hyperparameters.tuning_gains(rows, tables.trials, record)
+        ),
+        "progress_images": parts.drawn(
+            "the search's progress", lambda: charts.search_progress_charts(tables.trials, colours)
+        ),
+        "sensitivity_images": parts.drawn("the scores by hyperparameter", sensitivity),
+        "score_grids": parts.build("the grids of scores", score_grids),
+        "learning_curve_images": parts.drawn(
+            "the learning curves",
+            lambda: charts.learning_curve_charts(tables.trials, tables.curves, colours),
+        ),
+        "winners": parts.build("the winning hyperparameters", winners),
+    }
+
+
+def _test_variables(
+    leaderboard: pd.DataFrame,
+    tested_rows: pd.DataFrame,
+    colours: Mapping[str, str],
+    tables: _RunTables,
+    parts: _Parts,
+) -> TemplateVariables:
+    """Return the template's variables about the results on the test set."""
+    folder = tables.folder
+    predictions = parts.build(
+        "the test predictions", lambda: charts.read_test_predictions(folder, tested_rows["model"])
+    )
+    if predictions is None:
+        predictions = []
+    is_truncated = any(len(model.correct) == charts.MAX_RESPONSES for model in predictions)
+
+    def reasons() -> list[decision.Reason]:
+        megabytes = _default_export_megabytes(folder, leaderboard, parts.warnings)
+        comparisons = tables.read("comparisons")
+        slices = tables.read("slices")
+        return decision.reasons(tables.record, leaderboard, comparisons, slices, megabytes)
+
+    return {
+        "reasons": parts.build("the summary", reasons),
+        "comparisons": parts.build(
+            "the pairwise comparisons", lambda: tables.read("comparisons").to_dict("records")
+        ),
+        "slice_scores": parts.build(
+            "the scores on slices", lambda: slice_scores(tables.read("slices"), leaderboard)
+        ),
+        "calibration_images": parts.drawn(
+            "the calibration", lambda: charts.calibration_charts(predictions, colours)
+        ),
+        "position_images": parts.drawn(
+            "the scores by position", lambda: charts.position_charts(predictions, colours)
+        ),
+        "charted_response_limit": charts.MAX_RESPONSES if is_truncated else None,
+    }
+
+
+def _add_columns_of_format_3(
+    leaderboard: pd.DataFrame, tables: _RunTables, parts: _Parts
 ) -> pd.DataFrame:
-    """Work out from an older run's predictions what its leaderboard does not store."""
+    """Compute `recommended` and `test_auc_first_attempts` from an older run's predictions."""
     from ktray.results.recommendation import recommended_rows  # It loads Numba, which is slow.
 
-    def recommended() -> list[bool]:
-        curves = parts.table("curves", "trial", "valid_auc")
-        return recommended_rows(table, parts.folder, curves, record.settings).tolist()
-
-    def first_attempts() -> list[float]:
-        aucs = pd.Series(math.nan, table.index)
-        for row in table[table["test_auc"].notna()].itertuples():
-            test = parts.folder.read_predictions(row.model, "test")
-            aucs[row.Index] = stored_first_attempt_auc(test, test["probability"].to_numpy())
-        return aucs.tolist()
-
-    return table.assign(
-        recommended=parts.made("a recommendation", recommended) or False,
-        test_auc_first_attempts=parts.made("the first attempts", first_attempts) or math.nan,
+    folder = tables.folder
+    recommended = parts.build(
+        "the recommendation",
+        lambda: recommended_rows(leaderboard, folder, tables.curves, tables.record.settings),
+    )
+    first_attempt_aucs = parts.build(
+        "the AUC on first attempts", lambda: _first_attempt_aucs(folder, leaderboard)
+    )
+    return leaderboard.assign(
+        recommended=False if recommended is None else recommended,
+        test_auc_first_attempts=math.nan if first_attempt_aucs is None else first_attempt_aucs,
     )
 
 
-def _colours(models: list[str]) -> dict[str, str]:
-    """In the order of the ranking."""
-    return {m: "#8b939e" if m == BASELINE else colour(number) for number, m in enumerate(models)}
+def _first_attempt_aucs(folder: RunFolder, leaderboard: pd.DataFrame) -> pd.Series:
+    """Compute each row's test AUC without retries. It is NaN for a model that was not tested."""
+    aucs = pd.Series(math.nan, index=leaderboard.index)
+    for row in leaderboard[leaderboard["test_auc"].notna()].itertuples():
+        test = folder.read_predictions(row.model, "test")
+        aucs[row.Index] = stored_first_attempt_auc(test, test["probability"].to_numpy())
+    return aucs
 
 
-def _span(table: pd.DataFrame) -> tuple[float, float]:
-    """The left end and the width of the scale on which the intervals are drawn."""
-    values = table[["test_auc", "test_auc_low", "test_auc_high"]].astype(float)
-    low, high = values.min().min(), values.max().max()
-    return low - 0.001, high - low + 0.002
+def _exported_default_row(leaderboard: pd.DataFrame) -> dict[str, Any] | None:
+    """Return the default model's row, or None if no default model was exported."""
+    rows = leaderboard[leaderboard["default"] & leaderboard["export"].notna()]
+    return None if rows.empty else rows.iloc[0].to_dict()
 
 
-def _history_gains(table: pd.DataFrame) -> list[tuple[str, str, float]]:
-    """Each history form, its plain model, and the validation AUC between them."""
-    scores = table.set_index("model")["valid_auc"].dropna()
-    pairs = (
-        (form, plain) for form, plain in NAMED_SPACES.items() if {form, plain} <= {*scores.index}
-    )
-    return [(form, plain, scores[form] - scores[plain]) for form, plain in pairs]
+def _default_export_megabytes(
+    folder: RunFolder, leaderboard: pd.DataFrame, warnings: list[str]
+) -> float:
+    """Return the file size of the default model, or 0 if it has no export.
+
+    If the file is missing or cut short, a warning is appended to `warnings`.
+    """
+    default = _exported_default_row(leaderboard)
+    if default is None:
+        return 0
+    export = folder.export(default["model"])
+    content = export.read_if_there()
+    if content and zipfile.is_zipfile(io.BytesIO(content)):  # as a whole TorchScript file is
+        return len(content) / 1e6
+    warnings.append(f"The default model's file, {export.name}, is missing or cut short.")
+    return 0
 
 
-def _gains(table: pd.DataFrame, trials: pd.DataFrame, record: RunRecord) -> list[dict[str, Any]]:
-    """Compare each model's best trial with its defaults, on the fold that trials validate on."""
-    objective = record.settings.objective
+def _model_colours(leaderboard: pd.DataFrame) -> dict[str, str]:
+    """Give each model a colour by its rank. The baseline is always grey."""
+    return {
+        model: _BASELINE_GREY if model == BASELINE else colour(position)
+        for position, model in enumerate(leaderboard["model"])
+    }
+
+
+def _auc_axis_limits(rows: pd.DataFrame) -> tuple[float, float]:
+    """Return the two ends of the axis on which the leaderboard draws the intervals of test AUC."""
+    aucs = rows[["test_auc", "test_auc_low", "test_auc_high"]].astype(float)
+    return aucs.min(axis=None) - _AUC_AXIS_MARGIN, aucs.max(axis=None) + _AUC_AXIS_MARGIN
+
+
+def _history_gains(leaderboard: pd.DataFrame) -> list[HistoryGain]:
+    """Compare each `-history` model with its plain model, if both have a validation AUC."""
+    valid_auc = leaderboard.set_index("model")["valid_auc"].dropna()
     gains = []
-    for model in table["model"]:
-        complete = trials[(trials["model"] == model) & (trials["state"] == "complete")]
-        if not complete["trial"].eq(0).any():
-            continue
-        scores = complete.set_index("trial")[objective.valid_column]
-        best = max(scores, key=objective.merit)
-        count = trials["model"].eq(model).sum()
-        gains.append({"model": model, "trials": count, "defaults": scores[0], "best": best})
+    for history_model, plain_model in NAMED_SPACES.items():
+        if history_model in valid_auc.index and plain_model in valid_auc.index:
+            auc_gain = valid_auc[history_model] - valid_auc[plain_model]
+            gains.append(HistoryGain(history_model, plain_model, auc_gain))
     return gains
 
 
-def _supported_importance(parts: _Parts, trials: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
-    """Read importance.csv. Formats 1 and 2 wrote it from as few as four trials."""
-    importance = parts.table("importance", "setting", "importance")
-    complete = trials.loc[trials["state"] == "complete", "model"].value_counts()
-    supported = [
-        model
-        for model, count in complete.items()
-        if supports_importance(count, len(searched_ranges(record, str(model))))
-    ]
-    return importance[importance["model"].isin(supported)]
-
-
-def _settings(table: pd.DataFrame, importance: pd.DataFrame) -> list[dict[str, Any]]:
-    """Each model's winning settings, the most important first."""
-    found = []
-    for model, text in zip(table["model"], table["config"], strict=True):
-        config = json.loads(text)
-        own = importance[importance["model"] == model].sort_values("importance", ascending=False)
-        shares = dict(zip(own["setting"], own["importance"], strict=True))
-        if config and model != ENSEMBLE:
-            others = {name: value for name, value in config.items() if name not in shares}
-            ranked = [(name, config.get(name), share) for name, share in shares.items()]
-            found.append({"model": model, "ranked": ranked, "others": others})
-    return found
-
-
-def _environment() -> jinja2.Environment:
+def _fill_template(variables: TemplateVariables) -> str:
+    """Render report.html with Jinja, which escapes every value, such as a skill's name."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ktray.report", "."),
         autoescape=True,
@@ -268,13 +348,17 @@ def _environment() -> jinja2.Environment:
     )
     environment.tests["known"] = pd.notna
     environment.filters |= {
-        "number": _number,
-        "setting": sentences.setting_text,
-        # As an image, an SVG can run no script and fetch nothing, whoever made the run folder.
-        "image": lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
+        "number": formatting.format_number,
+        "p_value": formatting.format_p_value,
+        "hyperparameter": formatting.format_hyperparameter,
+        "data_uri": _svg_data_uri,
     }
-    return environment
+    return environment.get_template("report.html").render(variables)
 
 
-def _number(value: float, form: str = ".4f") -> str:
-    return format(value, form) if pd.notna(value) else "–"
+def _svg_data_uri(svg: bytes) -> str:
+    """Encode an SVG for an <img> tag, where it can run no script and fetch nothing.
+
+    That matters because the pictures in explain/ come from whoever made the run folder.
+    """
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()

@@ -1,9 +1,8 @@
-"""How the validation score depends on each hyperparameter that was searched."""
+"""This module charts a model's validation score against each hyperparameter that was searched."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,47 +12,55 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ktray.explain.drawing import LABEL_POINTS, MUTED, place, short_label
-from ktray.report.lines import draw_note, note_inches
-from ktray.report.sentences import setting_text
+from ktray.report.formatting import format_hyperparameter
+from ktray.report.hyperparameters import SearchedRange, searched_ranges
+from ktray.report.line_chart import ROUND_TICK_STEPS, draw_note, draw_title, note_height
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import hyperparameter_column
 from ktray.training.metrics import Metric
 
-_COLUMNS = 3  # of panels
-# In inches:
-_WIDTH = 5.4
-_LEFT = 0.9
-_TOP = 0.42
+# Sizes in inches
+_FIGURE_WIDTH = 5.4
+_Y_AXIS_WIDTH = 0.9  # for the ticks and the label
+_X_AXIS_HEIGHT = 0.5
+_TITLE_HEIGHT = 0.42
 _PANEL_HEIGHT = 0.95
-_GAP = 0.14
-_BELOW_PANEL = 0.5
+_GAP_BETWEEN_PANELS = 0.14
 
-_MOST_TICKS = 6
-_MOST_GRID_CELLS = 400
+_MAX_PANELS_PER_ROW = 3
+_MAX_TICKS = 6
+_MAX_TICK_LABEL_LENGTH = 12
+_MIN_GRID_CELLS = 4
+_MAX_GRID_CELLS = 400
+
+Ticks = dict[float, str]  # a label for each x coordinate
 
 
 @dataclass(frozen=True)
-class GridTable:
+class ScoreGrid:
+    """A model's validation score for every combination of two hyperparameters."""
+
     model: str
-    down: str
-    across: str
-    scores: pd.DataFrame  # with a row for each value of `down`, and a column for each of `across`
-    best: float
+    row_hyperparameter: str
+    column_hyperparameter: str
+    scores: pd.DataFrame
+    best_score: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sensitivity:
-    """One model's trials, in a panel for each hyperparameter."""
+class SensitivityChart:
+    """Scatter plots of one model's trials, with a panel for each hyperparameter."""
 
     model: str
     colour: str
     objective: Metric
-    ranges: Mapping[str, Mapping[str, Any]]  # by hyperparameter, as run.json has them
-    trials: pd.DataFrame  # rows of trials.csv that have a score
-    note: str = ""  # drawn below it
+    ranges: Mapping[str, SearchedRange]  # by hyperparameter
+    trials: pd.DataFrame  # the model's rows of trials.csv, without the failed ones
+    note: str = ""  # small print below the chart
 
     @property
     def name(self) -> str:
+        """The name of the chart's files in charts/, without the suffix."""
         return f"sensitivity-{self.model}"
 
     @property
@@ -61,123 +68,146 @@ class Sensitivity:
         return f"{self.model}: score by hyperparameter"
 
     def table(self) -> pd.DataFrame:
-        """Return the points that are drawn, with a row for each trial."""
+        """Return the chart's numbers, with a row for each trial."""
         columns = ["trial", "state", self.objective.valid_column]
-        table = self.trials[[*columns, *map(hyperparameter_column, self.ranges)]]
+        columns += [hyperparameter_column(name) for name in self.ranges]
+        table = self.trials[columns]
         return table.assign(note=self.note) if self.note else table
 
-    def grid(self) -> GridTable | None:
-        """Return the scores as a table, if two hyperparameters had every combination tried."""
+    def score_grid(self) -> ScoreGrid | None:
+        """Tabulate the scores if the search tried every combination of two hyperparameters."""
         if len(self.ranges) != 2:
             return None
-        down, across = self.ranges
-        complete = self.trials[self.trials["state"] == "complete"]
-        scores = complete.pivot_table(
-            self.objective.valid_column, hyperparameter_column(down), hyperparameter_column(across)
+        row_hyperparameter, column_hyperparameter = self.ranges
+        complete_trials = self.trials[self.trials["state"] == "complete"]
+        scores = complete_trials.pivot_table(
+            values=self.objective.valid_column,
+            index=hyperparameter_column(row_hyperparameter),
+            columns=hyperparameter_column(column_hyperparameter),
         )
-        is_full = scores.size >= 4 and scores.notna().all(axis=None)
-        if not is_full or scores.size > _MOST_GRID_CELLS:
+        has_gaps = scores.isna().any(axis=None)
+        if has_gaps or not _MIN_GRID_CELLS <= scores.size <= _MAX_GRID_CELLS:
             return None
-        best = max(scores.to_numpy().ravel(), key=self.objective.merit)
-        return GridTable(self.model, down, across, scores, best)
+        best_score = max(scores.to_numpy().ravel(), key=self.objective.merit)
+        return ScoreGrid(self.model, row_hyperparameter, column_hyperparameter, scores, best_score)
 
     def draw(self) -> Figure:
-        columns = min(len(self.ranges), _COLUMNS)
+        """Draw the panels in rows, each row with its y axis labelled once on the left."""
+        columns = min(len(self.ranges), _MAX_PANELS_PER_ROW)
         rows = math.ceil(len(self.ranges) / columns)
+        panel_width = (_FIGURE_WIDTH - _Y_AXIS_WIDTH) / columns - _GAP_BETWEEN_PANELS
         panel_height = _PANEL_HEIGHT if rows > 1 else 2 * _PANEL_HEIGHT
-        height = _TOP + rows * (panel_height + _BELOW_PANEL) + note_inches(self.note)
-        width = (_WIDTH - _LEFT) / columns - _GAP
-        figure = Figure(figsize=(_WIDTH, height))
-        figure.text(0.02, 1 - 0.2 / height, self.model, fontsize=10, fontweight="bold")
-        draw_note(figure, self.note)
+        row_height = panel_height + _X_AXIS_HEIGHT
+        figure_height = _TITLE_HEIGHT + rows * row_height + note_height(self.note)
 
+        figure = Figure(figsize=(_FIGURE_WIDTH, figure_height))
+        draw_title(figure, self.model)
+        draw_note(figure, self.note)
         for number, hyperparameter in enumerate(self.ranges):
             row, column = divmod(number, columns)
-            bottom = height - _TOP - (row + 1) * panel_height - row * _BELOW_PANEL
-            axes = place(figure, _LEFT + column * (width + _GAP), bottom, width, panel_height)
+            left = _Y_AXIS_WIDTH + column * (panel_width + _GAP_BETWEEN_PANELS)
+            bottom = figure_height - _TITLE_HEIGHT - row * row_height - panel_height
+            axes = place(figure, left, bottom, panel_width, panel_height)
             handles = self._draw_panel(axes, hyperparameter)
             if column == 0:
                 axes.set_ylabel(f"valid {self.objective.name}")
             else:
                 axes.tick_params(labelleft=False, left=False)
+        # All panels use the same markers, so the last one's handles serve for all.
         figure.legend(handles=handles, loc="upper right", ncols=2, fontsize=LABEL_POINTS)
         return figure
 
     def _draw_panel(self, axes: Axes, hyperparameter: str) -> list[Line2D]:
+        """Plot each trial's score against one hyperparameter, and return the legend's handles."""
         values = self.trials[hyperparameter_column(hyperparameter)]
-        x, ticks = _positions(values, self.ranges[hyperparameter])
+        searched_range = self.ranges[hyperparameter]
+        if searched_range.get("choices"):
+            x, ticks = _categorical_axis(values)
+        else:
+            x, ticks = _numeric_axis(values, searched_range)
         y = self.trials[self.objective.valid_column].to_numpy()
+
         pruned = (self.trials["state"] == "pruned").to_numpy()
         handles = axes.plot(x[~pruned], y[~pruned], "o", color=self.colour, ms=4, label="complete")
         if pruned.any():
             handles += axes.plot(x[pruned], y[pruned], "x", color=MUTED, ms=4, label="pruned")
 
-        axes.set_xticks([*ticks], [*ticks.values()], fontsize=LABEL_POINTS - 1)
-        margin = (max(ticks) - min(ticks)) / 8
-        axes.set_xlim(min(ticks) - margin, max(ticks) + margin)
+        axes.set_xticks(list(ticks), list(ticks.values()), fontsize=LABEL_POINTS - 1)
+        x_margin = (max(ticks) - min(ticks)) / 8
+        axes.set_xlim(min(ticks) - x_margin, max(ticks) + x_margin)
         axes.set_xlabel(short_label(hyperparameter), labelpad=2)
         axes.margins(y=0.12)
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(nbins=4, steps=ROUND_TICK_STEPS))
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.grid(axis="y")
         return handles
 
 
-def sensitivities(
+def sensitivity_charts(
     trials: pd.DataFrame, record: RunRecord, colours: Mapping[str, str]
-) -> list[Sensitivity]:
-    """Make a chart for each model whose trials differ in some hyperparameter."""
+) -> list[SensitivityChart]:
+    """Make a chart for each model in `colours` whose trials differ in some hyperparameter."""
     charts = []
     for model, colour in colours.items():
-        scored = trials[(trials["model"] == model) & (trials["state"] != "failed")]
-        ranges = {
-            name: entry
-            for name, entry in searched_ranges(record, model).items()
-            if len(scored) and scored[hyperparameter_column(name)].nunique() > 1
-        }
-        if not ranges:
+        scored_trials = trials[(trials["model"] == model) & (trials["state"] != "failed")].copy()
+        if scored_trials.empty:
             continue
-        # Beside other models' empty cells, whole numbers and options have lost their type.
-        as_searched = {
-            hyperparameter_column(name): _as_searched(scored[hyperparameter_column(name)], entry)
-            for name, entry in ranges.items()
-        }
-        chart = Sensitivity(
+
+        varied_ranges = {}
+        for name, searched_range in searched_ranges(record, model).items():
+            column = hyperparameter_column(name)
+            if scored_trials[column].nunique() > 1:
+                varied_ranges[name] = searched_range
+                scored_trials[column] = _restore_dtype(scored_trials[column], searched_range)
+        if not varied_ranges:
+            continue
+
+        chart = SensitivityChart(
             model=model,
             colour=colour,
             objective=record.settings.objective,
-            ranges=ranges,
-            trials=scored.assign(**as_searched),
+            ranges=varied_ranges,
+            trials=scored_trials,
         )
         charts.append(chart)
     return charts
 
 
-def searched_ranges(record: RunRecord, model: str) -> dict[str, dict[str, Any]]:
-    space = record.spaces.get(model, {})
-    return {name: entry for name, entry in space.items() if isinstance(entry, dict)}
+def _restore_dtype(values: pd.Series, searched_range: SearchedRange) -> pd.Series:
+    """Convert a hyperparameter's column of trials.csv back to the type in its search space.
 
-
-def _as_searched(cells: pd.Series, entry: Mapping[str, Any]) -> pd.Series:
-    examples = entry.get("choices") or [entry["low"]]
+    The column is empty in other models' rows, so pandas reads ints as floats and bools as objects.
+    """
+    examples = searched_range.get("choices") or [searched_range["low"]]
     if all(isinstance(example, bool) for example in examples):
-        return cells.astype(str) == "True"
+        return values.astype(str) == "True"
     if all(isinstance(example, int | float) for example in examples):
-        return cells.astype(float).astype(np.result_type(*examples))
-    return cells.fillna("None").astype(str)
+        return values.astype(float).astype(np.result_type(*examples))
+    return values.fillna("None").astype(str)
 
 
-def _positions(values: pd.Series, entry: Mapping[str, Any]) -> tuple[np.ndarray, dict[float, str]]:
-    """Place the values along an axis, and label its ticks. Choices are spaced evenly."""
-    if entry.get("choices"):
-        choices: Sequence[Any] = sorted(values.unique().tolist())
-        labelled = np.linspace(0, len(choices) - 1, min(len(choices), _MOST_TICKS)).round()
-        ticks = {place: setting_text(choices[int(place)])[:12] for place in labelled}
-        return values.map(choices.index).to_numpy(float), ticks
-    scale = np.log if entry.get("log") else np.asarray
-    low = entry["low"]
-    high = entry["high"]
-    middle = math.sqrt(low * high) if entry.get("log") else (low + high) / 2
-    middle = round(middle) if isinstance(low, int) else float(f"{middle:.2g}")
-    ticks = {float(scale(value)): setting_text(value) for value in (low, middle, high)}
-    return scale(values.to_numpy(float)), ticks
+def _categorical_axis(values: pd.Series) -> tuple[np.ndarray, Ticks]:
+    """Return each trial's x coordinate and the ticks, with the sorted choices at 0, 1, 2, …"""
+    choices = sorted(values.unique().tolist())
+    tick_count = min(len(choices), _MAX_TICKS)
+    ticks = {}
+    for x in np.linspace(0, len(choices) - 1, tick_count).round():
+        ticks[x] = format_hyperparameter(choices[int(x)])[:_MAX_TICK_LABEL_LENGTH]
+    return values.map(choices.index).to_numpy(float), ticks
+
+
+def _numeric_axis(values: pd.Series, searched_range: SearchedRange) -> tuple[np.ndarray, Ticks]:
+    """Return each trial's x coordinate, and ticks at the ends and the middle of the range.
+
+    A range that was searched on a log scale is drawn on one.
+    """
+    low = searched_range["low"]
+    high = searched_range["high"]
+    is_log_scale = searched_range.get("log")
+    middle = math.sqrt(low * high) if is_log_scale else (low + high) / 2
+    rounded_middle = round(middle) if isinstance(low, int) else float(f"{middle:.2g}")
+
+    to_x = np.log if is_log_scale else np.asarray
+    tick_values = (low, rounded_middle, high)
+    ticks = {float(to_x(value)): format_hyperparameter(value) for value in tick_values}
+    return to_x(values.to_numpy(float)), ticks

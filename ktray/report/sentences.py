@@ -1,90 +1,93 @@
-"""The report's sentences, and the command that repeats a run."""
+"""This module words what the report says about a run: its warnings, its data and its command."""
 
 import dataclasses
 import json
-import re
 import shlex
-from collections.abc import Sequence
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 
-from ktray.errors import without_secrets
 from ktray.models.registry import BASELINE, DEFAULT_MODELS, ENSEMBLE, MODELS_FOR_LARGER_LOGS
-from ktray.runs.leaderboard import split_warnings
+from ktray.report.formatting import join_with_and
+from ktray.report.redaction import redact, redact_uris
+from ktray.runs.leaderboard import join_warnings, split_warnings
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings, flag
 
-_ALWAYS_SHOWN = (
-    "model",
-    "trials",
-    "max_epochs",
-)  # Their defaults depend on the data or may change.
-_CHOSEN_BY_KTRAY = (DEFAULT_MODELS, DEFAULT_MODELS + MODELS_FOR_LARGER_LOGS)
-_QUOTED = r"""(?<!\w)(column )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""  # as `repr` writes text
+# The command spells these out even at their defaults, which depend on the data or may change.
+_SETTINGS_ALWAYS_IN_COMMAND = ("model", "trials", "max_epochs")
+# The lists of models that a search picks by itself, when it has no --model
+_AUTOMATIC_MODEL_LISTS = (DEFAULT_MODELS, DEFAULT_MODELS + MODELS_FOR_LARGER_LOGS)
 
 
-def members(table: pd.DataFrame) -> str:
-    """The ensemble's members and their shares; empty without an ensemble."""
-    for config in table.loc[table["model"] == ENSEMBLE, "config"]:
-        shares = json.loads(config)["members"]
-        return _listed([f"{model} ({share:.0%})" for model, share in shares.items()])
-    return ""
+def ensemble_members(leaderboard: pd.DataFrame) -> str | None:
+    """List the ensemble's members, as in "dkt (70%) and sakt (30%)". Return None without one."""
+    configs = leaderboard.loc[leaderboard["model"] == ENSEMBLE, "config"]
+    if configs.empty:
+        return None
+    weights = json.loads(configs.iloc[0])["members"]
+    return join_with_and([f"{model} ({weight:.0%})" for model, weight in weights.items()])
 
 
-def warnings_of(record: RunRecord, table: pd.DataFrame) -> list[str]:
-    """The run's warnings, then those about some models only."""
-    owners: dict[str, list[str]] = {}
-    for model, cell in zip(table["model"], table["warnings"], strict=True):
-        for warning in split_warnings(cell):
-            owners.setdefault(warning, []).append(model)
-    shared = [warning.replace(" | ", "|") for warning in record.warnings]
-    own = [
-        warning if len(models) == len(table) else f"{_listed(models)}: {warning}"
-        for warning, models in owners.items()
-        if warning not in shared
-    ]
-    ended = {
-        "interrupted": ["The search was interrupted. ktray search --resume carries it on."],
-        "killed": ["The search was killed. ktray search --resume carries it on."],
-        "failed": [f"The search failed: {record.error}"],
-    }
-    return [discreet(text) for text in (*ended.get(record.state, []), *record.warnings, *own)]
-
-
-def summary_without_notes(record: RunRecord) -> str:
-    """Return the sizes of the data and of its split. The page shows the notes by themselves."""
+def data_summary(record: RunRecord) -> str:
+    """Return the sizes of the data and of its split, without the notes on how it was read."""
     return " ".join(line for line in record.data_summary.splitlines() if line not in record.notes)
 
 
-def discreet(text: str) -> str:
-    """Without the ids that a message about students quotes, and without a URI's secrets."""
-    if "student" in text:
-        text = re.sub(_QUOTED, lambda quoted: quoted[0] if quoted[1] else "[id]", text)
-    return _without_secrets(text)
+def all_warnings(record: RunRecord, leaderboard: pd.DataFrame) -> list[str]:
+    """List why the run ended early, its own warnings, and then the warnings about its models."""
+    warnings = []
+    if record.state in ("interrupted", "killed"):
+        warnings.append(f"The search was {record.state}. Continue it with ktray search --resume.")
+    elif record.state == "failed":
+        warnings.append(f"The search failed: {record.error}")
+    warnings += record.warnings
+    warnings += _model_warnings(record, leaderboard)
+    return [redact(warning) for warning in warnings]
 
 
-def repeat_command(record: RunRecord, table: pd.DataFrame) -> str:
+def _model_warnings(record: RunRecord, leaderboard: pd.DataFrame) -> list[str]:
+    """List the leaderboard's warnings once each, leaving out those that the run's record has too.
+
+    A warning that applies to only some of the models starts with their names.
+    """
+    models_by_warning = defaultdict(list)
+    for model, cell in zip(leaderboard["model"], leaderboard["warnings"], strict=True):
+        for warning in split_warnings(cell):
+            models_by_warning[warning].append(model)
+
+    # Storing a warning in a cell can alter it, so the run's warnings are put through the same.
+    run_warnings = split_warnings(join_warnings(record.warnings))
+    warnings = []
+    for warning, models in models_by_warning.items():
+        if warning in run_warnings:
+            continue
+        if len(models) == len(leaderboard):
+            warnings.append(warning)
+        elif len(models) == 1:
+            warnings.append(f"{models[0]}: {warning}")
+        else:
+            warnings.append(f"For each of {join_with_and(models)}: {warning}")
+    return warnings
+
+
+def repeat_command(record: RunRecord, leaderboard: pd.DataFrame) -> str:
+    """Return the `ktray search` or `ktray refit` command that repeats a run, quoted for a shell."""
     settings = record.settings
-    values: dict[str, Any] = {"data": settings.data or "FILE"}
+    options: dict[str, Any] = {"data": settings.data or "FILE"}
     if record.refit_of:
-        words = ["ktray", "refit", _without_secrets(record.refit_from or record.refit_of)]
-        refitted = next((m for m in table["model"] if m != BASELINE), BASELINE)
-        values |= {"model": refitted, "all_students": record.unscored}
-        values["kernel"] = record.ran_with.get("kernel")
+        original_run = record.refit_from or record.refit_of
+        words = ["ktray", "refit", redact_uris(original_run)]
+        options |= _refit_options(record, leaderboard)
     else:
         words = ["ktray", "search"]
-        values |= {
-            name: value
-            for name, value in settings.model_dump(exclude={"data", "reading"}).items()
-            if name in _ALWAYS_SHOWN or value != SearchSettings.model_fields[name].default
-        }
-        # Naming the models would give each of them the usual number of trials.
-        is_bare = settings.ends_by_itself and settings.model in _CHOSEN_BY_KTRAY
-        values["model"] = None if is_bare else ",".join(record.models_named())
-        values |= record.ran_with
-    for name, value in (values | dataclasses.asdict(settings.reading)).items():
+        options |= _search_options(record)
+    options |= dataclasses.asdict(settings.reading)
+
+    for name, value in options.items():
         words += _flag_words(flag(name), value)
+    # For these two, None means that ktray decides, so False needs a flag of its own.
     if settings.reading.merge_repeats is False:
         words.append("--no-merge-repeats")
     if settings.final_fit is False and not record.refit_of:
@@ -92,34 +95,59 @@ def repeat_command(record: RunRecord, table: pd.DataFrame) -> str:
     return shlex.join(words)
 
 
-def repeats_exactly(record: RunRecord) -> bool:
-    """On a CPU. Trials that run side by side, or against a clock, are proposed in another order."""
-    in_turn = (
+def _refit_options(record: RunRecord, leaderboard: pd.DataFrame) -> dict[str, Any]:
+    """Return the options that `ktray refit` was run with, apart from those about the data."""
+    trained_models = [model for model in leaderboard["model"] if model != BASELINE]
+    return {
+        "model": trained_models[0] if trained_models else BASELINE,
+        "all_students": record.unscored,
+        "kernel": record.ran_with.get("kernel"),
+    }
+
+
+def _search_options(record: RunRecord) -> dict[str, Any]:
+    """Return the options of `ktray search` that repeat a run, apart from those about the data."""
+    settings = record.settings
+    options = {}
+    for name, value in settings.model_dump(exclude={"data", "reading"}).items():
+        is_default = value == SearchSettings.model_fields[name].default
+        if not is_default or name in _SETTINGS_ALWAYS_IN_COMMAND:
+            options[name] = value
+
+    # A search without flags shares its trials among the models as it goes. Naming those same
+    # models with --model would give each of them the usual number of trials instead.
+    chose_its_models = settings.ends_by_itself and settings.model in _AUTOMATIC_MODEL_LISTS
+    options["model"] = None if chose_its_models else ",".join(record.models_named())
+    return options | record.ran_with
+
+
+def _flag_words(flag_name: str, value: Any) -> list[str]:
+    """Return the command-line words that set a flag. A list repeats the flag for each value."""
+    if value is None or value is False:
+        return []
+    if value is True:
+        return [flag_name]
+    if isinstance(value, tuple | list):
+        words = []
+        for element in value:
+            words += _flag_words(flag_name, element)
+        return words
+    return [flag_name, redact_uris(str(value))]
+
+
+def is_reproducible(record: RunRecord) -> bool:
+    """Tell whether running the same command again on a CPU would try the same hyperparameters.
+
+    The sampler proposes other ones if trials finish in another order, or if time decides what runs.
+    """
+    if record.refit_of:
+        return True
+    settings = record.settings
+    has_time_limit = any(value for name, value in settings if name.startswith("time_"))
+    # In a search that ends by itself, the models take turns according to their training times.
+    if has_time_limit or settings.ends_by_itself:
+        return False
+    ran_one_trial_at_a_time = (
         record.ran_with.get("launcher") == "local" or record.ran_with.get("max_concurrent") == 1
     )
-    timed = any(value for name, value in record.settings if name.startswith("time_"))
-    timed = timed or record.settings.ends_by_itself  # Its models take turns by their fits' times.
-    return bool(record.refit_of) or (not timed and (in_turn or record.settings.trials == 1))
-
-
-def setting_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.3g}" if isinstance(value, float) else "–" if value is None else str(value)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _flag_words(name: str, value: Any) -> list[str]:
-    if isinstance(value, tuple | list):
-        return [word for part in value for word in _flag_words(name, part)]
-    if value is None or isinstance(value, bool):
-        return [name] if value else []
-    return [name, _without_secrets(str(value))]
-
-
-def _without_secrets(text: str) -> str:
-    """A report is passed around, so it leaves out a URI's user and endpoint too."""
-    return re.sub(r"(?<=://)(?:[^\s/@]*@)?([^?\s]*)(?:\?\S*)?", r"\1", without_secrets(text))
+    return ran_one_trial_at_a_time or settings.trials == 1

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ktray.report.decision import conclusion, reasons
-from tests.report.test_wording import record_of
+from tests.report.records import record_of
 
 SLICES = pd.DataFrame(
     [
@@ -21,7 +21,7 @@ PAIRS = pd.DataFrame(
 )
 
 
-def board(default="sakt"):
+def leaderboard(default="sakt"):
     rows = [
         ("ensemble", 0.81, 0.83, 0.82, 0.84, "better", 900, 9.0),
         ("sakt", 0.80, 0.79, 0.78, 0.801, "best", 500, 1.3),
@@ -36,53 +36,72 @@ def board(default="sakt"):
     return table.assign(test_calibration_error=0.01, right_answer_lowers=0.3)
 
 
-def test_it_is_about_the_default_model_though_others_rank_or_test_higher():
-    assert conclusion(record_of(), board()) == (
-        "Ship sakt. It reaches a test AUC of 0.790 (95% interval 0.780 to 0.801). The ensemble "
-        "ranks higher, but its lead on validation could be chance, and one model costs less to "
-        "serve."
-    )
-    assert dict(reasons(record_of(), board(), PAIRS, SLICES, 1.26)) == {
-        "Why this one?": "Of the rest, it scored best on the validation responses, which are apart "
-        "from the test.",
-        "How much better?": "Its AUC is 0.190 above that of the baseline, which ignores a "
-        "student's history. That is a real difference. Its AUC is 0.090 above that of bkt, the "
-        "simplest model that learns. That could be chance.",
-        "What does it cost?": "Taking in an answer and rating 50 next questions takes 1.3 ms, so "
-        "one CPU core keeps up with about 770 answers a second, or fewer behind a web server. "
-        "The file has 1.3 MB, and needs no GPU.",
-        "Where is it weak?": "Its AUC falls to 0.70 on a student's first five answers. For "
-        "school = a it is 0.09 below the other groups. A right answer lowers its estimate for "
-        "that skill 30% of the time.",
-    }
+def answers(table, pairs=PAIRS, **settings):
+    """Return the paragraphs that answer each question below the headline."""
+    return dict(reasons(record_of(**settings), table, pairs, SLICES, export_megabytes=1.26))
+
+
+def assert_mentions(text, *facts):
+    assert [fact for fact in facts if fact not in text] == []
+
+
+def test_the_headline_is_about_the_default_model_though_others_rank_or_test_higher():
+    headline = conclusion(record_of(), leaderboard())
+    assert headline.startswith("Ship sakt.")
+    assert_mentions(headline, "0.790", "0.780 to 0.801", "ensemble ranks higher", "could be chance")
+
+
+def test_the_reasons_give_the_default_models_lead_cost_and_weaknesses():
+    [choice], leads, costs, weaknesses = answers(leaderboard()).values()
+    assert_mentions(choice, "remaining models", "validation")
+
+    over_baseline, over_smallest = leads
+    assert_mentions(over_baseline, "0.190 higher", "baseline", "unlikely to be chance")
+    assert_mentions(over_smallest, "0.090 higher", "bkt", "could be chance")
+
+    latency, size = costs
+    assert_mentions(latency, "1.3 ms", "770 answers")
+    assert_mentions(size, "1.3 MB")
+
+    weak_slices, weak_group, lowered_estimates = weaknesses
+    assert_mentions(weak_slices, "0.70", "first five")
+    assert "rare" not in weak_slices
+    assert_mentions(weak_group, "school = a", "0.09 lower")
+    assert_mentions(lowered_estimates, "30%")
 
 
 def test_a_model_that_was_passed_over_is_named_with_the_reason():
-    table = board("dkvmn").assign(export=[None, *"abcd"])
-    assert conclusion(record_of(max_latency=1), table).endswith(
-        "The ensemble ranks higher, but it has no export. "
-        "sakt ranks higher, but its step takes more than 1 ms."
-    )
+    table = leaderboard("dkvmn").assign(export=[None, "a", "b", "c", "d"])
+    *_, about_ensemble, about_sakt = conclusion(record_of(max_latency=1), table).split(". ")
+    assert_mentions(about_ensemble, "ensemble", "export")
+    assert_mentions(about_sakt, "sakt", "1 ms")
+
+
+def test_a_default_that_is_only_the_fastest_is_not_said_to_have_scored_best():
+    table = leaderboard("dkvmn").assign(recommended=False)
+    [choice] = answers(table, max_latency=0.2)["Why this one?"]
+    assert "fastest" in choice
 
 
 @pytest.mark.parametrize(
-    ("table", "said"),
+    ("table", "phrase"),
     [
-        (board().assign(test_auc=np.nan), "nothing has been tested"),
-        (board().assign(test_auc_low=np.nan), "a test AUC of 0.790."),
-        (board("none"), "nothing to ship"),
-        (board("mean"), "No model is worth shipping"),
+        (leaderboard().assign(test_auc=np.nan), "nothing has been tested"),
+        (leaderboard().assign(test_auc_low=np.nan), "a test AUC of 0.790."),
+        (leaderboard("none"), "nothing to ship"),
+        (leaderboard("mean"), "No model is worth shipping"),
     ],
 )
-def test_it_claims_no_more_than_was_measured(table, said):
-    assert said in conclusion(record_of(), table)
+def test_the_headline_claims_no_more_than_was_measured(table, phrase):
+    assert phrase in conclusion(record_of(), table)
 
 
-def test_too_few_students_make_no_difference_real():
-    found = dict(reasons(record_of(), board(), PAIRS.assign(p_holm=np.nan), SLICES, 1))
-    assert "too few students" in found["How much better?"]
+def test_no_difference_is_called_significant_with_too_few_students():
+    leads = answers(leaderboard(), PAIRS.assign(p_holm=np.nan))["How much better?"]
+    assert ["too few students" in lead for lead in leads] == [True, True]
 
 
-def test_a_refitted_ensemble_is_the_subject():
-    sentence = conclusion(record_of().changed(refit_of="first"), board("ensemble").iloc[[0, 4]])
-    assert sentence.startswith("Ship the ensemble. Trained again on log, it reaches a test AUC")
+def test_the_headline_of_a_refit_can_be_about_the_ensemble():
+    table = leaderboard("ensemble").query("model in ['ensemble', 'mean']")
+    headline = conclusion(record_of().changed(refit_of="first"), table)
+    assert headline.startswith("Ship the ensemble. Retrained on log")

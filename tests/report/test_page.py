@@ -13,14 +13,24 @@ from sklearn.metrics import roc_auc_score
 
 from ktray.errors import InputError
 from ktray.explain import drawing, exhibits, plots
-from ktray.report import finish_run, lines, page, sensitivity, write_report
+from ktray.report import finish_run, line_chart, page, sensitivity, write_report
 from ktray.runs.folder import RunFolder
 from tests.explain.awkward import NAMES, make_awkward_run, texts_of
 from tests.runs_without_ray import SEARCHED
 from tests.served_models import copy_run, ktray, log_of, write_log
 
-SECTIONS = "leaderboard warnings slices budget sensitivity curves settings features calibration"
-SECTIONS += " position concepts load repeat"
+SECTIONS = (
+    "leaderboard warnings slices budget sensitivity curves settings features calibration "
+    "position concepts load repeat"
+)
+CONCEPT_PICTURES = [
+    "dkvmn-concepts.svg",
+    "sakt-attention.svg",
+    "sakt-concepts.svg",
+    "sakt-relevance.svg",
+]
+# Two of the search's progress, two for each model, one of calibration and two by position
+CHART_COUNT = 2 + 2 * len(SEARCHED) + 1 + 2
 
 
 @pytest.fixture
@@ -30,6 +40,7 @@ def run(finished_run, tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
+    """Skip drawing the pictures, which is slow."""
     for module in (page, exhibits):
         monkeypatch.setattr(
             module, "render", lambda *_, **__: drawing.Rendered(b"<svg></svg>", b"png")
@@ -62,8 +73,9 @@ def test_the_page_has_its_parts_in_order_and_needs_no_other_file(reported):
     for row in reported.read_table("leaderboard").itertuples():
         assert f"{row.test_auc:.4f}" in text
         assert f"{row.test_auc_low:.3f}–{row.test_auc_high:.3f}" in text
-    assert len(pictures_of(reported)) == 2 + 2 * len(SEARCHED) + 1 + 2 + 4
-    assert {target[:1] for target in re.findall(r'(?:src|href)="(?!data:)(.)', text)} <= {"#"}
+    assert len(pictures_of(reported)) == CHART_COUNT + len(CONCEPT_PICTURES)
+    links = re.findall(r'(?:src|href)="([^"]*)', text)
+    assert all(link.startswith(("data:", "#")) for link in links)
 
 
 def test_the_code_on_the_page_runs(reported, monkeypatch, capsys):
@@ -89,8 +101,11 @@ def test_awkward_names_stay_text_and_no_student_is_named(tmp_path):
     ktray("explain", run.root, "--model", "sakt")
     assert any("student" in file.name for file in run.explain.children())
     write_report(run)
-    text, drawn = text_of(run), [t for svg in pictures_of(run) for t in texts_of(svg)]
-    assert set(NAMES) <= set(map(html.unescape, re.findall("<bdi>(.*?)</bdi>", text))) & set(drawn)
+    text = text_of(run)
+    listed = [html.unescape(name) for name in re.findall("<bdi>(.*?)</bdi>", text)]
+    drawn = [label for svg in pictures_of(run) for label in texts_of(svg)]
+    assert set(NAMES) <= set(listed)
+    assert set(NAMES) <= set(drawn)
     assert "<script" not in text
     assert "<img src=x" not in text
     assert "학생" not in text + "".join(drawn)
@@ -100,15 +115,14 @@ def test_pictures_that_cannot_be_drawn_cost_only_themselves(run, monkeypatch):
     def fail(self):
         raise RuntimeError("no ink")
 
-    for picture in (plots.Heatmap, plots.Graph, lines.Lines, sensitivity.Sensitivity):
+    for picture in (plots.Heatmap, plots.Graph, line_chart.LineChart, sensitivity.SensitivityChart):
         monkeypatch.setattr(picture, "draw", fail)
     (run.explain / "sakt-concepts.svg").write_bytes(b"of an earlier fit")
     warnings = finish_run(run)
     assert sum("no ink" in warning for warning in warnings) == 9
-    assert [w.split()[3] for w in sorted(warnings) if "no ink" not in w] == [
-        f"{name}.svg,"
-        for name in ("dkvmn-concepts", "sakt-attention", "sakt-concepts", "sakt-relevance")
-    ]
+    about_missing_files = sorted(warning for warning in warnings if "no ink" not in warning)
+    for picture, warning in zip(CONCEPT_PICTURES, about_missing_files, strict=True):
+        assert picture in warning
     assert sections_of(run) == "leaderboard warnings slices settings features concepts load repeat"
     assert {file.name.rpartition(".")[2] for file in run.explain.children()} == {"csv"}
 
@@ -158,36 +172,38 @@ def test_a_run_that_failed_before_any_result_says_why(run):
 )
 def test_a_refit_is_reported(finished_run, simulation, tmp_path, undrawn, flags, sections):
     data = write_log(log_of(simulation.interactions), tmp_path / "log.csv")
-    given = "--data", data, "--model", "dkvmn", *flags
-    ktray("refit", finished_run.root, *given, "--results", tmp_path, "--name", "again")
+    refit_flags = ["--data", data, "--model", "dkvmn", *flags]
+    ktray("refit", finished_run.root, *refit_flags, "--results", tmp_path, "--name", "again")
     run = RunFolder.open(tmp_path / "again")
     assert finish_run(run) == []
     assert sections_of(run) == sections
-    repeated(run, tmp_path)
+    assert_command_repeats(run, tmp_path)
 
 
-def repeated(run, results):
+def assert_command_repeats(run, results):
     """Run the page's command, which must give the same weights."""
     command = html.unescape(re.findall(r"<pre><code>(ktray .*?)</code>", text_of(run))[-1])
     ktray(*shlex.split(command)[1:], "--results", results, "--name", "repeat")
     again = RunFolder.open(results / "repeat")
     assert again.saved_models() == run.saved_models()
     for model in run.saved_models():
-        own, other = (load(folder.weights(model).read_bytes()) for folder in (run, again))
-        assert all(own[name].equal(other[name]) for name in own)
+        weights = load(run.weights(model).read_bytes())
+        weights_again = load(again.weights(model).read_bytes())
+        assert all(weights[name].equal(weights_again[name]) for name in weights)
 
 
 def test_the_pages_command_repeats_a_search(small_log, tmp_path, undrawn):
-    (space := tmp_path / "a b.yaml").write_text("{model: bkt, name: b, settings: {batch_size: 8}}")
+    space = tmp_path / "a b.yaml"
+    space.write_text("{model: bkt, name: b, settings: {batch_size: 8}}")
     flags = "--model logistic --trials 2 --max-epochs 1 --seed 3 --launcher local --name first"
     ktray("search", *flags.split(), "--space", space, "--data", small_log, "--results", tmp_path)
-    repeated(RunFolder.open(tmp_path / "first"), tmp_path)
+    assert_command_repeats(RunFolder.open(tmp_path / "first"), tmp_path)
 
 
 def test_each_chart_is_a_file_with_its_numbers(reported):
     files = {file.name: file.read_bytes() for file in reported.charts.children()}
     drawn = [name.removesuffix(".svg") for name in files if files[name] in pictures_of(reported)]
-    assert len(drawn) == len(pictures_of(reported)) - 4  # Those of concepts are in explain/.
+    assert len(drawn) == CHART_COUNT
     assert set(files) == {f"{name}.{kind}" for name in drawn for kind in ("csv", "png", "svg")}
     points = pd.read_csv(io.BytesIO(files["position-auc.csv"])).query("line == 'dkt'")
     firsts = reported.read_predictions("dkt", "test").query("position == 0")

@@ -5,9 +5,9 @@ import pytest
 
 import ktray
 from ktray.report import write_report
-from ktray.report.sensitivity import sensitivities
+from ktray.report.sensitivity import sensitivity_charts
 from ktray.runs.folder import RunFolder
-from tests.report.test_wording import record_of
+from tests.report.records import record_of
 
 GRID = """
 model: dkvmn
@@ -56,23 +56,23 @@ def test_importance_needs_enough_complete_trials_also_in_an_earlier_run_s_file(g
     grid_run.write_table("importance", importance)
     assert write_report(grid_run) == []
     page = grid_run.report.read_bytes().decode()
-    shown = "".join(re.findall(r'<table class="settings">.*?</table>', page, re.S))
+    shown = "".join(re.findall(r'<table class="importances">.*?</table>', page, re.S))
     assert "learning_rate" in shown
     assert "memory_slots" not in shown
 
 
 def test_pruned_trials_are_marked_and_failed_ones_left_out():
-    spaces = {"own": {"epochs": {"low": 1, "high": 9}, "dim": 8}}
+    spaces = {"mine": {"epochs": {"low": 1, "high": 9}, "dim": 8}}
     trials = pd.DataFrame(
         {
-            "model": "own",
+            "model": "mine",
             "trial": [0, 1, 2],
             "state": ["complete", "pruned", "failed"],
             "valid_auc": [0.8, 0.7, None],
             "epochs_setting": [2.0, 5.0, 7.0],
         }
     )
-    (chart,) = sensitivities(trials, record_of().changed(spaces=spaces), {"own": "#000000"})
+    (chart,) = sensitivity_charts(trials, record_of().changed(spaces=spaces), {"mine": "#000000"})
     (axes,) = chart.draw().axes
     points = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert points == {"complete": [[2, 0.8]], "pruned": [[5, 0.7]]}
