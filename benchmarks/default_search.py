@@ -1,7 +1,9 @@
-"""The command without flags, by the clock: `python -m benchmarks.default_search --logs FOLDER`.
+"""Time `ktray search` without flags on several data sets, and print its scores.
 
-The folder holds the two logs that benchmarks/logs.py writes. The demo starts with no kernel
-compiled, and the other searches then find them on disk.
+    python -m benchmarks.default_search --logs FOLDER
+
+FOLDER holds the two logs that benchmarks/logs.py writes. The first search starts with no kernel
+compiled, and the others find the compiled kernels on disk.
 """
 
 import argparse
@@ -10,9 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.searches import search
-from benchmarks.training import heading, row
+from benchmarks.markdown import print_header, print_row
+from benchmarks.searches import run_search_command
 
+# What follows `ktray search --data`
 SEARCHES = [
     "demo",
     "lkt-cloze.csv",
@@ -25,31 +28,42 @@ SEARCHES = [
 ]
 
 
+def time_search(arguments: str, logs_folder: Path, run_path: Path) -> None:
+    """Run one of `SEARCHES`, and print its row of the table."""
+    data, *flags = arguments.split()
+    source = logs_folder / data if data.endswith(".csv") else data
+    started = time.monotonic()
+    run, _ = run_search_command(run_path, ["--data", source, *flags])
+    seconds = time.monotonic() - started
+
+    leaderboard = run.read_table("leaderboard")
+    top_row = leaderboard.iloc[0]
+    best_single_model = leaderboard[leaderboard["verdict"] == "best"].iloc[0]
+    print_row(
+        f"`{arguments}`",
+        f"{seconds:.0f}",
+        len(run.read_table("trials")),
+        f"{top_row['test_auc']:.4f}",
+        f"{top_row['step_milliseconds']:.0f}",
+        f"{best_single_model['test_auc']:.4f} (`{best_single_model['model']}`)",
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=Path, default=Path())
+    parser.add_argument("--logs", type=Path, default=Path(), help="the folder of the two logs")
     parser.add_argument("--results", type=Path, default=Path("results/default-search"))
+    parser.add_argument("--searches", nargs="+", default=SEARCHES, help="each follows --data")
     options = parser.parse_args()
-    columns = "--data", "seconds", "trials", "top row", "its step, ms", "best single model"
-    heading("Test AUC.", *columns)
-    with tempfile.TemporaryDirectory() as kernels:
-        os.environ["NUMBA_CACHE_DIR"] = kernels
-        for number, words in enumerate(SEARCHES):
-            data, *flags = words.split()
-            source = options.logs / data if data.endswith(".csv") else data
-            started = time.monotonic()
-            run, _ = search(options.results / str(number), "--data", source, *flags)
-            seconds = time.monotonic() - started
-            board = run.read_table("leaderboard")
-            single = board[board["verdict"] == "best"].iloc[0]
-            row(
-                f"`{words}`",
-                f"{seconds:.0f}",
-                str(len(run.read_table("trials"))),
-                f"{board['test_auc'][0]:.4f}",
-                f"{board['step_milliseconds'][0]:.0f}",
-                f"{single['test_auc']:.4f} (`{single['model']}`)",
-            )
+
+    print_header(
+        "Scores are test AUC.",
+        ["--data", "seconds", "trials", "top row", "its live step, ms", "best single model"],
+    )
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["NUMBA_CACHE_DIR"] = empty_cache
+        for number, arguments in enumerate(options.searches):
+            time_search(arguments, options.logs, options.results / str(number))
 
 
 if __name__ == "__main__":

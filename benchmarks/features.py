@@ -1,19 +1,21 @@
-"""What the features cost in time and in memory: `python -m benchmarks.features`."""
+"""Measure what the history features cost in training speed, in set-up time and in memory.
+
+python -m benchmarks.features
+"""
 
 import argparse
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 
 from benchmarks import contenders, workloads
-from benchmarks.training import heading, row
+from benchmarks.markdown import print_header, print_row
+from benchmarks.searches import process_tree_bytes
 from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.data.overview import canonical_table
@@ -22,103 +24,133 @@ from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
 from ktray.models.registry import NAMED_SPACES
-from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.encoded import EncodedDataset, TrainingData
 from ktray.training.features import tabulate_features
 from ktray.tuning.space.spaces import standard_space
 
 PARTS = ["rate", "tabulate", "memory"]
+RESPONSES_PER_STUDENT = 100
 
 
-def rate(options: argparse.Namespace, scratch: Path) -> None:
-    heading(
-        "Responses trained a second at each space's defaults. The two take passes in turn.",
-        "data", "model", "plain", "history form", "ratio",
-    )  # fmt: skip
-    for name in options.data:
-        data, label = workloads.load(name)
-        for form, plain in NAMED_SPACES.items():
-            spaces = (
-                standard_space(m).for_data(data.histories.item_count > 1) for m in (plain, form)
+def compare_training_rates(data_names: list[str], passes: int) -> None:
+    """Print how fast each `-history` model trains, as a share of its plain model's rate."""
+    print_header(
+        "Responses trained a second, with the default hyperparameters.",
+        ["data", "model", "plain", "with history features", "share"],
+    )
+    for data_name in data_names:
+        data, data_label = workloads.load_data(data_name)
+        for history_model, plain_model in NAMED_SPACES.items():
+            train_plain = warmed_up_pass(plain_model, data)
+            train_history = warmed_up_pass(history_model, data)
+            plain_rates = []
+            history_rates = []
+            for _ in range(passes):  # in turns, so that a change in the machine's load hits both
+                plain_rates.append(contenders.time_pass(train_plain, "cpu"))
+                history_rates.append(contenders.time_pass(train_history, "cpu"))
+            print_row(
+                data_label,
+                plain_model,
+                f"{np.median(plain_rates):,.0f}",
+                f"{np.median(history_rates):,.0f}",
+                f"{np.median(np.divide(history_rates, plain_rates)):.0%}",
             )
-            passes = [contenders.ktray(s.config(s.defaults), data, "cpu") for s in spaces]
-            # The first round may compile.
-            rates = np.array([[*map(_rate_of, passes)] for _ in range(1 + options.passes)])[1:]
-            ratio = np.median(rates[:, 1] / rates[:, 0])
-            row(label, plain, *(f"{own:,.0f}" for own in np.median(rates, 0)), f"{ratio:.0%}")
 
 
-def _rate_of(train: contenders.Pass) -> float:
-    started = time.process_time()
-    return train() / (time.process_time() - started)
+def warmed_up_pass(model: str, data: TrainingData) -> contenders.TrainingPass:
+    """Set up a model with its default hyperparameters, and train once to compile its kernels."""
+    has_items = data.histories.item_count > 1
+    space = standard_space(model).for_data(has_items)
+    train_one_pass = contenders.with_ktray(space.config(space.defaults), data, "cpu")
+    train_one_pass()
+    return train_one_pass
 
 
-def large_log(responses: int, scratch: Path) -> Path:
-    if not (path := scratch / "large.parquet").exists():
-        simulation = simulate(students=responses // 100, skills=200, items=20_000, responses=100)
-        table = canonical_table(simulation.interactions).drop(columns="skill_name")
-        table.assign(duration=simulation.others["duration"]).to_parquet(path)
-    return path
+def write_simulated_log(path: Path, responses: int) -> None:
+    """Write a log with items, times and a duration for each response."""
+    simulation = simulate(
+        students=responses // RESPONSES_PER_STUDENT,
+        skills=200,
+        items=20_000,
+        responses=RESPONSES_PER_STUDENT,
+    )
+    table = canonical_table(simulation.interactions).drop(columns="skill_name")
+    table.assign(duration=simulation.others["duration"]).to_parquet(path)
 
 
-def tabulate(options: argparse.Namespace, scratch: Path) -> None:
-    heading(
-        "Features of simulated students with items, times and a duration, as for training.",
-        "responses", "features", "fused, CPU seconds", "reference, CPU seconds", "ratio", "MB",
-    )  # fmt: skip
-    log = str(large_log(options.responses, scratch))
-    data = EncodedDataset.of(load_dataset(log, reading=ReadOptions(known_after=("duration",))))
+def time_feature_table(log: Path) -> None:
+    """Print the time and the memory that the features of a whole log take, as a fit makes them."""
+    dataset = load_dataset(str(log), reading=ReadOptions(known_after=("duration",)))
+    data = EncodedDataset.of(dataset)
     histories = data.histories
     shape = DataShape.of(data.training, histories.responses, with_ids=False)
-    known = torch.ones(shape.skills, dtype=torch.bool), torch.ones(shape.items, dtype=torch.bool)
-    seconds = []
-    for ops in map(Kernels, ("cpu", "reference")):
-        featurizer = Featurizer(shape)
-        tabulate_features(featurizer, shape, histories.take(np.arange(2)), known, ops)  # compiles
-        started = time.process_time()
-        featurizer.observe(histories)
-        size = tabulate_features(
-            featurizer, shape, histories, known, ops, observed=True
-        ).steps.nbytes
-        seconds.append(time.process_time() - started)
-    times = (*(f"{own:.1f}" for own in seconds), f"{seconds[1] / seconds[0]:.1f}×")
-    row(f"{histories.responses:,}", str(len(shape.features)), *times, f"{size / 1e6:,.0f}")
+    known_skills = torch.ones(shape.skills, dtype=torch.bool)
+    known_items = torch.ones(shape.items, dtype=torch.bool)
+    featurizer = Featurizer(shape)
+
+    started = time.process_time()
+    featurizer.observe(histories)
+    table = tabulate_features(
+        featurizer, shape, histories, (known_skills, known_items), Kernels("cpu"), observed=True
+    )
+    seconds = time.process_time() - started
+
+    print_header(
+        "The table of features for a simulated log with items, times and durations.",
+        ["responses", "features", "CPU seconds", "MB"],
+    )
+    print_row(
+        f"{histories.responses:,}",
+        len(shape.features),
+        f"{seconds:.1f}",
+        f"{table.steps.nbytes / 1e6:,.0f}",
+    )
 
 
-def memory(options: argparse.Namespace, scratch: Path) -> None:
-    heading(
-        "A search of that log with two workers, for one epoch of one trial a model.",
-        "models", "peak GB of all its processes, with shared pages counted once",
-    )  # fmt: skip
-    command = [sys.executable, "-m", "ktray", "search", "--known-after", "duration"]
-    command += ["--data", str(large_log(options.responses, scratch)), "--model", options.models]
-    command += ["--trials=1", "--max-epochs=1", "--max-concurrent=2", f"--results={scratch}"]
-    search, peak = subprocess.Popen(command, stdout=sys.stderr), 0
+def measure_search_memory(log: Path, models: str, results_folder: Path) -> None:
+    """Print the peak memory of a short search of the log, over all of its processes."""
+    command = [sys.executable, "-m", "ktray", "search", "--data", str(log), "--model", models]
+    command += ["--known-after=duration", "--trials=1", "--max-epochs=1", "--max-concurrent=2"]
+    command += ["--results", str(results_folder)]
+    search = subprocess.Popen(command, stdout=sys.stderr)
+    peak_bytes = 0
     while search.poll() is None:
-        with suppress(psutil.Error):
-            driver = psutil.Process(search.pid)
-            processes = [driver, *driver.children(recursive=True)]
-            peak = max(peak, sum(process.memory_full_info().pss for process in processes))
+        peak_bytes = max(peak_bytes, process_tree_bytes(search.pid))
         time.sleep(0.5)
-    if search.returncode:
-        raise SystemExit("The search failed.")
-    row(options.models, f"{peak / 1e9:.1f}")
+    if search.returncode != 0:
+        raise SystemExit(f"The search failed with exit code {search.returncode}.")
+
+    print_header(
+        "A search of the simulated log with two workers: one trial of one epoch for each model.",
+        ["models", "peak GB, with shared pages counted once"],
+    )
+    print_row(models, f"{peak_bytes / 1e9:.1f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="memory needs Linux")
-    add("--data", nargs="+", choices=workloads.NAMED, default=["assist2009", "assist2009-clean"])
-    add("--passes", type=int, default=5)
-    add("--responses", type=int, default=10_000_000)
+    default_data = ["assist2009", "assist2009-clean"]
+    add("--data", nargs="+", choices=workloads.PUBLIC_SETS, default=default_data, help="for rate")
+    add("--passes", type=int, default=5, help="for rate")
+    add("--responses", type=int, default=10_000_000, help="for tabulate and memory")
     add("--models", default="dkvmn-history,sakt-history,trees", help="for memory")
     options = parser.parse_args()
+
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}, one thread")
+    if "rate" in options.parts:
+        compare_training_rates(options.data, options.passes)
+    if "tabulate" not in options.parts and "memory" not in options.parts:
+        return
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (rate, tabulate, memory):
-            if part.__name__ in options.parts:
-                part(options, Path(scratch))
+        log = Path(scratch, "large.parquet")
+        write_simulated_log(log, options.responses)
+        if "tabulate" in options.parts:
+            time_feature_table(log)
+        if "memory" in options.parts:
+            measure_search_memory(log, options.models, Path(scratch))
 
 
 if __name__ == "__main__":

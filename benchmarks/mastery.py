@@ -1,4 +1,7 @@
-"""Traced mastery against the simulator's true mastery: `python -m benchmarks.mastery`."""
+"""Correlate the mastery that ktray traces for a student with the simulator's true mastery.
+
+python -m benchmarks.mastery
+"""
 
 import argparse
 
@@ -13,57 +16,80 @@ from ktray.explain.model_exhibits import Structure
 from ktray.explain.traces import Trace, trace_concepts, trace_skills
 from ktray.export.member import Member
 from ktray.sequences.encoded import EncodedDataset
+from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.tuning.space.spaces import standard_space
+
+MODELS = ("dkvmn", "sakt")
 
 
 def correlations(member: Member, data: EncodedDataset, simulation: Simulation) -> dict[str, float]:
-    """Pearson's r with true mastery, just before each of the test students' one-skill responses."""
-    students, columns = data.students(TEST), []
+    """Return Pearson's r between each estimate of mastery and the true mastery.
+
+    Both are taken just before each of the test students' responses that has exactly one skill.
+    """
     concepts = None
     if isinstance(member.model, HasMemory):
         concepts = Structure.of(member, data.fold(0)).concepts
-    for student in students:
-        history = data.histories.take(np.array([student]))
-        sets = history.sets[history.skill_set]
-        own = {"success on the skill": _before(trace_skills([member], history), sets[:, 0])}
+    overall_rate = data.fold(0).correct.mean()
+
+    tables = []
+    for student in data.students(TEST):
+        selection = np.array([student])
+        history = data.histories.take(selection)
+        skills = history.sets[history.skill_set]  # [responses, most skills], padded with −1
+        first_skills = skills[:, 0]
+
+        table = pd.DataFrame({"truth": simulation.mastery[data.histories.rows_of(selection)]})
+        skill_trace = trace_skills([member], history)
+        table["success on the skill"] = _value_at_each_response(skill_trace, first_skills)
         if concepts is not None:
-            numbers = pd.Series(concepts.numbers, concepts.skills)[sets[:, 0]].to_numpy()
-            own["mastery of the concept"] = _before(
-                trace_concepts(member, history, concepts), numbers
+            concept_of_skill = pd.Series(concepts.numbers, index=concepts.skills)
+            concept_trace = trace_concepts(member, history, concepts)
+            table["mastery of the concept"] = _value_at_each_response(
+                concept_trace, concept_of_skill[first_skills].to_numpy()
             )
-        own["running mean"] = _running_mean(sets, history.correct, data.fold(0).correct.mean())
-        columns.append(pd.DataFrame(own).assign(single=(sets >= 0).sum(1) == 1))
-    table = pd.concat(columns, ignore_index=True)
-    truth = pd.Series(simulation.mastery[data.histories.rows_of(students)])
-    single = table.pop("single")
-    return table[single].corrwith(truth[single]).round(3).to_dict()
+        table["running mean"] = _running_mean(skills, history.correct, overall_rate)
+        has_one_skill = (skills >= 0).sum(axis=1) == 1
+        tables.append(table[has_one_skill])
+
+    estimates = pd.concat(tables, ignore_index=True)
+    truth = estimates.pop("truth")
+    return estimates.corrwith(truth).round(3).to_dict()
 
 
-def _before(trace: Trace, rows: np.ndarray) -> np.ndarray:
-    """For each response, the traced value of its row at its position."""
-    return trace.values[pd.Index(trace.rows).get_indexer(rows), np.arange(len(rows))]
+def _value_at_each_response(trace: Trace, subjects: np.ndarray) -> np.ndarray:
+    """Look up the trace just before each response, for the skill or concept in `subjects`."""
+    trace_rows = pd.Index(trace.rows).get_indexer(subjects)
+    return trace.values[trace_rows, np.arange(len(subjects))]
 
 
-def _running_mean(sets: np.ndarray, correct: np.ndarray, prior: float) -> np.ndarray:
-    """Of the earlier answers on the skill. It starts at the overall rate, which counts as one."""
-    on_skill = (sets[None] == sets[:, 0, None, None]).any(2) & np.tri(len(sets), k=-1, dtype=bool)
-    return (on_skill @ correct.astype(float) + prior) / (on_skill.sum(1) + 1)
+def _running_mean(skills: np.ndarray, correct: np.ndarray, overall_rate: float) -> np.ndarray:
+    """Return, for each response, the share of right answers so far on its first skill.
+
+    The overall rate counts as one earlier answer, so that a first response has a value too.
+    """
+    means = np.empty(len(skills))
+    for position, skill in enumerate(skills[:, 0]):
+        is_on_skill = (skills[:position] == skill).any(axis=1)
+        earlier_answers = correct[:position][is_on_skill]
+        means[position] = (earlier_answers.sum() + overall_rate) / (len(earlier_answers) + 1)
+    return means
 
 
 def main() -> None:
-    from ktray.tuning.space.spaces import standard_space
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    for seed in parser.parse_args().seeds:
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the simulator")
+    options = parser.parse_args()
+    for seed in options.seeds:
         simulation = simulate(seed=seed)
         interactions = simulation.interactions
         data = EncodedDataset.of(Dataset("simulated", interactions, split_students(interactions)))
-        for space in map(standard_space, ("dkvmn", "sakt")):
-            fitted = Trainer(FitPlan(config=space.config(space.defaults)), data.training).run()
-            found = correlations(Member(fitted, data.vocabulary), data, simulation)
-            print(f"seed {seed}, {space.name}: {found}", flush=True)
+        for model in MODELS:
+            space = standard_space(model)
+            learner = train(FitPlan(config=space.config(space.defaults)), data.training)
+            member = Member(learner.fitted(), data.vocabulary)
+            print(f"seed {seed}, {model}: {correlations(member, data, simulation)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Time and memory from a CSV file to trainable histories, beside a bare `pandas.read_csv`.
+"""Measure the time and memory from a CSV file to trainable histories, beside `pandas.read_csv`.
 
-    python benchmarks/reading.py [--rows 10000000] [--shapes …] [--repeats 3] [--no-pandas]
+    python benchmarks/reading.py
 
-Each measurement is a fresh process, timed after its imports. Peak memory includes them.
+Each measurement has a fresh process. Its time leaves out the imports, and its memory includes them.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,62 +27,82 @@ from ktray.data.split import TEST
 from ktray.sequences.vocabulary import Vocabulary
 
 SHAPES = {
-    "by-student": "numbers only; each student's rows together",
-    "by-time": "text ids and ISO times; students interleaved, in order of time",
-    "shuffled": "numbers only; rows in no order",
+    "by-student": "numbers, grouped by student",
+    "by-time": "text ids and ISO times, in order of time",
+    "shuffled": "numbers, shuffled",
 }
-RESPONSES_A_STUDENT, ITEMS, SKILLS, BLOCK = 250, 13_000, 1_500, 1_000_000
+RESPONSES_PER_STUDENT = 250
+ITEMS = 13_000
+SKILLS = 1_500
+SHARE_CORRECT = 0.65
+FIRST_UNIX_TIME = 1_600_000_000
+ROWS_PER_BLOCK = 1_000_000
+
+Reader = Callable[[Path], int]  # It returns the number of rows that it read.
 
 
-def write_log(path: Path, rows: int, shape: str) -> None:
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_gigabytes: float
+
+
+def write_log(path: Path, row_count: int, shape: str) -> None:
+    """Write a random log of one of the `SHAPES`, a block of rows at a time."""
     rng = np.random.default_rng(0)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     with path.open("wb") as file:
         file.write(b"student,item,skill,correct,time\n")
-        for start in range(0, rows, BLOCK):
-            row = np.arange(start, min(start + BLOCK, rows))
-            pyarrow.csv.write_csv(_block(row, rows, shape, rng), file, options)
+        for start in range(0, row_count, ROWS_PER_BLOCK):
+            rows = np.arange(start, min(start + ROWS_PER_BLOCK, row_count))
+            pyarrow.csv.write_csv(_random_block(rows, row_count, shape, rng), file, options)
 
 
-def _block(row: np.ndarray, rows: int, shape: str, rng: np.random.Generator) -> pa.Table:
-    anyone = rng.integers(rows // RESPONSES_A_STUDENT, size=len(row))
-    item = rng.integers(ITEMS, size=len(row))
-    moment = rng.integers(rows, size=len(row)) if shape == "shuffled" else row
+def _random_block(
+    rows: np.ndarray, row_count: int, shape: str, rng: np.random.Generator
+) -> pa.Table:
+    """Make up the responses with the given row numbers, in a log of `row_count` rows."""
+    random_students = rng.integers(row_count // RESPONSES_PER_STUDENT, size=len(rows))
+    items = rng.integers(ITEMS, size=len(rows))
+    seconds = rng.integers(row_count, size=len(rows)) if shape == "shuffled" else rows
     columns = {
-        "student": row // RESPONSES_A_STUDENT if shape == "by-student" else anyone,
-        "item": item,
-        "skill": item % SKILLS,
-        "correct": (rng.random(len(row)) < 0.65).astype(np.int8),
-        "time": 1_600_000_000 + moment,
+        "student": rows // RESPONSES_PER_STUDENT if shape == "by-student" else random_students,
+        "item": items,
+        "skill": items % SKILLS,
+        "correct": (rng.random(len(rows)) < SHARE_CORRECT).astype(np.int8),
+        "time": FIRST_UNIX_TIME + seconds,
     }
     if shape == "by-time":
         columns["time"] = columns["time"].astype("datetime64[s]")
-        for name in ("student", "item", "skill"):
-            numbers = pa.array(columns[name]).cast(pa.string())
-            columns[name] = pc.binary_join_element_wise(name[:2], numbers, "-")
+        for column, prefix in (("student", "st"), ("item", "it"), ("skill", "sk")):
+            numbers = pa.array(columns[column]).cast(pa.string())
+            columns[column] = pc.binary_join_element_wise(prefix, numbers, "-")  # as in "st-17"
     return pa.table(columns)
 
 
-def with_pandas(path: Path) -> int:
+def read_with_pandas(path: Path) -> int:
     return len(pd.read_csv(path))
 
 
-def with_ktray(path: Path) -> int:
-    """Read, clean, sort, split, audit, build the vocabulary and encode."""
+def read_with_ktray(path: Path) -> int:
+    """Read, clean, sort, audit and split the log, then build its vocabulary and encode it."""
     dataset = load_dataset(path)
     vocabulary = Vocabulary.of(dataset.interactions, np.flatnonzero(dataset.folds != TEST))
     return vocabulary.encode(dataset.interactions).responses
 
 
-def measure(read: Callable[[Path], int], path: Path, rows: int) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak GB."""
-    start, cpu_start = time.perf_counter(), time.process_time()
-    found = read(path)
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
-    if found != rows:
-        raise RuntimeError(f"{read.__name__} found {found} of {rows} rows")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, cpu, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+def measure(read: Reader, path: Path, row_count: int) -> Cost:
+    """Read the log in this process, and check that no row was lost."""
+    started = time.perf_counter()
+    cpu_started = time.process_time()
+    rows_read = read(path)
+    seconds = time.perf_counter() - started
+    cpu_seconds = time.process_time() - cpu_started
+    if rows_read != row_count:
+        raise RuntimeError(f"{read.__name__} found {rows_read} of {row_count} rows")
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
+    return Cost(seconds, cpu_seconds, peak_bytes / 1e9)
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -90,33 +110,55 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def compare_readers(
+    readers: dict[str, Reader], path: Path, row_count: int, repeats: int
+) -> dict[str, Cost]:
+    """Run the readers in turns, and return each one's shortest times and largest memory."""
+    costs_by_reader: dict[str, list[Cost]] = {name: [] for name in readers}
+    for _ in range(repeats):
+        for name, read in readers.items():
+            costs_by_reader[name].append(in_fresh_process(measure, read, path, row_count))
+    return {
+        name: Cost(
+            seconds=min(cost.seconds for cost in costs),
+            cpu_seconds=min(cost.cpu_seconds for cost in costs),
+            peak_gigabytes=max(cost.peak_gigabytes for cost in costs),
+        )
+        for name, costs in costs_by_reader.items()
+    }
+
+
+def print_costs(costs: dict[str, Cost]) -> None:
+    for name, cost in costs.items():
+        print(
+            f"  {name:<8}{cost.seconds:6.1f} s {cost.cpu_seconds:6.1f} s of CPU "
+            f"{cost.peak_gigabytes:6.2f} GB"
+        )
+    if "pandas" in costs:
+        ratio = costs["ktray"].seconds / costs["pandas"].seconds
+        cpu_ratio = costs["ktray"].cpu_seconds / costs["pandas"].cpu_seconds
+        print(f"  {'ratio':<8}{ratio:6.2f}   {cpu_ratio:6.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--repeats", type=int, default=3, help="the quickest counts")
-    parser.add_argument("--no-pandas", action="store_true", help="where it would not fit in memory")
-    flags = parser.parse_args()
-    readers = [with_ktray] if flags.no_pandas else [with_ktray, with_pandas]
+    parser.add_argument("--repeats", type=int, default=3, help="the quickest one counts")
+    parser.add_argument("--no-pandas", action="store_true", help="if it would not fit in memory")
+    options = parser.parse_args()
+
+    readers: dict[str, Reader] = {"ktray": read_with_ktray}
+    if not options.no_pandas:
+        readers["pandas"] = read_with_pandas
     print(f"pandas {pd.__version__}, pyarrow {pa.__version__}")
-    for shape in flags.shapes:
+    for shape in options.shapes:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "log.csv"
-            in_fresh_process(write_log, path, flags.rows, shape)
-            print(
-                f"{shape}: {flags.rows:,} rows, {path.stat().st_size / 1e9:.2f} GB; {SHAPES[shape]}"
-            )
-            runs = np.array(
-                [
-                    [in_fresh_process(measure, read, path, flags.rows) for read in readers]
-                    for _ in range(flags.repeats)
-                ]
-            )
-        best, peak = runs.min(axis=0), runs.max(axis=0)[:, 2]
-        for read, (seconds, cpu, _), gigabytes in zip(readers, best, peak, strict=True):
-            print(f"  {read.__name__:<12}{seconds:6.1f} s {cpu:6.1f} s of CPU {gigabytes:6.2f} GB")
-        if not flags.no_pandas:
-            print("  ratio       {:6.2f}   {:6.2f}".format(*(best[0] / best[1])[:2]))
+            path = Path(folder, "log.csv")
+            # On Linux a child's peak memory includes its parent's, so this process must stay small.
+            in_fresh_process(write_log, path, options.rows, shape)
+            print(f"{SHAPES[shape]}: {options.rows:,} rows, {path.stat().st_size / 1e9:.2f} GB")
+            print_costs(compare_readers(readers, path, options.rows, options.repeats))
 
 
 if __name__ == "__main__":

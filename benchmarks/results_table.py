@@ -1,111 +1,96 @@
-"""Every model on the named sets: `python -m benchmarks.results_table`.
+"""Search every model on public data sets, and print a table of their test AUC.
 
-Run it again to carry on, with a larger budget to add to it, or with --data for some of the sets.
-With --logs, it also takes the two logs that benchmarks/logs.py writes, as NAME.csv in that folder.
+    python -m benchmarks.results_table --logs FOLDER --data SET --trials 6
+
+FOLDER holds the two logs that benchmarks/logs.py writes. The runs are kept, so a second call goes
+on where the first one stopped. The table has a column for every finished run.
 """
 
 import argparse
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 import ktray
-from benchmarks.logs import LOGS
+from benchmarks.logs import KNOWN_AFTER, LOGS, data_source
+from benchmarks.markdown import print_header, print_row
 from ktray.data.named_sets import NAMED_SETS
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS, NAMED_SPACES
-from ktray.results.ensemble import choose_members, mean_logit
 from ktray.runs.folder import RunFolder
 from ktray.runs.naming import named_run, results_folder
-from ktray.training.metrics import auc
 
-# Test AUC in the README of github.com/theophilee/learner-performance-prediction. The splits of
-# assist2009-clean and statics2011-items are the same as here. The others are their own.
-PUBLISHED = {
-    "Gervet et al., Best-LR": {
-        "assist2015": "0.70",
-        "statics2011": "0.82",
-        "assist2009-clean": "0.77",
-        "statics2011-items": "0.82",
-    },
-    "Gervet et al., DKT": {
-        "assist2015": "0.73",
-        "statics2011": "0.83",
-        "assist2009-clean": "0.75",
-        "statics2011-items": "0.83",
-    },
-    "Gervet et al., SAKT": {
-        "assist2015": "0.73",
-        "statics2011": "0.81",
-        "assist2009-clean": "0.75",
-        "statics2011-items": "0.81",
-    },
+DATA_SETS = [*NAMED_SETS, *LOGS]
+
+# Test AUC in the README of github.com/theophilee/learner-performance-prediction. Their splits of
+# assist2009-clean and statics2011-items are the same as ktray's, and the other two are not.
+PUBLISHED_LABEL = "Gervet et al., Best-LR / DKT / SAKT"
+PUBLISHED_AUCS = {
+    "assist2015": ".70 / .73 / .73",
+    "statics2011": ".82 / .83 / .81",
+    "assist2009-clean": ".77 / .75 / .75",
+    "statics2011-items": ".82 / .83 / .81",
 }
-CLASSIC = ("dkvmn", "sakt", "dkt", "akt", "bkt", "logistic")
-READING = {"lkt-cloze": {"known_after": "duration"}}
 
 
-def is_done(run: RunFolder, trials: int = 0) -> bool:
-    if not run.exists() or (record := run.read_record()).state != "complete":
-        return False
-    return (record.settings.trials or 0) >= trials
+def is_complete(run: RunFolder) -> bool:
+    return run.exists() and run.read_record().state == "complete"
 
 
-def classic_ensemble(run: RunFolder) -> float:
-    """The test AUC of an ensemble of the classic models alone, chosen on validation."""
-    models = set(run.read_table("leaderboard")["model"]) & {*CLASSIC}
-
-    def stored(split: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        rows = {model: run.read_predictions(model, split) for model in sorted(models)}
-        correct = next(iter(rows.values()))["correct"].to_numpy()
-        return correct, {model: own["probability"].to_numpy() for model, own in rows.items()}
-
-    shares, (correct, test) = choose_members(*stored("valid")), stored("test")
-    return auc(correct, mean_logit([test[model] for model in shares], [*shares.values()]))
+def trials_per_model(run: RunFolder) -> int:
+    return run.read_record().settings.trials or 0
 
 
-def table(runs: dict[str, RunFolder]) -> str:
-    boards = {name: run.read_table("leaderboard").set_index("model") for name, run in runs.items()}
-    rows = [["test AUC", *boards], ["---"] * (len(boards) + 1)]
-    for model in dict.fromkeys([BASELINE, *CLASSIC, *MODELS, *NAMED_SPACES, ENSEMBLE]):
-        if not any(model in board.index for board in boards.values()):
-            continue
-        own = (board.reindex([model]).iloc[0] for board in boards.values())
-        cells = ("" if np.isnan(row["test_auc"]) else f"{row['test_auc']:.4f}" for row in own)
-        rows.append([f"`{model}`", *cells])
-    singles = (board.index.drop(ENSEMBLE, errors="ignore")[0] for board in boards.values())
-    halves = ((b["test_auc_high"] - b["test_auc_low"]).iloc[0] / 2 for b in boards.values())
-    rows += [
-        [
-            "ensemble of `dkvmn` to `logistic`",
-            *(f"{classic_ensemble(run):.4f}" for run in runs.values()),
-        ],
-        ["best single model on validation", *(f"`{model}`" for model in singles)],
-        ["95% interval of the top row", *(f"± {half:.3f}" for half in halves)],
-    ]
-    for source, scores_by_set in PUBLISHED.items():
-        if scores_by_set.keys() & runs.keys():
-            rows.append([source, *(scores_by_set.get(name, "") for name in runs)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def search(data_name: str, run: RunFolder, options: argparse.Namespace) -> None:
+    """Start or resume the search of one data set, unless it has finished enough trials."""
+    if is_complete(run) and trials_per_model(run) >= options.trials:
+        return
+    ktray.run_search(
+        data_source(data_name, options.logs),
+        known_after=KNOWN_AFTER.get(data_name, ()),
+        model=options.model,
+        trials=options.trials,
+        final_fit=False,  # Published scores have none.
+        launcher=options.launcher,
+        max_concurrent=options.max_concurrent,
+        results=options.results,
+        name=data_name,
+        resume=run.exists(),
+    )
+
+
+def print_table(runs: dict[str, RunFolder]) -> None:
+    """Print a row for each model and a column for each data set's run."""
+    leaderboards = [run.read_table("leaderboard").set_index("model") for run in runs.values()]
+    print_header("Test AUC.", ["", *runs])
+    print_row("trials a model", *(trials_per_model(run) for run in runs.values()))
+
+    trained_models = [model for model in [*MODELS, *NAMED_SPACES] if model != BASELINE]
+    for model in [BASELINE, *trained_models, ENSEMBLE]:
+        aucs = [leaderboard["test_auc"].get(model) for leaderboard in leaderboards]
+        if any(pd.notna(auc) for auc in aucs):
+            print_row(f"`{model}`", *(f"{auc:.4f}" if pd.notna(auc) else "" for auc in aucs))
+
+    top_rows = [leaderboard.iloc[0] for leaderboard in leaderboards]
+    half_widths = [(row["test_auc_high"] - row["test_auc_low"]) / 2 for row in top_rows]
+    print_row("95% interval of the top row", *(f"± {width:.3f}" for width in half_widths))
+    print_row(PUBLISHED_LABEL, *(PUBLISHED_AUCS.get(data_name, "") for data_name in runs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", choices=[*NAMED_SETS, *LOGS], default=NAMED_SETS)
+    parser.add_argument("--data", nargs="+", choices=DATA_SETS, default=NAMED_SETS)
     parser.add_argument("--logs", type=Path, default=Path(), help="the folder of the two logs")
     parser.add_argument("--model", default="all")
     parser.add_argument("--launcher", default="local", help="local is repeatable, on one core")
-    parser.add_argument("--trials", type=int, default=10, help="a model and set")
+    parser.add_argument("--trials", type=int, default=10, help="for each model and data set")
     parser.add_argument("--results", default="results/table")
     parser.add_argument("--max-concurrent", type=int)
     options = parser.parse_args()
-    runs = {name: named_run(results_folder(options.results), name) for name in [*NAMED_SETS, *LOGS]}
-    for name in options.data:
-        if not is_done(runs[name], options.trials):
-            data = options.logs / f"{name}.csv" if name in LOGS else name
-            flags = vars(options) | {"data": data, "name": name, "resume": runs[name].exists()}
-            del flags["logs"]
-            ktray.run_search(**flags, final_fit=False, **READING.get(name, {}))
-    print(table({name: run for name, run in runs.items() if is_done(run)}))
+
+    runs = {name: named_run(results_folder(options.results), name) for name in DATA_SETS}
+    for data_name in options.data:
+        search(data_name, runs[data_name], options)
+    print_table({data_name: run for data_name, run in runs.items() if is_complete(run)})
 
 
 if __name__ == "__main__":

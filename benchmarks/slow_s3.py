@@ -1,4 +1,4 @@
-"""A local S3 server that answers as late as a distant one."""
+"""This module runs a local mock of S3 that answers as slowly as a distant server."""
 
 import logging
 import threading
@@ -13,24 +13,21 @@ from werkzeug.serving import make_server
 
 
 @contextmanager
-def slow_bucket(delay: float) -> Iterator[Callable[[str], str]]:
-    """A function from a key to its URI. Each request waits `delay` seconds."""
-    s3, requests = DomainDispatcherApplication(create_backend_app), 0
+def slow_bucket(delay_seconds: float) -> Iterator[Callable[[str], str]]:
+    """Serve an empty bucket that delays each request, and yield a function from key to URI."""
+    mock_s3 = DomainDispatcherApplication(create_backend_app)
 
-    def late(environ: Any, start_response: Any) -> Any:
-        nonlocal requests
-        requests += 1
-        time.sleep(delay)
-        return s3(environ, start_response)
+    def delayed_s3(environ: Any, start_response: Any) -> Any:
+        time.sleep(delay_seconds)
+        return mock_s3(environ, start_response)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, late, threaded=True)
+    server = make_server("127.0.0.1", 0, delayed_s3, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     query = f"scheme=http&endpoint_override=127.0.0.1:{server.port}&region=us-east-1"
     try:
         filesystem, _ = fs.FileSystem.from_uri(f"s3://a:b@runs?{query}&allow_bucket_creation=true")
         filesystem.create_dir("runs")
         yield lambda key: f"s3://a:b@runs/{key}?{query}"
-        print(f"The server answered {requests:,} requests.")
     finally:
         server.shutdown()

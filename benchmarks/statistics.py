@@ -1,148 +1,203 @@
-"""Coverage, false alarms and cost of the statistics: `python -m benchmarks.statistics`."""
+"""Check ktray's confidence intervals and significance tests on simulated test sets.
+
+    python -m benchmarks.statistics
+
+The simulated models are equally good, and their true AUC is known. So 95% of the intervals should
+cover it, and at most 5% of the test sets should show a significant difference.
+"""
 
 import argparse
 import math
-import resource
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
-from sklearn.metrics import roc_auc_score
 
+from benchmarks.markdown import print_header, print_row
 from ktray.results.slices import score_slices
 from ktray.results.statistics import ALPHA, bootstrap_aucs, compare, interval
 from ktray.training.metrics import auc
 
-# A score is the answer's shift plus three normal terms, so the true AUC has a closed form.
-SHIFT = 1.0
-STUDENT_SD = 0.5  # a student's own, one for right and one for wrong answers; shared by the models
-MODEL_SD = 0.3  # likewise, but each model has its own
+# A model's score for a response is the sum of three normal terms, plus a shift if the answer is
+# right. So its true AUC has a closed form. Two of the terms are drawn once for a student's wrong
+# answers and once for the right ones, which makes the errors correlate within a student.
+RIGHT_ANSWER_SHIFT = 1.0
+STUDENT_SD = 0.5  # a student's term that all models share
+MODEL_SD = 0.3  # a student's term that each model draws anew
 RESPONSE_SD = 0.7
-TRUE_AUC = float(ndtr(SHIFT / math.sqrt(2 * (STUDENT_SD**2 + MODEL_SD**2 + RESPONSE_SD**2))))
+SCORE_VARIANCE = STUDENT_SD**2 + MODEL_SD**2 + RESPONSE_SD**2
+TRUE_AUC = float(ndtr(RIGHT_ANSWER_SHIFT / math.sqrt(2 * SCORE_VARIANCE)))
+
+PLANTED_NOISE = 0.4  # the share of one group's answers that become coin flips
 
 
-@dataclass(frozen=True)
-class Rates:
-    """Shares of the simulated test sets. All but the first are of those that got an interval."""
+class SimulatedTest(NamedTuple):
+    """A test set with the predictions of some models. Each array has the shape [responses]."""
 
-    withheld: float
-    covered: float  # the intervals hold the true AUC
-    pair_differs: float  # a given pair of equal models, uncorrected
-    any_differs: float  # any pair, after Holm's correction
+    correct: np.ndarray
+    probabilities: list[np.ndarray]  # an array for each model
+    students: np.ndarray
 
 
-def simulate(
-    lengths: np.ndarray, models: int, rng: np.random.Generator
-) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """Answers, equally good models' probabilities, and students; a student's errors correlate."""
+class Scenario(NamedTuple):
+    students: int
+    skew: float  # the standard deviation of the logarithm of a history's length
+    models: int
+
+
+class ErrorRates(NamedTuple):
+    """How the tests did on many test sets. The last two count only sets with an interval."""
+
+    without_interval: float  # the share of the sets that were too small for one
+    covered: float  # the share of the intervals that hold the true AUC
+    any_differs: float  # the share of the sets with a false verdict, after Holm's correction
+
+
+SCENARIOS = (
+    Scenario(students=10, skew=0.3, models=2),
+    Scenario(students=20, skew=1.0, models=2),
+    Scenario(students=50, skew=1.0, models=2),
+    Scenario(students=20, skew=1.0, models=8),
+    Scenario(students=200, skew=0.3, models=2),
+    Scenario(students=200, skew=1.0, models=8),
+    Scenario(students=800, skew=1.3, models=2),
+)
+
+
+def simulate(lengths: np.ndarray, models: int, rng: np.random.Generator) -> SimulatedTest:
+    """Simulate students with these numbers of responses, and equally good models' predictions."""
     students = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    correct = rng.random(len(students), np.float32) < rng.beta(4, 2, len(lengths))[students]
-    shared = rng.normal(0, STUDENT_SD, (len(lengths), 2)) + np.array([0, SHIFT])
+    uniform_draws = rng.random(len(students), np.float32)
+    success_rates = rng.beta(4, 2, len(lengths))
+    correct = uniform_draws < success_rates[students]
+
+    # [students, 2]: a student's mean score for a wrong answer, and for a right one
+    shared_means = rng.normal(0, STUDENT_SD, (len(lengths), 2)) + np.array([0, RIGHT_ANSWER_SHIFT])
     probabilities = []
     for _ in range(models):
-        centre = (shared + rng.normal(0, MODEL_SD, shared.shape)).astype(np.float32)
+        means = (shared_means + rng.normal(0, MODEL_SD, shared_means.shape)).astype(np.float32)
         noise = RESPONSE_SD * rng.standard_normal(len(students), np.float32)
-        probabilities.append(ndtr(centre[students, correct.view(np.uint8)] + noise))
-    return correct, probabilities, students
+        scores = means[students, correct.astype(np.uint8)] + noise
+        probabilities.append(ndtr(scores))
+    return SimulatedTest(correct, probabilities, students)
+
+
+def _history_lengths(
+    students: int, median: int, skew: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each student's number of responses from a log-normal distribution."""
+    return np.ceil(rng.lognormal(math.log(median), skew, students)).astype(int)
 
 
 def error_rates(
     students: int, skew: float, models: int, repeats: int, draws: int, rng: np.random.Generator
-) -> Rates:
-    """Over test sets whose history lengths are log-normal, with median 12 and log-sd `skew`."""
+) -> ErrorRates:
+    """Simulate `repeats` test sets of a `Scenario`, and bootstrap each one `draws` times."""
     names = [str(model) for model in range(models)]
-    outcomes = []
+    coverages = []
+    false_verdicts = []
     for _ in range(repeats):
-        lengths = np.ceil(rng.lognormal(math.log(12), skew, students)).astype(int)
-        correct, probabilities, codes = simulate(lengths, models, rng)
-        drawn = bootstrap_aucs(correct, probabilities, codes, rng, draws)
-        pairs = compare(names, [auc(correct, p) for p in probabilities], drawn)
-        if not math.isnan(pairs[0].p_value):
-            covered = np.mean([low <= TRUE_AUC <= high for low, high in map(interval, drawn)])
-            differs = np.mean([pair.p_value < ALPHA for pair in pairs])
-            outcomes.append((covered, differs, any(pair.p_holm < ALPHA for pair in pairs)))
-    return Rates(1 - len(outcomes) / repeats, *np.array(outcomes).mean(0))
+        test = simulate(_history_lengths(students, median=12, skew=skew, rng=rng), models, rng)
+        auc_draws = bootstrap_aucs(test.correct, test.probabilities, test.students, rng, draws)
+        aucs = [auc(test.correct, probability) for probability in test.probabilities]
+        pairs = compare(names, aucs, auc_draws)
+        has_interval = not math.isnan(pairs[0].p_value)
+        if not has_interval:
+            continue
+        intervals = [interval(model_draws) for model_draws in auc_draws]
+        coverages.append(np.mean([low <= TRUE_AUC <= high for low, high in intervals]))
+        false_verdicts.append(any(pair.p_holm < ALPHA for pair in pairs))
+    return ErrorRates(
+        without_interval=1 - len(coverages) / repeats,
+        covered=float(np.mean(coverages)),
+        any_differs=float(np.mean(false_verdicts)),
+    )
 
 
 def gap_rate(
     groups: int, students: int, noise: float, repeats: int, rng: np.random.Generator
 ) -> float:
-    """How often `--by` finds any gap; or, where group 0 has a share of random answers, finds that.
+    """Return the share of simulated test sets in which `--by` finds a significant gap in AUC.
 
-    Each group has `students`, and an ability of its own, which is no gap.
+    Each group has `students` students. With `noise` at 0, a gap in any group counts, and is false.
+    Otherwise that share of group 0's answers are coin flips, and only a gap in group 0 counts.
     """
-    found = 0
+    sets_with_gap = 0
     for _ in range(repeats):
-        lengths = np.ceil(rng.lognormal(math.log(20), 0.7, groups * students)).astype(int)
-        correct, (probability,), codes = simulate(lengths, 1, rng)
-        group = codes % groups
-        # Dropping wrong answers and raising predictions leaves a group's own AUC as it is.
-        ability = rng.uniform(0, 0.4, groups)[group]
-        kept = correct | (rng.random(len(codes)) > ability)
-        probability = probability ** (1 - ability)
-        garbled = (group == 0) & (rng.random(len(codes)) < noise)
-        correct = np.where(garbled, rng.random(len(codes)) < 0.5, correct).astype(np.int8)
-        responses = pd.DataFrame({"student": codes, "correct": correct})[kept]
-        table = score_slices(responses, {"": probability[kept]}, {}, pd.Series(group[kept]))
-        found += bool((table["p_holm"][: 1 if noise else None] < ALPHA).any())
-    return found / repeats
+        is_significant = _p_values_of_gaps(groups, students, noise, rng) < ALPHA
+        has_gap = is_significant.iloc[0] if noise else is_significant.any()
+        if has_gap:
+            sets_with_gap += 1
+    return sets_with_gap / repeats
+
+
+def _p_values_of_gaps(
+    groups: int, students: int, noise: float, rng: np.random.Generator
+) -> pd.Series:
+    """Simulate one test set for `gap_rate`, and return each group's Holm-corrected p-value."""
+    lengths = _history_lengths(groups * students, median=20, skew=0.7, rng=rng)
+    test = simulate(lengths, 1, rng)
+    responses = len(test.students)
+    group = test.students % groups
+
+    # The groups differ in ability: an abler one has fewer wrong answers and higher predictions.
+    # Neither changes the AUC within the group, so it must not be taken for a gap.
+    ability = rng.uniform(0, 0.4, groups)[group]
+    is_kept = test.correct | (rng.random(responses) > ability)
+    probability = test.probabilities[0] ** (1 - ability)
+
+    is_coin_flip = (group == 0) & (rng.random(responses) < noise)
+    correct = np.where(is_coin_flip, rng.random(responses) < 0.5, test.correct).astype(np.int8)
+    table = pd.DataFrame({"student": test.students, "correct": correct})[is_kept]
+    scores = score_slices(table, {"model": probability[is_kept]}, {}, pd.Series(group[is_kept]))
+    return scores["p_holm"]
+
+
+def print_error_rates(repeats: int, draws: int, rng: np.random.Generator) -> None:
+    print_header(
+        "Comparisons of equally good models.",
+        ["students", "skew", "models", "no interval", "intervals that cover", "false verdict"],
+    )
+    for scenario in SCENARIOS:
+        rates = error_rates(*scenario, repeats, draws, rng)
+        print_row(*scenario, *(f"{rate:.1%}" for rate in rates))
 
 
 def print_gap_rates(repeats: int, rng: np.random.Generator) -> None:
-    print("groups  students each  a false gap  a planted gap found")
+    print_header(
+        "Gaps between groups.",
+        ["groups", "test students in each", "sets with a false gap", "the planted gap is found"],
+    )
     for groups, students in [(2, 100), (5, 40), (12, 12)]:
-        false, true = (gap_rate(groups, students, noise, repeats, rng) for noise in (0, 0.4))
-        print(f"{groups:6}  {students:13}  {false:11.1%}  {true:19.1%}", flush=True)
+        false_rate = gap_rate(groups, students, 0, repeats, rng)
+        detection_rate = gap_rate(groups, students, PLANTED_NOISE, repeats, rng)
+        print_row(groups, students, f"{false_rate:.1%}", f"{detection_rate:.1%}")
 
 
-def print_rates(repeats: int, draws: int, rng: np.random.Generator) -> None:
-    print("students  skew  models  withheld  covered  a pair differs  any differs (Holm)")
-    few = [(10, 0.3, 2), (20, 1.0, 2), (50, 1.0, 2), (20, 1.0, 8)]
-    for students, skew, models in [*few, (200, 0.3, 2), (200, 1.0, 8), (800, 1.3, 2)]:
-        rates = error_rates(students, skew, models, repeats, draws, rng)
-        print(
-            f"{students:8}  {skew:4}  {models:6}  {rates.withheld:8.1%}  {rates.covered:7.1%}  "
-            f"{rates.pair_differs:14.1%}  {rates.any_differs:18.1%}",
-            flush=True,
-        )
+def print_bootstrap_time(rng: np.random.Generator) -> None:
+    tiny_test = simulate(np.full(20, 5), 1, rng)
+    bootstrap_aucs(*tiny_test, rng, 2)  # This compiles the bootstrap.
 
-
-def cpu_seconds(call: Callable[[], object]) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
-
-
-def print_costs(rng: np.random.Generator) -> None:
-    compiling = cpu_seconds(partial(bootstrap_aucs, *simulate(np.full(20, 5), 1, rng), rng, 2))
-    print(f"compiling, once a process: {compiling:.1f} s")
-    print(" responses  students  2,000 draws  peak memory       auc  scikit-learn")
-    for students, length in [(2_000, 100), (20_000, 100)]:
-        correct, (probability,), codes = simulate(np.full(students, length), 1, rng)
-        drawing = cpu_seconds(partial(bootstrap_aucs, correct, [probability], codes, rng))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        ours = cpu_seconds(partial(auc, correct, probability))
-        theirs = cpu_seconds(partial(roc_auc_score, correct, probability))
-        print(
-            f"{len(correct):10,}  {students:8,}  {drawing:9.2f} s  {peak:8.0f} MB  "
-            f"{ours:6.3f} s  {theirs:10.3f} s",
-            flush=True,
-        )
+    print_header("The bootstrap of one model.", ["responses", "students", "CPU seconds"])
+    for students in (2_000, 20_000):
+        test = simulate(np.full(students, 100), 1, rng)
+        started = time.process_time()
+        bootstrap_aucs(*test, rng)
+        seconds = time.process_time() - started
+        print_row(f"{len(test.correct):,}", f"{students:,}", f"{seconds:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1000, help="simulated test sets a row")
-    parser.add_argument("--draws", type=int, default=500, help="draws on each of them")
+    parser.add_argument("--repeats", type=int, default=1000, help="test sets for each row")
+    parser.add_argument("--draws", type=int, default=500, help="bootstrap draws on each test set")
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    print_costs(np.random.default_rng(arguments.seed))
-    print_gap_rates(arguments.repeats, np.random.default_rng(arguments.seed))
-    print_rates(arguments.repeats, arguments.draws, np.random.default_rng(arguments.seed))
+    options = parser.parse_args()
+    print_bootstrap_time(np.random.default_rng(options.seed))
+    print_gap_rates(options.repeats, np.random.default_rng(options.seed))
+    print_error_rates(options.repeats, options.draws, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

@@ -1,101 +1,124 @@
-"""Responses trained a second by ktray, pyKT and plain PyTorch: `python -m benchmarks.training`."""
+"""Measure the responses that ktray, pyKT and plain PyTorch train a second, on one core or a GPU.
+
+python -m benchmarks.training
+"""
 
 import argparse
-import os
-import tempfile
 
 import torch
 
 from benchmarks import contenders, peers, workloads
-from benchmarks.contenders import Conditions, Measurement, measure
+from benchmarks.contenders import Contender, Measurement
+from benchmarks.markdown import print_header, print_row
+from benchmarks.workloads import Workload
 
 MODELS = ["dkvmn", "sakt", "dkt", "akt"]
 PARTS = ["peers", "vocabulary", "sharing"]
 
 
-def row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def measure(
+    contender: Contender, workload: Workload, options: argparse.Namespace, processes: int = 1
+) -> Measurement:
+    data, _ = workloads.load_data(workload.data, options.simulated)
+    return contenders.measure(
+        contender, workload.config, data, options.device, options.seconds, processes
+    )
 
 
-def heading(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    row(*columns)
-    print("|" + "---|" * len(columns))
+def selected_workloads(options: argparse.Namespace) -> list[Workload]:
+    return [
+        workload
+        for workload in workloads.ON_PUBLIC_SETS
+        if workload.model in options.models and workload.data in options.data
+    ]
 
 
-def chosen(options: argparse.Namespace) -> list[workloads.Workload]:
-    every = workloads.AGAINST_PEERS
-    return [w for w in every if w.model in options.models and w.data in options.data]
+def compare_with_peers(options: argparse.Namespace) -> None:
+    """Print ktray's rate beside pyKT's and plain PyTorch's, and as a share of the peak FLOP/s."""
+    has_pykt = peers.is_pykt_installed()
+    if not has_pykt:
+        print(f"pyKT is left out. To include it, run: {peers.INSTALL_COMMAND}")
+    peak_flops = contenders.peak_flops(options.device)
+    print_header(
+        f"Responses a second. The peak is a matrix product's {peak_flops / 1e9:,.0f} GFLOP/s.",
+        ["model", "data", "ktray", "pyKT", "ratio", "plain", "of peak", "peak MB: ktray / pyKT"],
+    )
+    for workload in selected_workloads(options):
+        data, data_label = workloads.load_data(workload.data, options.simulated)
+        ktray = measure(contenders.with_ktray, workload, options)
+        plain = measure(contenders.with_plain_pytorch, workload, options)
+        flops = ktray.responses_per_second * workloads.flops_per_response(workload, data)
 
-
-def against_peers(options: argparse.Namespace, conditions: Conditions) -> None:
-    limit = contenders.matmul_rate(conditions)
-    others = [contenders.pykt if peers.installed() else None, contenders.reference]
-    if not peers.installed():
-        print(f"pyKT is left out. To include it, run: {peers.INSTALL}")
-    heading(
-        f"Responses a second. The limit is set by a matrix product at {limit / 1e9:,.0f} GFLOP/s.",
-        "model", "data", "ktray", "pyKT", "reference, sorted", "share of limit",
-        "peak MB: ktray / pyKT / reference", "ktray's warm-up",
-    )  # fmt: skip
-    for workload in chosen(options):
-        data, name = workloads.load(workload.data, options.simulated)
-        ours = measure(contenders.ktray, workload.config, data, conditions)
-        theirs = [measure(c, workload.config, data, conditions) if c else None for c in others]
-        row(
+        pykt_cells = ["–", "–"]
+        memory_cell = f"{ktray.peak_megabytes:,.0f}"
+        if has_pykt:
+            pykt = measure(contenders.with_pykt, workload, options)
+            speedup = ktray.responses_per_second / pykt.responses_per_second
+            pykt_cells = [f"{pykt.responses_per_second:,.0f}", f"{speedup:.1f}×"]
+            memory_cell += f" / {pykt.peak_megabytes:,.0f}"
+        print_row(
             workload.label,
-            name,
-            f"{ours.rate:,.0f}",
-            *(_behind(other, ours) for other in theirs),
-            f"{ours.rate * workloads.flops(workload, data) / limit:.1%}",
-            " / ".join(f"{m.peak_mb:,.0f}" if m else "–" for m in (ours, *theirs)),
-            f"{ours.warm_up:.1f} s",
+            data_label,
+            f"{ktray.responses_per_second:,.0f}",
+            *pykt_cells,
+            f"{plain.responses_per_second:,.0f}",
+            f"{flops / peak_flops:.1%}",
+            memory_cell,
         )
 
 
-def _behind(other: Measurement | None, ours: Measurement) -> str:
-    return f"{other.rate:,.0f} ({ours.rate / other.rate:.1f}×)" if other else "–"
-
-
-def by_vocabulary(options: argparse.Namespace, conditions: Conditions) -> None:
-    heading(
+def compare_vocabulary_sizes(options: argparse.Namespace) -> None:
+    """Print how much longer a response takes ktray when there are many skills or many items."""
+    print_header(
         "Large vocabularies, on simulated students.",
-        "model", "skills", "items", "responses a second", "time a response", "peak MB",
-    )  # fmt: skip
+        ["model", "skills", "items", "responses a second", "time a response", "peak MB"],
+    )
     for model in options.models:
         rates = []
-        for workload in workloads.by_vocabulary(model):
-            data, _ = workloads.load(workload.data)
-            ours = measure(contenders.ktray, workload.config, data, conditions)
-            rates.append(ours.rate)
-            sizes = data.histories.skill_count - 1, data.histories.item_count - 1, ours.rate
-            slower = f"{rates[0] / ours.rate:.2f}×"
-            row(workload.label, *(f"{n:,.0f}" for n in sizes), slower, f"{ours.peak_mb:,.0f}")
+        for workload in workloads.by_vocabulary_size(model):
+            data, _ = workloads.load_data(workload.data, options.simulated)
+            ktray = measure(contenders.with_ktray, workload, options)
+            rates.append(ktray.responses_per_second)
+            slowdown = rates[0] / ktray.responses_per_second  # The first has a small vocabulary.
+            print_row(
+                workload.label,
+                f"{data.histories.skill_count - 1:,}",  # Both counts include the unknown id.
+                f"{data.histories.item_count - 1:,}",
+                f"{ktray.responses_per_second:,.0f}",
+                f"{slowdown:.2f}×",
+                f"{ktray.peak_megabytes:,.0f}",
+            )
 
 
-def sharing(options: argparse.Namespace, conditions: Conditions) -> None:
-    columns = (f"{count} at once" for count in options.processes)
-    heading("Responses a second of all the processes on one card.", "model", "data", *columns)
-    for model in options.models:
-        for workload in [w for w in chosen(options) if w.model == model][:1]:
-            data, name = workloads.load(workload.data, options.simulated)
-            run = contenders.ktray, workload.config, data, conditions
-            rates = [measure(*run, copies=count).rate for count in options.processes]
-            row(workload.label, name, *(f"{rate:,.0f}" for rate in rates))
+def compare_gpu_sharing(options: argparse.Namespace) -> None:
+    """Print the total rate of processes that share a GPU, on each model's first data set."""
+    print_header(
+        "Responses a second, summed over the processes on one card.",
+        ["model", "data", *(f"{processes} at once" for processes in options.processes)],
+    )
+    first_workloads: dict[str, Workload] = {}
+    for workload in selected_workloads(options):
+        first_workloads.setdefault(workload.model, workload)
+
+    for workload in first_workloads.values():
+        _, data_label = workloads.load_data(workload.data, options.simulated)
+        rate_cells = []
+        for processes in options.processes:
+            total = measure(contenders.with_ktray, workload, options, processes)
+            rate_cells.append(f"{total.responses_per_second:,.0f}")
+        print_row(workload.label, data_label, *rate_cells)
 
 
-def parse() -> argparse.Namespace:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--threads", type=int, default=1, help="CPU threads for each contender")
-    add("--seconds", type=float, default=3.0, help="the least time that each is measured for")
+    add("--seconds", type=float, default=3.0, help="the shortest time for each measurement")
     add("--models", nargs="+", choices=MODELS, default=MODELS)
-    add("--data", nargs="+", choices=workloads.NAMED, default=workloads.NAMED)
+    add("--data", nargs="+", choices=workloads.PUBLIC_SETS, default=workloads.PUBLIC_SETS)
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="sharing runs only on cuda")
-    add("--processes", nargs="+", type=int, default=[1, 2, 4, 8], help="that share the card")
-    add("--simulated", action="store_true", help="do not look for the named data sets")
-    add("--cold", action="store_true", help="start with no compiled kernels")
+    add("--processes", nargs="+", type=int, default=[1, 2, 4, 8], help="how many share the card")
+    add("--simulated", action="store_true", help="simulate the data sets, and download none")
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU. Use --device cpu.")
@@ -103,20 +126,16 @@ def parse() -> argparse.Namespace:
 
 
 def main() -> None:
-    options = parse()
-    conditions = Conditions(device=options.device, threads=options.threads, seconds=options.seconds)
+    options = parse_options()
     on_gpu = options.device == "cuda"
     hardware = torch.cuda.get_device_name() if on_gpu else torch.backends.cpu.get_cpu_capability()
-    print(f"torch {torch.__version__}, {hardware}, threads: {options.threads}")
-    with tempfile.TemporaryDirectory() as empty:
-        if options.cold:
-            os.environ.update(NUMBA_CACHE_DIR=empty, TRITON_CACHE_DIR=empty)
-        if "peers" in options.parts:
-            against_peers(options, conditions)
-        if "vocabulary" in options.parts:
-            by_vocabulary(options, conditions)
-        if "sharing" in options.parts and on_gpu:
-            sharing(options, conditions)
+    print(f"torch {torch.__version__}, {hardware}, one thread")
+    if "peers" in options.parts:
+        compare_with_peers(options)
+    if "vocabulary" in options.parts:
+        compare_vocabulary_sizes(options)
+    if "sharing" in options.parts and on_gpu:
+        compare_gpu_sharing(options)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ QUIET_FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
-FIND_OVERFLOWING_BOXES = """[document.documentElement, ...document.querySelectorAll('.scrolls, pre')]
+FIND_OVERFLOWS = """[document.documentElement, ...document.querySelectorAll('.scrolls, pre')]
     .filter(box => box.scrollWidth > box.clientWidth).map(box => box.tagName)"""
 FIND_CUT_OFF_TEXTS = """[...document.querySelectorAll('text')].filter(text => {
     const box = text.getBoundingClientRect();
@@ -58,7 +58,7 @@ def test_the_report_opens_offline_without_errors_and_fits_the_screen(browser, re
     page.click("summary")
     assert events == []
     assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
-    assert page.evaluate(FIND_OVERFLOWING_BOXES) == []
+    assert page.evaluate(FIND_OVERFLOWS) == []
     scales = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")
     assert len(scales) >= 11
     assert all(0.6 < scale < 1.3 for scale in scales)
