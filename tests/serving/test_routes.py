@@ -35,12 +35,15 @@ CLOCKS = {
 CASES = [
     ("milliseconds", Breaks.DAYS, "answered"),
     ("relative milliseconds", Breaks.DAYS, "asked"),
-    pytest.param(("dates", Breaks.HIDDEN, "answered"), marks=pytest.mark.slow),
-    pytest.param(("nanoseconds", Breaks.HALF_HOURS, "answered"), marks=pytest.mark.slow),
+    pytest.param(("nanoseconds", Breaks.HIDDEN, "answered"), marks=pytest.mark.slow),
+    pytest.param(("dates", Breaks.HALF_HOURS, "answered"), marks=pytest.mark.slow),
 ]
+# A conversion is slow, and other tests convert the last case: tests/export/test_onnx.py has breaks
+# in half hours, and tests/test_deploy_page.py has dates.
+ONNX_CASES = CASES[:-1]
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join(case))
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
 def trained(request, tmp_path_factory):
     """A run's folder, and the clocks in which it can be given times."""
     clock, breaks, time_is = request.param
@@ -138,6 +141,7 @@ def test_a_batch_a_session_and_http_agree_in_every_unit(trained, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("trained", ONNX_CASES, ids="-".join, indirect=True)
 def test_onnx_agrees_with_a_batch_in_every_unit(trained, tmp_path, monkeypatch):
     run, clocks = trained
     monkeypatch.chdir(tmp_path)
