@@ -22,7 +22,6 @@ from ktray.data.overview import canonical_table
 from ktray.data.simulator import simulate
 from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape
-from ktray.kernels import Kernels
 from ktray.models.registry import NAMED_SPACES
 from ktray.sequences.encoded import EncodedDataset, TrainingData
 from ktray.training.features import tabulate_features
@@ -91,7 +90,7 @@ def time_feature_table(log: Path) -> None:
     started = time.process_time()
     featurizer.observe(histories)
     table = tabulate_features(
-        featurizer, shape, histories, (known_skills, known_items), Kernels("cpu"), observed=True
+        featurizer, shape, histories, (known_skills, known_items), observed=True
     )
     seconds = time.process_time() - started
 

@@ -92,18 +92,18 @@ def inputs_of(histories):
     return [*tensors_of(histories), torch.from_numpy(histories.columns).unsqueeze(0)]
 
 
-def source_of(fitted, histories, path="cpu"):
+def source_of(fitted, histories):
     known = (fitted.known_skills, fitted.known_items)
     featurizer = featurizer_of(fitted.build())
     features = None
     if featurizer is not None:
-        features = tabulate_features(featurizer, fitted.shape, histories, known, Kernels(path))
+        features = tabulate_features(featurizer, fitted.shape, histories, known)
     return BatchSource(histories, *known, features)
 
 
 def as_validated(fitted, histories, path="cpu"):
     """Predictions by the packed path, as the fit loop makes them."""
-    source = source_of(fitted, histories, path)
+    source = source_of(fitted, histories)
     everyone = whole_histories(histories.offsets, np.arange(histories.students))
     return predict(fitted.build(), source, everyone, Kernels(path), DistributedContext())
 

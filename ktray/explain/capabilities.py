@@ -14,7 +14,7 @@ class HasMemory(Protocol):
     def address(self, skills: Tensor) -> tuple[Tensor, Tensor]:
         """For skill sets [n, k], return a pair whose first is their slot weights [n, slots]."""
 
-    def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
+    def explain_mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
         """Read the memory with slot `weights` [n, slots], and return mastery [n] from 0 to 1."""
 
 
@@ -22,5 +22,5 @@ class HasMemory(Protocol):
 class HasAttention(Protocol):
     """A model such as SAKT, which attends to a start token and to earlier responses."""
 
-    def _attention(self, responses: Responses) -> Tensor:
+    def explain_attention(self, responses: Responses) -> Tensor:
         """Return attention [batch, queries, keys]. Key 0 is the start; key t + 1 is response t."""

@@ -178,7 +178,7 @@ def _replay_flips(
         positions = flips.position[batch_flips]
         influence[batch_flips, :time] = _influence_of_flips(member, inputs, batch_rows, positions)
         if isinstance(member.model, HasAttention):
-            weights = member.model._attention(inputs).numpy()  # [windows, queries, keys]
+            weights = member.model.explain_attention(inputs).numpy()  # [windows, queries, keys]
             keys = positions + 1  # Key 0 is the start token.
             attention[batch_flips, :time] = weights[batch_rows, :, keys]
     return influence, attention

@@ -92,7 +92,7 @@ def trace_attention(member: Member, history: Histories) -> tuple[np.ndarray, np.
     last_window = scoring_windows(whole_history, member.model.window)[-1:]
     positions = last_window.rows()
     batch_of_one = member.known(responses_at(history, positions[None]))
-    return positions, member.model._attention(batch_of_one)[0].numpy()
+    return positions, member.model.explain_attention(batch_of_one)[0].numpy()
 
 
 def _affordable_size(
@@ -119,7 +119,7 @@ def _trace_mastery(
     assert isinstance(model, HasMemory)
     positions = _evenly_spaced_positions(history, _MAX_STEPS)
     mastery = _read_states(
-        member, history, positions, lambda state: model._mastery(state, read_weights)
+        member, history, positions, lambda state: model.explain_mastery(state, read_weights)
     )
     return Trace(rows, positions, mastery.numpy())
 

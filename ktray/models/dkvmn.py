@@ -122,7 +122,7 @@ class DKVMN(Model):
         erase, add = self.gates(response.skills, response.correct, response.items)
         return [equations.write_memory(state[0].unsqueeze(0), weights, erase, add)[0]]
 
-    def _mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
+    def explain_mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
         """Predict [reads] from reading the memory with weights [reads, slots], without any key."""
         no_items = torch.zeros(weights.size(0), dtype=torch.long)
         return self.logit(weights @ state[0], self.summary_of_key.bias, no_items).sigmoid()

@@ -143,7 +143,7 @@ class SAKT(Model):
         logits = self.attend(asked.skills, asked.items, past, distance)[0]
         return self.form(logits, candidates.skills, candidates.items, candidates.features)
 
-    def _attention(self, responses: Responses) -> Tensor:
+    def explain_attention(self, responses: Responses) -> Tensor:
         """Return the attention weights [batch, queries, keys], averaged over heads and blocks."""
         skills, correct, items, _, _ = responses
         past = self.past(skills[:, :-1], correct[:, :-1], items[:, :-1])

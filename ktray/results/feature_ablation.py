@@ -10,6 +10,7 @@ import numpy as np
 
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
+from ktray.models.base import featurizer_of
 from ktray.runs.record import FeatureWorth
 from ktray.sequences.encoded import EncodedDataset
 from ktray.sequences.histories import Histories
@@ -26,7 +27,7 @@ def measure_feature_worth(fit: Fitted, data: EncodedDataset) -> FeatureWorth | N
     Return None if the model reads no features, the log has no such input, or there is no AUC.
     """
     module = Exported([fit], [1.0]).eval()
-    if module.members[0].model._featurizer is None:
+    if featurizer_of(module.members[0].model) is None:
         return None
     windows = _sample_students(data.scored(fit.fold))
     complete = data.histories.cut(windows.starts, windows.lengths)

@@ -9,6 +9,7 @@ import torch
 from scipy.special import expit, logit
 from torch import Tensor
 
+from ktray.models.base import featurizer_of
 from ktray.models.trees import Trees
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
@@ -74,13 +75,13 @@ class Booster(Learner):
         In training data, some items and columns are hidden at random, so that the trees learn to
         do without them.
         """
-        assert self.model._featurizer is not None
+        featurizer = featurizer_of(self.model)
+        assert featurizer is not None
         feature_table = tabulate_features(
-            self.model._featurizer,
+            featurizer,
             self.shape,
             histories,
             (self.known_skills, self.known_items),
-            self.ops,
             observed=is_training_data,
         )
         skill_sets = known_skills(torch.tensor(histories.sets), self.known_skills)

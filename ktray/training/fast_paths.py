@@ -137,5 +137,5 @@ def _blaming(model: Model, methods: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise FastPathError(
-            f"In the model {model.name}, {methods} failed: {describe_fault(error)}."
+            f"In the model {model.name}, {methods} failed: {describe_fault(error).rstrip('.')}."
         ) from error

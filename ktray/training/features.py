@@ -13,7 +13,6 @@ from torch import Tensor
 from ktray.errors import InputError
 from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape, features_of
-from ktray.kernels import Kernels
 from ktray.sequences.batches import Batch, FeatureTable
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import FEATURE_STEPS, known_items, known_skills, responses_at
@@ -41,7 +40,6 @@ def tabulate_features(
     shape: DataShape,
     histories: Histories,
     known: tuple[Tensor, Tensor],
-    ops: Kernels,
     *,
     observed: bool = False,
 ) -> FeatureTable:

@@ -23,6 +23,7 @@ import torch
 from torch import Tensor
 
 from ktray.data.split import FINAL_FOLD
+from ktray.features.catalog import format_2_names
 from ktray.features.shape import DataShape
 from ktray.kernels import Kernels, choose_path
 from ktray.models.registry import MODELS
@@ -219,11 +220,18 @@ class Learner(ABC):
         tensors["predictions"] = torch.from_numpy(self.best_predictions)
         metadata["curve"] = [dataclasses.asdict(epoch) for epoch in self.curve]
         metadata["best_epoch"] = self.best_epoch
+        metadata["features"] = self.shape.features
         return to_safetensors(tensors, metadata)
 
     def restore(self, checkpoint: bytes) -> None:
-        """Load a checkpoint, so that training goes on exactly as if it had not been interrupted."""
+        """Load a checkpoint, so that training goes on exactly as if it had not been interrupted.
+
+        A checkpoint from a version of ktray with other features is ignored, so the fit restarts.
+        """
         tensors, metadata = from_safetensors(checkpoint)
+        features = metadata.get("features", format_2_names(self.shape.columns))
+        if list(features) != self.shape.features:
+            return
         self._load_training_state(tensors, metadata)
         self.curve = [Epoch(**epoch) for epoch in metadata["curve"]]
         self.best_epoch = metadata["best_epoch"]

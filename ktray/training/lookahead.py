@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ktray.errors import InputError
 from ktray.kernels import Kernels
 from ktray.models.base import Model, featurizer_of, predict_padded
 from ktray.models.contract import overrides
@@ -79,9 +80,9 @@ def predict_packed(model: Model, responses: Responses, lengths: np.ndarray | Non
     )
     logits = model.packed_logits(batch, Kernels("reference"))
     if logits.shape != batch.correct.shape:
-        raise ValueError(
-            f"it must return [responses], here [{packing.responses}], but returned "
-            f"{list(logits.shape)}"
+        raise InputError(
+            f"The packed_logits of {model.name} must return [responses], here "
+            f"[{packing.responses}], but returned {list(logits.shape)}."
         )
     return packing.pad(logits.sigmoid())
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.models.base import Model
+from ktray.models.base import Model, featurizer_of
 from ktray.sequences.batches import Batch, BatchSource
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
@@ -59,7 +59,8 @@ class Trainer(Learner):
         self.plateau = Plateau(
             self.shape, self.train_histories, self.all_histories, self.valid_windows
         )
-        self._withholding = Withholding(self.shape, device) if self.model._featurizer else None
+        has_features = featurizer_of(self.model) is not None
+        self._withholding = Withholding(self.shape, device) if has_features else None
 
     @property
     def finished(self) -> bool:
@@ -137,13 +138,13 @@ class Trainer(Learner):
     def _batch_source(self, histories: Histories, *, is_training_data: bool) -> BatchSource:
         """Prepare `histories` for batching, with their history features if the model reads any."""
         features = None
-        if self.model._featurizer is not None:
+        featurizer = featurizer_of(self.model)
+        if featurizer is not None:
             features = tabulate_features(
-                self.model._featurizer,
+                featurizer,
                 self.shape,
                 histories,
                 (self.known_skills, self.known_items),
-                self.ops,
                 observed=is_training_data,
             )
         known_skills = self.known_skills.to(self.device)

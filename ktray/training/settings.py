@@ -65,8 +65,7 @@ class ModelConfig:
         complete = {}
         for settings in (partial.settings, partial.training):
             for field in _init_fields(settings):
-                if field.name in values or "unlisted" not in field.metadata:
-                    complete[field.name] = getattr(settings, field.name)
+                complete[field.name] = getattr(settings, field.name)
         return dataclasses.replace(partial, values=complete)
 
     @property

@@ -1,6 +1,7 @@
 """Refuse a user's model that looks ahead, before a trial is spent on it.
 
 A model looks ahead if a prediction depends on the answer being predicted, or on a later response.
+A model whose faster methods disagree with its `forward` is refused here too.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from ktray.models.base import DataShape
 from ktray.models.registry import MODELS
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
+from ktray.training.fast_paths import check_fast_paths
 from ktray.training.lookahead import looks_ahead
 from ktray.tuning.space.spaces import Space
 
@@ -56,12 +58,20 @@ def _variants(space: Space) -> list[dict[str, Any]]:
 def _find_leaked_input(
     space: Space, overrides: dict[str, Any], shape: DataShape, sample: Histories
 ) -> str | None:
-    """Build the model, and name the input that its predictions must not depend on but do."""
+    """Build the model, and name the input that its predictions must not depend on but do.
+
+    Raise InputError if it breaks the contract of `Model` in another way that ktray can name.
+    """
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             model = space.config(space.defaults | overrides).build(shape)
             model.fit_statistics(sample)
-            return looks_ahead(model.eval(), sample)
+            leaked_input = looks_ahead(model.eval(), sample)
+            if leaked_input is None:
+                check_fast_paths(model, sample)
+            return leaked_input
+    except InputError:
+        raise
     except Exception:  # Any other fault of the model is for its trials to report.
         return None

@@ -72,8 +72,8 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
                 total[source, skills[0, u, 0]] += effect[0, u].item()
                 pairs[source, skills[0, u, 0]] += 1
                 if model == "sakt":
-                    weight = member.model._attention(bundled([skills, correct, items]))[0, u, t + 1]
-                    attention[source, skills[0, u, 0]] += weight.item()
+                    weights = member.model.explain_attention(bundled([skills, correct, items]))
+                    attention[source, skills[0, u, 0]] += weights[0, u, t + 1].item()
     measured = relevance.measure_relevance(member, histories, np.random.default_rng(0))
     square = np.ix_(measured.skills, measured.skills)
     np.testing.assert_array_equal(measured.pairs, pairs[square])
@@ -85,7 +85,7 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
 
 def test_attention_is_shared_out_among_the_start_and_earlier_responses():
     model = untrained("sakt", SMALL["sakt"] | {"blocks": 2}).build()
-    weights = model._attention(bundled(tensors_of(random_histories([9]))))[0]
+    weights = model.explain_attention(bundled(tensors_of(random_histories([9]))))[0]
     torch.testing.assert_close(weights.sum(1), torch.ones(9))
     assert not weights.triu(1).any()
 

@@ -228,9 +228,14 @@ def test_a_model_that_sees_the_answer_ranks_last_and_stays_out_of_ensemble_and_p
     [
         ("SeesTheAnswer", {}, "own looks ahead: .* the answer being predicted"),
         ("MayLookBothWays", {"causal": [True, False]}, "own with causal=False looks ahead"),
+        ("PackedSeesTheAnswer", {}, r"own looks ahead: .* \(in packed_logits\)"),
+        ("PackedReturnsProbabilities", {}, "packed_logits and forward disagree"),
+        ("PackedReturnsAnAxisTooMany", {}, r"must return \[responses\]"),
+        ("StateForgets", {}, "update_state and forward disagree"),
+        ("HasAParameterCalledInitialState", {}, "`self.initial_state`.* Rename"),
     ],
 )
-def test_a_model_that_looks_ahead_is_refused_before_its_first_trial(
+def test_a_model_that_breaks_the_contract_is_refused_before_its_first_trial(
     small_log, tmp_path, model, settings, message
 ):
     space = tmp_path / "space.yaml"

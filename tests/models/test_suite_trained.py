@@ -15,6 +15,7 @@ from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
 from ktray.sequences.encoded import TrainingData
+from ktray.training.fitted import from_safetensors, to_safetensors
 from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc
@@ -123,6 +124,15 @@ def test_a_seed_gives_one_result_with_or_without_stops_on_the_way(few_students, 
     assert resumed.best_epoch == unbroken.best_epoch
     assert_array_equal(resumed.best_predictions, unbroken.best_predictions)
     torch.testing.assert_close(resumed.best_weights, unbroken.best_weights, atol=0, rtol=0)
+
+
+def test_a_checkpoint_with_other_features_is_ignored(few_students):
+    interrupted = fit_of("trees", few_students)
+    interrupted.run_epoch()
+    tensors, notes = from_safetensors(interrupted.checkpoint())
+    resumed = fit_of("trees", few_students)
+    resumed.restore(to_safetensors(tensors, notes | {"features": notes["features"][:-1]}))
+    assert resumed.curve == []
 
 
 @pytest.mark.parametrize("model", SEARCHED)

@@ -104,7 +104,9 @@ def test_a_run_is_resumed_and_its_stored_weights_give_the_same_scores(run, versi
     board = run.read_table("leaderboard").set_index("model")
     result = run_search(resume=True, name="run", trials=3, launcher="local")
     now = run.read_table("trials")
-    pd.testing.assert_frame_equal(now[now["trial"] < 2].reset_index(drop=True), trials)
+    earlier = now[now["trial"] < 2].reset_index(drop=True)
+    pd.testing.assert_frame_equal(earlier[trials.columns], trials)
+    assert earlier.drop(columns=trials.columns).isna().all(axis=None)  # hyperparameters added since
     assert len(now) == 3 * (len(MODELS[version]) - 2)
 
     after = result.leaderboard.set_index("model").drop("ensemble")

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from ktray.features.featurizer import Featurizer
-from ktray.kernels import Kernels
 from ktray.training.features import tabulate_features
 from tests.untrained import SETS, SHAPE, random_histories
 
@@ -20,9 +19,7 @@ def table_of(histories, fitted_on=None, known_items=ALL_ITEMS):
     featurizer = Featurizer(SHAPE)
     featurizer.observe(fitted_on or histories)
     known = (ALL_SKILLS, known_items)
-    return tabulate_features(
-        featurizer, SHAPE, histories, known, Kernels("cpu"), observed=fitted_on is None
-    )
+    return tabulate_features(featurizer, SHAPE, histories, known, observed=fitted_on is None)
 
 
 def test_a_training_students_answers_are_in_no_rate_that_they_are_shown():

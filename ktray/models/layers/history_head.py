@@ -29,8 +29,8 @@ _BASE_LOSS_WEIGHT = 0.15
 class HistorySettings(ItemSettings):
     """The hyperparameters that turn on the head and the item vectors."""
 
-    history: bool = setting(False, unlisted=True)
-    item_vectors: bool = setting(False, needs_items=True, unlisted=True)
+    history: bool = False
+    item_vectors: bool = setting(False, needs_items=True)
 
 
 class FeatureLayer(nn.Module):
