@@ -27,6 +27,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from ktray.errors import without_secrets
 from ktray.tuning.launch.worker import GpuLost
 from ktray.tuning.ray.loopback import environment
 from ktray.tuning.ray.monitor import ClusterMonitor
@@ -207,15 +208,22 @@ class _Callback(tune.Callback):
         self._report_lost_worker(trial, will_retry=False)
 
     def _report_lost_worker(self, trial: Trial, *, will_retry: bool) -> None:
-        reason = _explain_lost_worker(trial)
+        error_log = _read_error_log(trial)
+        reason = _explain_lost_worker(error_log)
         on_worker_lost = self.bridge.scheduler.on_worker_lost
-        self.bridge.call_guarded(on_worker_lost, trial.config["plan"], reason, will_retry)
+        self.bridge.call_guarded(
+            on_worker_lost, trial.config["plan"], reason, will_retry, error_log
+        )
 
 
-def _explain_lost_worker(trial: Trial) -> str:
-    """Return the error to record for a fit that has lost its worker on every attempt."""
+def _read_error_log(trial: Trial) -> str:
+    """Return Tune's tracebacks of all attempts at a fit, without the secrets of any URI."""
     # `Trial.get_error` looks in Tune's storage, to which this file has not been copied yet.
-    error_log = Path(trial.error_file).read_text() if trial.error_file else ""
+    return without_secrets(Path(trial.error_file).read_text()) if trial.error_file else ""
+
+
+def _explain_lost_worker(error_log: str) -> str:
+    """Return the error to record for a fit that has lost its worker on every attempt."""
     # Each entry of the log is a line "Failure # N (occurred at …)", followed by a traceback.
     _, _, last_entry = error_log.rpartition("Failure # ")
     _, _, traceback = last_entry.partition("\n")

@@ -130,6 +130,8 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(fault, workers, search, one
     trials = run.read_table("trials").set_index("model")
     assert trials["state"].to_dict() == {"fragile": "failed", "logistic": "complete"}
     assert "memory" in trials["error"]["fragile"]
+    traceback = run.failure("fragile-trial0-fold0-seed0").read_bytes().decode()
+    assert ("Failure # 2" if fault == "die" else "in extra_loss") in traceback
 
 
 def test_a_sticky_gpu_error_ends_its_worker_and_costs_only_its_own_trial(
