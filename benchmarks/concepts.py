@@ -19,7 +19,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 from ktray.data.dataset import load_dataset
 from ktray.explain.clustering import cluster
-from ktray.explain.model_exhibits import Structure
+from ktray.explain.model_exhibits import SkillStructure
 from ktray.export.member import Member
 from ktray.sequences.encoded import EncodedDataset
 from ktray.training.fitting import train
@@ -60,7 +60,7 @@ def score_concepts(
     """
     learner = train(FitPlan(config=config), data.training)
     member = Member(learner.fitted(), data.vocabulary)
-    structure = Structure.of(member, data.fold(0))
+    structure = SkillStructure.of(member, data.fold_histories(0))
 
     def ami(skill_indices: np.ndarray, clusters: np.ndarray) -> float:
         skill_ids = member.vocabulary.skill_ids[skill_indices]

@@ -24,7 +24,7 @@ from ktray.data.split import VALID
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.windows import Windows
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
 from ktray.training.step import without_denormals
 
@@ -41,7 +41,7 @@ class Measurement(NamedTuple):
     peak_megabytes: float  # the process's resident memory, or what it allocated on the GPU
 
 
-class _RandomBatchLearner(Trainer):
+class _RandomBatchLearner(NeuralLearner):
     """ktray's training loop without validation, and cut short on large data.
 
     It uses private methods, since the public `run_epoch` validates, and takes no choice of batches.

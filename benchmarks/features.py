@@ -74,7 +74,7 @@ def write_simulated_log(path: Path, responses: int) -> None:
         responses=RESPONSES_PER_STUDENT,
     )
     table = canonical_table(simulation.interactions).drop(columns="skill_name")
-    table.assign(duration=simulation.others["duration"]).to_parquet(path)
+    table.assign(duration=simulation.user_column_table["duration"]).to_parquet(path)
 
 
 def time_feature_table(log: Path) -> None:

@@ -12,7 +12,7 @@ from ktray.data.dataset import Dataset
 from ktray.data.simulator import Simulation, simulate
 from ktray.data.split import TEST, split_students
 from ktray.explain.capabilities import HasMemory
-from ktray.explain.model_exhibits import Structure
+from ktray.explain.model_exhibits import SkillStructure
 from ktray.explain.traces import Trace, trace_concepts, trace_skills
 from ktray.export.member import Member
 from ktray.sequences.encoded import EncodedDataset
@@ -30,8 +30,8 @@ def correlations(member: Member, data: EncodedDataset, simulation: Simulation) -
     """
     concepts = None
     if isinstance(member.model, HasMemory):
-        concepts = Structure.of(member, data.fold(0)).concepts
-    overall_rate = data.fold(0).correct.mean()
+        concepts = SkillStructure.of(member, data.fold_histories(0)).concepts
+    overall_rate = data.fold_histories(0).correct.mean()
 
     tables = []
     for student in data.students(TEST):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.markdown import print_header, print_row
 from ktray.data.dataset import load_dataset
-from ktray.results.ensemble import validation_of
+from ktray.results.ensemble import validation_predictions_of
 from ktray.results.publish import fit_baseline
 from ktray.results.recommendation import beats_baseline
 from ktray.runs.settings import SearchSettings
@@ -78,7 +78,7 @@ def recommendations(data: EncodedDataset) -> list[Recommended]:
     """
     most_folds = max(budget.folds for budget in BUDGETS)
     baseline = fit_baseline(data, SearchSettings.check({"folds": most_folds}))
-    baseline_predictions = data.table(validation_of(baseline))
+    baseline_predictions = data.predictions_table(validation_predictions_of(baseline))
 
     all_trials = {}
     for model in HYPERPARAMETERS:
@@ -113,7 +113,7 @@ def cross_validate_winner(
     for fold in range(folds):
         learner = trials[model, seed] if fold == 0 else fit(data, model, seed, fold)
         predictions[fold, seed] = learner.fitted().predictions
-    return data.table(predictions)
+    return data.predictions_table(predictions)
 
 
 def main() -> None:

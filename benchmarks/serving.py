@@ -37,7 +37,7 @@ from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel, load_model
 from ktray.sequences.encoded import EncodedDataset
-from ktray.sequences.responses import stretch
+from ktray.sequences.responses import slice_responses
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.predict import predict_next, predict_responses
 from ktray.serving.state import predict_from, state_after
@@ -204,8 +204,8 @@ def compare_onnx_with_torchscript(models: list[str], run: RunFolder) -> None:
         torch_seconds = []
         onnx_seconds = []
         for step in range(TIMED_STEPS):
-            response = stretch(history, 0, step, step + 1)
-            candidates = stretch(history, 0, step, step + ONNX_CANDIDATES)
+            response = slice_responses(history, 0, step, step + 1)
+            candidates = slice_responses(history, 0, step, step + ONNX_CANDIDATES)
 
             started = time.perf_counter()
             predict_from(export, state_after(export, response, torch_state), candidates)

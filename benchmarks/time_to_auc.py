@@ -105,7 +105,7 @@ def search_with_pykt(data_name: str, model: str, seed: int, epoch_aucs: "Queue[f
     space = standard_space(model).for_data(False)  # These models of pyKT ignore items.
     training_students = np.flatnonzero(data.dataset.folds > VALID)
     training = PaddedSequences.of(data.histories.take(training_students))
-    validation = PaddedSequences.of(data.fold(VALID))
+    validation = PaddedSequences.of(data.fold_histories(VALID))
 
     def objective(trial: optuna.Trial) -> float:
         config = _suggest_hyperparameters(trial, space)

@@ -13,8 +13,8 @@ PAGE = Path(__file__).with_name("api.md")
 _INTRODUCTION = """\
 # API reference
 
-These are all the public names of the Python package. Import each from `ktray` itself. This page is generated from
-the docstrings by `python docs/make_api.py`, so edit those and not the page.
+These are all the public names of the Python package. Import each from `ktray` itself. This page is
+generated from the docstrings by `python docs/make_api.py`, so edit those and not the page.
 """
 _SECTION_HEADING = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
 _LONGEST_SIGNATURE_LINE = 100
@@ -35,7 +35,7 @@ def build_page() -> str:
 
 
 def _describe_class(class_name: str, cls: type) -> list[str]:
-    """Describe a class, and each method and property of it that has a docstring and no underscore."""
+    """Describe a class, and each of its public methods and properties that has a docstring."""
     blocks = _docstring_blocks(cls)
     for name, member in vars(cls).items():
         is_method = inspect.isfunction(member) or isinstance(member, classmethod)

@@ -54,7 +54,7 @@ class Interrupted(KtrayError):
 
 
 @contextmanager
-def needing_extra(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Turn a failed import in the `with` block into advice to install `ktray[extra]`."""
     try:
         yield

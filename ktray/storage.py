@@ -122,7 +122,7 @@ class Location:
         with self._access("read"), self.open() as file:
             return bytes(file.read())
 
-    def read_if_there(self) -> bytes | None:
+    def read_if_exists(self) -> bytes | None:
         """Return the file's bytes, or None if there is no such file.
 
         Unlike `exists` followed by `read_bytes`, this is safe while another process deletes it.
@@ -148,7 +148,7 @@ class Location:
         """
         with self._access("write") as (filesystem, path):
             if self.is_local:
-                _replace(Path(path), write)
+                _write_local_atomically(Path(path), write)
                 return
             # Closing an upload completes it, even after an error. So the upload starts only once
             # the whole content is in the buffer.
@@ -185,7 +185,7 @@ def _connect(uri: str) -> tuple[fs.FileSystem, str]:
     return filesystem, root
 
 
-def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+def _write_local_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     """Write a local file atomically, by writing a hidden file beside it and renaming that."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from ktray.tuning.ray.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE
+from ktray.tuning.ray.loopback import LOOPBACK_ONLY, NO_DNS_OR_CLOUD_METADATA
 
 # Before Ray is imported, and for every process that a test starts.
-os.environ.update(LOOPBACK_ONLY | WITHOUT_OBJECT_STORE)
+os.environ.update(LOOPBACK_ONLY | NO_DNS_OR_CLOUD_METADATA)
 for name in ("RAY_ADDRESS", "KTRAY_DATASET", "KTRAY_RESULTS"):
     os.environ.pop(name, None)
 # As the command sets them. Threads that wait for a busy core make small fits many times slower.
@@ -23,14 +23,15 @@ def no_terminal_width(monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    """A search leaves out its pictures and its page, which would take most of its time."""
-    monkeypatch.setattr("ktray.tuning.driver.finish_run", lambda *_: [])
+    from tests.small_runs import skip_report
+
+    skip_report(monkeypatch)
 
 
 @pytest.fixture(scope="session")
 def small_log(tmp_path_factory):
     """A clean student,skill,correct file, on which an epoch takes a few milliseconds."""
-    from tests.runs_without_ray import small_simulation
+    from tests.small_runs import small_simulation
 
     path = tmp_path_factory.mktemp("data") / "small.csv"
     table = small_simulation(students=120, responses=25).interactions.table
@@ -41,23 +42,24 @@ def small_log(tmp_path_factory):
 @pytest.fixture(scope="session")
 def simulation():
     """The students of `finished_run`, with the truth behind their answers."""
-    from tests.runs_without_ray import small_simulation
+    from tests.small_runs import small_simulation
 
     return small_simulation()
 
 
 @pytest.fixture(scope="session")
-def prepared(simulation):
-    """The same students, split and in a model's indices."""
+def prepared():
+    """The same students as a search reads them, split and in a model's indices."""
+    from ktray.data.dataset import load_dataset
     from ktray.sequences.encoded import EncodedDataset
-    from tests.runs_without_ray import dataset_of
+    from tests.small_runs import simulated_log
 
-    return EncodedDataset.of(dataset_of(simulation.interactions))
+    return EncodedDataset.of(load_dataset(simulated_log()))
 
 
 @pytest.fixture(scope="session")
-def finished_run(tmp_path_factory, prepared):
+def finished_run(tmp_path_factory):
     """A `RunFolder` with every model and the ensemble. It is shared: copy it to change it."""
-    from tests.runs_without_ray import make_run
+    from tests.small_runs import make_run
 
-    return make_run(tmp_path_factory.mktemp("results") / "finished", prepared.dataset)
+    return make_run(tmp_path_factory.mktemp("results") / "finished")

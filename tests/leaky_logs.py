@@ -10,7 +10,7 @@ import pandas as pd
 from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.sequences.encoded import EncodedDataset
-from ktray.training.boosting_learner import Booster
+from ktray.training.boosting_learner import BoostingLearner
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
 
@@ -187,7 +187,7 @@ def held_out_auc(log, **flags):
     """Read a log, fit boosted trees as a trial does, and return the validation AUC."""
     data = EncodedDataset.of(load_dataset(log, reading=ReadOptions(**flags)))
     plan = FitPlan(config=ModelConfig.of("trees", {}), max_epochs=2, kernel="reference")
-    fit = Booster(plan, data.training)
+    fit = BoostingLearner(plan, data.training)
     fit.run()
     return fit.curve[-1].valid_auc
 

@@ -12,11 +12,10 @@ import pandas as pd
 import pytest
 
 from ktray import Predictor
-from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.tuning.ray.loopback import quiet_home
-from tests.runs_without_ray import SMALL, WINDOW, make_run
 from tests.served_models import log_of, write_log
+from tests.small_runs import SMALL, WINDOW, make_run
 from tests.tuning.processes import ROOT, environment, free_port, run, started, wait_for
 
 pytestmark = pytest.mark.slow
@@ -29,16 +28,15 @@ READING = ReadOptions(known_before="level,kind", known_after="duration,hints")
 
 @pytest.fixture(scope="module")
 def log(simulation):
-    return log_of(simulation.interactions).join(simulation.others)
+    return log_of(simulation.interactions).join(simulation.user_column_table)
 
 
 @pytest.fixture(scope="module")
 def place(log, tmp_path_factory):
     place = tmp_path_factory.mktemp("deploy")
     configs = SMALL | {"sakt-history": SMALL["sakt"] | {"history": True, "item_vectors": True}}
-    dataset = load_dataset(log, reading=READING)
     models = ["sakt-history", "trees"]
-    live = make_run(place / "results/live", dataset, models, configs, READING, trials=1)
+    live = make_run(place / "results/live", log, models, configs, READING, trials=1)
     members = json.loads(live.read_table("leaderboard").set_index("model")["config"]["ensemble"])
     assert set(members["members"]) == set(models)
     return place

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ktray.data.dataset import load_dataset
-from tests.runs_without_ray import make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run, small_simulation
 
 PAGE = (Path(__file__).parents[1] / "docs" / "serving.md").read_text("utf-8")
 
@@ -26,7 +25,7 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys, recwarn):
     log = log_of(small_simulation(students=400, shift_at="2025-02-15").interactions)
     write_log(log[log["time"] < "2025-04-17"], "earlier.csv")
     write_log(log[log["time"] < "2025-05-01"], "today.csv")
-    earlier = load_dataset(log[log["time"] < "2025-02-15"])
+    earlier = log[log["time"] < "2025-02-15"]
     make_run("results/live", earlier, ["dkvmn"], trials=1, max_epochs=12)
 
     for line in "".join(blocks("sh")).splitlines():

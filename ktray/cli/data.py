@@ -78,12 +78,12 @@ def convert(
     from ktray.data.audit import audit_responses, obstacles
     from ktray.data.dataset import load_interactions
     from ktray.data.overview import canonical_table, split_columns
-    from ktray.data.tables import check_not_read, check_table_name, write_table
+    from ktray.data.tables import check_not_an_input, check_table_name, write_table
     from ktray.storage import Location
 
     target = Location.parse(out)
     check_table_name(target)
-    check_not_read(target, file, reading.items)
+    check_not_an_input(target, file, reading.items)
     interactions = load_interactions(file, reading)
     split = split_columns(interactions, split_seed, test_after)
     write_table(canonical_table(interactions).assign(**split), target)
@@ -135,7 +135,7 @@ def simulate(
     if items is None:
         items = _DEFAULT_ITEMS_PER_SKILL * skills
     simulation = simulator.simulate(students, skills, concepts, items, seed, shift_at, responses)
-    frame = canonical_table(simulation.interactions).join(simulation.others)
+    frame = canonical_table(simulation.interactions).join(simulation.user_column_table)
     if truth:
         frame["true_probability"] = simulation.probability
         frame["true_mastery"] = simulation.mastery

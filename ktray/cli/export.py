@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ktray.errors import needing_extra, without_secrets
+from ktray.errors import requires_extra, without_secrets
 
 
 def export(
@@ -16,7 +16,7 @@ def export(
     ] = None,
 ) -> None:
     """Convert a trained model to ONNX, to serve it without Python or PyTorch."""
-    with needing_extra("onnx"):
+    with requires_extra("onnx"):
         import onnxscript  # noqa: F401 (PyTorch needs it, but would fail only while converting)
 
         from ktray.serving.onnx_export import FILES, export_onnx

@@ -44,7 +44,7 @@ def predict(
     reading: ReadOptions,
 ) -> None:
     """Predict each response of a log from the student's earlier responses."""
-    from ktray.data.tables import check_not_read, check_table_name, write_parts
+    from ktray.data.tables import check_not_an_input, check_table_name, write_parts
     from ktray.serving.loading import load_export
     from ktray.serving.predict import predict_next, predict_responses
     from ktray.serving.rereading import describe_reading, read_for_prediction
@@ -54,7 +54,7 @@ def predict(
     check_table_name(target)
     export = load_export(run_or_export, model)
     item_table = reading.items or export.notes.reading.items
-    check_not_read(target, data, item_table)
+    check_not_an_input(target, data, item_table)
     log = read_for_prediction(export, data, reading)
     typer.echo(describe_reading(log))
 

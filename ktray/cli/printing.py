@@ -18,7 +18,7 @@ from ktray.data.tables import json_records
 from ktray.results.labels import row_names
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import (
-    choose_model,
+    find_model_row,
     flattered_by_retries,
     read_leaderboard,
     split_warnings,
@@ -58,7 +58,7 @@ def print_json(folder: RunFolder) -> None:
     for row in rows:
         row["config"] = json.loads(row["config"])
         row["warnings"] = split_warnings(row["warnings"])
-    default = choose_model(folder, None)
+    default = find_model_row(folder, None)
     has_export = pd.notna(default["export"])
     result = {
         "run": str(folder.root),

@@ -262,9 +262,9 @@ def _print_result(result: "SearchResult") -> None:
 
 
 def _print_locations(folder: "RunFolder") -> None:
-    from ktray.runs.leaderboard import choose_model
+    from ktray.runs.leaderboard import find_model_row
 
-    default_model = choose_model(folder, None)["model"]
+    default_model = find_model_row(folder, None)["model"]
     table = Table.grid(padding=(0, 2))
     table.add_row("Run folder", str(folder.root))
     table.add_row("Leaderboard", str(folder.table("leaderboard")))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ktray.errors import KtrayError, needing_extra
+from ktray.errors import KtrayError, requires_extra
 
 
 def serve(
@@ -33,7 +33,7 @@ def serve(
     """Serve a trained model over HTTP, at POST /predict and GET /health. /docs describes both."""
     from ktray.serving.predictor import Predictor
 
-    with needing_extra("serve"):
+    with requires_extra("serve"):
         import uvicorn
 
     # The port opens last, so that an open port means a model that is loaded and warm.

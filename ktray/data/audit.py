@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.cleaning.leaks import format_2_copies
-from ktray.data.cleaning.leaks.coded_rows import as_previous
-from ktray.data.cleaning.leaks.steps import FEWEST_COPIES
-from ktray.data.interactions import Interactions, Rules
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row
+from ktray.data.cleaning.leaks.steps import MIN_INFLATING_COPY_SHARE
+from ktray.data.interactions import CleaningRules, Interactions
 from ktray.data.leaky_columns import leaky_columns
 from ktray.data.readers.cells import ROUNDED_NUMBER
 from ktray.data.unsplit_skills import unsplit_skill_lists
@@ -31,7 +31,7 @@ def audit_responses(interactions: Interactions) -> tuple[str, ...]:
     warnings = list(interactions.warnings)
     warnings += _check_dropped_share(interactions)
     warnings += _check_similar_ids(interactions)
-    if interactions.precedent.rules == Rules.FORMAT_2:
+    if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
         # A run of format 1 or 2 must still resume, so what would be an obstacle is a warning.
         warnings += _check_copies_kept_by_format_2(interactions)
         warnings += _check_columns(interactions)
@@ -43,7 +43,7 @@ def audit_responses(interactions: Interactions) -> tuple[str, ...]:
 
 def obstacles(interactions: Interactions) -> list[str]:
     """List the faults of a log that would make any score on it wrong."""
-    if interactions.precedent.rules == Rules.FORMAT_2:
+    if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
         return []
     faults = _check_columns(interactions)
     if not _user_keeps_copies(interactions):
@@ -52,7 +52,7 @@ def obstacles(interactions: Interactions) -> list[str]:
     return faults
 
 
-def is_too_small(valid_counts: np.ndarray) -> bool:
+def is_validation_too_small(valid_counts: np.ndarray) -> bool:
     """Tell whether a validation set is too small to rank trials.
 
     `valid_counts` holds each student's number of validation responses.
@@ -64,7 +64,7 @@ def is_too_small(valid_counts: np.ndarray) -> bool:
 
 def check_validation_size(valid_counts: np.ndarray, *, suggest_folds: bool) -> list[str]:
     """Warn of a small validation set, given each student's number of validation responses."""
-    if not is_too_small(valid_counts):
+    if not is_validation_too_small(valid_counts):
         return []
     advice = "; --folds 5 chooses each model's settings on more students" if suggest_folds else ""
     return [
@@ -90,10 +90,10 @@ def _check_columns(interactions: Interactions) -> list[str]:
 
 def _check_copies_kept_by_format_2(interactions: Interactions) -> list[str]:
     """Report rows that look like copies of an answer, which a run of format 1 or 2 keeps."""
-    if format_2_copies.MERGED in interactions.merged:
+    if format_2_copies.SUSPECTED_COPY_REASON in interactions.merged:
         return []  # What still looks like a copy after --merge-repeats was kept as a retry.
     is_copy = format_2_copies.suspected_copies(interactions.table)
-    if is_copy.mean() < FEWEST_COPIES:
+    if is_copy.mean() < MIN_INFLATING_COPY_SHARE:
         return []
     return [
         f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
@@ -109,7 +109,7 @@ def _check_long_runs(interactions: Interactions) -> list[str]:
     """
     table = interactions.table
     roles = [role for role in ("student", "skill", "correct", "item", "time") if role in table]
-    equals_previous = as_previous(table, roles)
+    equals_previous = equals_previous_row(table, roles)
     if equals_previous.mean() < _MAX_SHARE_IN_LONG_RUNS / 2:
         return []  # There cannot be enough runs. This spares most large logs the work below.
 

@@ -20,10 +20,11 @@ from ktray.data.groups import read_groups
 from ktray.data.interactions import Interactions
 from ktray.data.named_sets import NAMED_SETS, fetch, read_skill_names
 from ktray.data.options import ReadOptions
+from ktray.data.readers.folders import data_file_stem
 from ktray.data.reading import Reading
 from ktray.data.simulator import simulate
-from ktray.data.sources import Data, read_sources, stem
-from ktray.data.split import FOLDS, VALID, parts_of, split_students
+from ktray.data.sources import Data, read_sources
+from ktray.data.split import FOLDS, VALID, split_students, student_masks_by_part
 from ktray.data.time_split import PARTS, TimeSplit
 from ktray.errors import InputError
 from ktray.storage import Location
@@ -65,14 +66,14 @@ class Dataset:
         """The folds of the students in `past`, which lacks those who began after the date."""
         if self.by_time is None:
             return self.folds
-        return self.folds[self.by_time.known > 0]
+        return self.folds[self.by_time.lengths_before_test > 0]
 
     @cached_property
     def data_hash(self) -> str:
         """A hash of the cleaned responses, which does not depend on how the source stored them."""
         table = self.interactions.table
         digest = hashlib.sha256()
-        for name in (*_HASHED_COLUMNS, *self.interactions.own_columns):
+        for name in (*_HASHED_COLUMNS, *self.interactions.user_columns):
             if name in table:
                 digest.update(name.encode() + _column_hash(table[name]))
         return digest.hexdigest()[:_HASH_LENGTH]
@@ -84,7 +85,11 @@ class Dataset:
         if self.by_time is None:
             split = [students, self.folds.tolist()]
         else:
-            split = [students, self.by_time.trained.tolist(), self.by_time.known.tolist()]
+            split = [
+                students,
+                self.by_time.training_lengths.tolist(),
+                self.by_time.lengths_before_test.tolist(),
+            ]
         return hashlib.sha256(json.dumps(split).encode()).hexdigest()[:_HASH_LENGTH]
 
 
@@ -154,7 +159,7 @@ def _split_by_time(dataset: Dataset, after: str) -> Dataset:
     )
 
 
-def validated_lengths(dataset: Dataset, folds: int) -> np.ndarray:
+def validation_counts_by_student(dataset: Dataset, folds: int) -> np.ndarray:
     """Count each student's scored validation responses, if the first `folds` folds validate.
 
     The result has the shape [students], and is 0 for the students of other folds and of the test.
@@ -178,7 +183,9 @@ def warnings_with_folds(dataset: Dataset, folds: int) -> tuple[str, ...]:
 
 
 def _validation_size_warnings(dataset: Dataset, folds: int) -> list[str]:
-    return check_validation_size(validated_lengths(dataset, folds), suggest_folds=folds < FOLDS)
+    return check_validation_size(
+        validation_counts_by_student(dataset, folds), suggest_folds=folds < FOLDS
+    )
 
 
 def _count_by_student(interactions: Interactions, is_counted: np.ndarray) -> np.ndarray:
@@ -218,7 +225,7 @@ def _obstacle_in_student_split(dataset: Dataset) -> str | None:
     extremes = np.stack([lowest, highest], axis=1)  # [students, 2]
 
     advice = "Add students, try another --split-seed, or give a split with --valid and --test."
-    for part, is_in_part in parts_of(dataset.folds).items():
+    for part, is_in_part in student_masks_by_part(dataset.folds).items():
         if not is_in_part.any():
             return f"{dataset.name} has too few students: none falls in the {part} set. {advice}"
         if outcome := _only_outcome(extremes[is_in_part]):
@@ -279,7 +286,9 @@ def _describe_size(interactions: Interactions) -> str:
 def _describe_split(dataset: Dataset) -> str:
     if dataset.by_time is not None:
         return dataset.by_time.describe(dataset.interactions)
-    sizes = [f"{mask.sum():,} {part}" for part, mask in parts_of(dataset.folds).items()]
+    sizes = [
+        f"{mask.sum():,} {part}" for part, mask in student_masks_by_part(dataset.folds).items()
+    ]
     return f"Students: {', '.join(sizes)}."
 
 
@@ -289,7 +298,7 @@ def _describe_reasons(rows_by_reason: Mapping[str, int]) -> str:
 
 def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOptions) -> Interactions:
     """Read and clean the user's data with its held-out files, or a built-in data set by name."""
-    reading = options if isinstance(options, Reading) else Reading(**options.chosen)
+    reading = options if isinstance(options, Reading) else Reading(**options.non_default_options)
     held_out: dict[str, Data] = {}
     if valid is not None:
         held_out["valid"] = valid
@@ -320,12 +329,12 @@ def _read_demo(reading: Reading) -> Interactions:
     """
     simulation = simulate()
     simulated = simulation.interactions
-    frame = simulated.table.drop(columns="row").join(simulation.others)
+    frame = simulated.table.drop(columns="row").join(simulation.user_column_table)
     demo_reading = Reading(
         known_before=reading.known_before,
         known_after=reading.known_after,
         time_is=reading.time_is,
-        follows=reading.follows,
+        inferred_in_training=reading.inferred_in_training,
         rules=reading.rules,
     )
     interactions = read_sources({"train": frame}, demo_reading)
@@ -338,7 +347,7 @@ def _default_name(data: Data) -> str:
         return "dataframe"
     if data in _CREDIT_OF_BUILT_IN:
         return os.fspath(data)
-    return stem(Location.parse(data).name)
+    return data_file_stem(Location.parse(data).name)
 
 
 def _column_hash(column: pd.Series) -> bytes:

@@ -11,9 +11,9 @@ import pandas as pd
 from ktray.data.interactions import Interactions
 
 # The range of plausible dates, in seconds since 1970. Within it, no two units give the same number.
-EARLIEST = 6e8  # 1989
-LATEST = 4e9  # 2096
-UNITS = (1, 10**3, 10**6, 10**9)
+EARLIEST_UNIX_SECONDS = 6e8  # 1989
+LATEST_UNIX_SECONDS = 4e9  # 2096
+UNIX_TIME_UNITS = (1, 10**3, 10**6, 10**9)
 
 # A spreadsheet stores a date as a serial number, which counts days.
 SERIAL_RANGE = (32_874, 73_051)  # 1990 to 2100
@@ -21,9 +21,9 @@ SERIAL_1970 = 25_569
 
 # The ends of each unit's range, in rising order, divide the numbers into intervals. Every second
 # interval is a unit's range, and the others have the unit 0.
-_INTERVAL_ENDS = np.outer(UNITS, [EARLIEST, LATEST]).ravel()
+_INTERVAL_ENDS = np.outer(UNIX_TIME_UNITS, [EARLIEST_UNIX_SECONDS, LATEST_UNIX_SECONDS]).ravel()
 _UNIT_OF_INTERVAL = np.zeros(len(_INTERVAL_ENDS) + 1, np.int32)
-_UNIT_OF_INTERVAL[1::2] = UNITS
+_UNIT_OF_INTERVAL[1::2] = UNIX_TIME_UNITS
 
 _SAMPLE_SIZE = 100_000
 # A log of Unix times may have this many distinct other values, such as 1 or 9999999999 for a
@@ -32,7 +32,7 @@ _MAX_STRAY_VALUES = 2
 _MAX_STRAY_SHARE = 0.02
 
 
-def moments(interactions: Interactions) -> np.ndarray | None:
+def response_times(interactions: Interactions) -> np.ndarray | None:
     """Return the [responses] times as UTC datetimes if they are dates or Unix times.
 
     Other numbers are returned as they are. A missing time is NaT or NaN. The result is None for a
@@ -42,10 +42,10 @@ def moments(interactions: Interactions) -> np.ndarray | None:
         return None
     times = interactions.table["time"].to_numpy()
     is_datetime = times.dtype.kind == "M"
-    if is_datetime or not unit_since_1970(times):
+    if is_datetime or not infer_unix_time_unit(times):
         return times
 
-    units = epoch_units(times)
+    units = unix_time_units(times)
     is_unix_time = units > 0
     microseconds = np.rint(times[is_unix_time] * (1e6 / units[is_unix_time])).astype(np.int64)
     datetimes = np.full(len(times), np.datetime64("NaT", "us"))
@@ -58,7 +58,7 @@ def seconds_since_1970(datetimes: np.ndarray) -> np.ndarray:
     return (datetimes - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def without_gaps(times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+def fill_missing_times(times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
     """Fill each missing time with the student's previous time, or else with their first.
 
     `times` has an entry for each row of `table`. The filled times place every response before or
@@ -70,12 +70,12 @@ def without_gaps(times: np.ndarray, table: pd.DataFrame) -> np.ndarray:
     return pd.Series(times).groupby(students).ffill().groupby(students).bfill().to_numpy()
 
 
-def epoch_units(numbers: np.ndarray) -> np.ndarray:
+def unix_time_units(numbers: np.ndarray) -> np.ndarray:
     """Return for each number the ticks per second that make it a plausible Unix time, or else 0."""
     return _UNIT_OF_INTERVAL[np.searchsorted(_INTERVAL_ENDS, numbers)]
 
 
-def unit_since_1970(times: np.ndarray) -> int:
+def infer_unix_time_unit(times: np.ndarray) -> int:
     """Return the ticks per second of a log's numeric times if they are Unix times, and else 0.
 
     The median gives the unit, so a few placeholders change nothing. But nearly all the values must
@@ -91,8 +91,8 @@ def unit_since_1970(times: np.ndarray) -> int:
     sample = times[::stride]
 
     distinct_values = np.unique(sample)
-    stray_count = np.count_nonzero(epoch_units(distinct_values) == 0)
+    stray_count = np.count_nonzero(unix_time_units(distinct_values) == 0)
     if stray_count > max(_MAX_STRAY_VALUES, _MAX_STRAY_SHARE * len(distinct_values)):
         return 0
     median = np.quantile(sample, [0.5], method="higher")
-    return int(epoch_units(median)[0])
+    return int(unix_time_units(median)[0])

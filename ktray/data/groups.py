@@ -54,8 +54,10 @@ def _read_groups_from_source(
     options = replace(log.options, known_after=(*log.options.known_after, by))
     # The source is read as a log to be scored, with the column marked as categorical. Its text
     # then stays as written, and no column is refused for having too many categories.
-    inferred = replace(log.precedent, categorical=(*log.precedent.categorical, column))
-    reread_table = read(Reading(**options.chosen, follows=inferred)).table
+    inferred = replace(
+        log.inferred_options, categorical=(*log.inferred_options.categorical, column)
+    )
+    reread_table = read(Reading(**options.non_default_options, inferred_in_training=inferred)).table
     if column not in reread_table:
         unused_names = [repr(name) for name in log.unused][:_MAX_NAMES_SHOWN]
         raise InputError(

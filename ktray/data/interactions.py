@@ -14,7 +14,7 @@ SKILL_SEPARATOR = "~~"  # joins the skills of one response, as in `a~~b`
 NO_SKILL = "(unknown)"  # stands in for the skill of an item that must be predicted but has none
 
 
-class Rules(IntEnum):
+class CleaningRules(IntEnum):
     """The version of the cleaning rules. A run reads all logs by the version it was made with."""
 
     FORMAT_2 = 2  # for runs of format 1 and 2: copies, ties, bundles and ids stay as stored
@@ -70,7 +70,7 @@ class InferredOptions:
     # Whether a student's rows of the same time were taken as handed in together.
     ties_are_bundles: bool = False
     # The default is for stored runs that do not name their rules.
-    rules: Rules = Rules.FORMAT_2
+    rules: CleaningRules = CleaningRules.FORMAT_2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,18 +105,22 @@ class Interactions:
     columns: Mapping[str, str] = field(default_factory=dict)  # role → the source's column
     dropped: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
-    parts: Mapping[str, str] = field(default_factory=dict)  # file → train, valid or test, if split
+    split_of_file: Mapping[str, str] = field(
+        default_factory=dict
+    )  # file → train, valid or test, if split
     notes: tuple[str, ...] = ()  # what reading decided for the user, one sentence each
     warnings: tuple[str, ...] = ()  # from reading; `audit` adds those that the table shows
     ordered_by: tuple[str, ...] = ()  # the roles sorted by; without any, rows are in file order
     skill_source: SkillSource = SkillSource.COLUMN
     options: ReadOptions = field(default_factory=ReadOptions)  # the flags that were applied
-    precedent: InferredOptions = field(default_factory=InferredOptions)  # for reading later logs
+    inferred_options: InferredOptions = field(
+        default_factory=InferredOptions
+    )  # for reading later logs
     time_is: str = ANSWERED  # or ASKED: the moment that `time` records
     unused: Mapping[str, str] = field(default_factory=dict)  # column → the flag that may suit it
 
     @property
-    def own_columns(self) -> list[str]:
+    def user_columns(self) -> list[str]:
         """The table's user columns, which --known-before and --known-after named."""
         return [name for name in self.table if name.startswith((BEFORE, AFTER))]
 

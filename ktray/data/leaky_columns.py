@@ -9,7 +9,7 @@ it explains much of this row's residual and far less of the previous row's, as h
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import coded_rows, surprises
+from ktray.data.cleaning.leaks.coded_rows import coded_rows, outcome_residuals
 from ktray.data.interactions import Interactions
 from ktray.data.options import BEFORE
 
@@ -33,7 +33,7 @@ def leaky_columns(interactions: Interactions) -> list[str]:
     rows = coded_rows(table)
     items = rows["item"].to_numpy(np.intp) + 1  # An empty cell has the code −1.
     students = rows["student"].to_numpy(np.intp) + 1
-    residuals = surprises(rows)
+    residuals = outcome_residuals(rows)
 
     messages = []
     for column in columns:

@@ -4,7 +4,7 @@ from ktray.errors import InputError
 
 MAX_ROWS = 250_000_000  # The largest public log, Riiid's, has 100 million rows.
 MAX_SKILLS = 250_000
-MAX_SKILLS_A_RESPONSE = 100
+MAX_SKILLS_PER_RESPONSE = 100
 MAX_CATEGORIES = 10_000  # in one column of --known-before or --known-after
 MAX_COLUMNS = 16_384
 MAX_LINE = 8 << 20  # characters in one line of a text file
@@ -43,10 +43,10 @@ def check_skills(skills: int, source: str) -> None:
         )
 
 
-def check_skills_a_response(skills: int, source: str) -> None:
+def check_skills_per_response(skills: int, source: str) -> None:
     """Raise if one response has too many skills."""
-    if skills > MAX_SKILLS_A_RESPONSE:
+    if skills > MAX_SKILLS_PER_RESPONSE:
         raise InputError(
             f"{source} has a response with {skills:,} skills, and the limit is "
-            f"{MAX_SKILLS_A_RESPONSE}. Check --skill-column."
+            f"{MAX_SKILLS_PER_RESPONSE}. Check --skill-column."
         )

@@ -64,7 +64,7 @@ class ReadOptions:
             )
 
     @property
-    def chosen(self) -> dict[str, Any]:
+    def non_default_options(self) -> dict[str, Any]:
         """Name → value for the options that differ from their defaults."""
         return {
             field.name: getattr(self, field.name)
@@ -73,7 +73,7 @@ class ReadOptions:
         }
 
     @property
-    def own_columns(self) -> dict[str, str]:
+    def user_columns(self) -> dict[str, str]:
         """The columns of --known-before and --known-after, such as {"after:hints": "hints"}.
 
         A key is the column's name in `Interactions`, and its value is the name in the user's file.
@@ -83,7 +83,7 @@ class ReadOptions:
         return known_before | known_after
 
 
-def flag_of(column: str) -> str:
+def user_column_flag(column: str) -> str:
     """Return --known-before for a column called `before:NAME`, and otherwise --known-after."""
     return "--known-before" if column.startswith(BEFORE) else "--known-after"
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ktray.data.dataset import Dataset, obstacle_to_search
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions
 from ktray.data.spans import spans
-from ktray.data.split import UNASSIGNED, parts_of, split_students
+from ktray.data.split import UNASSIGNED, split_students, student_masks_by_part
 from ktray.data.time_split import TimeSplit
 
 
@@ -57,7 +57,7 @@ class Overview:
             time_is=interactions.time_is if "time" in table else None,
             own_columns={
                 name: "categories" if table[name].dtype == "category" else "numbers"
-                for name in interactions.own_columns
+                for name in interactions.user_columns
             },
             unused_columns=dict(interactions.unused),
             students=len(interactions.students),
@@ -67,7 +67,9 @@ class Overview:
             multi_skill_responses=_count_multi_skill_responses(interactions),
             history_lengths=_summarise_history_lengths(interactions),
             correct_rate=float(table["correct"].mean()),
-            split={part: int(mask.sum()) for part, mask in parts_of(dataset.folds).items()},
+            split={
+                part: int(mask.sum()) for part, mask in student_masks_by_part(dataset.folds).items()
+            },
             dropped=dict(interactions.dropped),
             merged=dict(interactions.merged),
             notes=list(interactions.notes),
@@ -100,7 +102,8 @@ def canonical_table(interactions: Interactions) -> pd.DataFrame:
     """
     table = interactions.table
     frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
-    if interactions.parts:  # The split came as separate files, so one table needs a column for it.
+    if interactions.split_of_file:
+        # The split came as separate files, so one table needs a column for it.
         frame["fold"] = np.repeat(split_students(interactions), np.diff(interactions.offsets))
     elif "fold" in frame:
         frame["fold"] = frame["fold"].astype("Int8").mask(frame["fold"] == UNASSIGNED)
@@ -111,7 +114,7 @@ def canonical_table(interactions: Interactions) -> pd.DataFrame:
     if interactions.skill_names:
         frame["skill_name"] = _skill_name_column(interactions)
 
-    for column in interactions.own_columns:
+    for column in interactions.user_columns:
         # `before:NAME` is written as NAME, unless the table already has a column of that name.
         _, _, name = column.partition(":")
         frame[column if name in frame else name] = table[column]

@@ -8,7 +8,7 @@ the new log: `--encoding cp1252`, for example, is dropped for a file that is val
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from ktray.data.interactions import InferredOptions, Rules
+from ktray.data.interactions import CleaningRules, InferredOptions
 from ktray.data.options import ReadOptions
 
 
@@ -20,25 +20,25 @@ class Reading(ReadOptions):
     remembered: frozenset[str] = frozenset()
     # What was inferred from the model's training data, such as whether dates are day-first. It is
     # set only for a log that a trained model will score, and is None for training data.
-    follows: InferredOptions | None = None
+    inferred_in_training: InferredOptions | None = None
     item_table_has_skills: bool = False  # The table of --items may also have only attributes.
-    rules: Rules = Rules.CURRENT
+    rules: CleaningRules = CleaningRules.CURRENT
     is_published: bool = False  # The log is a named set, whose rows stay as its authors left them.
 
     @classmethod
-    def over(
+    def with_remembered_options(
         cls, flags: ReadOptions, memory: dict[str, Any], follows: InferredOptions | None = None
     ) -> Self:
         """Combine the user's flags with `memory`, the options that a model remembers. Flags win."""
-        options = memory | flags.chosen
-        remembered = frozenset(name for name in memory if name not in flags.chosen)
-        rules = Rules.CURRENT if follows is None else follows.rules
-        return cls(**options, remembered=remembered, follows=follows, rules=rules)
+        options = memory | flags.non_default_options
+        remembered = frozenset(name for name in memory if name not in flags.non_default_options)
+        rules = CleaningRules.CURRENT if follows is None else follows.rules
+        return cls(**options, remembered=remembered, inferred_in_training=follows, rules=rules)
 
     @property
     def is_format_2(self) -> bool:
         """Whether the log is for a run stored in format 1 or 2, whose reading rules then apply."""
-        return self.rules == Rules.FORMAT_2
+        return self.rules == CleaningRules.FORMAT_2
 
     @property
     def merges_copies(self) -> bool:
@@ -47,7 +47,7 @@ class Reading(ReadOptions):
             return not self.is_published
         return self.merge_repeats
 
-    def forgetting(self, *names: str) -> Self:
+    def without_remembered(self, *names: str) -> Self:
         """Return a copy with the named options reset to their defaults, if they are remembered.
 
         An option that the user gave as a flag is kept.

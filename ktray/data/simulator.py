@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.interactions import SKILL_SEPARATOR, InferredOptions, Interactions, Rules
+from ktray.data.interactions import SKILL_SEPARATOR, CleaningRules, InferredOptions, Interactions
 from ktray.errors import InputError
 
 # When students practise. Times are in seconds.
@@ -59,10 +59,12 @@ _MAX_ITEMS = 10 * limits.MAX_SKILLS
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
-    """A simulated log and the truth behind it. The arrays and `others` follow its rows."""
+    """A simulated log and the truth behind it. The arrays and the columns follow its rows."""
 
     interactions: Interactions
-    others: pd.DataFrame  # user columns: duration and hints (known after), level and kind (before)
+    user_column_table: (
+        pd.DataFrame
+    )  # user columns: duration and hints (known after), level and kind (before)
     probability: np.ndarray  # of a correct answer
     mastery: np.ndarray  # of the response's skill just before the answer, from 0 to 1
     concepts: Mapping[str, int]  # skill → concept
@@ -152,11 +154,11 @@ def simulate(
         skill_names=_skill_names(course.skill_ids, concepts),
         layout="simulated",
         ordered_by=("time",),
-        precedent=InferredOptions(has_dates=True, rules=Rules.CURRENT),
+        inferred_options=InferredOptions(has_dates=True, rules=CleaningRules.CURRENT),
     )
     return Simulation(
         interactions=interactions,
-        others=_draw_user_columns(course, item, logit, correct, rng),
+        user_column_table=_draw_user_columns(course, item, logit, correct, rng),
         probability=probability,
         mastery=_sigmoid(knowledge),
         concepts=dict(zip(course.skill_ids, course.concept_of_skill.tolist(), strict=True)),

@@ -13,14 +13,14 @@ import pandas as pd
 import pyarrow as pa
 
 from ktray.data.cleaning.joins import join_companion
-from ktray.data.cleaning.log import Log, Part
+from ktray.data.cleaning.log import InputFile, Log
 from ktray.data.cleaning.stable_sort import stable_order
 from ktray.data.cleaning.steps import clean
 from ktray.data.interactions import Interactions
 from ktray.data.named_sets import NAMED_SETS
-from ktray.data.options import ReadOptions, flag_of
+from ktray.data.options import ReadOptions, user_column_flag
 from ktray.data.readers.columns import FILE
-from ktray.data.readers.folders import data_files, stem
+from ktray.data.readers.folders import data_file_stem, data_files
 from ktray.data.readers.formats import read_item_table, read_responses
 from ktray.data.readers.partitions import Partition, partition_of
 from ktray.data.readers.records import Records
@@ -54,7 +54,7 @@ def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
     notes = []
     if "items" in reading.remembered and not Location.parse(str(reading.items)).exists():
         notes.append(f"The model's --items, {reading.items}, is not found, and is not used.")
-        reading = reading.forgetting("items")
+        reading = reading.without_remembered("items")
     items_location = _existing_location(reading.items) if reading.items else None
     files = []
     for split, data in sources.items():
@@ -65,9 +65,9 @@ def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
     reading = replace(reading, item_table_has_skills=item_table_has_skills)
     parts, companions = _separate_companions(_read_files(files, reading))
     # Cleaning takes the layout and the columns from the first part, so empty files go last.
-    parts.sort(key=lambda part: part.records.rows == 0)
+    parts.sort(key=lambda part: part.records.row_count == 0)
 
-    is_training_data = reading.follows is None
+    is_training_data = reading.inferred_in_training is None
     if is_training_data:  # A log that is only scored may lack the user's columns.
         joined_tables = [companions[0].records] if companions else []
         if item_table is not None:
@@ -116,19 +116,19 @@ def _list_input_files(
     return files
 
 
-def _read_files(files: Sequence[_InputFile], reading: Reading) -> list[Part]:
-    """Read each file into a `Part`, which holds its records, its label and its split."""
+def _read_files(files: Sequence[_InputFile], reading: Reading) -> list[InputFile]:
+    """Read each file into an `InputFile`, which holds its records, label and its split."""
     labels = _label_files(files)
-    files_per_stem = Counter((file.split, stem(file.path)) for file in files)
+    files_per_stem = Counter((file.split, data_file_stem(file.path)) for file in files)
     students_need_folders = reading.student_column == FILE and max(files_per_stem.values()) > 1
 
-    parts: list[Part] = []
+    parts: list[InputFile] = []
     for label, file in zip(labels, files, strict=True):
         student_prefix = f"{label}:" if len(files) > 1 else ""
         records = read_responses(file.data, reading, student_prefix, file.partition)
         if records.layout.file_is_student and "student" not in records.columns:
             records = _name_student_after_file(records, file, label, students_need_folders)
-        parts.append(Part(label, file.split, records))
+        parts.append(InputFile(label, file.split, records))
         reading = _remember_time_column(reading, records)
     return parts
 
@@ -139,7 +139,7 @@ def _label_files(files: Sequence[_InputFile]) -> list[str]:
     for path, count in Counter(paths).items():
         if count > 1:
             raise InputError(f"{path} is given twice. --data, --valid and --test must not overlap.")
-    stems = [stem(path) for path in paths]
+    stems = [data_file_stem(path) for path in paths]
     if len(set(stems)) == len(stems):
         return stems
     absolute_paths = [posixpath.join("/", path) for path in paths]
@@ -157,12 +157,12 @@ def _name_student_after_file(
     if isinstance(file.data, pd.DataFrame):
         raise InputError(f"{records.source} has no column of students. Add one, called student.")
     if include_folders:
-        student = posixpath.join(posixpath.dirname(label), stem(label))
+        student = posixpath.join(posixpath.dirname(label), data_file_stem(label))
         note = "Files in different folders share a name. Each is taken as a student of its own."
         records = replace(records, notes=(*records.notes, note))
     else:
-        student = stem(file.path)
-    student_cells = pa.DictionaryArray.from_arrays(np.zeros(records.rows, np.int32), [student])
+        student = data_file_stem(file.path)
+    student_cells = pa.DictionaryArray.from_arrays(np.zeros(records.row_count, np.int32), [student])
     return replace(
         records,
         columns={"student": "the file's name", **records.columns},
@@ -173,13 +173,13 @@ def _name_student_after_file(
 def _remember_time_column(reading: Reading, records: Records) -> Reading:
     """Return options under which later files use this file's time column, if they have it too."""
     time_column = records.columns.get("time")
-    if not time_column or records.rows == 0 or reading.time_column or reading.is_format_2:
+    if not time_column or records.row_count == 0 or reading.time_column or reading.is_format_2:
         return reading
     remembered = reading.remembered | {"time_column"}
     return replace(reading, time_column=time_column, remembered=remembered)
 
 
-def _separate_companions(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
+def _separate_companions(parts: Sequence[InputFile]) -> tuple[list[InputFile], list[InputFile]]:
     """Return the files with answers, and the companion tables that only add columns to them."""
     answer_parts = [part for part in parts if not part.records.layout.is_companion]
     companions = [part for part in parts if part.records.layout.is_companion]
@@ -194,11 +194,11 @@ def _separate_companions(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]
 
 def _require_user_columns(options: ReadOptions, tables: Sequence[Records]) -> None:
     """Raise if --known-before or --known-after names a column that none of the tables has."""
-    for column, name in options.own_columns.items():
+    for column, name in options.user_columns.items():
         if any(column in table.columns for table in tables):
             continue
         sources = " with ".join(table.source for table in tables)
-        message = f"{sources} has no column {name!r}, which {flag_of(column)} names."
+        message = f"{sources} has no column {name!r}, which {user_column_flag(column)} names."
         available_names = []
         for table in tables:
             available_names += [*table.columns.values(), *table.unused]
@@ -208,8 +208,8 @@ def _require_user_columns(options: ReadOptions, tables: Sequence[Records]) -> No
 
 
 def _drop_agreeing_order_candidates(
-    part: Part, files: Sequence[_InputFile], reading: Reading
-) -> Part:
+    part: InputFile, files: Sequence[_InputFile], reading: Reading
+) -> InputFile:
     """Keep only those candidates for a time column that would change the order of the answers.
 
     A log without times is taken in file order, and cleaning asks for --time-column if an unused
@@ -217,12 +217,19 @@ def _drop_agreeing_order_candidates(
     """
     records = part.records
     is_ordered = "time" in records.columns or "answer" in records.columns
-    if is_ordered or reading.time_column or reading.follows is not None or reading.is_format_2:
+    if (
+        is_ordered
+        or reading.time_column
+        or reading.inferred_in_training is not None
+        or reading.is_format_2
+    ):
         return part
     disagreeing_columns = [
-        name for name in records.may_give_order if not _agrees_with_file_order(name, files, reading)
+        name
+        for name in records.order_candidates
+        if not _agrees_with_file_order(name, files, reading)
     ]
-    return replace(part, records=replace(records, may_give_order=disagreeing_columns))
+    return replace(part, records=replace(records, order_candidates=disagreeing_columns))
 
 
 def _agrees_with_file_order(column: str, files: Sequence[_InputFile], reading: Reading) -> bool:
@@ -242,7 +249,7 @@ def _agrees_with_file_order(column: str, files: Sequence[_InputFile], reading: R
     return not (is_same_student & value_falls).any()
 
 
-def _distinct_notes(parts: Sequence[Part]) -> list[str]:
+def _distinct_notes(parts: Sequence[InputFile]) -> list[str]:
     """List the notes from reading the files, each once however many files have it."""
     return list(dict.fromkeys(note for part in parts for note in part.records.notes))
 

@@ -27,12 +27,12 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     """
     test_draws, fold_draws = _hash_to_uniform(interactions.students.tolist(), seed)
     first_rows = interactions.table.iloc[interactions.offsets[:-1]]
-    if interactions.parts:
-        file_splits = first_rows["file"].map(interactions.parts).to_numpy(dtype=str)
+    if interactions.split_of_file:
+        file_splits = first_rows["file"].map(interactions.split_of_file).to_numpy(dtype=str)
     else:
         file_splits = np.full(len(first_rows), "train")
-    has_valid_file = "valid" in interactions.parts.values()
-    has_test_file = "test" in interactions.parts.values()
+    has_valid_file = "valid" in interactions.split_of_file.values()
+    has_test_file = "test" in interactions.split_of_file.values()
 
     lowest_free_fold = VALID + 1 if has_valid_file else VALID
     folds = (lowest_free_fold + fold_draws * (FOLDS - lowest_free_fold)).astype(np.int8)
@@ -50,12 +50,12 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
 
 def comes_with_validation(interactions: Interactions) -> bool:
     """Tell whether a file or a `fold` column says which students validate."""
-    if "valid" in interactions.parts.values():
+    if "valid" in interactions.split_of_file.values():
         return True
     return "fold" in interactions.table and bool((interactions.table["fold"] == VALID).any())
 
 
-def parts_of(folds: np.ndarray) -> dict[str, np.ndarray]:
+def student_masks_by_part(folds: np.ndarray) -> dict[str, np.ndarray]:
     """Return a [students] mask for each of "training", "validation" and "test"."""
     return {"training": folds > VALID, "validation": folds == VALID, "test": folds == TEST}
 

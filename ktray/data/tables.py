@@ -36,7 +36,7 @@ def write_parts(parts: Iterable[pd.DataFrame], location: Location) -> None:
     location.write_with(partial(write, parts))
 
 
-def check_not_read(target: Location, *sources: str | None) -> None:
+def check_not_an_input(target: Location, *sources: str | None) -> None:
     """Raise if an output file is one of the input paths, or lies in one of the input folders.
 
     A file that is written into a folder of data would be read as part of that data ever after.

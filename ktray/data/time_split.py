@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.log import without_unused
-from ktray.data.dates import moments, without_gaps
+from ktray.data.cleaning.log import without_unused_categories
+from ktray.data.dates import fill_missing_times, response_times
 from ktray.data.interactions import Interactions
 from ktray.data.spans import spans
 from ktray.errors import InputError
@@ -32,8 +32,8 @@ class TimeSplit:
 
     after: str  # the value of --test-after
     valid_after: str  # the time of the last training response
-    trained: np.ndarray  # [students]: the number of training responses
-    known: np.ndarray  # [students]: the number of responses up to `after`
+    training_lengths: np.ndarray  # [students]: the number of training responses
+    lengths_before_test: np.ndarray  # [students]: the number of responses up to `after`
 
     @classmethod
     def of(cls, interactions: Interactions, after: str) -> Self:
@@ -59,24 +59,27 @@ class TimeSplit:
         return cls(
             after=after,
             valid_after=_format_time(last_training_time),
-            trained=np.add.reduceat(is_training, first_rows, dtype=int),
-            known=np.add.reduceat(~is_test, first_rows, dtype=int),
+            training_lengths=np.add.reduceat(is_training, first_rows, dtype=int),
+            lengths_before_test=np.add.reduceat(~is_test, first_rows, dtype=int),
         )
 
     def parts(self, interactions: Interactions) -> np.ndarray:
         """Return each response's part, as [responses] int8 indices into `PARTS`."""
         lengths = np.diff(interactions.offsets)
-        valid_counts = self.known - self.trained
-        test_counts = lengths - self.known
-        counts = np.stack([self.trained, valid_counts, test_counts], axis=1)  # [students, parts]
+        valid_counts = self.lengths_before_test - self.training_lengths
+        test_counts = lengths - self.lengths_before_test
+        counts = np.stack(
+            [self.training_lengths, valid_counts, test_counts], axis=1
+        )  # [students, parts]
         part_indices = np.tile(np.arange(len(PARTS), dtype=np.int8), len(lengths))
         return part_indices.repeat(counts.ravel())
 
     def past(self, interactions: Interactions) -> Interactions:
         """Return the log without its test responses, and without the ids that only those have."""
-        table = interactions.table.iloc[spans(interactions.offsets[:-1], self.known)]
+        table = interactions.table.iloc[spans(interactions.offsets[:-1], self.lengths_before_test)]
         text_columns = {
-            name: without_unused(table[name].array) for name in table.select_dtypes("category")
+            name: without_unused_categories(table[name].array)
+            for name in table.select_dtypes("category")
         }
         return replace(interactions, table=table.assign(**text_columns).reset_index(drop=True))
 
@@ -102,13 +105,13 @@ def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.nd
     """
     cutoff = _parse_cutoff(after, flag)
     cutoff_is_number = isinstance(cutoff, float)
-    times = moments(interactions)
+    times = response_times(interactions)
     if times is None:
         raise InputError(f"{flag} needs times, and the log has none. Check --time-column.")
     time_column = interactions.table["time"]
     if cutoff_is_number and time_column.dtype.kind != "M":
         times = time_column.to_numpy()  # Unix times are compared as the log has them.
-    times = without_gaps(times, interactions.table)
+    times = fill_missing_times(times, interactions.table)
 
     times_are_numbers = times.dtype.kind != "M"
     if times_are_numbers != cutoff_is_number:

@@ -14,7 +14,7 @@ from ktray.errors import InputError
 from ktray.explain.clustering import cluster
 from ktray.explain.relevance import LOGIT_EPSILON, Relevance, rank_within_group
 from ktray.export.member import Member
-from ktray.sequences.responses import of_skills, stretch
+from ktray.sequences.responses import single_skill_responses, slice_responses
 
 _ROUNDING_NOISE = 1e-5  # logits
 _PROBE_LENGTH = 48  # responses
@@ -143,12 +143,12 @@ def _logits_after(
     member: Member, skills: np.ndarray, answers: np.ndarray, asked: np.ndarray
 ) -> np.ndarray:
     """Predict a logit for each skill in `asked`, after a history of `skills` and `answers`."""
-    history = of_skills(torch.from_numpy(skills), torch.from_numpy(answers))
+    history = single_skill_responses(torch.from_numpy(skills), torch.from_numpy(answers))
     state = member.start()
     for step in range(len(skills)):
-        state = member.update(state, stretch(history, 0, step, step + 1))
+        state = member.update(state, slice_responses(history, 0, step, step + 1))
     probabilities = [
-        member.predict(state, of_skills(chunk))
+        member.predict(state, single_skill_responses(chunk))
         for chunk in torch.from_numpy(asked).split(_PREDICTIONS_AT_ONCE)
     ]
     return torch.logit(torch.cat(probabilities), LOGIT_EPSILON).numpy()

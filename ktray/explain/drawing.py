@@ -120,7 +120,9 @@ def label_inches(labels: list[str]) -> float:
     return widest * LABEL_POINTS / _POINTS_PER_INCH
 
 
-def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+def add_axes_in_inches(
+    figure: Figure, left: float, bottom: float, width: float, height: float
+) -> Axes:
     """Add axes to a figure, at a position and of a size that are given in inches."""
     figure_width, figure_height = figure.get_size_inches()
     return figure.add_axes(

@@ -20,7 +20,7 @@ _HISTORY_COLUMNS = ("student", "position", "skill", "item", "correct")
 _MAX_VALIDATION_RESPONSES = 500_000
 
 
-def first_rows(
+def read_first_predictions(
     folder: RunFolder, model: str, columns: Sequence[str], max_rows: int, **where: str
 ) -> pd.DataFrame:
     """Read the first `max_rows` stored predictions that match a filter, and no more of the file.
@@ -42,13 +42,15 @@ def first_rows(
 
 def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
     """Read up to 500,000 responses of the validation students whose histories have no gaps."""
-    rows = first_rows(folder, model, _HISTORY_COLUMNS, _MAX_VALIDATION_RESPONSES, split="valid")
+    rows = read_first_predictions(
+        folder, model, _HISTORY_COLUMNS, _MAX_VALIDATION_RESPONSES, split="valid"
+    )
     return _drop_students_with_gaps(rows)
 
 
 def student_responses(folder: RunFolder, model: str, student: str) -> pd.DataFrame:
     """Read one student's stored responses in order. The table is empty if they have gaps."""
-    rows = first_rows(folder, model, _HISTORY_COLUMNS, MAX_ROWS, student=student)
+    rows = read_first_predictions(folder, model, _HISTORY_COLUMNS, MAX_ROWS, student=student)
     # A response is stored once for each seed that the model was trained with.
     return _drop_students_with_gaps(rows).drop_duplicates("position").sort_values("position")
 

@@ -31,7 +31,7 @@ class _Selection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Structure:
+class SkillStructure:
     """What a model has learned about how skills belong together."""
 
     member: Member

@@ -18,10 +18,10 @@ from matplotlib.ticker import MaxNLocator
 from ktray.explain.drawing import (
     INK,
     LABEL_POINTS,
+    add_axes_in_inches,
     add_title,
     colour,
     label_inches,
-    place,
     short_label,
 )
 
@@ -87,7 +87,7 @@ class _RowPlot:
         figure_height = bottom_margin + axes_height + _TITLE_HEIGHT
         figure = Figure(figsize=(figure_width, figure_height))
         add_title(figure, self.title, self.note)
-        axes = place(figure, left_margin, bottom_margin, axes_width, axes_height)
+        axes = add_axes_in_inches(figure, left_margin, bottom_margin, axes_width, axes_height)
         axes.set_yticks(range(len(labels)), labels, fontsize=LABEL_POINTS)
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.tick_params(length=0)
@@ -230,7 +230,7 @@ def _show_matrix(axes: Axes, values: np.ndarray, colour_map: str, max_value: flo
 def _add_colour_bar(figure: Figure, axes: Axes, image: AxesImage, label: str) -> None:
     """Add a horizontal colour bar for `image` below `axes`, aligned with their left edge."""
     left = axes.get_position().x0 * figure.get_figwidth()
-    bar_axes = place(figure, left, bottom=0.46, width=_NARROW_AXES_WIDTH, height=0.1)
+    bar_axes = add_axes_in_inches(figure, left, bottom=0.46, width=_NARROW_AXES_WIDTH, height=0.1)
     bar = figure.colorbar(image, bar_axes, orientation="horizontal")
     bar.locator = MaxNLocator(5)
     bar.set_label(label, fontsize=LABEL_POINTS)

@@ -18,8 +18,13 @@ from ktray.data.spans import spans
 from ktray.explain.capabilities import HasAttention
 from ktray.export.member import Member
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, bundled, responses_at
-from ktray.sequences.windows import Windows, similar_lengths, training_windows, whole_histories
+from ktray.sequences.responses import Responses, responses_at, responses_from_tensors
+from ktray.sequences.windows import (
+    Windows,
+    group_by_similar_length,
+    training_windows,
+    whole_histories,
+)
 
 MAX_SKILLS = 1500
 LOGIT_EPSILON = 1e-7  # keeps the logit of a probability of 0 or 1 finite
@@ -167,10 +172,10 @@ def _replay_flips(
     influence = np.zeros((len(flips.window), _WINDOW_LENGTH))
     attention = np.zeros_like(influence)
     flipped_windows = np.unique(flips.window)
-    for group in similar_lengths(windows.lengths[flipped_windows], _RESPONSES_PER_BATCH):
+    for group in group_by_similar_length(windows.lengths[flipped_windows], _RESPONSES_PER_BATCH):
         batch_windows = np.sort(flipped_windows[group])
         rows = _padded_rows(windows[batch_windows])
-        inputs = member.known(responses_at(histories, rows))
+        inputs = member.with_known_ids(responses_at(histories, rows))
         time = rows.shape[1]
 
         batch_flips = np.flatnonzero(np.isin(flips.window, batch_windows))
@@ -203,7 +208,9 @@ def _influence_of_flips(
     influences = []
     for start in range(0, len(batch_rows), flips_at_once):
         chunk = slice(start, start + flips_at_once)
-        copies = bundled([part[batch_rows[chunk]] for part in inputs])  # [flips, time]
+        copies = responses_from_tensors(
+            [part[batch_rows[chunk]] for part in inputs]
+        )  # [flips, time]
         flipped, new_answers = _flip_answers(copies, positions[chunk])
         flipped_logits = torch.logit(member(flipped), LOGIT_EPSILON)
         signs = 2 * new_answers - 1  # +1 if the flip made the answer right, −1 if wrong

@@ -15,12 +15,12 @@ from ktray.errors import InputError
 from ktray.explain import held_out
 from ktray.explain.capabilities import HasAttention, HasMemory
 from ktray.explain.exhibits import Exhibit, Written, write_exhibits
-from ktray.explain.model_exhibits import Structure
+from ktray.explain.model_exhibits import SkillStructure
 from ktray.explain.student_exhibits import StudentExhibits
 from ktray.export.member import Member, members_of
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import choose_model, read_leaderboard
+from ktray.runs.leaderboard import find_model_row, read_leaderboard
 from ktray.runs.weights import load_model
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
@@ -104,7 +104,7 @@ def searched_models(folder: RunFolder) -> list[str]:
 def _models_to_explain(folder: RunFolder, model: str | None) -> list[str]:
     """Return the named model, or else the searched ones, or else all that the run has."""
     # This also refuses a run without results, so it is called even if no model is named.
-    leaderboard_row = choose_model(folder, model)
+    leaderboard_row = find_model_row(folder, model)
     if model:
         return [leaderboard_row["model"]]
     return searched_models(folder) or list(read_leaderboard(folder)["model"])
@@ -121,11 +121,11 @@ def _has_concepts(model: str, members: Sequence[Member]) -> bool:
 
 def _measure_structure(
     folder: RunFolder, model: str, member: Member, concept_count: int | None = None
-) -> Structure:
+) -> SkillStructure:
     """Find a model's concepts on the stored validation histories, or on random ones if none."""
     responses = held_out.validation_responses(folder, model)
     histories = held_out.as_histories(responses, member.vocabulary) if len(responses) else None
-    return Structure.of(member, histories, concept_count)
+    return SkillStructure.of(member, histories, concept_count)
 
 
 def _typical_student(folder: RunFolder, model: str, warnings: list[str]) -> str | None:
@@ -156,7 +156,9 @@ def _stored_history(
     responses = held_out.student_responses(folder, model, student)
     if len(responses):
         return held_out.as_histories(responses, vocabulary)
-    examples = held_out.first_rows(folder, model, ["student"], 1, split="test")["student"]
+    examples = held_out.read_first_predictions(folder, model, ["student"], 1, split="test")[
+        "student"
+    ]
     whom = f"held-out students, such as {examples[0]!r}" if len(examples) else "no student"
     raise InputError(
         f"The run {folder.name} has no whole history of the student {student!r}: it stores "
@@ -189,7 +191,7 @@ def _truncate_long_history(history: Histories, student: str, warnings: list[str]
 
 
 def _student_exhibits(
-    builder: StudentExhibits, members: Sequence[Member], structure: Structure | None
+    builder: StudentExhibits, members: Sequence[Member], structure: SkillStructure | None
 ) -> Iterator[Exhibit]:
     """Yield every exhibit about a student that this kind of model can show."""
     yield builder.skills(members)

@@ -16,7 +16,7 @@ from ktray.explain.relevance import LOGIT_EPSILON, practice_counts
 from ktray.export.member import Member
 from ktray.models.base import Model
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import of_skills, responses_at, stretch
+from ktray.sequences.responses import responses_at, single_skill_responses, slice_responses
 from ktray.sequences.windows import scoring_windows, whole_histories
 
 _MAX_SKILLS = 2000
@@ -48,7 +48,7 @@ def trace_skills(members: Sequence[Member], history: Histories) -> Trace:
     skill_count, step_count = _affordable_size(members, history, len(trained))
     skills = most_practised_first[:skill_count]
     positions = _evenly_spaced_positions(history, step_count)
-    questions = of_skills(torch.from_numpy(skills))
+    questions = single_skill_responses(torch.from_numpy(skills))
 
     def weighted_logits(member: Member) -> Tensor:
         probabilities = _read_states(
@@ -91,7 +91,7 @@ def trace_attention(member: Member, history: Histories) -> tuple[np.ndarray, np.
     whole_history = whole_histories(history.offsets, students=np.array([0]))
     last_window = scoring_windows(whole_history, member.model.window)[-1:]
     positions = last_window.rows()
-    batch_of_one = member.known(responses_at(history, positions[None]))
+    batch_of_one = member.with_known_ids(responses_at(history, positions[None]))
     return positions, member.model.explain_attention(batch_of_one)[0].numpy()
 
 
@@ -146,7 +146,7 @@ def _read_states(
     readings = []
     for position in positions.tolist():
         for step in range(responses_seen, position):
-            state = member.update(state, stretch(responses, 0, step, step + 1))
+            state = member.update(state, slice_responses(responses, 0, step, step + 1))
         responses_seen = position
         readings.append(read(state))
     return torch.stack(readings, dim=1)

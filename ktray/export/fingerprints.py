@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from ktray.data.dates import moments, without_gaps
+from ktray.data.dates import fill_missing_times, response_times
 from ktray.data.interactions import Interactions
 from ktray.data.spans import spans
 
@@ -144,10 +144,10 @@ def _have_distinctive_histories(
 
 def _whole_times(interactions: Interactions) -> np.ndarray:
     """Return each response's time in whole seconds, or in the log's own unit if it has no dates."""
-    times = moments(interactions)
+    times = response_times(interactions)
     if times is None:
         return np.full(len(interactions.table), _NO_TIME)
-    times = without_gaps(times, interactions.table)
+    times = fill_missing_times(times, interactions.table)
     if times.dtype.kind == "M":
         return times.astype("datetime64[s]").view(np.int64)
     return np.where(np.abs(times) < 2.0**63, times, _NO_TIME).astype(np.int64)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ktray.export.member import Member
-from ktray.sequences.responses import Responses, bundled
+from ktray.sequences.responses import Responses, responses_from_tensors
 from ktray.training.fitted import Fitted
 
 
@@ -40,7 +40,7 @@ class Exported(nn.Module):
         axes = list(correct.shape)
         answers = (correct > 0).long()  # Padding may hold any value.
         item_ids = torch.zeros_like(answers) if items is None else items.reshape(axes).long()
-        responses = bundled([skills.reshape(axes + [-1]).long(), answers, item_ids])  # noqa: RUF005
+        responses = responses_from_tensors([skills.reshape(axes + [-1]).long(), answers, item_ids])  # noqa: RUF005
         if columns is None or self.columns == 0:
             return responses
         # In float32, a time since 1970 would be accurate only to two minutes.

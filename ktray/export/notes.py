@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from ktray.data.dataset import Dataset
-from ktray.data.dates import moments, without_gaps
+from ktray.data.dates import fill_missing_times, response_times
 from ktray.data.interactions import InferredOptions, Interactions
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, split_students
@@ -56,9 +56,9 @@ class Seen(BaseModel):
 
     def _after_last_time(self, interactions: Interactions) -> tuple[np.ndarray, bool]:
         """Mark the responses after `last_time`, and tell whether both logs have real dates."""
-        times = moments(interactions)
+        times = response_times(interactions)
         if times is not None and self.last_time is not None:
-            times = without_gaps(times, interactions.table)
+            times = fill_missing_times(times, interactions.table)
             has_dates = times.dtype.kind == "M"
             if has_dates and isinstance(self.last_time, str):
                 return times > np.datetime64(self.last_time), True
@@ -104,7 +104,7 @@ class ExportNotes(BaseModel):
             model=model,
             reading=record.settings.reading,
             columns=record.columns,
-            precedent=dataset.interactions.precedent,
+            precedent=dataset.interactions.inferred_options,
             seen=Seen.of(dataset),
             unscored=record.unscored,
         )
@@ -112,7 +112,7 @@ class ExportNotes(BaseModel):
 
 def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float | None:
     """Return the latest time of the students that the mask `is_seen` marks, in a form for JSON."""
-    times = moments(interactions)
+    times = response_times(interactions)
     if times is None:
         return None
     last = pd.Series(times[np.repeat(is_seen, np.diff(interactions.offsets))]).max()
@@ -123,7 +123,7 @@ def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float |
 
 def _hashed_into_test(interactions: Interactions, seed: int) -> np.ndarray:
     """Mark the students whom a split by id puts in the test, ignoring any split the log gives."""
-    ids_alone = replace(interactions, table=interactions.table[["student"]], parts={})
+    ids_alone = replace(interactions, table=interactions.table[["student"]], split_of_file={})
     return split_students(ids_alone, seed) == TEST
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import torch
 
-from ktray.export.onnx_graphs import Graphs, graph_inputs, named
+from ktray.export.onnx_graphs import Graphs, graph_inputs, name_state_tensors
 from ktray.export.scoring import arguments
-from ktray.sequences.responses import Responses, as_batch, bundled, stretch
+from ktray.sequences.responses import Responses, as_batch, responses_from_tensors, slice_responses
 from ktray.sequences.vocabulary import Vocabulary
 
 _MAX_SKILLS = 3  # per made-up response
@@ -60,7 +60,9 @@ def made_up_history(vocabulary: Vocabulary, length: int) -> Responses:
 
     correct = rng.integers(2, size=length)
     items = draw_ids(len(vocabulary.items), length)
-    history = bundled([torch.from_numpy(array) for array in (skills, correct, items)])
+    history = responses_from_tensors(
+        [torch.from_numpy(array) for array in (skills, correct, items)]
+    )
     return history._replace(columns=torch.from_numpy(cells))
 
 
@@ -97,11 +99,11 @@ def _open_session(graph: bytes) -> onnxruntime.InferenceSession:
 def _feed(responses: Responses, state: list[Any], *, with_answer: bool) -> dict[str, Any]:
     """Collect all the inputs of a graph by name, as arrays."""
     inputs = graph_inputs(responses, with_answer=with_answer)
-    return {name: tensor.numpy() for name, tensor in inputs.items()} | named(state)
+    return {name: tensor.numpy() for name, tensor in inputs.items()} | name_state_tensors(state)
 
 
 def _take_unpadded(history: Responses, start: int, count: int) -> Responses:
     """Take `count` responses from `start`, with a skills axis no wider than they need."""
-    responses = stretch(history, 0, start, start + count)
+    responses = slice_responses(history, 0, start, start + count)
     width = int((responses.skills >= 0).sum(1).max())
     return responses._replace(skills=responses.skills[:, :width])

@@ -11,10 +11,10 @@ from io import StringIO
 import torch
 from torch import Tensor, nn
 
-from ktray.data.dates import EARLIEST, LATEST, UNITS
+from ktray.data.dates import EARLIEST_UNIX_SECONDS, LATEST_UNIX_SECONDS, UNIX_TIME_UNITS
 from ktray.export.module import Exported
 from ktray.sequences.feature_columns import FeatureColumn
-from ktray.sequences.responses import Responses, stretch
+from ktray.sequences.responses import Responses, slice_responses
 
 # The sizes of the example inputs. They differ, so that the tracer takes no two axes for one.
 _EXAMPLE_SKILLS = 2
@@ -41,7 +41,7 @@ def graph_inputs(responses: Responses, *, with_answer: bool) -> dict[str, Tensor
     return inputs
 
 
-def named(state: Sequence[Tensor], prefix: str = "state") -> dict[str, Tensor]:
+def name_state_tensors(state: Sequence[Tensor], prefix: str = "state") -> dict[str, Tensor]:
     """Name the tensors of a state as the graphs do: `state_0`, `state_1` and so on."""
     return {f"{prefix}_{number}": tensor for number, tensor in enumerate(state)}
 
@@ -52,7 +52,7 @@ def convert(export: Exported, example: Responses) -> Graphs:
     start = export.start()
     state = start
     for step in range(_EXAMPLE_RESPONSES):
-        response = stretch(example, 0, step, step + 1)
+        response = slice_responses(example, 0, step, step + 1)
         state = export.update(state, **graph_inputs(response, with_answer=True))
     if not start:  # A graph must return something, so the baseline's state counts the responses.
         start = [torch.zeros(1, dtype=torch.long)]
@@ -96,7 +96,7 @@ def _dates_in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
     A client divides its times by the column's unit. If they count in another unit, they are off by
     a power of 1000, so this takes whichever rescaling gives a plausible date.
     """
-    factors = UNITS[1:]
+    factors = UNIX_TIME_UNITS[1:]
     readings = [times / factor for factor in factors]
     for factor in factors:
         if factor <= column.per_second:
@@ -104,9 +104,13 @@ def _dates_in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
             readings.append((times * factor * 1000).round() / 1000)
     seconds = times
     for reading in readings:
-        seconds = torch.where((reading > EARLIEST) & (reading < LATEST), reading, seconds)
+        seconds = torch.where(
+            (reading > EARLIEST_UNIX_SECONDS) & (reading < LATEST_UNIX_SECONDS), reading, seconds
+        )
     if column.since_1970:
-        return seconds.masked_fill((seconds < EARLIEST) | (seconds >= LATEST), math.nan)
+        return seconds.masked_fill(
+            (seconds < EARLIEST_UNIX_SECONDS) | (seconds >= LATEST_UNIX_SECONDS), math.nan
+        )
     return seconds
 
 
@@ -123,7 +127,7 @@ def _convert_step(
     is_update: bool,
 ) -> bytes:
     """Trace one graph. `growing_axes` has the axes of variable size of each state tensor."""
-    responses = stretch(example, 0, 0, 1 if is_update else _EXAMPLE_CANDIDATES)
+    responses = slice_responses(example, 0, 0, 1 if is_update else _EXAMPLE_CANDIDATES)
     responses = responses._replace(skills=responses.skills[:, :_EXAMPLE_SKILLS])
     inputs = graph_inputs(responses, with_answer=is_update)
 
@@ -136,8 +140,10 @@ def _convert_step(
 
     step = _Step(export, list(inputs)).eval()
     # The tracer would tie together the inputs that are views of one tensor.
-    tensors = {name: tensor.clone() for name, tensor in (inputs | named(state)).items()}
-    output_names = list(named(state, "next")) if is_update else ["probabilities"]
+    tensors = {
+        name: tensor.clone() for name, tensor in (inputs | name_state_tensors(state)).items()
+    }
+    output_names = list(name_state_tensors(state, "next")) if is_update else ["probabilities"]
     return _trace(step, tensors, dynamic_axes + growing_axes, output_names)
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ktray.sequences.histories import Histories
 from ktray.sequences.packing import Packing
-from ktray.sequences.responses import Responses, bundled, responses_at
-from ktray.sequences.windows import similar_lengths
+from ktray.sequences.responses import Responses, responses_at, responses_from_tensors
+from ktray.sequences.windows import group_by_similar_length
 
 # With more histories at once, the recurrent state and the layers around it fall out of the cache.
 _CELLS_A_BATCH = 32_768  # histories × the length that they are padded to
@@ -31,10 +31,12 @@ def score_histories(export: Callable[..., Tensor], histories: Histories) -> np.n
     probability = np.empty(histories.responses, np.float32)
     # The optimising executor compiles again for each new shape, and here no two are alike.
     with torch.jit.optimized_execution(False):
-        for students in similar_lengths(lengths, _CELLS_A_BATCH, _HISTORIES_A_BATCH):
+        for students in group_by_similar_length(lengths, _CELLS_A_BATCH, _HISTORIES_A_BATCH):
             rows = histories.rows_of(students)
             packing = Packing.of(lengths[students])
-            padded = bundled([packing.pad(tensor) for tensor in responses_at(histories, rows)])
+            padded = responses_from_tensors(
+                [packing.pad(tensor) for tensor in responses_at(histories, rows)]
+            )
             probability[rows] = packing.unpad(export(*arguments(padded))).numpy()
     return probability
 

@@ -42,9 +42,9 @@ class ParitySample:
     @classmethod
     def of(cls, data: EncodedDataset, fold: int, scored: np.ndarray) -> "ParitySample":
         """Pair a fold's histories with the predictions `scored` for its scored responses."""
-        histories = data.fold(fold)
+        histories = data.fold_histories(fold)
         predictions = np.ma.masked_all(histories.responses, np.float32)
-        predictions[data.scored(fold).scored()] = scored
+        predictions[data.scored_windows(fold).scored_mask()] = scored
         return cls(histories, predictions)
 
     def sample(self) -> "ParitySample":
@@ -108,7 +108,9 @@ def build_export(
             _largest_gap(compiled.debuggable, samples)  # It fails too, and can quote the line.
             raise
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
-        return Export(plain, None, (f"It has no export, as TorchScript failed: {gist(error)}",))
+        return Export(
+            plain, None, (f"It has no export, as TorchScript failed: {summarise_error(error)}",)
+        )
 
     if not gap <= _TOLERANCE:  # NaN fails too.
         problem = (
@@ -119,7 +121,7 @@ def build_export(
     return Export(compiled.debuggable, compiled.content)
 
 
-def gist(error: Exception) -> str:
+def summarise_error(error: Exception) -> str:
     """Shorten an error to one line. Of TorchScript's, keep the cause and the code it points at."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     marked_code = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]

@@ -17,7 +17,7 @@ from ktray.features.shape import DataShape
 from ktray.features.tallies import Tallies, keys_of
 from ktray.sequences.breaks import DAY, Breaks
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, bundled, round_to_grid, tensors_in
+from ktray.sequences.responses import Responses, responses_from_tensors, round_to_grid, tensors_in
 
 _MAX_SCALING_ROWS = 100_000  # A column's scale is estimated from a sample of this size.
 _MAX_STANDARD_SCORE = 8.0
@@ -92,7 +92,7 @@ class Featurizer(nn.Module):
     def forward(self, responses: Responses) -> Tensor:
         """Compute the features [batch, time, features] of padded histories [batch, time]."""
         students, time = responses.correct.shape
-        packed = bundled([tensor.flatten(0, 1) for tensor in tensors_in(responses)])
+        packed = responses_from_tensors([tensor.flatten(0, 1) for tensor in tensors_in(responses)])
         history = torch.arange(students, device=packed.correct.device).repeat_interleave(time)
         return self.for_packed(packed, history).view(students, time, self.width)
 

@@ -15,7 +15,7 @@ from ktray.models.layers.attention import AfterAttention, AttentionSettings
 from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
 from ktray.sequences.batches import Batch
 from ktray.sequences.packing import Packing
-from ktray.sequences.responses import Responses, as_batch, bundled
+from ktray.sequences.responses import Responses, as_batch, responses_from_tensors
 
 # Layers that read an item's weights learn to magnify them, and so to fit the item's few training
 # answers. Their prior is therefore this many times as tight as one on a logit. Chosen on
@@ -149,7 +149,7 @@ class AKT(Model):
         return self.difficulty.loss()
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        asked = batch.exercises()
+        asked = batch.distinct_skill_sets()
         concepts = self.concepts.embed_exercises(asked, ops)
         variations = self.variations.embed_exercises(asked, ops)
         questions, y = self.embed(concepts, variations, batch.correct, batch.items)
@@ -167,7 +167,7 @@ class AKT(Model):
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Encode the history once, with a placeholder step at its end for the candidates."""
-        past, y = self.embed_responses(as_batch(bundled(state)))
+        past, y = self.embed_responses(as_batch(responses_from_tensors(state)))
         past = nn.functional.pad(past, (0, 0, 0, 1))
         y = nn.functional.pad(y, (0, 0, 0, 1))
         questions, _ = self.embed_responses(as_batch(candidates))

@@ -13,7 +13,13 @@ from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
 from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, as_batch, bundled, stretch, tensors_in
+from ktray.sequences.responses import (
+    Responses,
+    as_batch,
+    responses_from_tensors,
+    slice_responses,
+    tensors_in,
+)
 from ktray.sequences.windows import stride
 
 
@@ -236,9 +242,13 @@ class Model(nn.Module):
 
         # Attention's memory grows with the square of the time, so a long history gets small chunks.
         max_steps_per_chunk = 2048
-        chunk_size = max(max_steps_per_chunk // (bundled(state).correct.size(0) + 1), 1)
+        chunk_size = max(
+            max_steps_per_chunk // (responses_from_tensors(state).correct.size(0) + 1), 1
+        )
         chunks = [
-            self._predict_by_forward(state, stretch(candidates, 0, start, start + chunk_size))
+            self._predict_by_forward(
+                state, slice_responses(candidates, 0, start, start + chunk_size)
+            )
             for start in range(0, candidates.correct.size(0), chunk_size)
         ]
         return torch.cat(chunks)
@@ -263,7 +273,7 @@ class Model(nn.Module):
         """
         past, latest = _with_equal_skill_width(state, tensors_in(response))
         dropped = 0
-        length = bundled(state).correct.size(0) + 1
+        length = responses_from_tensors(state).correct.size(0) + 1
         if self.window > 0:
             # A full window moves on by one stride, as in `sequences.windows.scoring_windows`.
             dropped = length // self.window * stride(self.window)
@@ -281,7 +291,7 @@ class Model(nn.Module):
         """Append each candidate to its own copy of the history, and run `forward` on that batch."""
         past, asked = _with_equal_skill_width(state, tensors_in(candidates))
         histories = [_append_each(past[index], asked[index]) for index in range(len(past))]
-        return self._forward(bundled(histories))[:, -1]
+        return self._forward(responses_from_tensors(histories))[:, -1]
 
 
 class Memoryless(Model):

@@ -76,7 +76,7 @@ class DKT(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        asked = batch.exercises()
+        asked = batch.distinct_skill_sets()
         inputs = self.interactions.embed_interactions(batch)
         inputs, difficulty = self.difficulty.packed(inputs, batch)
         inputs, vectors = self.form.packed_shift(inputs, batch, ops)

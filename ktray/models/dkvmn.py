@@ -92,7 +92,7 @@ class DKVMN(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        asked = batch.exercises()
+        asked = batch.distinct_skill_sets()
         growth, difficulty = self.difficulty.packed(self.growth.embed_interactions(batch), batch)
         growth, vectors = self.form.packed_shift(growth, batch, ops)
         weights, key_term = self.address(asked.skills)

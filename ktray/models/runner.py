@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from ktray.models.base import Model
-from ktray.sequences.responses import Responses, known_items, known_skills, stretch, with_features
+from ktray.sequences.responses import (
+    Responses,
+    known_items,
+    known_skills,
+    slice_responses,
+    with_features,
+)
 from ktray.sequences.windows import stride
 
 _ATTENTION_CELLS_PER_CHUNK = 150_000  # histories · window², few enough to stay in the CPU's cache
@@ -35,7 +41,7 @@ class ModelRunner(nn.Module):
         self.state_size = len(self.start())
         self.attention_cells_per_chunk = _ATTENTION_CELLS_PER_CHUNK
 
-    def known(self, responses: Responses) -> Responses:
+    def with_known_ids(self, responses: Responses) -> Responses:
         """Map the ids that the model never trained on to 0, and fill absent columns with NaN."""
         skills, correct, items, features, columns = responses
         if columns.size(-1) < self.columns:
@@ -47,7 +53,7 @@ class ModelRunner(nn.Module):
 
     def forward(self, responses: Responses) -> Tensor:
         """Return P(correct) [batch, time]. The window does not limit what the features see."""
-        responses = self.known(responses)
+        responses = self.with_known_ids(responses)
         if self.model._featurizer is not None:
             responses = with_features(responses, self.model._featurizer(responses))
         if self.window == 0:
@@ -57,7 +63,7 @@ class ModelRunner(nn.Module):
         longest = min(time, self.window)
         chunk_size = max(self.attention_cells_per_chunk // (longest * longest), 1)
         chunks = [
-            self._forward_in_windows(stretch(responses, 0, start, start + chunk_size))
+            self._forward_in_windows(slice_responses(responses, 0, start, start + chunk_size))
             for start in range(0, students, chunk_size)
         ]
         return torch.cat(chunks)
@@ -69,7 +75,7 @@ class ModelRunner(nn.Module):
         scored_until = 0
         while scored_until < responses.correct.size(1):
             end = start + self.window
-            probability = self.model._forward(stretch(responses, 1, start, end))
+            probability = self.model._forward(slice_responses(responses, 1, start, end))
             pieces.append(probability[:, scored_until - start :])
             scored_until = end
             start += stride(self.window)
@@ -84,7 +90,7 @@ class ModelRunner(nn.Module):
 
     def predict(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Return P(correct) [candidates] for the questions that could be asked next."""
-        candidates = self.known(candidates)
+        candidates = self.with_known_ids(candidates)
         if self.model._featurizer is not None:
             feature_state = state[self.model_state_size :]
             features = self.model._featurizer.for_candidates(feature_state, candidates)
@@ -93,7 +99,7 @@ class ModelRunner(nn.Module):
 
     def update(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         """Return the state after one more response, whose leading axis is [1]."""
-        response = self.known(response)
+        response = self.with_known_ids(response)
         model_state = state[: self.model_state_size]
         feature_state = state[self.model_state_size :]
         if self.model._featurizer is not None:

@@ -15,7 +15,7 @@ from ktray.models.layers.attention import AfterAttention, AttentionSettings, dis
 from ktray.models.layers.embeddings import ItemDifficulty, SkillEmbedding
 from ktray.models.layers.history_head import HistoryForm, HistorySettings
 from ktray.sequences.batches import Batch
-from ktray.sequences.responses import Responses, as_batch, bundled
+from ktray.sequences.responses import Responses, as_batch, responses_from_tensors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,7 @@ class SAKT(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        asked = batch.exercises()
+        asked = batch.distinct_skill_sets()
         past = self.interactions.embed_interactions(batch)
         past, difficulty = self.difficulty.packed(past, batch)
         past, vectors = self.form.packed_shift(past, batch, ops)
@@ -136,7 +136,7 @@ class SAKT(Model):
         return self.form.packed(logits, vectors, batch, asked, ops)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        seen = as_batch(bundled(state))
+        seen = as_batch(responses_from_tensors(state))
         asked = as_batch(candidates)
         past = self.past(seen.skills, seen.correct, seen.items)
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)

@@ -113,7 +113,7 @@ class SimpleKT(Model):
         return vector_prior if difficulty_prior is None else vector_prior + difficulty_prior
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
-        asked = batch.exercises()
+        asked = batch.distinct_skill_sets()
         concepts = self.concepts.embed_exercises(asked, ops)
         variations = self.variations.embed_exercises(asked, ops)
         questions, answered = self.embed(concepts, variations, batch.correct, batch.items)

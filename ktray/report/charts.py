@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ktray.explain.held_out import first_rows
+from ktray.explain.held_out import read_first_predictions
 from ktray.report.line_chart import Line, LineChart
 from ktray.runs.folder import RunFolder
 from ktray.training import metrics
@@ -39,7 +39,7 @@ def read_test_predictions(folder: RunFolder, models: Iterable[str]) -> list[Pred
     columns = ("position", "correct", "probability")
     all_predictions = []
     for model in models:
-        rows = first_rows(folder, model, columns, MAX_RESPONSES, split="test")
+        rows = read_first_predictions(folder, model, columns, MAX_RESPONSES, split="test")
         if rows.empty:
             continue
         predictions = Predictions(

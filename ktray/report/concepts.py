@@ -87,7 +87,7 @@ def _written_picture_kinds(folder: RunFolder, model: str) -> list[str]:
 
 def _read_if_complete(file: Location, warnings: list[str]) -> bytes | None:
     """Return a CSV or SVG file's content. If it is missing or cut short, warn and return None."""
-    content = file.read_if_there()
+    content = file.read_if_exists()
     if content and content.endswith(_COMPLETE_ENDINGS[file.suffix]):
         return content
     warnings.append(

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ktray.explain.drawing import LABEL_POINTS, MUTED, label_inches, place, short_label
+from ktray.explain.drawing import LABEL_POINTS, MUTED, add_axes_in_inches, label_inches, short_label
 
 # Sizes in inches
 _FIGURE_WIDTH = 4.1
@@ -81,7 +81,7 @@ class LineChart:
         figure_height = axes_bottom + axes_height + legend_height + _TITLE_HEIGHT
 
         figure = Figure(figsize=(_FIGURE_WIDTH, figure_height))
-        axes = place(figure, _AXES_LEFT, axes_bottom, _AXES_WIDTH, axes_height)
+        axes = add_axes_in_inches(figure, _AXES_LEFT, axes_bottom, _AXES_WIDTH, axes_height)
         draw_title(figure, self.title)
         draw_note(figure, self.note)
         handles = self._plot_lines(axes)

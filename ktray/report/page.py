@@ -30,7 +30,7 @@ from ktray.report.slices import slice_scores
 from ktray.results.first_attempts import stored_first_attempt_auc
 from ktray.results.ranking import about_final_fits, how_to_read, is_void
 from ktray.runs.folder import RunFolder
-from ktray.runs.heartbeat import state_of
+from ktray.runs.heartbeat import read_run_state
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_leaderboard
 from ktray.runs.migrate import format_has_table
 from ktray.runs.record import RunRecord
@@ -94,7 +94,7 @@ class _RunTables:
 
 
 @dataclass
-class _Parts:
+class _OptionalParts:
     """A builder of the page's optional parts, which turns any error in one into a warning."""
 
     chart_note: str  # It is printed on every chart, since their files are also seen on their own.
@@ -110,7 +110,7 @@ class _Parts:
             self.warnings.append(f"The report leaves out {part_name}, because of {cause}")
             return None
 
-    def drawn(
+    def draw_charts(
         self, part_name: str, make_charts: Callable[[], Sequence[Chart]]
     ) -> list[Image] | None:
         """Make charts and draw them as images. If that fails, add a warning and return None."""
@@ -130,10 +130,10 @@ class _Parts:
 
 def build_page(folder: RunFolder) -> Page:
     """Build a run's report and its charts in memory."""
-    record = folder.read_record().changed(state=state_of(folder))
+    record = folder.read_record().changed(state=read_run_state(folder))
     tables = _RunTables(folder, record)
     inflation_warning = redact(inflation_of(record) or "")
-    parts = _Parts(chart_note=inflation_warning)
+    parts = _OptionalParts(chart_note=inflation_warning)
 
     leaderboard = read_leaderboard(folder)
     is_older_format = leaderboard["recommended"].isna().any()
@@ -184,7 +184,7 @@ def _run_variables(record: RunRecord, leaderboard: pd.DataFrame) -> TemplateVari
 
 
 def _tuning_variables(
-    rows: pd.DataFrame, colours: Mapping[str, str], tables: _RunTables, parts: _Parts
+    rows: pd.DataFrame, colours: Mapping[str, str], tables: _RunTables, parts: _OptionalParts
 ) -> TemplateVariables:
     """Return the template's variables about the trials of the models in these leaderboard rows."""
     record = tables.record
@@ -206,12 +206,12 @@ def _tuning_variables(
         "tuning_gains": parts.build(
             "what tuning gained", lambda: hyperparameters.tuning_gains(rows, tables.trials, record)
         ),
-        "progress_images": parts.drawn(
+        "progress_images": parts.draw_charts(
             "the search's progress", lambda: charts.search_progress_charts(tables.trials, colours)
         ),
-        "sensitivity_images": parts.drawn("the scores by hyperparameter", sensitivity),
+        "sensitivity_images": parts.draw_charts("the scores by hyperparameter", sensitivity),
         "score_grids": parts.build("the grids of scores", score_grids),
-        "learning_curve_images": parts.drawn(
+        "learning_curve_images": parts.draw_charts(
             "the learning curves",
             lambda: charts.learning_curve_charts(tables.trials, tables.curves, colours),
         ),
@@ -224,7 +224,7 @@ def _test_variables(
     tested_rows: pd.DataFrame,
     colours: Mapping[str, str],
     tables: _RunTables,
-    parts: _Parts,
+    parts: _OptionalParts,
 ) -> TemplateVariables:
     """Return the template's variables about the results on the test set."""
     folder = tables.folder
@@ -249,10 +249,10 @@ def _test_variables(
         "slice_scores": parts.build(
             "the scores on slices", lambda: slice_scores(tables.read("slices"), leaderboard)
         ),
-        "calibration_images": parts.drawn(
+        "calibration_images": parts.draw_charts(
             "the calibration", lambda: charts.calibration_charts(predictions, colours)
         ),
-        "position_images": parts.drawn(
+        "position_images": parts.draw_charts(
             "the scores by position", lambda: charts.position_charts(predictions, colours)
         ),
         "charted_response_limit": charts.MAX_RESPONSES if is_truncated else None,
@@ -260,7 +260,7 @@ def _test_variables(
 
 
 def _add_columns_of_format_3(
-    leaderboard: pd.DataFrame, tables: _RunTables, parts: _Parts
+    leaderboard: pd.DataFrame, tables: _RunTables, parts: _OptionalParts
 ) -> pd.DataFrame:
     """Compute `recommended` and `test_auc_first_attempts` from an older run's predictions."""
     from ktray.results.recommendation import recommended_rows  # It loads Numba, which is slow.
@@ -305,7 +305,7 @@ def _default_export_megabytes(
     if default is None:
         return 0
     export = folder.export(default["model"])
-    content = export.read_if_there()
+    content = export.read_if_exists()
     if content and zipfile.is_zipfile(io.BytesIO(content)):  # as a whole TorchScript file is
         return len(content) / 1e6
     warnings.append(f"The default model's file, {export.name}, is missing or cut short.")

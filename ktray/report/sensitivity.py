@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ktray.explain.drawing import LABEL_POINTS, MUTED, place, short_label
+from ktray.explain.drawing import LABEL_POINTS, MUTED, add_axes_in_inches, short_label
 from ktray.report.formatting import format_hyperparameter
 from ktray.report.hyperparameters import SearchedRange, searched_ranges
 from ktray.report.line_chart import ROUND_TICK_STEPS, draw_note, draw_title, note_height
@@ -107,7 +107,7 @@ class SensitivityChart:
             row, column = divmod(number, columns)
             left = _Y_AXIS_WIDTH + column * (panel_width + _GAP_BETWEEN_PANELS)
             bottom = figure_height - _TITLE_HEIGHT - row * row_height - panel_height
-            axes = place(figure, left, bottom, panel_width, panel_height)
+            axes = add_axes_in_inches(figure, left, bottom, panel_width, panel_height)
             handles = self._draw_panel(axes, hyperparameter)
             if column == 0:
                 axes.set_ylabel(f"valid {self.objective.name}")

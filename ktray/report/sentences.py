@@ -117,7 +117,7 @@ def _search_options(record: RunRecord) -> dict[str, Any]:
     # A search without flags shares its trials among the models as it goes. Naming those same
     # models with --model would give each of them the usual number of trials instead.
     chose_its_models = settings.ends_by_itself and settings.model in _AUTOMATIC_MODEL_LISTS
-    options["model"] = None if chose_its_models else ",".join(record.models_named())
+    options["model"] = None if chose_its_models else ",".join(record.requested_models())
     return options | record.ran_with
 
 

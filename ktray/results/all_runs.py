@@ -17,7 +17,7 @@ from ktray.results.gathered import Gathered, responses_by_fold
 from ktray.results.ranking import rank_rows
 from ktray.results.scores import validation_scores
 from ktray.runs.folder import RunFolder
-from ktray.runs.heartbeat import state_of
+from ktray.runs.heartbeat import read_run_state
 from ktray.runs.leaderboard import COLUMNS, read_leaderboard
 from ktray.runs.record import RunRecord
 from ktray.storage import Location
@@ -92,7 +92,7 @@ def _read_runs(results: Location) -> Gathered:
                 continue
             table = read_leaderboard(folder)
             record = folder.read_record()
-            state = state_of(folder)
+            state = read_run_state(folder)
         except KtrayError as error:
             notes.append(f"The run {name} is left out. {error}")
             continue

@@ -25,7 +25,7 @@ _SELECTION_ROUNDS = 10
 _GROUPS_A_FOLD = 20  # A fold's students are dealt into groups, each one sample of the t-test.
 
 
-def validation_of(model: SavedModel) -> dict[Repeat, np.ndarray]:
+def validation_predictions_of(model: SavedModel) -> dict[Repeat, np.ndarray]:
     """Return a model's validation predictions by (fold, seed).
 
     A final fit has trained on the validation students, so the fits before it give these.
@@ -57,7 +57,7 @@ class Validation:
 
     @classmethod
     def of(cls, models: Mapping[str, SavedModel], data: EncodedDataset) -> Self:
-        validations = {name: validation_of(model) for name, model in models.items()}
+        validations = {name: validation_predictions_of(model) for name, model in models.items()}
         repeats = _shared_repeats(validations.values())
         predictions = {}
         for name, validation in validations.items():
@@ -168,7 +168,7 @@ def choose_members(
 
 def _student_groups(data: EncodedDataset, fold: int) -> np.ndarray:
     """Number the group of each scored response of a fold. No two folds share a number."""
-    student = data.scored(fold).window_of_scored()
+    student = data.scored_windows(fold).window_of_scored()
     return student % _GROUPS_A_FOLD + fold * _GROUPS_A_FOLD
 
 

@@ -19,9 +19,9 @@ from ktray.export.latency import step_milliseconds
 from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.export.scoring import is_scored_in_parts, score_histories, score_in_parts
-from ktray.export.torchscript import Export, ParitySample, build_export, gist
+from ktray.export.torchscript import Export, ParitySample, build_export, summarise_error
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
-from ktray.results.ensemble import choose_ensemble, predictions_by_repeat, validation_of
+from ktray.results.ensemble import choose_ensemble, predictions_by_repeat, validation_predictions_of
 from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.scores import mean_logit
 from ktray.runs.leaderboard import Status
@@ -60,10 +60,10 @@ class ModelEvaluation:
 
     def predictions_table(self, data: EncodedDataset, seed: int) -> pd.DataFrame:
         """Build predictions/MODEL.parquet. Its test rows are labelled with the run's `seed`."""
-        predictions = validation_of(self.model)
+        predictions = validation_predictions_of(self.model)
         if self.test is not None:
             predictions[TEST, seed] = self.test
-        return data.table(predictions)
+        return data.predictions_table(predictions)
 
 
 Evaluations = Mapping[str, ModelEvaluation]  # by the model's name on the leaderboard
@@ -93,7 +93,7 @@ class Evaluator:
         """Evaluate several models, on parallel threads where that is safe and quicker."""
         has_user_code = any(_users_fits(model) for model in models.values())
         needs_exact_timing = self.record.settings.max_latency is not None
-        test_responses = int(self.data.scored(TEST).lengths.sum())
+        test_responses = int(self.data.scored_windows(TEST).lengths.sum())
         uses_threads_itself = is_scored_in_parts(test_responses)
         if has_user_code or needs_exact_timing or uses_threads_itself:
             return {name: self.evaluate(name, model) for name, model in models.items()}
@@ -142,7 +142,7 @@ class Evaluator:
             warnings = export.warnings if export else ()
             failure = (
                 "It has no test score and no export, as it failed on held-out students: "
-                f"{gist(error)}"
+                f"{summarise_error(error)}"
             )
             evaluation = ModelEvaluation(model, "leaks" if leak else "failed", (*warnings, failure))
         if evaluation.export is None:
@@ -193,10 +193,10 @@ class Evaluator:
 
     def _with_test(self, evaluation: ModelEvaluation, export: Export) -> ModelEvaluation:
         """Add the export's test predictions and, unless the model leaks, the further checks."""
-        histories = self.data.fold(TEST)
-        windows = self.data.scored(TEST)
+        histories = self.data.fold_histories(TEST)
+        windows = self.data.scored_windows(TEST)
         predictions, seconds = score_in_parts(export.module, export.content, histories)
-        predictions = predictions[windows.scored()]
+        predictions = predictions[windows.scored_mask()]
         if not np.isfinite(predictions).all():
             raise ValueError("It predicted NaN.")
         microseconds = round(1e6 * seconds / histories.responses, 2)
@@ -229,8 +229,8 @@ class Evaluator:
         """Predict the test for each fold and seed. It is empty if a member has only one fit."""
         if any(len(member.fits) == 1 for member in model.members.values()):
             return {}
-        histories = self.data.fold(TEST)
-        is_scored = self.data.scored(TEST).scored()
+        histories = self.data.fold_histories(TEST)
+        is_scored = self.data.scored_windows(TEST).scored_mask()
         tested_fits = []
         for fit in model.fits:
             key = (fit.config.name, fit.fold, fit.seed)

@@ -29,9 +29,9 @@ def measure_feature_worth(fit: Fitted, data: EncodedDataset) -> FeatureWorth | N
     module = Exported([fit], [1.0]).eval()
     if featurizer_of(module.members[0].model) is None:
         return None
-    windows = _sample_students(data.scored(fit.fold))
+    windows = _sample_students(data.scored_windows(fit.fold))
     complete = data.histories.cut(windows.starts, windows.lengths)
-    is_scored = windows.scored()
+    is_scored = windows.scored_mask()
 
     def score(histories: Histories) -> float:
         return auc(complete.correct[is_scored], score_histories(module, histories)[is_scored])

@@ -16,7 +16,7 @@ import pandas as pd
 from ktray.data.split import TEST
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.default_model import choose_default
-from ktray.results.ensemble import validation_of
+from ktray.results.ensemble import validation_predictions_of
 from ktray.results.evaluation import Evaluations, ModelEvaluation, sound_models
 from ktray.results.feature_ablation import measure_feature_worth
 from ktray.results.first_attempts import first_attempt_auc
@@ -110,7 +110,7 @@ def _validation_columns(evaluations: Evaluations, run: RunFacts) -> dict[str, di
     if run.record.unscored:
         return {name: {"scored": f"unscored-{run.record.data_hash}"} for name in evaluations}
     data = run.data
-    validations = {name: validation_of(evaluations[name].model) for name in evaluations}
+    validations = {name: validation_predictions_of(evaluations[name].model) for name in evaluations}
     shared_folds = min(_count_leading_folds(validation) for validation in validations.values())
     answers = [data.answers(fold) for fold in range(shared_folds)]
     columns = {}
@@ -241,7 +241,7 @@ def _slices_table(
     """Score the models on the hard parts of the test, and on each group of --by."""
     groups = data.dataset.groups
     if groups is not None:
-        groups = groups.iloc[data.scored(TEST).scored_rows()]
+        groups = groups.iloc[data.scored_windows(TEST).scored_rows()]
     return score_slices(responses, predictions, hard_slices(data), groups)
 
 

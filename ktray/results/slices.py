@@ -41,7 +41,7 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
 
     Skills and retries go by the ids in the log, whether or not the model knows them.
     """
-    windows = data.scored(TEST)
+    windows = data.scored_windows(TEST)
     log = data.dataset.interactions.table.iloc[windows.rows()].reset_index(drop=True)
     slices = {
         "first five responses": log.groupby("student", observed=True).cumcount() < 5,
@@ -54,7 +54,7 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
         slices["rare items"] = (times_trained > 0) & (times_trained < _RARE_BELOW)
         slices["unseen items"] = log["item"].notna() & (times_trained == 0)
         slices["repeats of an item"] = is_retry(log)
-    is_scored = windows.scored()
+    is_scored = windows.scored_mask()
     return {name: np.asarray(mask)[is_scored] for name, mask in slices.items()}
 
 
@@ -63,9 +63,9 @@ def retries_in_test(data: EncodedDataset) -> np.ndarray:
 
     An earlier attempt counts even if it is not scored, such as one before --test-after.
     """
-    windows = data.scored(TEST)
+    windows = data.scored_windows(TEST)
     log = data.dataset.interactions.table.iloc[windows.rows()]
-    return is_retry(log)[windows.scored()]
+    return is_retry(log)[windows.scored_mask()]
 
 
 def score_slices(

@@ -61,7 +61,7 @@ def live_driver(folder: RunFolder) -> Beat | None:
     return beat if beat is not None and beat.is_alive() else None
 
 
-def state_of(folder: RunFolder) -> str:
+def read_run_state(folder: RunFolder) -> str:
     """Return the state in run.json, or "killed" if that says "running" but the driver has died."""
     # In this order, a driver that ends between the two reads is not taken for killed.
     driver = live_driver(folder)
@@ -69,7 +69,7 @@ def state_of(folder: RunFolder) -> str:
     return "killed" if state == "running" and driver is None else state
 
 
-def outwait(folder: RunFolder, say: Callable[[str], None]) -> None:
+def wait_for_remote_driver(folder: RunFolder, say: Callable[[str], None]) -> None:
     """If a driver on another machine holds the run, wait until it beats again or counts as dead."""
     last_beat = live_driver(folder)
     if last_beat is None or last_beat.is_here:
@@ -157,7 +157,7 @@ def _pid_namespace() -> str:
 
 def _read_beat(location: Location) -> Beat | None:
     """Read driver.json. A damaged file counts as none, because a live driver soon rewrites it."""
-    content = location.read_if_there()
+    content = location.read_if_exists()
     if not content:
         return None
     try:

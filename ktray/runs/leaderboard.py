@@ -9,7 +9,7 @@ import pandas as pd
 from ktray.data.named_sets import inflation_mark
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
-from ktray.runs.heartbeat import state_of
+from ktray.runs.heartbeat import read_run_state
 from ktray.runs.migrate import may_be_half_written, migrate_leaderboard
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
@@ -69,7 +69,7 @@ def _check_rows(table: pd.DataFrame, expected_models: Iterable[str]) -> None:
         raise ValueError("it has no rows")
 
 
-def choose_model(folder: RunFolder, model: str | None) -> pd.Series:
+def find_model_row(folder: RunFolder, model: str | None) -> pd.Series:
     """Return the leaderboard row of `model`, or without a name that of the run's default model.
 
     A run in which no model has an export has no default, and gives its top row.
@@ -77,7 +77,7 @@ def choose_model(folder: RunFolder, model: str | None) -> pd.Series:
     table = read_leaderboard(folder)
     if table["status"].eq("untested").all():
         raise InputError(
-            f"The run {folder.name} has no export yet: its state is {state_of(folder)}. "
+            f"The run {folder.name} has no export yet: its state is {read_run_state(folder)}. "
             "Let it finish, or carry it on with ktray search --resume."
         )
     if model is None:

@@ -2,7 +2,7 @@
 
 No stored file is rewritten. The readers call these functions, so that the code above them need
 not know of formats. (An older model must also be given logs as it was trained on them. That is
-`Rules` in `data/interactions.py`.)
+`CleaningRules` in `data/interactions.py`.)
 """
 
 from typing import Any

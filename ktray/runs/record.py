@@ -92,7 +92,7 @@ class RunRecord(BaseModel):
         if dataset.interactions.skill_source == SkillSource.ITEM_TABLE:
             del columns["skill"]  # It is a column of the item table, and not of the log.
         return cls(
-            precedent=dataset.interactions.precedent,
+            precedent=dataset.interactions.inferred_options,
             columns=columns,
             settings=_storable_settings(settings),
             sources={model: source_digest(model) for model in models if ":" in model},
@@ -116,7 +116,7 @@ class RunRecord(BaseModel):
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{source} is damaged, or is not ktray's: {error}") from error
 
-    def models_named(self) -> list[str]:
+    def requested_models(self) -> list[str]:
         """List the models of --model, with `all` expanded to those that the run began with."""
         built_in = [name for name in self.spaces if name in MODELS or name in NAMED_SPACES]
         models = []
@@ -138,14 +138,14 @@ class RunRecord(BaseModel):
         """
         for model in models:
             if model in self.sources and not matches_digest(model, self.sources[model]):
-                raise changed_code(model)
+                raise changed_code_error(model)
 
     def changed(self, **changes: Any) -> Self:
         """Return a copy with the given fields replaced."""
         return self.model_copy(update=changes)
 
 
-def changed_code(model: str) -> InputError:
+def changed_code_error(model: str) -> InputError:
     """Build the error for a user's model whose code differs from the code that was trained."""
     return InputError(
         f"The code of {model} has changed since the run trained it. Put it back as it was, or "

@@ -12,7 +12,7 @@ from ktray.errors import InputError
 from ktray.models.registry import DEFAULT_MODELS, reference_of
 from ktray.training.metrics import METRICS, Metric
 
-USUAL_TRIALS = 40  # for each model that the user names, unless --trials is given
+DEFAULT_TRIALS = 40  # for each model that the user names, unless --trials is given
 
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 

@@ -12,7 +12,7 @@ from ktray.runs.record import RunRecord
 
 def new_stage(folder: RunFolder) -> RunFolder:
     """Empty the run's staging/, and return it as a folder to write the next results to."""
-    settle(folder)
+    finish_pending_commit(folder)
     folder.staging.delete()
     return RunFolder(folder.staging)
 
@@ -21,10 +21,10 @@ def commit_stage(folder: RunFolder, record: RunRecord) -> None:
     """Put the staged results in service, with `record` as the run's run.json."""
     _check_exports_are_replaced(folder)
     folder.write_record(record.changed(staged=True, table_lines=_count_table_lines(folder)))
-    settle(folder)
+    finish_pending_commit(folder)
 
 
-def settle(folder: RunFolder) -> None:
+def finish_pending_commit(folder: RunFolder) -> None:
     """Copy committed results from staging/ to their usual places, if that is still to be done.
 
     staging/ is left as it is, because a reader may be in the middle of it.
@@ -61,7 +61,7 @@ def _count_table_lines(folder: RunFolder) -> dict[str, int]:
     stage = RunFolder(folder.staging)
     tables = {name: folder.table(name) for name in SEARCH_TABLES}
     tables |= {name: stage.table(name) for name in RESULT_TABLES}
-    return {name: (table.read_if_there() or b"").count(b"\n") for name, table in tables.items()}
+    return {name: (table.read_if_exists() or b"").count(b"\n") for name, table in tables.items()}
 
 
 def _check_exports_are_replaced(folder: RunFolder) -> None:

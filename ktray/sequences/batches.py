@@ -17,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ktray.sequences.histories import Histories
 from ktray.sequences.packing import Packing
-from ktray.sequences.responses import Responses, bundled, known_items, known_skills
+from ktray.sequences.responses import Responses, known_items, known_skills, responses_from_tensors
 from ktray.sequences.windows import Windows
 
 # Small batches are gathered together, about this many responses at a time, because the calls into
@@ -28,7 +28,7 @@ _KEYS_TO_COVER_A_VALUE = 8
 
 
 @dataclass(frozen=True)
-class Distinct:
+class DistinctInputs:
     """A batch's inputs without duplicates, so that a model can embed each one only once.
 
     Response i has the skills `skills[rows[i]]` and the answer `correct[rows[i]]`.
@@ -71,20 +71,24 @@ class Batch:
         """Return the batch as [histories, longest] tensors, padded on the right."""
         pad = self.packing.pad
         skills = self.sets[pad(self.skill_set)]
-        return bundled([skills, pad(self.correct), pad(self.items), pad(self.features)])
+        return responses_from_tensors(
+            [skills, pad(self.correct), pad(self.items), pad(self.features)]
+        )
 
-    def exercises(self) -> Distinct:
+    def distinct_skill_sets(self) -> DistinctInputs:
         """Return the batch's distinct skill sets. Their `correct` is all zero."""
         skill_sets, rows = _deduplicate(self.skill_set, len(self.sets))
-        return Distinct(self.sets.index_select(0, skill_sets), torch.zeros_like(skill_sets), rows)
+        return DistinctInputs(
+            self.sets.index_select(0, skill_sets), torch.zeros_like(skill_sets), rows
+        )
 
-    def interactions(self) -> Distinct:
+    def distinct_skill_answer_pairs(self) -> DistinctInputs:
         """Return the batch's distinct pairs of a skill set and an answer."""
         # A key has the answer in its lowest bit, and the skill set above that.
         keys, rows = _deduplicate(self.skill_set * 2 + self.correct, 2 * len(self.sets))
-        return Distinct(self.sets.index_select(0, keys >> 1), keys & 1, rows)
+        return DistinctInputs(self.sets.index_select(0, keys >> 1), keys & 1, rows)
 
-    def hide(self, rate: float) -> Self:
+    def with_random_unknown_ids(self, rate: float) -> Self:
         """Replace the skills and item of a random share `rate` of the responses by "unknown".
 
         This trains the embeddings at index 0, which serve for ids that the model has never seen.

@@ -11,11 +11,11 @@ from enum import StrEnum
 import numpy as np
 from scipy.special import chdtrc
 
-from ktray.data.interactions import Interactions, Rules
+from ktray.data.interactions import CleaningRules, Interactions
 from ktray.data.options import ASKED
 
 DAY = 86_400.0  # seconds
-HIDDEN_NOTE = (
+HIDDEN_BREAKS_NOTE = (
     "The time since the previous answer predicts an answer's outcome, and includes that answer's "
     "own duration, so models do not see it. If the log records when each question was asked, give "
     "--time-is asked."
@@ -41,7 +41,7 @@ def visible_breaks(interactions: Interactions, trained: np.ndarray, seconds: np.
     `trained` [responses] marks those responses. `seconds` has the times of the log's first
     `JUDGED_ROWS` rows.
     """
-    if interactions.precedent.rules == Rules.FORMAT_2:
+    if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
         return Breaks.HALF_HOURS
     if interactions.time_is == ASKED:  # The model sees the whole break, whatever is chosen here.
         return Breaks.DAYS

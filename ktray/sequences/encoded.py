@@ -19,7 +19,7 @@ import pandas as pd
 
 from ktray.data.dataset import Dataset
 from ktray.data.split import FINAL_FOLD, TEST, VALID
-from ktray.sequences.breaks import HIDDEN_NOTE, Breaks
+from ktray.sequences.breaks import HIDDEN_BREAKS_NOTE, Breaks
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.sequences.windows import Split, Windows
@@ -78,7 +78,7 @@ class EncodedDataset:
         """Build a vocabulary from the responses outside the test, and encode all responses."""
         vocabulary = Vocabulary.of(dataset.past, np.flatnonzero(dataset.past_folds != TEST))
         if any(column.breaks == Breaks.HIDDEN for column in vocabulary.columns):
-            notes = (*dataset.interactions.notes, HIDDEN_NOTE)
+            notes = (*dataset.interactions.notes, HIDDEN_BREAKS_NOTE)
             dataset = replace(dataset, interactions=replace(dataset.interactions, notes=notes))
         return cls(dataset, vocabulary, vocabulary.encode(dataset.interactions))
 
@@ -93,16 +93,18 @@ class EncodedDataset:
             histories = self.histories.take(students)
             return TrainingData(histories, dataset.folds[students], skill_ids, item_ids)
 
-        answered_before_test = dataset.by_time.known > 0  # the students of `dataset.past`
-        trained = dataset.by_time.trained[answered_before_test]
+        answered_before_test = (
+            dataset.by_time.lengths_before_test > 0
+        )  # the students of `dataset.past`
+        trained = dataset.by_time.training_lengths[answered_before_test]
         histories = self.vocabulary.encode(dataset.past)
         return TrainingData(histories, dataset.past_folds, skill_ids, item_ids, trained)
 
     def students(self, fold: int) -> np.ndarray:
         """Return the indices of the students who are scored in a fold."""
-        return self.histories.offsets.searchsorted(self.scored(fold).starts)
+        return self.histories.offsets.searchsorted(self.scored_windows(fold).starts)
 
-    def scored(self, fold: int) -> Windows:
+    def scored_windows(self, fold: int) -> Windows:
         """Return a window for each student who is scored in a fold.
 
         A window starts at the student's first response. In a split by time, the responses before
@@ -113,17 +115,21 @@ class EncodedDataset:
         if by_time is None:
             return _whole_windows(histories, self.dataset.folds == fold)
         if fold == TEST:
-            return _windows_scored_between(histories, by_time.known, histories.lengths)
-        return _windows_scored_between(histories, by_time.trained, by_time.known)
+            return _windows_scored_between(
+                histories, by_time.lengths_before_test, histories.lengths
+            )
+        return _windows_scored_between(
+            histories, by_time.training_lengths, by_time.lengths_before_test
+        )
 
-    def fold(self, fold: int) -> Histories:
+    def fold_histories(self, fold: int) -> Histories:
         """Return the histories that a model reads when it is scored on a fold, context included."""
-        windows = self.scored(fold)
+        windows = self.scored_windows(fold)
         return self.histories.cut(windows.starts, windows.lengths)
 
     def answers(self, fold: int) -> np.ndarray:
         """Return the outcomes (0 or 1) of a fold's scored responses."""
-        return self.histories.correct[self.scored(fold).scored_rows()]
+        return self.histories.correct[self.scored_windows(fold).scored_rows()]
 
     @cached_property
     def scored_hash(self) -> str:
@@ -131,16 +137,16 @@ class EncodedDataset:
         digest = hashlib.sha256()
         student_ids = self.dataset.interactions.students
         for fold in (VALID, TEST):
-            histories = self.fold(fold)
+            histories = self.fold_histories(fold)
             layout = [student_ids[self.students(fold)].tolist(), histories.lengths.tolist()]
             if self.dataset.by_time is not None:
-                layout.append(self.scored(fold).context.tolist())
+                layout.append(self.scored_windows(fold).context.tolist())
             digest.update(json.dumps(layout).encode() + histories.correct.tobytes())
             if histories.scored is not None:
                 digest.update(histories.scored.tobytes())
         return digest.hexdigest()[:_HASH_LENGTH]
 
-    def table(self, predictions: Mapping[Repeat, np.ndarray]) -> pd.DataFrame:
+    def predictions_table(self, predictions: Mapping[Repeat, np.ndarray]) -> pd.DataFrame:
         """Build the table for `predictions/MODEL.parquet`: each response with its prediction.
 
         `predictions` maps each (fold, seed) to the probabilities of that fold's scored responses.
@@ -168,7 +174,7 @@ class EncodedDataset:
 
     def _scored_responses(self, fold: int, seed: int) -> pd.DataFrame:
         """List a fold's scored responses with their original ids, labelled by fold and seed."""
-        windows = self.scored(fold)
+        windows = self.scored_windows(fold)
         responses = self.dataset.interactions.table.iloc[windows.scored_rows()]
         split_names = ["valid", "test"]
         split_code = split_names.index("test" if fold == TEST else "valid")
@@ -184,7 +190,7 @@ class EncodedDataset:
                 "fold": np.int8(fold),
                 "seed": np.int64(seed),
                 "student": responses["student"].array,
-                "position": windows.positions()[windows.scored()],
+                "position": windows.positions()[windows.scored_mask()],
                 "skill": responses["skill"].array,
                 "item": items,
                 "correct": responses["correct"].to_numpy(),

@@ -7,8 +7,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.dates import EARLIEST, LATEST, epoch_units, seconds_since_1970, unit_since_1970
-from ktray.data.interactions import Interactions, Rules
+from ktray.data.dates import (
+    EARLIEST_UNIX_SECONDS,
+    LATEST_UNIX_SECONDS,
+    infer_unix_time_unit,
+    seconds_since_1970,
+    unix_time_units,
+)
+from ktray.data.interactions import CleaningRules, Interactions
 from ktray.data.options import ASKED
 from ktray.sequences.breaks import JUDGED_ROWS, Breaks, visible_breaks
 
@@ -85,8 +91,10 @@ class FeatureColumn:
         elif self.holds_dates:
             seconds = times / (self.per_second or 1)
             # Few times, if any, count in another unit, and finding each one's is slow.
-            implausible = np.flatnonzero((seconds <= EARLIEST) | (seconds >= LATEST))
-            units = epoch_units(times[implausible])
+            implausible = np.flatnonzero(
+                (seconds <= EARLIEST_UNIX_SECONDS) | (seconds >= LATEST_UNIX_SECONDS)
+            )
+            units = unix_time_units(times[implausible])
             has_unit = units > 0
             rescaled = implausible[has_unit]
             seconds[rescaled] = times[rescaled] / units[has_unit]
@@ -99,8 +107,8 @@ class FeatureColumn:
     def is_impossible(self, seconds: np.ndarray) -> np.ndarray:
         """Mark the times at which no response can have been given. A missing one is possible."""
         if self.holds_dates:
-            earliest = EARLIEST if self.since_1970 else 0
-            return (seconds < earliest) | (seconds >= LATEST)
+            earliest = EARLIEST_UNIX_SECONDS if self.since_1970 else 0
+            return (seconds < earliest) | (seconds >= LATEST_UNIX_SECONDS)
         return np.abs(seconds) >= _LARGEST_COUNT / self.per_second
 
 
@@ -112,7 +120,7 @@ def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[Featu
         time = _time_column(interactions)
         seconds = time.read(table.iloc[:JUDGED_ROWS])
         columns.append(replace(time, breaks=visible_breaks(interactions, rows, seconds)))
-    columns += [_user_column(table[header], rows) for header in interactions.own_columns]
+    columns += [_user_column(table[header], rows) for header in interactions.user_columns]
     return tuple(columns)
 
 
@@ -136,20 +144,20 @@ def _time_column(interactions: Interactions) -> FeatureColumn:
     )
     times = interactions.table[TIME].to_numpy()
     are_datetimes = times.dtype.kind == "M"
-    if interactions.precedent.rules == Rules.FORMAT_2:
+    if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
         if are_datetimes or _share_one_epoch_unit(times):
             return column  # Format 2 stored no unit for dates.
     elif are_datetimes:
-        are_real_dates = unit_since_1970(seconds_since_1970(times)) == 1
+        are_real_dates = infer_unix_time_unit(seconds_since_1970(times)) == 1
         return replace(column, per_second=1, since_1970=are_real_dates)
-    elif unit := unit_since_1970(times):
+    elif unit := infer_unix_time_unit(times):
         return replace(column, per_second=unit, since_1970=True)
     return replace(column, per_second=_unit_by_gaps(times, interactions.offsets))
 
 
 def _share_one_epoch_unit(times: np.ndarray) -> bool:
     """Tell whether all the numbers are dates since 1970, counted in the same unit."""
-    units = epoch_units(times)
+    units = unix_time_units(times)
     return bool(units[0] > 0 and (units == units[0]).all())
 
 

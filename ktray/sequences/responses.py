@@ -50,16 +50,20 @@ def responses_at(histories: Histories, rows: np.ndarray) -> Responses:
     while width > 1 and (skills[..., width - 1] < 0).all():  # Drop columns of nothing but padding.
         width -= 1
     arrays = (skills[..., :width], histories.correct[rows], histories.item[rows])
-    responses = bundled([torch.from_numpy(array.astype(np.int64)) for array in arrays])
+    responses = responses_from_tensors(
+        [torch.from_numpy(array.astype(np.int64)) for array in arrays]
+    )
     if histories.columns is None:
         return responses
     return responses._replace(columns=torch.from_numpy(histories.columns.take(rows, 0)))
 
 
-def of_skills(skills: Tensor, correct: Tensor | None = None) -> Responses:
+def single_skill_responses(skills: Tensor, correct: Tensor | None = None) -> Responses:
     """Make responses [count] with one skill each and no item. The answers default to 0."""
     zeros = torch.zeros_like(skills)
-    return bundled([skills.unsqueeze(1), zeros if correct is None else correct, zeros])
+    return responses_from_tensors(
+        [skills.unsqueeze(1), zeros if correct is None else correct, zeros]
+    )
 
 
 def tensors_in(responses: Responses) -> list[Tensor]:
@@ -67,7 +71,7 @@ def tensors_in(responses: Responses) -> list[Tensor]:
     return list(responses)
 
 
-def bundled(tensors: list[Tensor]) -> Responses:
+def responses_from_tensors(tensors: list[Tensor]) -> Responses:
     """Make `Responses` from its first 3, 4 or 5 fields. Those that are left out are empty."""
     skills, correct, items = tensors[:3]
     if len(tensors) == 5:
@@ -84,15 +88,17 @@ def with_features(responses: Responses, features: Tensor) -> Responses:
     )
 
 
-def stretch(responses: Responses, axis: int, start: int, end: int) -> Responses:
+def slice_responses(responses: Responses, axis: int, start: int, end: int) -> Responses:
     """Slice `start:end` along a leading axis. As in Python, `end` may lie past the axis's end."""
     length = min(end, responses.correct.size(axis)) - start
-    return bundled([tensor.narrow(axis, start, length) for tensor in tensors_in(responses)])
+    return responses_from_tensors(
+        [tensor.narrow(axis, start, length) for tensor in tensors_in(responses)]
+    )
 
 
 def as_batch(responses: Responses) -> Responses:
     """Turn one history [time] into a batch [1, time]."""
-    return bundled([tensor.unsqueeze(0) for tensor in tensors_in(responses)])
+    return responses_from_tensors([tensor.unsqueeze(0) for tensor in tensors_in(responses)])
 
 
 def known_skills(skills: Tensor, known: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class Windows:
         """Give each of `rows()` its position within its window, from 0."""
         return spans(np.zeros_like(self.starts), self.lengths)
 
-    def scored(self) -> np.ndarray:
+    def scored_mask(self) -> np.ndarray:
         """Mark which of `rows()` are scored, being neither context nor history only."""
         is_past_context = self.positions() >= np.repeat(self.context, self.lengths)
         if self.scorable is None:
@@ -60,7 +60,7 @@ class Windows:
 
     def window_of_scored(self) -> np.ndarray:
         """Give each of `scored_rows()` the index of the window that it lies in."""
-        return np.repeat(np.arange(len(self)), self.lengths)[self.scored()]
+        return np.repeat(np.arange(len(self)), self.lengths)[self.scored_mask()]
 
     def end_to_end(self) -> Self:
         """Return the same windows as rows of the copy that `Histories.cut` makes of them."""
@@ -134,7 +134,7 @@ def stride(size: int) -> int:
     return max(size // 2, 1)
 
 
-def similar_lengths(
+def group_by_similar_length(
     lengths: np.ndarray, max_cells: int, max_histories: int = 2**31
 ) -> list[np.ndarray]:
     """Group the indices of `lengths` into batches of similar length, the longest first.

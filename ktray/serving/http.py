@@ -16,7 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ktray import __version__
-from ktray.data.limits import MAX_SKILLS_A_RESPONSE
+from ktray.data.limits import MAX_SKILLS_PER_RESPONSE
 from ktray.errors import InputError
 from ktray.sequences.feature_columns import TIME
 from ktray.sequences.vocabulary import Vocabulary
@@ -112,7 +112,7 @@ def _request_schema(vocabulary: Vocabulary) -> type[BaseModel]:
     lists them.
     """
     config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-    skill_list = Annotated[list[_Text | int], Field(max_length=MAX_SKILLS_A_RESPONSE)]
+    skill_list = Annotated[list[_Text | int], Field(max_length=MAX_SKILLS_PER_RESPONSE)]
     fields: dict[str, Any] = {  # name → (type, default)
         "skill": (_Text | int | skill_list | None, None),
         "item": (_Text | int | None, None),

@@ -6,7 +6,7 @@
 import numpy as np
 from torch import Tensor
 
-from ktray.data.limits import MAX_SKILLS_A_RESPONSE
+from ktray.data.limits import MAX_SKILLS_PER_RESPONSE
 from ktray.errors import InputError
 from ktray.sequences.feature_columns import TIME
 from ktray.sequences.responses import Responses
@@ -56,9 +56,9 @@ def _encode_ids_and_times(
     """Return the exercises' skill and item indices, and their times in seconds [exercises]."""
     encoded = encode_ids(export.vocabulary, exercises.ids)
     exercise_count, most_skills = encoded.skills.shape
-    if most_skills > MAX_SKILLS_A_RESPONSE:
+    if most_skills > MAX_SKILLS_PER_RESPONSE:
         raise InputError(
-            f"An exercise may have {MAX_SKILLS_A_RESPONSE} skills at most, and one has "
+            f"An exercise may have {MAX_SKILLS_PER_RESPONSE} skills at most, and one has "
             f"{most_skills}."
         )
     times = feature_values(exercises.features, TIME, exercise_count)

@@ -17,12 +17,12 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ktray.data.interactions import Rules
+from ktray.data.interactions import CleaningRules
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import choose_model
+from ktray.runs.leaderboard import find_model_row
 from ktray.runs.migrate import session_layout_tag
 from ktray.runs.record import FORMAT_VERSION, check_format
 from ktray.runs.weights import load_model, read_export_notes
@@ -63,7 +63,7 @@ class LoadedExport:
         Its inputs must then be read by them too. They leave ids such as "12.0" as written, fill a
         missing time from the previous response, and treat copied and tied rows differently.
         """
-        return self.notes.precedent.rules == Rules.FORMAT_2
+        return self.notes.precedent.rules == CleaningRules.FORMAT_2
 
 
 def load_export(run_or_export: str | os.PathLike[str], model: str | None = None) -> LoadedExport:
@@ -94,7 +94,7 @@ def _load_model_file(file: Location) -> LoadedExport:
 
 def _load_from_run(run: RunFolder, model: str | None) -> LoadedExport:
     """Load a model on the run's leaderboard from its export, or failing that from its weights."""
-    row = choose_model(run, model)
+    row = find_model_row(run, model)
     name = row["model"]
     if row["status"] == "no export":
         export = _load_from_weights(run, name)

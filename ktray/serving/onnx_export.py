@@ -17,9 +17,9 @@ from torch import Tensor
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.onnx_check import largest_gap, made_up_history
-from ktray.export.onnx_graphs import Graphs, convert, named
+from ktray.export.onnx_graphs import Graphs, convert, name_state_tensors
 from ktray.runs.folder import RunFolder
-from ktray.runs.leaderboard import choose_model
+from ktray.runs.leaderboard import find_model_row
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import load_model
 from ktray.sequences.vocabulary import Vocabulary
@@ -64,7 +64,7 @@ def export_onnx(run: str, out: str, model: str | None) -> tuple[str, float]:
     """
     folder = RunFolder.open(run)
     target = Location.parse(out)
-    name = choose_model(folder, model)["model"]
+    name = find_model_row(folder, model)["model"]
     if target.exists() and not target.is_folder():
         raise InputError(f"{target} is a file. --out names a folder.")
     if (target / "model.json").exists():
@@ -146,7 +146,10 @@ def _describe_model(trained: LoadedExport, graphs: Graphs) -> dict[str, Any]:
             "probabilities": "Of predict.onnx: float32 [n], P(correct) for each candidate.",
             "next_0, next_1, …": "Of update.onnx: what both then take as state_0, state_1, …",
         },
-        "start": {name: _tensor_as_json(tensor) for name, tensor in named(graphs.start).items()},
+        "start": {
+            name: _tensor_as_json(tensor)
+            for name, tensor in name_state_tensors(graphs.start).items()
+        },
     }
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from ktray.errors import needing_extra
+from ktray.errors import requires_extra
 from ktray.serving.inputs.exercises import Exercises
 from ktray.serving.inputs.history import History, history_rows
 from ktray.serving.live_step import add_responses, predict_candidates
@@ -167,7 +167,7 @@ class Predictor:
 
             uvicorn.run(Predictor.load("results/live").app(), port=8000)
         """
-        with needing_extra("serve"):
+        with requires_extra("serve"):
             from ktray.serving.http import create_app
         return create_app(self._export)
 

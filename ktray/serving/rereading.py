@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.log import without_unused
+from ktray.data.cleaning.log import without_unused_categories
 from ktray.data.dataset import Dataset, load_dataset, load_interactions
 from ktray.data.interactions import (
     NO_SKILL,
     SKILL_SEPARATOR,
+    CleaningRules,
     InferredOptions,
     Interactions,
-    Rules,
     SkillSource,
 )
-from ktray.data.options import COLUMN_ROLES, ReadOptions, flag_of
+from ktray.data.options import COLUMN_ROLES, ReadOptions, user_column_flag
 from ktray.data.reading import Reading
 from ktray.data.sources import Data
 from ktray.errors import InputError
@@ -66,13 +66,13 @@ def read_for_refit(record: RunRecord, data: str, flags: ReadOptions) -> Dataset:
     What the run inferred from its own data, such as which rows are copies, is inferred afresh.
     """
     remembered = _remembered_options(record.settings.reading, record.columns)
-    if record.precedent.rules == Rules.FORMAT_2:
+    if record.precedent.rules == CleaningRules.FORMAT_2:
         remembered.pop("merge_repeats", None)  # Such a run stored False if no flag was given.
-    if flags.own_columns:
+    if flags.user_columns:
         # Either flag replaces both lists, so that a column can move from one list to the other.
         for name in _FEATURE_OPTIONS:
             remembered.pop(name, None)
-    reading = Reading.over(flags, remembered)
+    reading = Reading.with_remembered_options(flags, remembered)
     dataset = load_dataset(data, reading=reading, split_seed=record.settings.split_seed)
 
     expects_items_and_skills = "item" in record.columns and flags.skill_column != "none"
@@ -88,7 +88,7 @@ def describe_reading(interactions: Interactions) -> str:
     """Say how a log was read: its columns, the flags that applied, and what became of its rows."""
     details = [interactions.layout]
     details += [f"{role} = {name}" for role, name in interactions.columns.items()]
-    for name, value in interactions.options.chosen.items():
+    for name, value in interactions.options.non_default_options.items():
         names_columns = name.endswith("_column") or name in _FEATURE_OPTIONS
         is_listed_above = names_columns and value != "none"
         if not is_listed_above:
@@ -127,7 +127,7 @@ def _remembered_options(
         # Skills that came from no column have their `SkillSource` in place of a name.
         if name is not None and name not in list(SkillSource):
             options[f"{role}_column"] = name
-    return options | replace(training_flags, data_name=None).chosen
+    return options | replace(training_flags, data_name=None).non_default_options
 
 
 def _read_like_training_data(
@@ -146,12 +146,14 @@ def _read_like_training_data(
     if training_columns.get("skill") == SkillSource.ITEMS:
         remembered["skill_column"] = "none"  # The model's skills are items, whatever this log has.
     flags_without_features = replace(flags, known_before=(), known_after=())
-    log = load_interactions(data, Reading.over(flags_without_features, remembered, inferred))
+    log = load_interactions(
+        data, Reading.with_remembered_options(flags_without_features, remembered, inferred)
+    )
 
     warnings = [
-        f"{flag_of(column)} {name} is not used: the model was not trained with it."
-        for column, name in flags.own_columns.items()
-        if column not in log.options.own_columns
+        f"{user_column_flag(column)} {name} is not used: the model was not trained with it."
+        for column, name in flags.user_columns.items()
+        if column not in log.options.user_columns
     ]
     return replace(log, warnings=(*log.warnings, *warnings))
 
@@ -183,4 +185,4 @@ def _fill_skills_from_items(
     if needs_skills.all():
         source = SkillSource.TRAINING
         log = replace(log, skill_source=source, columns={**log.columns, "skill": source})
-    return replace(log, table=log.table.assign(skill=without_unused(filled)))
+    return replace(log, table=log.table.assign(skill=without_unused_categories(filled)))

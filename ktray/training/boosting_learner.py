@@ -29,7 +29,7 @@ _DATASET_PARAMETERS = {
 }
 
 
-class Booster(Learner):
+class BoostingLearner(Learner):
     """The learner for boosted trees. An epoch adds `TREES_AN_EPOCH` trees to the model's forest.
 
     Each epoch trains a separate LightGBM model, which starts from the logits of all earlier trees.
@@ -59,7 +59,7 @@ class Booster(Learner):
 
         # The logits of the forest so far, for each scored training and validation response.
         self._train_logits = np.full(len(self._train_rows), model.bias.item())
-        self._valid_logits = np.full(self.valid_windows.scored().sum(), model.bias.item())
+        self._valid_logits = np.full(self.valid_windows.scored_mask().sum(), model.bias.item())
 
     def _sample_students(self) -> np.ndarray:
         """Draw training students until they have `max_responses`. Return their sorted indices."""
@@ -102,7 +102,7 @@ class Booster(Learner):
     @cached_property
     def _valid_inputs(self) -> np.ndarray:
         inputs = self._input_matrix(self._cut_out(self.valid_windows), is_training_data=False)
-        return _select_rows(inputs, self.valid_windows.scored())
+        return _select_rows(inputs, self.valid_windows.scored_mask())
 
     def _train(self) -> tuple[np.ndarray, np.ndarray]:
         self._dataset.set_init_score(self._train_logits)

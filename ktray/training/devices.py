@@ -29,7 +29,7 @@ def claim_gpu(index: int = 0) -> torch.device:
     return device
 
 
-def own_device() -> torch.device:
+def default_device() -> torch.device:
     """Return the device for training in this process: a GPU if PyTorch sees one, or else the CPU.
 
     A visible GPU that does not work is an error, and is not replaced by the CPU.

@@ -17,7 +17,7 @@ from ktray.models.contract import STREAMING_METHODS, overrides
 from ktray.models.registry import describe_fault
 from ktray.models.runner import ModelRunner
 from ktray.sequences.histories import Histories
-from ktray.sequences.responses import Responses, stretch
+from ktray.sequences.responses import Responses, slice_responses
 from ktray.training.lookahead import predict_packed, sample_inputs, sample_responses
 
 _TOLERANCE = 1e-4  # in a probability
@@ -87,7 +87,7 @@ def _stream(runner: ModelRunner, student: Responses) -> Tensor:
     for step in range(student.correct.size(0)):
         copy = [tensor.clone() for tensor in state]
         # The real question comes first. The others show whether candidates affect each other.
-        candidates = stretch(student, 0, step, step + _CANDIDATES)
+        candidates = slice_responses(student, 0, step, step + _CANDIDATES)
         candidates = candidates._replace(correct=torch.zeros_like(candidates.correct))
         probability = runner.predict(state, candidates)
         if probability.shape != candidates.correct.shape:
@@ -97,7 +97,7 @@ def _stream(runner: ModelRunner, student: Responses) -> Tensor:
             )
         predictions.append(probability[0])
 
-        next_state = runner.update(state, stretch(student, 0, step, step + 1))
+        next_state = runner.update(state, slice_responses(student, 0, step, step + 1))
         if not all(_is_same(*pair) for pair in zip(state, copy, strict=True)):
             raise ValueError("they must not change the state in place")
         _check_can_be_saved(next_state, state, runner.window)

@@ -20,7 +20,9 @@ if TYPE_CHECKING:  # `learner` imports this module.
     from ktray.training.learner import FitPlan
 
 DATA_GROWTH = 1.25  # A final fit trains on five folds, and a trial on four.
-WENT_WRONG = "Its final fit failed or learned too little, so the export is the validated fit."
+FINAL_FIT_FAILED_WARNING = (
+    "Its final fit failed or learned too little, so the export is the validated fit."
+)
 _AUC_MARGIN = 0.005  # A final fit's AUC may be this much below its trial's, plus sampling noise.
 _MAX_LOSS_RATIO = 1.05  # of a final fit's validation loss to its trial's
 
@@ -58,7 +60,7 @@ def has_enough_epochs(plan: FitPlan, curve: Sequence[Epoch]) -> bool:
     return len(curve) * DATA_GROWTH >= plan.max_epochs
 
 
-def went_wrong(plan: FitPlan, curve: Sequence[Epoch], validation_responses: int) -> bool:
+def is_far_behind_trial(plan: FitPlan, curve: Sequence[Epoch], validation_responses: int) -> bool:
     """Tell whether a final fit scores far worse than its trial did within as many epochs.
 
     That happens when it has diverged, or has stayed on its opening plateau.

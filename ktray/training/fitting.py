@@ -9,7 +9,7 @@ from ktray.training.curves import Epoch
 from ktray.training.fitted import Fitted
 from ktray.training.learner import FitPlan, Learner
 from ktray.training.metrics import Metric
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import BoostingSettings
 
 
@@ -17,10 +17,10 @@ def start_learner(plan: FitPlan, data: TrainingData, device: torch.device | str 
     """Return a learner that is ready for its first epoch. Boosted trees ignore `device`."""
     if isinstance(plan.config.training, BoostingSettings):
         # LightGBM takes a second to import, so it is loaded only when it is needed.
-        from ktray.training.boosting_learner import Booster
+        from ktray.training.boosting_learner import BoostingLearner
 
-        return Booster(plan, data)
-    return Trainer(plan, data, device)
+        return BoostingLearner(plan, data)
+    return NeuralLearner(plan, data, device)
 
 
 def train(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu") -> Learner:

@@ -31,8 +31,8 @@ from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows
 from ktray.training.curves import Epoch
-from ktray.training.epochs import Diverged
-from ktray.training.final_fit import went_wrong
+from ktray.training.divergence import Diverged
+from ktray.training.final_fit import is_far_behind_trial
 from ktray.training.fitted import (
     Fitted,
     from_safetensors,
@@ -196,7 +196,7 @@ class Learner(ABC):
         Raise `Diverged` for a final fit that scores far worse than its trial did.
         """
         valid_responses = len(self.best_predictions)
-        if self.plan.trial_curve and went_wrong(self.plan, self.curve, valid_responses):
+        if self.plan.trial_curve and is_far_behind_trial(self.plan, self.curve, valid_responses):
             raise Diverged(
                 "The final fit scores far worse than its trial: it diverged, or stayed on its "
                 "plateau."

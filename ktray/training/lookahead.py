@@ -18,7 +18,7 @@ from ktray.models.contract import overrides
 from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
 from ktray.sequences.packing import Packing
-from ktray.sequences.responses import Responses, responses_at, stretch, with_features
+from ktray.sequences.responses import Responses, responses_at, slice_responses, with_features
 
 Predict = Callable[[Responses], Tensor]  # from responses [rows, time] to P(correct) [rows, time]
 
@@ -125,7 +125,9 @@ def _depends_on_length(predict: Predict, responses: Responses, original: Tensor)
     is_random = not _predict_with_seed(predict, responses, seed=1).equal(original)
     if is_random:  # A tensor of another shape would draw other noise.
         return False
-    movement = _predict_with_seed(predict, stretch(responses, 1, 0, half)) - original[:, :half]
+    movement = (
+        _predict_with_seed(predict, slice_responses(responses, 1, 0, half)) - original[:, :half]
+    )
     return bool(movement.abs().max() > _TOLERANCE_ACROSS_SHAPES)
 
 

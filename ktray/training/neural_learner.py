@@ -29,7 +29,7 @@ from ktray.training.step import backpropagate, without_denormals
 _HIDDEN_SHARE = 0.005
 
 
-class Trainer(Learner):
+class NeuralLearner(Learner):
     """The learner for every model but the boosted trees.
 
     The optimiser updates `model`. The model that is validated and kept is `average.model`, a moving
@@ -123,7 +123,7 @@ class Trainer(Learner):
 
     def _mask_inputs(self, batch: Batch) -> Batch:
         """Hide a few ids and features at random, so that the model learns to do without them."""
-        batch = batch.hide(_HIDDEN_SHARE)
+        batch = batch.with_random_unknown_ids(_HIDDEN_SHARE)
         if self._withholding is None:
             return batch
         return self._withholding(batch)

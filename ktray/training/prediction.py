@@ -6,7 +6,7 @@ import torch
 from ktray.kernels import Kernels
 from ktray.models.base import Model
 from ktray.sequences.batches import BatchSource
-from ktray.sequences.windows import Windows, scoring_windows, similar_lengths
+from ktray.sequences.windows import Windows, group_by_similar_length, scoring_windows
 from ktray.training.distributed import DistributedContext
 
 _RESPONSES_A_BATCH = {"cpu": 8192, "cuda": 65_536}
@@ -27,7 +27,7 @@ def predict(
     # A history that is longer than the model's window is cut into overlapping windows.
     windows = scoring_windows(histories, model.window)
     # For each batch, the indices of its windows.
-    batch_indices = similar_lengths(windows.lengths, _RESPONSES_A_BATCH[source.device.type])
+    batch_indices = group_by_similar_length(windows.lengths, _RESPONSES_A_BATCH[source.device.type])
 
     local_windows = [windows[indices] for indices in batch_indices[distributed.share]]
     batches = source.batches(local_windows)
@@ -44,6 +44,6 @@ def predict(
     for rank in range(distributed.size):
         indices_by_worker += batch_indices[rank :: distributed.size]
     predicted_windows = windows[np.concatenate(indices_by_worker)]
-    is_scored = predicted_windows.scored()
+    is_scored = predicted_windows.scored_mask()
     row_order = np.argsort(predicted_windows.rows()[is_scored], kind="stable")
     return predictions[is_scored][row_order]

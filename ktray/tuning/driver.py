@@ -27,17 +27,17 @@ from ktray.models.registry import BASELINE
 from ktray.report import finish_run
 from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
-from ktray.runs.heartbeat import driving, outwait
+from ktray.runs.heartbeat import driving, wait_for_remote_driver
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.naming import check_unused
-from ktray.runs.staging import settle
+from ktray.runs.staging import finish_pending_commit
 from ktray.runs.trials import importance_table
 from ktray.runs.weights import SavedModel
 from ktray.tuning.announcements import announce_search, announce_spent_budgets
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch.local import run_locally
 from ktray.tuning.launch.resources import TrialResources, check_this_machine, this_machine
-from ktray.tuning.preparation import Search, prepare
+from ktray.tuning.preparation import PreparedSearch, prepare
 from ktray.tuning.progress import Progress
 from ktray.tuning.ray.session import RaySession
 from ktray.tuning.resuming import resume_command
@@ -260,7 +260,7 @@ def drive(
         if search.settings.launcher == "local" or not ray.has_cluster:
             check_this_machine(search.settings, search.workload)
         if search.earlier:
-            outwait(search.folder, progress.say)
+            wait_for_remote_driver(search.folder, progress.say)
         stop_requested = threading.Event()
         with (
             driving(search.folder, progress.seconds_left) as taken_over,
@@ -281,7 +281,7 @@ class _Driver:
 
     def __init__(
         self,
-        search: Search,
+        search: PreparedSearch,
         ray: RaySession,
         progress: Progress,
         started: float,
@@ -299,7 +299,9 @@ class _Driver:
         self.taken_over = taken_over
 
         if search.earlier:
-            settle(self.folder)  # The last driver may have died while it was publishing.
+            finish_pending_commit(
+                self.folder
+            )  # The last driver may have died while it was publishing.
         else:
             check_unused(self.folder)
         responses = search.data.training.histories.responses

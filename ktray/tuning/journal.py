@@ -53,7 +53,7 @@ class Journal(BaseJournalBackend):
 
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._lines = (location.read_if_there() or b"").splitlines()
+        self._lines = (location.read_if_exists() or b"").splitlines()
         self._committed_lines = len(self._lines)
         self._saved_lines = len(self._lines)
         self._save_lock = threading.Lock()

@@ -24,7 +24,7 @@ from ktray.training.final_fit import has_enough_epochs, plan_final_fit
 from ktray.training.learner import FitPlan, fit_key
 from ktray.training.settings import ModelConfig
 from ktray.tuning.fit_plans import FitId, fit_id, plan_fit
-from ktray.tuning.launch.worker import TrialResult
+from ktray.tuning.launch.worker import FitReport
 from ktray.tuning.pruning import TrialCurve, is_hopeless
 from ktray.tuning.study import Study
 
@@ -37,7 +37,7 @@ class RunningFit:
 
     plan: FitPlan
     began: float | None = None  # when a worker took it up, in seconds since 1970
-    result: TrialResult | None = None  # the worker's latest report
+    result: FitReport | None = None  # the worker's latest report
 
 
 class ModelSearch:
@@ -129,7 +129,7 @@ class ModelSearch:
     # Results
 
     def on_result(
-        self, plan: FitPlan, result: TrialResult, now: float, runner_up_threshold: float = math.inf
+        self, plan: FitPlan, result: FitReport, now: float, runner_up_threshold: float = math.inf
     ) -> FitOutcome | None:
         """Record a worker's report. Return how the fit has ended, or None if it goes on."""
         running = self.running[plan.key]
@@ -244,7 +244,7 @@ class ModelSearch:
         fits = [fit for trial in self.finalists for fit in self.final_fits(trial)]
         return [self.key(fit) for fit in fits if not self._has_score(fit)]
 
-    def _should_prune(self, plan: FitPlan, result: TrialResult, runner_up_threshold: float) -> bool:
+    def _should_prune(self, plan: FitPlan, result: FitReport, runner_up_threshold: float) -> bool:
         uses_defaults = plan.trial == 0
         if plan.is_repeat or uses_defaults or self.study.is_grid:  # These need their full score.
             return False
@@ -314,7 +314,7 @@ class ModelSearch:
         return ModelConfig(name=self.name, model=model, values=dict(hyperparameters))
 
 
-def _finished_trial(plan: FitPlan, result: TrialResult, outcome: FitOutcome, now: float) -> Trial:
+def _finished_trial(plan: FitPlan, result: FitReport, outcome: FitOutcome, now: float) -> Trial:
     return Trial(
         model=plan.config.name,
         number=plan.trial,

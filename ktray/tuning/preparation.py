@@ -14,9 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.audit import is_too_small
-from ktray.data.dataset import DEMO, Dataset, load_dataset, validated_lengths, warnings_with_folds
-from ktray.data.interactions import Rules
+from ktray.data.audit import is_validation_too_small
+from ktray.data.dataset import (
+    DEMO,
+    Dataset,
+    load_dataset,
+    validation_counts_by_student,
+    warnings_with_folds,
+)
+from ktray.data.interactions import CleaningRules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.data.split import FOLDS, comes_with_validation
@@ -26,7 +32,7 @@ from ktray.models.registry import MODELS_FOR_LARGER_LOGS, find_model, is_in_memo
 from ktray.runs.folder import RunFolder
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
-from ktray.runs.settings import USUAL_TRIALS, SearchSettings
+from ktray.runs.settings import DEFAULT_TRIALS, SearchSettings
 from ktray.sequences.encoded import EncodedDataset
 from ktray.storage import Location
 from ktray.training.final_fit import wants_final_fit
@@ -34,7 +40,7 @@ from ktray.tuning import resuming
 from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.causality import refuse_look_ahead
 from ktray.tuning.launch.resources import Workload
-from ktray.tuning.space.selection import choose_spaces, largest_size
+from ktray.tuning.space.selection import check_largest_model_size, choose_spaces
 from ktray.tuning.space.spaces import Space
 
 _DEMO_TRIALS = 8
@@ -48,7 +54,7 @@ _GPU_BYTES_PER_RESPONSE = 100  # the data, and an epoch's predictions
 
 
 @dataclass(frozen=True)
-class Search:
+class PreparedSearch:
     """A search that has been checked and is ready to run."""
 
     settings: SearchSettings
@@ -65,7 +71,9 @@ class Search:
         return any(space.uses_gpu for space in self.spaces)
 
 
-def prepare(flags: Mapping[str, Any], start_ray: Callable[[], None] = lambda: None) -> Search:
+def prepare(
+    flags: Mapping[str, Any], start_ray: Callable[[], None] = lambda: None
+) -> PreparedSearch:
     """Turn the keywords of `run_search` into a checked search, without writing anything.
 
     A flag that is missing or None is left to its default, or to the stored value of a resumed run.
@@ -84,7 +92,7 @@ def prepare(flags: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     settings = _with_launcher_for_models(settings)
     settings = _with_default_trials(settings)
     spaces = choose_spaces(settings)  # A mistake here is found without waiting for the data.
-    read_data = partial(_read_data, settings, frames, Rules.CURRENT)
+    read_data = partial(_read_data, settings, frames, CleaningRules.CURRENT)
     if _can_start_ray_early(settings, results):
         data = _read_while_starting_ray(read_data, start_ray)
     else:
@@ -100,7 +108,7 @@ def prepare(flags: Mapping[str, Any], start_ray: Callable[[], None] = lambda: No
     for space in spaces.values():
         refuse_look_ahead(space, data.training)
 
-    return Search(
+    return PreparedSearch(
         settings=_with_final_fit_decided(settings, data.dataset),
         record=_new_record(settings, data.dataset, spaces),
         folder=folder or new_run(results, None, data.dataset.name),
@@ -116,7 +124,7 @@ def _prepare_resume(
     frames: Mapping[str, pd.DataFrame],
     requested: SearchSettings,
     folder: RunFolder | None,
-) -> Search:
+) -> PreparedSearch:
     """Prepare to continue a stored run. Refuse what `resuming` does not allow to change."""
     if folder is None:
         raise InputError("--resume needs the run's --name.")
@@ -142,7 +150,7 @@ def _prepare_resume(
     space_files = resuming.all_space_files(earlier, settings.space)
     settings = settings.model_copy(update={"space": space_files})
     kept_fields = earlier.model_dump(include=_FIELDS_KEPT_ON_RESUME)
-    return Search(
+    return PreparedSearch(
         settings=_with_final_fit_decided(settings, data.dataset),
         record=_new_record(settings, data.dataset, spaces).changed(**kept_fields),
         folder=folder,
@@ -228,7 +236,7 @@ def _with_default_trials(settings: SearchSettings) -> SearchSettings:
         return settings
     if not settings.was_given("model") and settings.time_budget is None:
         return settings
-    trials = _DEMO_TRIALS if settings.data == DEMO else USUAL_TRIALS
+    trials = _DEMO_TRIALS if settings.data == DEMO else DEFAULT_TRIALS
     return settings.model_copy(update={"trials": trials})
 
 
@@ -245,7 +253,7 @@ def _with_folds_for_small_log(settings: SearchSettings, data: EncodedDataset) ->
         return settings
     if dataset.by_time is not None or comes_with_validation(dataset.interactions):
         return settings  # The user's split stays as it is.
-    if not is_too_small(validated_lengths(dataset, folds=1)):
+    if not is_validation_too_small(validation_counts_by_student(dataset, folds=1)):
         return settings
 
     usable_folds = 0
@@ -265,7 +273,7 @@ def _with_final_fit_decided(settings: SearchSettings, dataset: Dataset) -> Searc
 
 
 def _read_data(
-    settings: SearchSettings, frames: Mapping[str, pd.DataFrame], rules: Rules
+    settings: SearchSettings, frames: Mapping[str, pd.DataFrame], rules: CleaningRules
 ) -> EncodedDataset:
     """Read, split and encode the data. A DataFrame in `frames` takes the place of that file."""
     valid = frames.get("valid", settings.valid)
@@ -275,7 +283,7 @@ def _read_data(
         frames.get("data", settings.data),
         valid=valid,
         test=test,
-        reading=Reading(**settings.reading.chosen, rules=rules),
+        reading=Reading(**settings.reading.non_default_options, rules=rules),
         split_seed=settings.split_seed,
         test_after=settings.test_after,
         by=settings.by,
@@ -346,7 +354,9 @@ def _workload(spaces: Mapping[str, Space], data: EncodedDataset) -> Workload:
     shape = DataShape(
         skills=histories.skill_count, items=histories.item_count, responses=histories.responses
     )
-    parameters = max((largest_size(space, shape) for space in spaces.values()), default=0)
+    parameters = max(
+        (check_largest_model_size(space, shape) for space in spaces.values()), default=0
+    )
     model_bytes = _GPU_BYTES_PER_PARAMETER * parameters
     data_bytes = _GPU_BYTES_PER_RESPONSE * shape.responses
     return Workload(gpu_bytes=_FIXED_GPU_BYTES + model_bytes + data_bytes)

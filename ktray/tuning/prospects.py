@@ -8,7 +8,7 @@ has a gap of 0.01.
 import math
 from collections.abc import Sequence
 
-from ktray.runs.settings import USUAL_TRIALS
+from ktray.runs.settings import DEFAULT_TRIALS
 from ktray.training.metrics import Metric
 from ktray.tuning.durations import relative_cost
 from ktray.tuning.model_search import ModelSearch
@@ -39,7 +39,7 @@ class Prospects:
         # Trials that run side by side take no longer than one, so a cluster is more patient.
         patience = max(_PATIENCE, math.ceil(workers / len(self._searches)))
         trials_to_last_gain = self._last_gaining_trial(search) + 1
-        most_trials = max(USUAL_TRIALS, patience)
+        most_trials = max(DEFAULT_TRIALS, patience)
         return min(trials_to_last_gain + patience, most_trials)
 
     def cost_of_improvement(self, search: ModelSearch, trial_seconds: float) -> float:

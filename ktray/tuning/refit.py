@@ -21,7 +21,7 @@ from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import driving
-from ktray.runs.leaderboard import choose_model
+from ktray.runs.leaderboard import find_model_row
 from ktray.runs.migrate import final_fit_for_refit
 from ktray.runs.naming import check_unused, named_run, new_run, results_folder
 from ktray.runs.record import RunRecord
@@ -30,9 +30,9 @@ from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset
 from ktray.serving.rereading import describe_reading, read_for_refit
 from ktray.training.curves import Epoch
-from ktray.training.devices import own_device
-from ktray.training.epochs import Diverged
-from ktray.training.final_fit import WENT_WRONG, plan_final_fit, wants_final_fit
+from ktray.training.devices import default_device
+from ktray.training.divergence import Diverged
+from ktray.training.final_fit import FINAL_FIT_FAILED_WARNING, plan_final_fit, wants_final_fit
 from ktray.training.fitted import Fitted
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
@@ -63,7 +63,7 @@ def refit_run(
     SearchSettings.check({"kernel": kernel})
     source = RunFolder.open(run)
     results_root = results_folder(results)
-    model_name = choose_model(source, model)["model"]
+    model_name = find_model_row(source, model)["model"]
     members = _read_members(source, model_name)
     if name is not None and named_run(results_root, name).exists():
         raise InputError(
@@ -214,14 +214,14 @@ class _Refitter:
                 final_fit, _ = self._fit(plan_final_fit(plans[0], curves[0], best_epochs, seed))
                 final_fits.append(final_fit)
         except Diverged:
-            self.warnings.append(f"{plans[0].config.name}: {WENT_WRONG}")
+            self.warnings.append(f"{plans[0].config.name}: {FINAL_FIT_FAILED_WARNING}")
             return model
         return model.with_final_fits(final_fits)
 
     def _fit(self, plan: FitPlan) -> tuple[Fitted, list[Epoch]]:
         """Train one fit, report it, and return it with its learning curve."""
         config = plan.config
-        device = own_device() if find_model(config.model).uses_gpu else torch.device("cpu")
+        device = default_device() if find_model(config.model).uses_gpu else torch.device("cpu")
         try:
             learner = train(plan, self.data.training, device)
         except KtrayError:

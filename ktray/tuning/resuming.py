@@ -20,7 +20,7 @@ from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
 from ktray.models.registry import ENSEMBLE, MODELS, NAMED_SPACES
 from ktray.runs.folder import RunFolder
-from ktray.runs.record import RunRecord, changed_code
+from ktray.runs.record import RunRecord, changed_code_error
 from ktray.runs.settings import SearchSettings, flag
 from ktray.runs.weights import SavedModel
 from ktray.sequences.histories import Histories
@@ -48,11 +48,13 @@ def merge_settings(record: RunRecord, requested: SearchSettings) -> SearchSettin
 
     if stored.trials is None and "trials" in changes:
         changes.setdefault("time_limit", None)  # A number of trials takes the place of the limit.
-    models = [*record.models_named(), *changes.get("model", ())]
+    models = [*record.requested_models(), *changes.get("model", ())]
     changes["model"] = tuple(dict.fromkeys(models))
     changes["set"] = _keep_last_of_duplicates([*stored.set, *requested.set])  # The last pin wins.
     changes["space"] = requested.space  # The stored spaces stand for the files given earlier.
-    changes["reading"] = dataclasses.replace(stored.reading, **requested.reading.chosen)
+    changes["reading"] = dataclasses.replace(
+        stored.reading, **requested.reading.non_default_options
+    )
     return stored.model_copy(update=changes)
 
 
@@ -193,10 +195,10 @@ def _check_model_matches_export(folder: RunFolder, name: str, sample: Histories)
     try:
         from_code = score_histories(Exported(saved.fits, saved.shares).eval(), sample)
     except Exception as error:  # The user's code no longer takes these weights.
-        raise changed_code(reference) from error
+        raise changed_code_error(reference) from error
     from_export = score_histories(export.module, sample)
     if not np.allclose(from_code, from_export, rtol=0, atol=_PROBABILITY_TOLERANCE):
-        raise changed_code(reference)
+        raise changed_code_error(reference)
 
 
 def _keep_last_of_duplicates(values: Iterable[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from ktray.runs.weights import read_fit
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import Budget
 from ktray.tuning.journal import open_journal
-from ktray.tuning.launch.worker import TrialResult
+from ktray.tuning.launch.worker import FitReport
 from ktray.tuning.model_search import ModelSearch, RunningFit
 from ktray.tuning.progress import Progress
 from ktray.tuning.run_writer import RunWriter
@@ -79,7 +79,7 @@ class SearchScheduler:
             self.writer.flush()  # A queued deletion must not remove the files of this attempt.
         return plan
 
-    def on_result(self, plan: FitPlan, result: TrialResult) -> bool:
+    def on_result(self, plan: FitPlan, result: FitReport) -> bool:
         """Act on a worker's report, and return whether the fit is over."""
         if result.fatal is not None:
             raise result.fatal
@@ -104,12 +104,12 @@ class SearchScheduler:
         `reason` is a sentence for trials.csv. `traceback` is all else that is known of the death.
         """
         running = self.searches[plan.config.name].running[plan.key]
-        last_result = running.result or TrialResult(state="running")
+        last_result = running.result or FitReport(state="running")
         running.result = None
         if again:
             self.progress.say(f"{_fit_title(plan)} lost its worker, and will go on with another.")
             return
-        failure = TrialResult(
+        failure = FitReport(
             state="failed",
             curve=last_result.curve,
             seconds=last_result.seconds,
@@ -185,7 +185,7 @@ class SearchScheduler:
             fits_running=len(search.running),
         )
 
-    def _pass_on_worker_messages(self, result: TrialResult) -> None:
+    def _pass_on_worker_messages(self, result: FitReport) -> None:
         """Report where the worker trains, and its warnings, the first time that each is heard."""
         if result.hardware:
             self.say_once(result.hardware)
@@ -194,7 +194,7 @@ class SearchScheduler:
                 self.worker_warnings.append(warning)
                 self.progress.warn(warning)
 
-    def _on_fit_ended(self, plan: FitPlan, result: TrialResult, outcome: FitOutcome) -> None:
+    def _on_fit_ended(self, plan: FitPlan, result: FitReport, outcome: FitOutcome) -> None:
         """Save the journal, announce the fit, and delete the files that are no longer needed."""
         self.training_seconds += sum(epoch.seconds for epoch in result.curve)
         if outcome == "failed":
@@ -211,7 +211,7 @@ class SearchScheduler:
         self.delete_beaten_fits()
         self.writer.write_trials_if_due(self.trials, plan.objective)
 
-    def _store_and_announce_failure(self, plan: FitPlan, result: TrialResult) -> None:
+    def _store_and_announce_failure(self, plan: FitPlan, result: FitReport) -> None:
         """Write a failed fit's traceback to the run folder, and tell the user where it is."""
         summary = f"{_fit_title(plan)} failed. {result.error}"
         file = self.folder.failure(plan.key)
@@ -219,7 +219,7 @@ class SearchScheduler:
         file.write_bytes(content.encode(errors="backslashreplace"))
         self.progress.fit_failed(f"{summary} (traceback: {file})", result.traceback)
 
-    def _describe_ended_fit(self, plan: FitPlan, result: TrialResult, outcome: FitOutcome) -> str:
+    def _describe_ended_fit(self, plan: FitPlan, result: FitReport, outcome: FitOutcome) -> str:
         """Return the progress line for a fit that has completed or been pruned."""
         title = _fit_title(plan)
         epochs = "1 epoch" if len(result.curve) == 1 else f"{len(result.curve)} epochs"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ktray.runs.folder import RunFolder
-from ktray.runs.heartbeat import live_driver, state_of
+from ktray.runs.heartbeat import live_driver, read_run_state
 from ktray.runs.leaderboard import inflation_of
 from ktray.runs.record import RunRecord
 from ktray.runs.trials import Trial
@@ -22,7 +22,7 @@ def read_status(folder: RunFolder) -> RunStatus:
         trials = open_journal(folder).finished_trials()
     return RunStatus(
         run=folder.name,
-        state=state_of(folder),
+        state=read_run_state(folder),
         error=record.error,
         driver_alive=heartbeat is not None,
         driver_host=heartbeat.host if heartbeat else None,

@@ -27,7 +27,7 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from ktray.runs.settings import USUAL_TRIALS, SearchSettings
+from ktray.runs.settings import DEFAULT_TRIALS, SearchSettings
 from ktray.runs.trials import Trial, supports_importance
 from ktray.training.curves import Epoch
 from ktray.tuning.fit_plans import FitId
@@ -38,7 +38,7 @@ from ktray.tuning.journal import (
     finished_trials_of,
     trial_to_attribute,
 )
-from ktray.tuning.space.portfolio import first_settings
+from ktray.tuning.space.portfolio import starting_hyperparameters
 from ktray.tuning.space.spaces import Range, Space
 
 _STARTUP_TRIALS = 6  # the defaults, the starting settings and random ones, before TPE takes over
@@ -54,7 +54,7 @@ _SECONDS_SPENT = "seconds_spent"
 
 def is_grid(space: Space, settings: SearchSettings) -> bool:
     """Tell whether the space is small enough for each of its combinations to be tried once."""
-    return space.size <= (settings.trials or USUAL_TRIALS)
+    return space.size <= (settings.trials or DEFAULT_TRIALS)
 
 
 def planned_trials(space: Space, settings: SearchSettings, trials_done: int) -> int | None:
@@ -69,7 +69,9 @@ class Study:
 
     def __init__(self, journal: Journal, space: Space, settings: SearchSettings) -> None:
         self.space = space
-        self.first = first_settings(space)  # the hyperparameters of the first few trials
+        self.opening_hyperparameters = starting_hyperparameters(
+            space
+        )  # the hyperparameters of the first few trials
         self.is_grid = is_grid(space, settings)
         self._journal = journal
         self._seed = settings.seed
@@ -207,8 +209,8 @@ class Study:
         number = len(stored)
         if self.is_grid and number > 0:
             return self._next_untried_combination(start=0)
-        if number < len(self.first):
-            return self.first[number]
+        if number < len(self.opening_hyperparameters):
+            return self.opening_hyperparameters[number]
         if self.space.size < math.inf:  # Left alone, TPE could propose a combination twice.
             return self._sample_untried_combination(stored, seed)
         return None

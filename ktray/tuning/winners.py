@@ -11,7 +11,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.trials import Trial
 from ktray.runs.weights import SavedModel, read_fit
 from ktray.sequences.vocabulary import Vocabulary
-from ktray.training.final_fit import WENT_WRONG
+from ktray.training.final_fit import FINAL_FIT_FAILED_WARNING
 from ktray.training.fitted import Fitted
 from ktray.training.fitting import was_cut_short
 from ktray.tuning.fit_plans import FitId
@@ -154,7 +154,7 @@ def _final_fit_warnings(
 ) -> list[str]:
     failed = [fit for fit in search.final_fits(winner) if search.has_failed(fit)]
     if failed:
-        return [WENT_WRONG + _traceback_pointer(folder, search, failed)]
+        return [FINAL_FIT_FAILED_WARNING + _traceback_pointer(folder, search, failed)]
     if search.settings.final_fit and not model.has_final_fit:
         return ["The search ended before its final fit, so the export is the trial's fit."]
     return []

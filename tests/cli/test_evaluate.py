@@ -7,12 +7,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST
 from ktray.errors import InputError
-from tests.runs_without_ray import make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run, small_simulation
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +60,7 @@ def test_the_reference_is_the_first_named_whatever_it_scores(finished_run, evalu
 @pytest.mark.slow
 def test_after_items_change_the_refitted_model_is_better(evaluate, tmp_path):
     log = log_of(small_simulation(students=500, shift_at="2025-02-15").interactions)
-    before = load_dataset(log[log["time"] < "2025-02-15"])
+    before = log[log["time"] < "2025-02-15"]
     old = make_run(tmp_path / "old", before, ["dkvmn"], trials=1, max_epochs=8)
     since = write_log(log[log["time"] < "2025-04-15"], tmp_path / "since.csv")
     flags = "--model", "dkvmn", "--results", tmp_path, "--name", "new"
@@ -160,8 +159,7 @@ def test_models_that_disagree_on_what_is_correct_are_not_compared(
     full_or_half_credit = np.where(log.index % 2 == 0, 1.0, 0.5)
     partial = log.assign(correct=log["correct"] * full_or_half_credit)
     reading = ReadOptions(pass_mark=0.5)
-    dataset = load_dataset(partial, reading=reading)
-    lenient = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    lenient = make_run(tmp_path / "run", partial, ["bkt"], trials=1, max_epochs=1, reading=reading)
     pair = finished_run.export("bkt"), lenient.export("bkt")
     with pytest.raises(InputError, match="different responses"):
         evaluate(partial, *pair)

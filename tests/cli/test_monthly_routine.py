@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 
 from ktray.cli.app import app
-from ktray.data.dataset import load_dataset
 from ktray.serving.gate import MARGIN
-from tests.runs_without_ray import make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run, small_simulation
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +22,7 @@ def training_end(month):
 
 def refit_each_month(log, months):
     """Make results/MONTH from the previous month's run, and MONTH.parquet, the log on its 1st."""
-    first_data = load_dataset(log[log["time"] <= training_end("feb")])
+    first_data = log[log["time"] <= training_end("feb")]
     previous_run = make_run("results/first", first_data, ["logistic"], trials=1).root
     for month in months:
         write_log(log[log["time"] <= training_end(month)], "earlier.parquet")

@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 
 from ktray import Predictor
-from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST
 from ktray.errors import InputError
 from ktray.models.registry import ENSEMBLE, MODELS
-from tests.runs_without_ray import make_run
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +134,7 @@ def test_copied_answers_are_merged_or_else_called_inflated(
 
 def test_an_item_that_serves_as_a_skill_keeps_its_difficulty(simulation, tmp_path):
     log = log_of(simulation.interactions).drop(columns=["skill", "skill_name"])
-    run = make_run(tmp_path / "run", load_dataset(log), ["logistic"], trials=1, max_epochs=2)
+    run = make_run(tmp_path / "run", log, ["logistic"], trials=1, max_epochs=2)
 
     def predict(rows, *flags):
         data = write_log(rows, tmp_path / "log.csv")
@@ -186,8 +185,7 @@ def test_a_dataframe_may_have_the_names_and_spellings_of_the_runs_own_log(simula
         pass_mark=5,
         skill_separator=";",
     )
-    dataset = load_dataset(renamed, reading=reading)
-    run = make_run(tmp_path / "run", dataset, ["trees"], reading=reading, trials=1)
+    run = make_run(tmp_path / "run", renamed, ["trees"], reading=reading, trials=1)
     predictor = Predictor.load(run.root.path, "trees")
     rows = log["student"] == log["student"][0]
     expected = predictor.predict(log[rows])

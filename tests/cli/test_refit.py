@@ -11,8 +11,8 @@ from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import SavedModel
 from ktray.serving.loading import load_export
-from tests.runs_without_ray import make_run
 from tests.served_models import copy_run, ktray, log_of, write_log
+from tests.small_runs import make_run
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def test_the_end_shows_the_leaderboard_and_where_things_are(
     assert "two/logistic" in out
     assert "Unequal budgets" in notes
     assert len(pd.read_csv("my runs/comparisons.csv")) == 3
-    assert "| logistic (trials=1) |" in ktray("leaderboard", "my runs", "--table", "md")[1]
+    assert "| logistic (two) |" in ktray("leaderboard", "my runs", "--table", "md")[1]
     assert ktray("leaderboard", "elsewhere")[0] == 2
 
 

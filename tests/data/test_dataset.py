@@ -103,7 +103,7 @@ def test_data_that_cannot_be_searched_is_refused(arguments, message):
     [
         ("MAX_ROWS", "xxxx", "more than 3 rows"),
         ("MAX_SKILLS", "wxyz", "more than 3 distinct skills"),
-        ("MAX_SKILLS_A_RESPONSE", ["w~~x~~y~~z"], "with 4 skills"),
+        ("MAX_SKILLS_PER_RESPONSE", ["w~~x~~y~~z"], "with 4 skills"),
     ],
 )
 def test_limits_are_stated(limit, skills, message, read, monkeypatch):

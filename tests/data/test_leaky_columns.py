@@ -9,7 +9,7 @@ from ktray.data.simulator import simulate
 
 def test_only_columns_that_leak_their_own_answer_are_refused_as_known_before():
     simulation = simulate(students=150)
-    simulated = canonical_table(simulation.interactions).join(simulation.others)
+    simulated = canonical_table(simulation.interactions).join(simulation.user_column_table)
     log = simulated.assign(
         streak=simulated.groupby("student")["correct"].shift(),
         noise=np.random.default_rng(0).integers(2000, size=len(simulated)).astype(str) + "x",

@@ -11,7 +11,7 @@ import pytest
 
 from ktray.data.dataset import load_dataset, load_interactions
 from ktray.data.named_sets import NAMED_SETS, NamedSet, inflation_mark
-from ktray.data.split import parts_of
+from ktray.data.split import student_masks_by_part
 from ktray.errors import InputError, StorageError
 
 FILES = {"train": b"2\n4,5\n0,1\n", "test": b"1\n4\n1\n", "names": b'4\t"Area, of squares"\n'}
@@ -79,6 +79,8 @@ def test_a_real_set_is_read_as_published_and_only_the_known_leak_is_marked(
         pytest.skip(f"{name} is not in {folder.parent}; `ktray data inspect {name}` fetches it")
     dataset = load_dataset(name)
     lengths = np.diff(dataset.interactions.offsets)
-    assert [lengths[students].sum() for students in parts_of(dataset.folds).values()] == counts
+    assert [
+        lengths[students].sum() for students in student_masks_by_part(dataset.folds).values()
+    ] == counts
     assert (inflation_mark(name) is not None) == is_inflated
     assert is_inflated or not any("inflate" in warning for warning in dataset.warnings)

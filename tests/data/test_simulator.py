@@ -39,7 +39,7 @@ def test_the_seed_decides_the_data():
 
 def test_level_and_kind_show_how_hard_an_item_is():
     simulation = simulate(students=150)
-    log = canonical_table(simulation.interactions).join(simulation.others)
+    log = canonical_table(simulation.interactions).join(simulation.user_column_table)
     items = log.groupby("item").agg({"correct": "mean", "level": "first", "kind": "first"})
     assert items["correct"].corr(items["level"]) < -0.4
     assert items.groupby("kind")["correct"].mean().is_monotonic_decreasing

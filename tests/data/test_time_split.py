@@ -10,8 +10,8 @@ from ktray.data.dataset import load_dataset
 from ktray.data.simulator import simulate
 from ktray.errors import InputError
 from ktray.runs.folder import RunFolder
-from tests.runs_without_ray import small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import small_simulation
 
 DATE = "2025-04-20"
 SHORT = {"trials": 1, "max_epochs": 2, "launcher": "local"}
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture(scope="module")
 def log():
     simulation = small_simulation(students=200, shift_at=DATE)
-    return log_of(simulation.interactions).join(simulation.others)
+    return log_of(simulation.interactions).join(simulation.user_column_table)
 
 
 def search(data, results, **flags):

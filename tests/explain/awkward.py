@@ -3,7 +3,8 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
-from tests.runs_without_ray import dataset_of, make_run, small_simulation
+from ktray.data.overview import canonical_table
+from tests.small_runs import make_run, small_simulation
 
 NAMES = ["<script>alert(1)</script>", "$x^$", "=SUM(A1)", "분수의 덧셈", 'a "b" & c\\d', "_x_"]
 STUDENT = "../$학생^$ <b>"
@@ -20,8 +21,8 @@ def make_awkward_run(place):
     )
     table["student"] = table["student"].cat.rename_categories(lambda s: f"{STUDENT}{s}")
     renamed = replace(interactions, table=table, skill_names=dict(zip(named, NAMES, strict=True)))
-    dataset = dataset_of(renamed, name="<img src=x> 자료")
-    return make_run(place, dataset, ("dkvmn", "sakt"), trials=1, max_epochs=1)
+    flags = {"data_name": "<img src=x> 자료", "trials": 1, "max_epochs": 1}
+    return make_run(place, canonical_table(renamed), ("dkvmn", "sakt"), **flags)
 
 
 def texts_of(svg):

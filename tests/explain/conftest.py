@@ -2,9 +2,9 @@ import pytest
 
 from ktray.export.member import Member
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +13,7 @@ def trained(prepared):
 
     def train(model, **changes):
         config = ModelConfig.of(model, SMALL[model] | {"patience": 10, "batch_size": 16} | changes)
-        fitted = Trainer(FitPlan(config=config, max_epochs=30), prepared.training).run()
+        fitted = NeuralLearner(FitPlan(config=config, max_epochs=30), prepared.training).run()
         return Member(fitted, prepared.vocabulary)
 
     # With so few students, the usual decay keeps SAKT from telling the skills apart.

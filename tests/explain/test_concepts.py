@@ -12,15 +12,15 @@ from ktray.data.named_sets import NAMED_SETS
 from ktray.errors import InputError
 from ktray.explain import relevance
 from ktray.explain.clustering import cluster
-from ktray.explain.model_exhibits import Structure
+from ktray.explain.model_exhibits import SkillStructure
 from ktray.export.member import Member
 from ktray.sequences.encoded import EncodedDataset
-from ktray.sequences.responses import bundled
+from ktray.sequences.responses import responses_from_tensors
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrained
 
 # The concept of each exercise of synthetic5, from the first.
@@ -72,7 +72,9 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
                 total[source, skills[0, u, 0]] += effect[0, u].item()
                 pairs[source, skills[0, u, 0]] += 1
                 if model == "sakt":
-                    weights = member.model.explain_attention(bundled([skills, correct, items]))
+                    weights = member.model.explain_attention(
+                        responses_from_tensors([skills, correct, items])
+                    )
                     attention[source, skills[0, u, 0]] += weights[0, u, t + 1].item()
     measured = relevance.measure_relevance(member, histories, np.random.default_rng(0))
     square = np.ix_(measured.skills, measured.skills)
@@ -85,37 +87,39 @@ def test_influence_is_the_mean_effect_of_a_right_answer_on_later_logits(model):
 
 def test_attention_is_shared_out_among_the_start_and_earlier_responses():
     model = untrained("sakt", SMALL["sakt"] | {"blocks": 2}).build()
-    weights = model.explain_attention(bundled(tensors_of(random_histories([9]))))[0]
+    weights = model.explain_attention(responses_from_tensors(tensors_of(random_histories([9]))))[0]
     torch.testing.assert_close(weights.sum(1), torch.ones(9))
     assert not weights.triu(1).any()
 
 
 @pytest.mark.parametrize("model", ["dkvmn", "sakt"])
 def test_the_simulated_concepts_are_found(model, trained, prepared, simulation):
-    structure = Structure.of(trained[model], prepared.fold(0))
+    structure = SkillStructure.of(trained[model], prepared.fold_histories(0))
     assert structure.concepts.count == 3
     assert agreement(structure, simulation.concepts) == pytest.approx(1)
 
 
 def test_concepts_are_found_without_any_history(trained, simulation):
-    assert agreement(Structure.of(trained["dkvmn"], None), simulation.concepts) == pytest.approx(1)
+    assert agreement(
+        SkillStructure.of(trained["dkvmn"], None), simulation.concepts
+    ) == pytest.approx(1)
 
 
 def test_skills_beyond_the_sample_join_their_concepts(trained, prepared, simulation, monkeypatch):
     monkeypatch.setattr(relevance, "MAX_SKILLS", 9)
-    structure = Structure.of(trained["dkvmn"], prepared.fold(0))
+    structure = SkillStructure.of(trained["dkvmn"], prepared.fold_histories(0))
     assert (len(structure.relevance.skills), len(structure.concepts.skills)) == (9, 12)
     assert agreement(structure, simulation.concepts) == pytest.approx(1)
 
 
 def test_histories_of_one_response_give_one_concept():
     member = Member(untrained("sakt", SMALL["sakt"]), Vocabulary(skills={}))
-    assert Structure.of(member, random_histories([1, 1, 1])).concepts.count == 1
+    assert SkillStructure.of(member, random_histories([1, 1, 1])).concepts.count == 1
 
 
 def test_more_concepts_than_skills_are_refused(trained, prepared):
     with pytest.raises(InputError, match=r"--concepts 13 is too many.* 12 skills"):
-        Structure.of(trained["dkvmn"], prepared.fold(0), 13)
+        SkillStructure.of(trained["dkvmn"], prepared.fold_histories(0), 13)
 
 
 @pytest.mark.parametrize(("model", "sizes"), [("dkvmn", {}), ("sakt", {"dim": 32})])
@@ -127,6 +131,6 @@ def test_the_five_concepts_of_synthetic5_are_found(model, sizes):
     config = ModelConfig.of(
         model, {"learning_rate": 0.01, "batch_size": 32, "dropout": 0.2} | sizes
     )
-    fitted = Trainer(FitPlan(config=config, max_epochs=12), data.training).run()
-    structure = Structure.of(Member(fitted, data.vocabulary), data.fold(0))
+    fitted = NeuralLearner(FitPlan(config=config, max_epochs=12), data.training).run()
+    structure = SkillStructure.of(Member(fitted, data.vocabulary), data.fold_histories(0))
     assert agreement(structure, {str(n): c for n, c in enumerate(SYNTHETIC5, 1)}) >= 0.95

@@ -7,14 +7,14 @@ from matplotlib.image import imread
 
 from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import render, short_label
-from ktray.explain.model_exhibits import Structure
+from ktray.explain.model_exhibits import SkillStructure
 from ktray.explain.plots import MAX_PLOT_ROWS, Graph
 from ktray.explain.relevance import Relevance
 from ktray.explain.student_exhibits import StudentExhibits
 from ktray.export.member import Member
 from ktray.sequences.vocabulary import Vocabulary
 from tests.explain.awkward import NAMES, texts_of
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import SINGLE_SKILLS, random_histories, untrained
 
 SIX_SKILLS = Vocabulary(skills={f"k{index}": index for index in range(1, 7)})
@@ -31,7 +31,9 @@ def test_with_1200_skills_a_picture_shows_a_few_of_every_concept_and_the_table_a
     weights = np.random.default_rng(0).random((1200, 1200))
     relevance = Relevance(skills=skills, pairs=weights, influence=weights, attention=weights)
     member = Member(untrained("sakt", SMALL["sakt"]), vocabulary)
-    concepts, graph, attention = Structure(member, relevance, Concepts(skills, numbers)).exhibits()
+    concepts, graph, attention = SkillStructure(
+        member, relevance, Concepts(skills, numbers)
+    ).exhibits()
     assert len(concepts.table) == 1200
     assert len(graph.table) == 10 * 1200
     assert concepts.picture.blocks == [(0, 24), (24, 23), (47, 3)]

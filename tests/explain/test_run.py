@@ -11,8 +11,8 @@ from ktray.errors import InputError
 from ktray.explain import exhibits
 from ktray.explain.drawing import Rendered
 from tests.explain.awkward import NAMES, STUDENT, make_awkward_run, texts_of
-from tests.runs_without_ray import SEARCHED
 from tests.served_models import copy_run, ktray, log_of, write_log
+from tests.small_runs import SEARCHED
 
 
 @pytest.fixture

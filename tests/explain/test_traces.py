@@ -10,7 +10,7 @@ from ktray.export.member import Member, members_of
 from ktray.export.module import Exported
 from ktray.runs.weights import SavedModel
 from ktray.sequences.vocabulary import Vocabulary
-from tests.runs_without_ray import SMALL, WINDOW
+from tests.small_runs import SMALL, WINDOW
 from tests.untrained import SINGLE_SKILLS, random_histories, tensors_of, untrained
 
 NO_NAMES = Vocabulary(skills={})

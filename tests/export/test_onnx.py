@@ -14,8 +14,8 @@ from ktray.models.registry import MODELS
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.serving import onnx_export
 from tests.models.test_suite import N, small
-from tests.runs_without_ray import make_run
 from tests.served_models import ktray
+from tests.small_runs import make_run
 from tests.untrained import COLUMNS, SHAPE, untrained
 
 pytestmark = pytest.mark.slow

@@ -141,7 +141,7 @@ def test_a_sample_of_the_evidence_is_small_and_keeps_each_prediction_with_its_re
 def test_the_saved_weights_rebuild_the_exported_model(finished_run, prepared, model):
     saved = SavedModel.read(finished_run.weights(model))
     assert saved.vocabulary == prepared.vocabulary
-    rebuilt = score_histories(Exported(saved.fits, saved.shares), prepared.fold(TEST))
+    rebuilt = score_histories(Exported(saved.fits, saved.shares), prepared.fold_histories(TEST))
     assert_allclose(rebuilt, finished_run.read_predictions(model, "test")["probability"], atol=1e-6)
 
 

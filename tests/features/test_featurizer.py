@@ -13,12 +13,12 @@ from ktray.data.options import ReadOptions
 from ktray.features.featurizer import Featurizer
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.sequences.encoded import EncodedDataset, TrainingData
-from ktray.sequences.responses import responses_at, stretch
+from ktray.sequences.responses import responses_at, slice_responses
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import COLUMNS, SETS, SHAPE, SINGLE_SKILLS, random_histories
 
 TIME_OF_ASKING = replace(COLUMNS[0], known="before")
@@ -133,7 +133,7 @@ def test_a_live_session_gets_the_features_of_a_batch_to_the_bit(sets, columns):
     for row in range(histories.responses):
         if row in histories.offsets:
             state = featurizer.initial_state()
-        response = stretch(responses, 0, row, row + 1)
+        response = slice_responses(responses, 0, row, row + 1)
         live.append(featurizer.for_candidates(state, response))
         state = featurizer.update_state(state, response)
 

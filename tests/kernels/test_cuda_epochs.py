@@ -16,7 +16,7 @@ from ktray.sequences import batches
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
 
 pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")
@@ -61,8 +61,8 @@ def take_an_epochs_steps(model, config, monkeypatch):
     """
     config = ModelConfig.of(model, config | {"batch_size": 4})
     if ON_GPU:  # The kernels' self-check does wait, once a process.
-        Trainer(FitPlan(config=config), simulated(18, 20), "cuda").run_epoch()
-    fit = Trainer(FitPlan(config=config), simulated(18, 20), "cuda" if ON_GPU else "meta")
+        NeuralLearner(FitPlan(config=config), simulated(18, 20), "cuda").run_epoch()
+    fit = NeuralLearner(FitPlan(config=config), simulated(18, 20), "cuda" if ON_GPU else "meta")
     fit.ops = fit.optimizer.ops = Kernels("cuda")
     unwatched = fit.source.batches
 
@@ -111,7 +111,7 @@ def test_training_gives_the_predictions_of_the_reference_path(model, config):
     steady = {"dropout": 0.0} if model in ("dkvmn", "sakt", "dkt", "akt", "simplekt") else {}
     config = ModelConfig.of(model, config | steady | ({} if ON_GPU else small))
     fused, plain = (
-        Trainer(FitPlan(config=config, max_epochs=2, kernel=kernel), data, DEVICE)
+        NeuralLearner(FitPlan(config=config, max_epochs=2, kernel=kernel), data, DEVICE)
         for kernel in ("auto", "reference")
     )
     if not ON_GPU:

@@ -11,7 +11,7 @@ from ktray.kernels import Kernels, reference
 from ktray.kernels.self_check import OP_CHECKS, SelfCheck
 from ktray.sequences.packing import Packing
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
 from tests.kernels.test_cuda_epochs import simulated
 
@@ -161,7 +161,9 @@ def test_a_fit_with_a_faulty_kernel_warns_and_learns_as_the_reference(
     monkeypatch.setattr(cuda.attention, name, kernel)
     config = ModelConfig.of("sakt", {"dim": 32, "heads": 1, "dropout": 0.0})
     faulty, plain = (
-        Trainer(FitPlan(config=config, max_epochs=2, kernel="reference"), simulated(3, 4), DEVICE)
+        NeuralLearner(
+            FitPlan(config=config, max_epochs=2, kernel="reference"), simulated(3, 4), DEVICE
+        )
         for _ in range(2)
     )
     faulty.ops = Kernels("cuda")

@@ -6,7 +6,7 @@ from ktray.models.registry import BASELINE, NAMED_SPACES
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SEARCHED, SMALL
+from tests.small_runs import SEARCHED, SMALL
 
 # Each is about 0.01 below the model's worst validation AUC over three seeds. A model that is shown
 # no earlier answers gets at most 0.67, and a history form without its tallies at most 0.723.

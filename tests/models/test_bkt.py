@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
 
 # prior, learn, guess, slip, forget
@@ -44,7 +44,7 @@ def test_the_rates_of_students_simulated_from_bkt_are_recovered(forgetting):
     histories = bkt_students(rates, students, 30, np.random.default_rng(0))
     config = {"forgetting": forgetting, "learning_rate": 0.05, "weight_decay": 0, "batch_size": 256}
     plan = FitPlan(config=ModelConfig.of("bkt", config), max_epochs=10)
-    model = Trainer(plan, TrainingData(histories, np.ones(students))).run().build()
+    model = NeuralLearner(plan, TrainingData(histories, np.ones(students))).run().build()
     learned = torch.stack(model.rates(torch.arange(1, 4)), 1).numpy()
     used = 5 if forgetting else 4
     assert_allclose(learned[:, :used], rates[:, :used], atol=0.03)

@@ -18,10 +18,10 @@ from ktray.results.all_runs import gather
 from ktray.results.paper_table import paper_table
 from ktray.runs.weights import SavedModel
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig, setting_fields
-from tests.runs_without_ray import make_run
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run
 from tests.untrained import as_served, inputs_of
 
 OWN = "tests.models.own_models:"
@@ -34,7 +34,7 @@ def run_of(tmp_path, prepared):
 
     def run_of(*models, **search):
         search = {"trials": 1, "max_epochs": 1} | search
-        folder = make_run(tmp_path / "results" / "run", prepared.dataset, models, **search)
+        folder = make_run(tmp_path / "results" / "run", models=models, **search)
         table = folder.read_table("leaderboard").set_index("model")
         return folder, table.fillna({"warnings": "", "export": ""})
 
@@ -43,7 +43,7 @@ def run_of(tmp_path, prepared):
 
 def assert_exported(folder, model, prepared):
     export = torch.jit.load(folder.export(model).path)
-    students = prepared.fold(TEST)
+    students = prepared.fold_histories(TEST)
     stored = folder.read_predictions(model, "test")["probability"].to_numpy()
     longest = students.lengths.argmax(keepdims=True)
     student = inputs_of(students.take(longest))
@@ -173,7 +173,9 @@ def test_a_tensor_kept_for_the_loss_puts_no_students_into_the_export(run_of):
 def test_the_extra_loss_is_trained_on(prepared):
     def activity(model):
         config = ModelConfig.of(OWN + model, {"learning_rate": 0.05})
-        module = Trainer(FitPlan(config=config, max_epochs=2), prepared.training).run().build()
+        module = (
+            NeuralLearner(FitPlan(config=config, max_epochs=2), prepared.training).run().build()
+        )
         return (module.skills.weight[:, None] + module.answers.weight).mean((0, 1)).square().sum()
 
     assert activity("KeepsATensor") < 0.8 * activity("Own")
@@ -198,7 +200,7 @@ def test_a_model_that_cannot_be_scripted_keeps_its_row_and_weights(
     assert 0 < table.loc["own", "test_auc"] < 1
     assert "ensemble" not in table.index
     saved = SavedModel.read(folder.weights("own"))
-    rebuilt = score_histories(Exported(saved.fits, saved.shares), prepared.fold(TEST))
+    rebuilt = score_histories(Exported(saved.fits, saved.shares), prepared.fold_histories(TEST))
     assert_allclose(rebuilt, folder.read_predictions("own", "test")["probability"], atol=1e-6)
 
 
@@ -284,4 +286,4 @@ def test_a_model_without_an_export_predicts_and_is_evaluated_from_its_weights(
 )
 def test_a_mistake_in_a_model_is_named(prepared, reference, message):
     with pytest.raises(InputError, match=message):
-        Trainer(FitPlan(config=ModelConfig.of(reference, {})), prepared.training).run_epoch()
+        NeuralLearner(FitPlan(config=ModelConfig.of(reference, {})), prepared.training).run_epoch()

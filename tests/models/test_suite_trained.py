@@ -20,7 +20,7 @@ from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SEARCHED, SMALL, WINDOW
+from tests.small_runs import SEARCHED, SMALL, WINDOW
 from tests.untrained import random_histories
 
 GIVEN = ["skill", "correct", "item", "time"]
@@ -69,7 +69,7 @@ def few_students(prepared):
 def without_ktray(finished_run, prepared):
     """The test rows with the longest history first, and each export's predictions for them."""
     rows = finished_run.read_predictions(BASELINE, "test")
-    rows = rows.assign(time=prepared.fold(TEST).columns[:, 0])[["student", *GIVEN]]
+    rows = rows.assign(time=prepared.fold_histories(TEST).columns[:, 0])[["student", *GIVEN]]
     students = sorted((history for _, history in rows.groupby("student")), key=len, reverse=True)
     assert len(students[-1]) < WINDOW < 3 * WINDOW < len(students[0])
     paths = {model: finished_run.export(model).path for model in (*MODELS, ENSEMBLE)}

@@ -16,8 +16,8 @@ from ktray.explain import drawing, exhibits, plots
 from ktray.report import finish_run, line_chart, page, sensitivity, write_report
 from ktray.runs.folder import RunFolder
 from tests.explain.awkward import NAMES, make_awkward_run, texts_of
-from tests.runs_without_ray import SEARCHED
 from tests.served_models import copy_run, ktray, log_of, write_log
+from tests.small_runs import SEARCHED
 
 SECTIONS = (
     "leaderboard warnings slices budget sensitivity curves settings features calibration "

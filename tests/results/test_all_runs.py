@@ -14,23 +14,22 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
 from ktray.storage import Location
 from ktray.training.metrics import METRICS
-from tests.runs_without_ray import SMALL, dataset_of, make_run
+from tests.small_runs import SMALL, make_run
 
 SHORT = {"trials": 1, "max_epochs": 2}
 FORGETS = {"bkt": SMALL["bkt"] | {"forgetting": True}}
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, simulation):
+def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
-    dataset = dataset_of(simulation.interactions)
-    make_run(root / "both", dataset, ["bkt", "logistic"], **SHORT)
-    make_run(root / "hmm", dataset, ["bkt"], **SHORT)
-    make_run(root / "regression", dataset, ["logistic"], **SHORT)
+    make_run(root / "both", models=["bkt", "logistic"], **SHORT)
+    make_run(root / "hmm", models=["bkt"], **SHORT)
+    make_run(root / "regression", models=["logistic"], **SHORT)
     pins = ["BKT.Forgetting=true"]
-    make_run(root / "longer", dataset, ["bkt"], FORGETS, trials=2, max_epochs=2, set=pins)
-    make_run(root / "resplit", dataset_of(simulation.interactions, split_seed=1), ["bkt"], **SHORT)
-    make_run(root / "folds", dataset, ["bkt"], folds=2, **SHORT)
+    make_run(root / "longer", models=["bkt"], configs=FORGETS, trials=2, max_epochs=2, set=pins)
+    make_run(root / "resplit", models=["bkt"], split_seed=1, **SHORT)
+    make_run(root / "folds", models=["bkt"], folds=2, **SHORT)
     return root
 
 

@@ -16,7 +16,7 @@ from ktray.results.default_model import choose_default
 from ktray.results.publish import fit_baseline
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
-from tests.runs_without_ray import make_run
+from tests.small_runs import make_run
 
 TABLE = pd.DataFrame(
     {
@@ -84,7 +84,7 @@ def test_log_loss_chooses_everything_and_the_ensemble_keeps_within_the_latency(
 
     monkeypatch.setattr(evaluation, "step_milliseconds", one_a_member)
     flags = {"metric": "log-loss", "max_latency": 1.5, "trials": 2}
-    run = make_run(tmp_path / "run", prepared.dataset, ["logistic", "bkt"], **flags)
+    run = make_run(tmp_path / "run", models=["logistic", "bkt"], **flags)
     board = run.read_table("leaderboard").set_index("model")
     assert board["valid_loss"].is_monotonic_increasing
     assert len(json.loads(board["config"]["ensemble"])["members"]) == 1

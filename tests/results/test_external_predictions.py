@@ -10,8 +10,8 @@ from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.paper_table import paper_table
 from ktray.results.verdicts import with_verdicts
 from ktray.storage import Location
-from tests.runs_without_ray import dataset_of, make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import make_run, simulated_log
 
 SHORT = {"models": ["logistic"], "trials": 1, "max_epochs": 2}
 COLUMNS = ["student", "position", "probability"]
@@ -21,10 +21,8 @@ COLUMNS = ["student", "position", "probability"]
 def run(tmp_path_factory, prepared):
     """It has a neighbour, on another log with the same ids."""
     results = tmp_path_factory.mktemp("results")
-    make_run(
-        results / "another", dataset_of(small_simulation(seed=1).interactions, "other"), **SHORT
-    )
-    return make_run(results / "run", prepared.dataset, folds=2, **SHORT)
+    make_run(results / "another", simulated_log(seed=1), data_name="other", **SHORT)
+    return make_run(results / "run", folds=2, **SHORT)
 
 
 @pytest.fixture
@@ -101,9 +99,7 @@ def test_a_name_must_be_its_own(run, beside, name):
 
 def test_a_file_that_fits_two_tests_is_not_given_to_one_by_guess(run, beside, simulation, tmp_path):
     shutil.copytree(run.root.path, tmp_path / "results" / "run")
-    make_run(
-        tmp_path / "results" / "again", dataset_of(simulation.interactions, split_seed=1), **SHORT
-    )
+    make_run(tmp_path / "results" / "again", split_seed=1, **SHORT)
     log = log_of(simulation.interactions)
     rows = log.assign(position=log.groupby("student").cumcount(), probability=0.5)
     with pytest.raises(InputError, match="fits the tests of"):

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from ktray.data.dataset import Dataset
 from ktray.data.split import TEST
 from ktray.errors import StorageError
 from ktray.models.base import Model
@@ -14,14 +13,13 @@ from ktray.results.all_runs import gather
 from ktray.results.verdicts import with_verdicts
 from ktray.storage import Location
 from tests.models.own_models import Settings
-from tests.runs_without_ray import make_run, small_simulation
+from tests.small_runs import make_run, simulated_log
 
-INTERACTIONS = small_simulation(students=80).interactions
-LENGTHS = INTERACTIONS.table.groupby("student").size().to_numpy()
-LONG = int(np.quantile(LENGTHS, 0.8))
-DATASET = Dataset(
-    "long", INTERACTIONS, np.where(LENGTHS > LONG, TEST, np.arange(80) % 5).astype(np.int8)
-)
+LOG = simulated_log(students=80)
+LENGTHS = LOG.groupby("student")["correct"].transform("size")
+LONG = int(LOG.groupby("student").size().quantile(0.8))
+# Only the test has students with more than LONG responses.
+LOG["fold"] = np.where(LENGTHS > LONG, TEST, LOG["student"].cat.codes % 5)
 
 
 class HasFewPositions(Model):
@@ -43,7 +41,7 @@ class EndsInNaN(HasFewPositions):
 
 
 def run_of(place, *models):
-    return make_run(place / "run", DATASET, models, trials=1, max_epochs=1)
+    return make_run(place / "run", LOG, models, trials=1, max_epochs=1)
 
 
 @pytest.mark.parametrize(

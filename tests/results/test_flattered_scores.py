@@ -1,28 +1,25 @@
 """Retries, an inflated named set and bundles, wherever a run's scores are shown."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ktray.data.dataset import load_dataset
 from ktray.report import write_report
 from ktray.report.decision import conclusion
 from ktray.report.page import build_page
 from ktray.results.all_runs import gather
 from ktray.results.external_predictions import OutsidePredictions
 from ktray.runs.leaderboard import read_leaderboard
-from tests.runs_without_ray import dataset_of, make_run, small_simulation
-from tests.served_models import copy_run, ktray, log_of
+from tests.served_models import copy_run, ktray
+from tests.small_runs import make_run, simulated_log
 
 QUICK = {"models": ["trees"], "trials": 1, "max_epochs": 1}
 
 
 @pytest.fixture
 def page_of(monkeypatch):
-    monkeypatch.setattr("ktray.report.page._Parts.drawn", lambda *_: [])
+    monkeypatch.setattr("ktray.report.page._OptionalParts.draw_charts", lambda *_: [])
     return lambda run: build_page(run)[0]
 
 
@@ -41,7 +38,7 @@ def retry_log():
 
 def run_on(log, place, test_after=None):
     columns = ["student", "skill", "item", "correct", "time"]
-    return make_run(place, load_dataset(log[columns], test_after=test_after), **QUICK)
+    return make_run(place, log[columns], test_after=test_after, **QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -136,17 +133,17 @@ def test_copies_that_were_kept_mark_the_headline(retried):
 
 
 def test_responses_that_are_not_scored_stay_out_of_every_result(tmp_path, page_of):
-    interactions = small_simulation(students=150, responses=20).interactions
-    position = interactions.table.groupby("student", observed=True).cumcount()
-    table = interactions.table.assign(scored=position % 3 == 0)
-    bundled = replace(interactions, table=table, notes=("One in three is scored.",))
-    run = make_run(tmp_path / "run", dataset_of(bundled), **QUICK | {"models": ["trees", "bkt"]})
+    log = simulated_log(students=150, responses=20)
+    position = log.groupby("student", observed=True).cumcount()
+    bundled = log.assign(bundle=(position % 3 == 0).cumsum())
+    run = make_run(tmp_path / "run", bundled, **QUICK | {"models": ["trees", "bkt"]})
     test = run.read_predictions("ensemble", "test")
     assert (test["position"] % 3 == 0).all()
     assert read_leaderboard(run)["test_responses"].eq(len(test)).all()
-    assert page_of(run).count("One in three is scored.") == 1
+    (note,) = (note for note in run.read_record().notes if "bundle" in note)
+    assert page_of(run).count(note) == 1
 
-    everything = log_of(interactions).assign(position=position.to_numpy(), probability=0.5)
+    everything = log.assign(position=position, probability=0.5)
     everything.to_csv(tmp_path / "theirs.csv", index=False)
     outside = OutsidePredictions.read(f"theirs={tmp_path / 'theirs.csv'}")
     outside_row = gather(run.root, [outside]).table.set_index("model").loc["theirs"]

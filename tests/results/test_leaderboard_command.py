@@ -5,14 +5,14 @@ import pytest
 
 from ktray.cli.printing import print_leaderboard
 from ktray.errors import InputError
-from tests.runs_without_ray import make_run
 from tests.served_models import ktray
+from tests.small_runs import make_run
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, prepared):
     place = tmp_path_factory.mktemp("run")
-    return make_run(place, prepared.dataset, ["logistic"], trials=1, max_epochs=1, folds=2)
+    return make_run(place, models=["logistic"], trials=1, max_epochs=1, folds=2)
 
 
 def test_one_run_is_printed_as_a_ranking_or_a_table_and_left_as_it_is(run, capsys):

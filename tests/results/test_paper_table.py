@@ -5,14 +5,14 @@ from sklearn.metrics import log_loss
 from ktray.results.all_runs import gather
 from ktray.results.paper_table import paper_table
 from ktray.training.metrics import METRICS
-from tests.runs_without_ray import SMALL, make_run
+from tests.small_runs import SMALL, make_run
 
 
 @pytest.fixture(scope="module")
 def run(prepared, tmp_path_factory):
     configs = SMALL | {"bkt": SMALL["bkt"] | {"forgetting": True}}
     place = tmp_path_factory.mktemp("results") / "run"
-    return make_run(place, prepared.dataset, ["bkt", "logistic"], configs, trials=1, folds=2)
+    return make_run(place, models=["bkt", "logistic"], configs=configs, trials=1, folds=2)
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ from ktray.storage import Location
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import make_run, small_simulation
+from tests.small_runs import make_run, simulated_log, small_simulation
 
 QUICK = {"models": ["logistic", "bkt"], "trials": 1, "max_epochs": 1}
 EVERY_ROW = [*MODELS, "ensemble"]
@@ -48,7 +48,7 @@ def board(finished_run):
 
 @pytest.fixture(scope="module")
 def confirmed(tmp_path_factory, prepared):
-    return make_run(tmp_path_factory.mktemp("run"), prepared.dataset, folds=2, seeds=2, **QUICK)
+    return make_run(tmp_path_factory.mktemp("run"), folds=2, seeds=2, **QUICK)
 
 
 def test_the_columns_are_frozen(finished_run):
@@ -140,7 +140,7 @@ def test_the_ensemble_predicts_the_mean_logit_of_the_members_it_lists(
         if name in MODELS:
             return probabilities(folder, name, split)
         fits, _ = SavedModel.read(folder.weights("ensemble")).members[name]  # A runner-up.
-        students = prepared.fold(TEST if split == "test" else 0)
+        students = prepared.fold_histories(TEST if split == "test" else 0)
         return score_histories(Exported(fits, [1.0]), students)
 
     folder = request.getfixturevalue(run)
@@ -162,7 +162,9 @@ def test_folds_and_seeds_give_a_spread_and_an_export_that_averages_them(confirme
     assert row["cv_auc_mean"] == pytest.approx(np.mean([*by_fit.values()]))
     assert row["cv_auc_sd"] == pytest.approx(np.std([*by_fit.values()], ddof=1))
     fits = SavedModel.read(confirmed.weights("bkt")).fits
-    fit_predictions = [score_histories(Exported([fit], [1.0]), prepared.fold(TEST)) for fit in fits]
+    fit_predictions = [
+        score_histories(Exported([fit], [1.0]), prepared.fold_histories(TEST)) for fit in fits
+    ]
     assert row["fits"] == len(fit_predictions) == 4
     assert_allclose(probabilities(confirmed, "bkt", "test"), mean_logit(fit_predictions), atol=1e-5)
     assert_allclose(confirmed.read_single_fits("bkt").T, fit_predictions, atol=1e-6)
@@ -190,15 +192,11 @@ def test_a_single_fit_of_the_ensemble_is_its_members_fits_of_one_fold_and_seed(c
 
 
 def test_the_test_answers_decide_nothing(tmp_path, prepared):
-    dataset = prepared.dataset
-    table = prepared.dataset.interactions.table
-    in_test = dataset.folds[table["student"].cat.codes] == TEST
-    correct = table["correct"].mask(in_test, 1 - table["correct"])
-    flipped = replace(dataset.interactions, table=table.assign(correct=correct))
-    first, second = (
-        board_of(make_run(tmp_path / str(number), data, **QUICK))
-        for number, data in enumerate([dataset, replace(dataset, interactions=flipped)])
-    )
+    log = simulated_log()
+    in_test = prepared.dataset.folds[log["student"].cat.codes] == TEST
+    flipped = log.assign(correct=log["correct"].mask(in_test, 1 - log["correct"]))
+    first = board_of(make_run(tmp_path / "first", log, **QUICK))
+    second = board_of(make_run(tmp_path / "second", flipped, **QUICK))
     chosen = ["rank", "valid_auc", "config"]
     pd.testing.assert_frame_equal(first[chosen], second[chosen])
     assert (first["verdict"] == "best").equals(second["verdict"] == "best")
@@ -226,15 +224,17 @@ def test_a_few_students_with_an_empty_fold_still_get_exports_but_no_interval(tmp
 
 def test_a_plain_table_without_items_keeps_its_ids_and_warnings_as_they_are(tmp_path, simulation):
     frame = simulation.interactions.table[["student", "skill", "correct"]].astype({"student": str})
-    dataset = load_dataset(frame.assign(student="=" + frame["student"]))
-    dataset = replace(dataset, warnings=("One, with a comma.", "Two."))
-    folder = make_run(tmp_path, dataset, **QUICK | {"models": ["akt"]})
+    log = frame.assign(student="=" + frame["student"])
+    log.loc[log.index % 4 == 0, "skill"] = None  # So many dropped rows give a second warning.
+    folder = make_run(tmp_path / "run", log, **QUICK | {"models": ["akt"]})
     stored = folder.read_predictions("akt", "test")
     table = board_of(folder)
     assert stored["item"].isna().all()
     assert stored["student"].str.startswith("=s").all()
     assert sorted(table.index) == ["akt", "mean"]
-    assert split_warnings(table.loc["mean", "warnings"]) == list(dataset.warnings)
+    warnings = list(load_dataset(log).warnings)
+    assert len(warnings) == 2 and any("," in warning for warning in warnings)
+    assert split_warnings(table.loc["mean", "warnings"]) == warnings
 
 
 def test_the_leaderboard_is_built_from_evaluations_without_a_run_folder(prepared):

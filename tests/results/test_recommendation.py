@@ -7,14 +7,13 @@ from scipy.special import expit
 from scipy.stats import false_discovery_control
 
 from ktray import Predictor
-from ktray.data.dataset import load_dataset
 from ktray.report.decision import conclusion
 from ktray.report.page import build_page
 from ktray.results.recommendation import beats_baseline
 from ktray.results.statistics import ALPHA, simes
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.training.metrics import auc
-from tests.runs_without_ray import make_run
+from tests.small_runs import make_run
 
 NO_LUCK = np.ones(1)  # as a trial's last AUC, which takes nothing off the winner's lead
 
@@ -83,13 +82,13 @@ def test_a_search_of_coin_flips_recommends_nothing_and_still_has_a_default(
     rng = np.random.default_rng(1)
     log = coin_flips(rng, students=200)[["student", "correct"]]
     log["item"] = rng.integers(100, size=len(log))
-    run = make_run(tmp_path / "run", load_dataset(log), ["logistic"], trials=1, metric=metric)
+    run = make_run(tmp_path / "run", log, ["logistic"], trials=1, metric=metric)
     table = read_leaderboard(run)
     assert table["model"][0] == Predictor.load(run.root.path).model == "logistic"
     assert not table["recommended"].any()
     assert "beyond noise" in conclusion(run.read_record(), table)
 
-    monkeypatch.setattr("ktray.report.page._Parts.drawn", lambda *_: [])
+    monkeypatch.setattr("ktray.report.page._OptionalParts.draw_charts", lambda *_: [])
     page = build_page(run)[0]
     assert "Ship " not in page
     assert "<mark>default</mark>" in page
@@ -101,7 +100,7 @@ def test_real_learning_gets_the_default_recommended(finished_run):
 
 
 def test_a_model_that_is_too_slow_is_not_recommended(tmp_path, prepared):
-    run = make_run(tmp_path / "run", prepared.dataset, ["trees"], trials=1, max_latency=1e-6)
+    run = make_run(tmp_path / "run", models=["trees"], trials=1, max_latency=1e-6)
     table = read_leaderboard(run)
     assert not table["recommended"].any()
     assert "--max-latency" in conclusion(run.read_record(), table)

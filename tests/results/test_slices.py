@@ -17,8 +17,8 @@ from ktray.results.monotonicity import around_right_answers, right_answer_lowers
 from ktray.results.slices import hard_slices, score_slices
 from ktray.runs.folder import RunFolder
 from ktray.sequences.encoded import EncodedDataset
-from tests.runs_without_ray import dataset_of, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import dataset_of, small_simulation
 
 
 @pytest.fixture(scope="module")
@@ -151,5 +151,5 @@ def test_the_monotonicity_check_counts_the_right_answers_that_lower_a_prediction
     def model(skills, correct, items, *_):
         return torch.sigmoid(0.05 * weight * (correct.cumsum(1) - correct) + items)
 
-    around = around_right_answers(model, prepared.histories, prepared.scored(TEST))
+    around = around_right_answers(model, prepared.histories, prepared.scored_windows(TEST))
     assert right_answer_lowers(around) == share

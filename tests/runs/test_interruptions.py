@@ -146,7 +146,7 @@ def cut_off(unbroken, results, operation, fault, number):
 
     with fault_at(number, fault), suppress(Killed, KtrayError):
         scene.perform(operation)
-    if beat := folder.heartbeat.read_if_there():  # Its process would have ended.
+    if beat := folder.heartbeat.read_if_exists():  # Its process would have ended.
         folder.heartbeat.write_bytes(json.dumps(json.loads(beat) | {"started": 0}).encode())
 
     if folder.exists():

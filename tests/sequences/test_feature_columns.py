@@ -3,20 +3,22 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ktray.data.interactions import InferredOptions, Interactions, Rules
+from ktray.data.interactions import CleaningRules, InferredOptions, Interactions
 from ktray.data.time_split import TimeSplit
 from ktray.sequences.feature_columns import FeatureColumn, feature_columns
 
 SECONDS = 1_740_000_000 + 60 * np.arange(200.0)
 
 
-def log_with(times, rules=Rules.CURRENT):
+def log_with(times, rules=CleaningRules.CURRENT):
     """Make a log of students with ten responses each."""
     table = pd.DataFrame({"student": pd.Categorical(np.arange(len(times)) // 10), "time": times})
-    return Interactions(table=table.assign(correct=1), precedent=InferredOptions(rules=rules))
+    return Interactions(
+        table=table.assign(correct=1), inferred_options=InferredOptions(rules=rules)
+    )
 
 
-def time_column(times, rules=Rules.CURRENT):
+def time_column(times, rules=CleaningRules.CURRENT):
     (column,) = feature_columns(log_with(times, rules), np.ones(len(times), bool))
     return column
 
@@ -38,12 +40,12 @@ def test_milliseconds_since_a_first_answer_are_not_taken_for_dates():
     assert_allclose(column.encode(pd.Series([0, 2e9])), [0, 2e6])
 
 
-@pytest.mark.parametrize("rules", Rules)
+@pytest.mark.parametrize("rules", CleaningRules)
 def test_each_count_since_1970_is_converted_by_itself(rules):
     column = time_column(SECONDS * 1000, rules)
     seconds = column.encode(pd.Series([0, 1.74e9, 1.74e12, 1.74e15, 1.74e18]))
     assert_allclose(seconds[1:], 1.74e9)
-    assert np.isnan(seconds[0]) == (rules == Rules.CURRENT)
+    assert np.isnan(seconds[0]) == (rules == CleaningRules.CURRENT)
 
 
 @pytest.mark.parametrize("as_dates", [False, True])

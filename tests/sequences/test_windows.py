@@ -27,14 +27,14 @@ def whole_windows(lengths):
 def context_lengths(lengths, size):
     """Count, for each response, the earlier responses in the window that scores it."""
     windows = scoring_windows(whole_windows(lengths), size)
-    return (windows.rows() - np.repeat(windows.starts, windows.lengths))[windows.scored()]
+    return (windows.rows() - np.repeat(windows.starts, windows.lengths))[windows.scored_mask()]
 
 
 @quick
 @given(LENGTHS, st.just(0) | SIZES)
 def test_scoring_windows_score_each_response_once_and_stay_within_a_student(lengths, size):
     windows = scoring_windows(whole_windows(lengths), size)
-    assert_array_equal(windows.rows()[windows.scored()], np.arange(sum(lengths)))
+    assert_array_equal(windows.rows()[windows.scored_mask()], np.arange(sum(lengths)))
     student = np.repeat(np.arange(len(lengths)), lengths)
     assert_array_equal(student[windows.starts], student[windows.starts + windows.lengths - 1])
     assert windows.lengths.max() == min(max(lengths), size or max(lengths))

@@ -10,14 +10,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ktray import Predictor
-from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.models.registry import BASELINE, ENSEMBLE, NAMED_SPACES
 from ktray.report.page import build_page
 from ktray.training.metrics import auc, log_loss
-from tests.runs_without_ray import SMALL, WINDOW, make_run, small_simulation
 from tests.served_models import copy_run, ktray, log_of, write_log
+from tests.small_runs import SMALL, WINDOW, make_run, small_simulation
 
 FEATURED = [*NAMED_SPACES, "trees"]
 READING = ReadOptions(known_before="level,kind", known_after="duration,hints")
@@ -59,7 +58,7 @@ json.dump(results, sys.stdout)
 def log():
     # Only 3% of the histories train without columns. A handful leaves the calibration to chance.
     simulation = small_simulation(students=600)
-    log = log_of(simulation.interactions).join(simulation.others.astype({"kind": "str"}))
+    log = log_of(simulation.interactions).join(simulation.user_column_table.astype({"kind": "str"}))
     log.loc[::7, ["kind", "duration"]] = None
     return log.assign(position=log.groupby("student").cumcount())
 
@@ -69,9 +68,8 @@ def run(tmp_path_factory, log):
     forms = {name: SMALL[plain] | {"history": True} for name, plain in NAMED_SPACES.items()}
     forms["dkt-history"] |= {"item_vectors": True}
     place = tmp_path_factory.mktemp("results") / "run"
-    dataset = load_dataset(log, reading=READING)
     models = ["dkvmn", *FEATURED]
-    return make_run(place, dataset, models, SMALL | forms, READING, trials=1, max_epochs=5)
+    return make_run(place, log, models, SMALL | forms, READING, trials=1, max_epochs=5)
 
 
 def scored_rows(run, log, model):

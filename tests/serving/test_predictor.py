@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from ktray import Predictor, Session
-from ktray.data.dataset import load_dataset
 from ktray.errors import InputError
 from ktray.models.registry import ENSEMBLE, MODELS
 from ktray.training.fitted import from_safetensors, to_safetensors
-from tests.runs_without_ray import WINDOW, make_run
 from tests.served_models import log_of
+from tests.small_runs import WINDOW, make_run
 
 HISTORY = [("k01", 1), ("k02", 0, "q02"), (["k01", "k04"], True)]
 
@@ -102,7 +101,7 @@ def test_each_spelling_of_an_exercise_gives_the_same(dkvmn, prepared):
 def test_numbers_are_the_ids_that_they_spell(tmp_path, simulation):
     log = log_of(simulation.interactions)
     log["skill"] = log["skill"].str[1:3].astype(int)
-    run = make_run(tmp_path / "run", load_dataset(log), models=["bkt"], trials=1, max_epochs=1)
+    run = make_run(tmp_path / "run", log, models=["bkt"], trials=1, max_epochs=1)
     probabilities = Predictor.load(run.root.path, "bkt").predict(
         [(7, 1)], ["7", 7, 7.0, np.int8(7), "7.0", "NULL~~7", 8]
     )

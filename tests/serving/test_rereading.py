@@ -6,15 +6,14 @@ import pandas as pd
 import pytest
 
 from ktray.data import sources
-from ktray.data.dataset import load_dataset
 from ktray.data.interactions import NO_SKILL
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.serving.loading import load_export
 from ktray.serving.rereading import read_for_prediction
 from ktray.tuning.refit import refit_run
-from tests.runs_without_ray import make_run
 from tests.served_models import log_of
+from tests.small_runs import make_run
 
 SPELLING = "%d/%m/%Y %H.%M.%S"
 NO_FLAGS = ReadOptions()
@@ -54,8 +53,8 @@ def run(tmp_path_factory, plain, odd):
         encoding="cp1252",
         format="tsv",
     )
-    dataset = load_dataset(folder / "log.txt", reading=reading)
-    return make_run(folder / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    training_log = folder / "log.txt"
+    return make_run(folder / "run", training_log, ["bkt"], trials=1, max_epochs=1, reading=reading)
 
 
 @pytest.fixture
@@ -113,7 +112,7 @@ def test_without_the_item_table_items_get_their_trained_skills(run, read, odd, p
 
 def test_a_recognised_column_is_preferred_to_a_better_named_newcomer(plain, tmp_path):
     by_topic = plain.rename(columns={"skill": "topic"})
-    run = make_run(tmp_path / "run", load_dataset(by_topic), ["bkt"], trials=1, max_epochs=1)
+    run = make_run(tmp_path / "run", by_topic, ["bkt"], trials=1, max_epochs=1)
     log = read_for_prediction(load_export(run.root.path), by_topic.assign(skill="other"), NO_FLAGS)
     assert log.table["skill"].tolist() == plain["skill"].tolist()
 
@@ -138,8 +137,7 @@ def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, 
     dropped, known = skills.index[:2]
     skills[1:].to_csv(tmp_path / "items.csv")
     reading = ReadOptions(items=str(tmp_path / "items.csv"))
-    dataset = load_dataset(plain, reading=reading)
-    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    run = make_run(tmp_path / "run", plain, ["bkt"], trials=1, max_epochs=1, reading=reading)
     skills[2:].to_csv(tmp_path / "items.csv")
     new = pd.DataFrame({"student": "a", "item": [dropped, known, "new", skills.index[2]]})
     log = read_for_prediction(load_export(run.root.path), new.assign(correct=1), NO_FLAGS)
@@ -148,8 +146,8 @@ def test_a_new_item_is_kept_and_one_dropped_in_training_is_dropped_again(plain, 
 
 @pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d/%m/%Y"])
 def test_dates_have_the_day_where_the_models_data_had_it(plain, tmp_path, spelling):
-    dataset = load_dataset(plain.assign(time=plain["time"].dt.strftime(spelling)))
-    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1)
+    training_log = plain.assign(time=plain["time"].dt.strftime(spelling))
+    run = make_run(tmp_path / "run", training_log, ["bkt"], trials=1, max_epochs=1)
     days = pd.to_datetime(["2025-03-10", "2025-04-02"])
     new = plain[:2].assign(time=days.strftime(spelling))
     log = read_for_prediction(load_export(run.root.path), new, NO_FLAGS)
@@ -159,20 +157,19 @@ def test_dates_have_the_day_where_the_models_data_had_it(plain, tmp_path, spelli
 def test_named_columns_are_optional_and_keep_their_kind(plain, tmp_path):
     log = plain.assign(room=plain["item"].str[-1].replace("0", "hall"), hints=plain.index % 3)
     reading = ReadOptions(known_before="room", known_after="hints", time_is="asked")
-    dataset = load_dataset(log, reading=reading)
-    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    run = make_run(tmp_path / "run", log, ["bkt"], trials=1, max_epochs=1, reading=reading)
     export = load_export(run.root.path)
     new = read_for_prediction(export, plain[:1].assign(room=7), NO_FLAGS)
-    assert (new.own_columns, new.time_is) == (["before:room"], "asked")
+    assert (new.user_columns, new.time_is) == (["before:room"], "asked")
     assert new.table["before:room"].tolist() == ["7"] and "without 'hints'" in new.notes[0]
     with pytest.raises(InputError, match=r"'hints'.*'many'"):
         read_for_prediction(export, plain[:1].assign(hints="many"), NO_FLAGS)
 
 
 def test_a_model_of_items_alone_takes_no_skills_from_a_later_log(plain, tmp_path):
-    dataset = load_dataset(plain.drop(columns="skill"))
+    training_log = plain.drop(columns="skill")
     export = load_export(
-        make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1).root.path
+        make_run(tmp_path / "run", training_log, ["bkt"], trials=1, max_epochs=1).root.path
     )
     assert read_for_prediction(export, plain[:1], NO_FLAGS).skills == [plain["item"][0]]
     assert (
@@ -189,8 +186,7 @@ def test_the_item_table_is_found_from_any_folder(plain, tmp_path, monkeypatch):
     (tmp_path / "elsewhere" / "items.csv").write_text("item,skill\nnew,another course's\n")
     monkeypatch.chdir(tmp_path)
     reading = ReadOptions(items="items.csv")
-    dataset = load_dataset(plain, reading=reading)
-    run = make_run(tmp_path / "run", dataset, ["bkt"], trials=1, max_epochs=1, reading=reading)
+    run = make_run(tmp_path / "run", plain, ["bkt"], trials=1, max_epochs=1, reading=reading)
     monkeypatch.chdir(tmp_path / "elsewhere")
     assert read_for_prediction(
         load_export(run.root.path), plain[:1].assign(item="new"), NO_FLAGS
@@ -208,7 +204,9 @@ def test_the_item_table_is_found_from_any_folder(plain, tmp_path, monkeypatch):
 def test_a_log_that_the_item_table_does_not_cover_keeps_its_own_skills(run, tmp_path, content):
     (tmp_path / "new.txt").write_text(content)
     log = read_for_prediction(load_export(run.root.path), str(tmp_path / "new.txt"), NO_FLAGS)
-    assert log.skills == ["k01"] and not {"items", "format", "encoding"} & set(log.options.chosen)
+    assert log.skills == ["k01"] and not {"items", "format", "encoding"} & set(
+        log.options.non_default_options
+    )
 
 
 def test_a_log_is_read_once_however_few_options_fit(read, plain, tmp_path, monkeypatch):

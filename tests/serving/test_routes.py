@@ -12,12 +12,11 @@ from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose
 
 from ktray import Predictor
-from ktray.data.dataset import load_dataset
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
 from ktray.sequences.breaks import Breaks
-from tests.runs_without_ray import SMALL, make_run, small_simulation
 from tests.served_models import ktray, log_of, write_log
+from tests.small_runs import SMALL, make_run, small_simulation
 
 ROOT = Path(__file__).parents[2]
 MODEL = "dkt-history"
@@ -51,12 +50,11 @@ def trained(request, tmp_path_factory):
     seconds = (log["time"] - pd.Timestamp(0)).dt.total_seconds().round()
     log["time"] = CLOCKS[clock](seconds.mask(log.index % 50 == 7))
     reading = ReadOptions(time_is=time_is)
-    dataset = load_dataset(log, reading=reading)
     place = tmp_path_factory.mktemp("results") / "run"
     configs = {MODEL: SMALL["dkt"] | {"history": True}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ktray.sequences.feature_columns.visible_breaks", lambda *_: breaks)
-        make_run(place, dataset, [MODEL], configs, reading, trials=1, max_epochs=2)
+        make_run(place, log, [MODEL], configs, reading, trials=1, max_epochs=2)
     is_relative = clock.startswith("relative")
     return place, [name for name in CLOCKS if name.startswith("relative") == is_relative]
 
@@ -177,9 +175,11 @@ def test_a_session_takes_times_as_the_models_own_log_spelled_them(tmp_path):
     spelling = "%d.%m.%Y %H.%M.%S"
     log = log_of(small_simulation(students=60).interactions)
     reading = ReadOptions(time_format=spelling)
-    dataset = load_dataset(log.assign(time=log["time"].dt.strftime(spelling)), reading=reading)
+    training_log = log.assign(time=log["time"].dt.strftime(spelling))
     configs = {MODEL: SMALL["dkt"] | {"history": True}}
-    run = make_run(tmp_path / "run", dataset, [MODEL], configs, reading, trials=1, max_epochs=1)
+    run = make_run(
+        tmp_path / "run", training_log, [MODEL], configs, reading, trials=1, max_epochs=1
+    )
     history = random_history(np.random.default_rng(0))
     as_text = pd.to_datetime(history["time"], unit="s").dt.strftime(spelling)
     as_a_spreadsheets_days = history["time"] / 86_400 + 25_569

@@ -45,5 +45,5 @@ def test_a_working_gpu_computes_convolutions_in_full_precision(monkeypatch):
     monkeypatch.setattr(devices, "_compute", lambda _: None)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert devices.own_device().type == "cuda"
+    assert devices.default_device().type == "cuda"
     assert not torch.backends.cudnn.allow_tf32

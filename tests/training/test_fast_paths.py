@@ -3,7 +3,7 @@
 import pytest
 
 from ktray.training.fast_paths import FastPathError, check_fast_paths
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import random_histories, untrained
 
 OWN = "tests.models.own_models:"

@@ -4,7 +4,7 @@ from torch import nn
 
 from ktray.training.lookahead import looks_ahead
 from tests.models.own_models import Own, PackedSeesTheAnswer, Settings
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import SHAPE, random_histories, untrained
 
 HISTORIES = random_histories([1, 7, 30, 45, 12])

@@ -12,13 +12,13 @@ from ktray.export.scoring import score_histories
 from ktray.models.layers import embeddings
 from ktray.sequences.encoded import EncodedDataset, TrainingData
 from ktray.training.curves import Epoch, best_auc
-from ktray.training.epochs import Diverged
+from ktray.training.divergence import Diverged
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import AUC, auc, log_loss
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.untrained import as_validated
 
 
@@ -29,7 +29,7 @@ def data(prepared):
 
 def fit_of(data, model="dkt", *, config=None, **plan):
     hyperparameters = SMALL.get(model, {}) | (config or {})
-    return Trainer(FitPlan(config=ModelConfig.of(model, hyperparameters), **plan), data)
+    return NeuralLearner(FitPlan(config=ModelConfig.of(model, hyperparameters), **plan), data)
 
 
 def validating(data):

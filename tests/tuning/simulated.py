@@ -13,7 +13,7 @@ from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.journal import quiet_optuna
-from ktray.tuning.launch.worker import TrialResult
+from ktray.tuning.launch.worker import FitReport
 from ktray.tuning.progress import Progress
 from ktray.tuning.scheduler import SearchScheduler
 from ktray.tuning.space.spaces import parse_space
@@ -90,7 +90,7 @@ class Simulation:
         events = []  # when an epoch ends, and its fit
         while events or self.scheduler.has_work():
             while len(events) < self.workers and (plan := self.scheduler.suggest()):
-                self.scheduler.on_result(plan, TrialResult(state="running"))
+                self.scheduler.on_result(plan, FitReport(state="running"))
                 heapq.heappush(events, self._next_epoch(plan, self.now, ()))
             if events[0][0] > killed_at:
                 return
@@ -122,10 +122,10 @@ class Simulation:
     def _result(self, plan, began, curve):
         seconds = self.now - began
         if math.isnan(curve[-1].valid_auc):
-            return TrialResult(state="failed", seconds=seconds, error="It diverged.")
+            return FitReport(state="failed", seconds=seconds, error="It diverged.")
         is_late = plan.is_late(curve, seconds, self.now)
         if len(curve) < min(EPOCHS, plan.max_epochs) and not is_late:
-            return TrialResult(state="running", curve=curve, seconds=seconds)
+            return FitReport(state="running", curve=curve, seconds=seconds)
         if plan.objective.best_merit(curve) >= plan.keep_above:
             self.folder.fit(plan.key).write_bytes(b"weights")
-        return TrialResult(state="complete", curve=curve, seconds=seconds)
+        return FitReport(state="complete", curve=curve, seconds=seconds)

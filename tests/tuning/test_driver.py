@@ -157,7 +157,7 @@ def test_the_time_budget_ends_a_trial_and_the_search(search):
 
 
 def test_a_full_disk_stops_the_search_and_what_was_written_resumes(search, heard, monkeypatch):
-    replace = storage._replace
+    replace = storage._write_local_atomically
 
     def fill_up(file):
         file.write(b"half")
@@ -167,7 +167,7 @@ def test_a_full_disk_stops_the_search_and_what_was_written_resumes(search, heard
         replace(path, write if len(heard) < 9 else fill_up)
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "_replace", replace_until_full)
+        patch.setattr(storage, "_write_local_atomically", replace_until_full)
         with pytest.raises(StorageError, match=r"(?s)No space left on device.*--resume"):
             search(trials=4, max_concurrent=1)
     assert search(resume=True).read_table("trials")["state"].isin(["complete", "pruned"]).sum() == 4

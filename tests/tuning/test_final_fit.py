@@ -15,14 +15,14 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
 from ktray.training.curves import Epoch
-from ktray.training.final_fit import WENT_WRONG, plan_final_fit, went_wrong
+from ktray.training.final_fit import FINAL_FIT_FAILED_WARNING, is_far_behind_trial, plan_final_fit
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.optimizer import AdamW
 from ktray.training.settings import ModelConfig
 from ktray.tuning.refit import refit_run
 from ktray.tuning.scheduler import SearchScheduler
-from tests.runs_without_ray import small_simulation
+from tests.small_runs import small_simulation
 
 
 def board(run):
@@ -98,7 +98,7 @@ def test_each_seed_has_a_final_fit_and_folds_added_later_take_their_place(search
 
 @pytest.fixture(params=[1e30, 0.0], ids=["diverges", "rests"])
 def final_fits_go_wrong(request, monkeypatch):
-    set_up = Trainer.__init__
+    set_up = NeuralLearner.__init__
 
     def with_another_learning_rate(trainer, plan, *others):
         set_up(trainer, plan, *others)
@@ -106,7 +106,7 @@ def final_fits_go_wrong(request, monkeypatch):
             settings = dataclasses.replace(trainer.settings, learning_rate=request.param)
             trainer.optimizer = AdamW(trainer.model, settings, trainer.ops)
 
-    monkeypatch.setattr(Trainer, "__init__", with_another_learning_rate)
+    monkeypatch.setattr(NeuralLearner, "__init__", with_another_learning_rate)
 
 
 def test_a_final_fit_that_goes_wrong_never_ships(search, small_log, tmp_path, final_fits_go_wrong):
@@ -121,7 +121,7 @@ def test_a_final_fit_that_goes_wrong_never_ships(search, small_log, tmp_path, fi
     assert f"failures/{traceback.name}" in board(run)["warnings"]["dkt"]
     for row in (board(run).loc["dkt"], board(refitted).loc["dkt"]):
         assert not row["final_fit"]
-        assert WENT_WRONG in row["warnings"]
+        assert FINAL_FIT_FAILED_WARNING in row["warnings"]
         assert row["test_auc"] == pytest.approx(board(without)["test_auc"]["dkt"])
 
 
@@ -132,8 +132,8 @@ def test_a_fit_on_its_plateau_is_caught_even_if_it_has_memorised_the_validation_
 
     trial = FitPlan(config=ModelConfig.of("dkt", {}))
     plan = plan_final_fit(trial, curve(train_auc=0.85, valid_auc=0.79), [1], seed=0)
-    assert went_wrong(plan, curve(0.76, 0.80), validation_responses=10_000)
-    assert not went_wrong(plan, curve(0.83, 0.83), validation_responses=10_000)
+    assert is_far_behind_trial(plan, curve(0.76, 0.80), validation_responses=10_000)
+    assert not is_far_behind_trial(plan, curve(0.83, 0.83), validation_responses=10_000)
 
 
 def test_a_refit_on_the_same_log_repeats_the_search_s_final_fit(search, small_log, tmp_path):

@@ -16,7 +16,7 @@ from pyarrow import fs
 from ktray import KtrayError, run_search
 from ktray.runs.folder import RunFolder
 from ktray.storage import Location
-from ktray.tuning.ray.loopback import LOOPBACK_ONLY, WITHOUT_OBJECT_STORE
+from ktray.tuning.ray.loopback import LOOPBACK_ONLY, NO_DNS_OR_CLOUD_METADATA
 from tests.served_models import ktray
 from tests.tuning.fragile import REFERENCE, SECRET
 from tests.tuning.processes import (
@@ -198,7 +198,7 @@ def contents(location):
 )
 def test_a_local_search_connects_to_nothing_but_loopback(small_log, tmp_path):
     """The search gets no help from the environment, so it runs in a network of its own."""
-    bare = environment(HOME=tmp_path, **dict.fromkeys(LOOPBACK_ONLY | WITHOUT_OBJECT_STORE))
+    bare = environment(HOME=tmp_path, **dict.fromkeys(LOOPBACK_ONLY | NO_DNS_OR_CLOUD_METADATA))
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     calls = "trace=connect,bind,sendto,sendmmsg"
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", tmp_path / "trace"]

@@ -9,12 +9,12 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import as_previous, plain_values
-from ktray.data.cleaning.log import Log, without_unused
-from ktray.data.cleaning.merging import OTHER_SKILL, merge_with_previous
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row, plain_values
+from ktray.data.cleaning.log import Log, without_unused_categories
+from ktray.data.cleaning.merging import COPY_FOR_ANOTHER_SKILL, merge_with_previous
 from ktray.data.cleaning.stable_sort import stable_order
 from ktray.data.readers.cells import ROUNDED_NUMBER
-from ktray.data.readers.sample import EMPTY
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 
 # A conflict is a row that shares its id with a different answer. A column with this many
 # conflicts, both in number and as a share of the rows, is not a column of answer ids.
@@ -37,14 +37,14 @@ def parse_answer_ids(log: Log) -> None:
     frame = log.frame
     if "repeat" in frame:
         # pyKT has no ids. Its `is_repeat` is 1 on each row that copies the row before.
-        is_copy = log.where("repeat", frame["repeat"].cat.categories == "1")
+        is_copy = log.rows_with_category("repeat", frame["repeat"].cat.categories == "1")
         frame["answer"] = np.cumsum(~is_copy)
         return
     if "answer" not in frame or frame["answer"].dtype != "category":
         return
 
-    ids = without_unused(frame["answer"].array)
-    placeholders = ids.categories[ids.categories.str.lower().isin(EMPTY)]
+    ids = without_unused_categories(frame["answer"].array)
+    placeholders = ids.categories[ids.categories.str.lower().isin(EMPTY_CELL_SPELLINGS)]
     ids = ids.remove_categories(placeholders)
     rounded_ids = ids.categories[ids.categories.str.fullmatch(ROUNDED_NUMBER)]
     if len(rounded_ids):
@@ -83,7 +83,7 @@ def merge_by_answer_id(log: Log) -> None:
             f"{conflicts:,} rows share their {id_column} with a different answer, and stay "
             "separate."
         )
-    merge_with_previous(log, sorted_rows, is_copy, OTHER_SKILL)
+    merge_with_previous(log, sorted_rows, is_copy, COPY_FOR_ANOTHER_SKILL)
 
 
 def _rows_sharing_an_id(log: Log) -> tuple[np.ndarray, int]:
@@ -98,7 +98,7 @@ def _rows_sharing_an_id(log: Log) -> tuple[np.ndarray, int]:
 
     order = stable_order(log.codes("student"), [ids])
     roles = ["student", "answer"]
-    has_id_of_previous = as_previous(log.frame[roles].take(order), roles)
+    has_id_of_previous = equals_previous_row(log.frame[roles].take(order), roles)
     has_id_of_previous &= log.frame["answer"].notna().to_numpy()[order]
     has_id_of_next = np.append(has_id_of_previous[1:], False)
     rows = np.sort(order[has_id_of_previous | has_id_of_next])
@@ -130,7 +130,7 @@ def _sort_and_mark_equal_rows(
     other_keys = [columns[role] for role in roles if role != "student"]
     order = stable_order(columns["student"], other_keys)
     sorted_table = pd.DataFrame(columns).take(order)
-    return rows[order], as_previous(sorted_table, roles)
+    return rows[order], equals_previous_row(sorted_table, roles)
 
 
 def _comparable_values(column: pd.Series) -> np.ndarray:

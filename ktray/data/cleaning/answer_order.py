@@ -96,10 +96,10 @@ def _refuse_doubtful_file_order(log: Log) -> None:
         return
     file = log.first_file
     advice = "If the file is in the order answered, give --time-column none."
-    if file.layout.without_times:
-        raise InputError(f"{log.source} has no times. {file.layout.without_times} {advice}")
-    if file.may_give_order and not log.is_for_trained_model:
-        names = " or ".join(repr(name) for name in file.may_give_order[:_MAX_COLUMNS_SUGGESTED])
+    if file.layout.missing_times_advice:
+        raise InputError(f"{log.source} has no times. {file.layout.missing_times_advice} {advice}")
+    if file.order_candidates and not log.is_for_trained_model:
+        names = " or ".join(repr(name) for name in file.order_candidates[:_MAX_COLUMNS_SUGGESTED])
         raise InputError(
             f"{log.source} has no known column of times. If {names} says when the answers were "
             f"given, name it with --time-column. {advice}"
@@ -120,14 +120,14 @@ def _detect_file_direction(log: Log, order: np.ndarray) -> None:
         is_oldest_first = backward_share <= 1 - _ONE_DIRECTION_SHARE
         if not is_newest_first and not is_oldest_first:
             _refuse_durations_as_times(log)
-    log.sets = replace(log.sets, newest_first=is_newest_first)
+    log.inferred_options = replace(log.inferred_options, newest_first=is_newest_first)
 
 
 def _newest_first_students(log: Log) -> np.ndarray:
     """Return a [students] mask of those whose rows run from newest to oldest in the file."""
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is None:
-        return np.full(log.student_count, log.sets.newest_first)
+        return np.full(log.student_count, log.inferred_options.newest_first)
 
     # In a log for a trained model, no student's rows may change another's predictions. So each
     # student goes by their own times, and by the training data where those show no direction.

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ktray.data.cleaning.ids import plain_ids
+from ktray.data.cleaning.ids import normalise_id_column
 from ktray.data.options import AFTER, BEFORE
 from ktray.data.readers.cells import as_codes
 from ktray.data.readers.records import Records
@@ -48,7 +48,7 @@ def concatenate_column(role: str, files: Sequence[Records]) -> pd.Categorical | 
     else:
         column = _concatenate_as_text([_dictionary_encoded(chunk) for chunk in chunks])
         if role in _TEXT_ID_ROLES and not files[0].reading.is_format_2:
-            column = plain_ids(column)
+            column = normalise_id_column(column)
     del chunks
     pa.default_memory_pool().release_unused()
     return column
@@ -61,7 +61,7 @@ def _pop_chunks(role: str, files: Sequence[Records]) -> list[pa.Array]:
         if file_chunks:
             chunks.extend(file_chunks)
         else:
-            chunks.append(pa.nulls(file.rows, pa.string()))
+            chunks.append(pa.nulls(file.row_count, pa.string()))
     return chunks
 
 

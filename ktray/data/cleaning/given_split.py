@@ -62,11 +62,12 @@ def _fold_numbers(log: Log) -> np.ndarray:
     texts = log.frame["fold"].cat.categories
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(dtype=float)
     is_valid = np.isfinite(numbers) & (numbers >= TEST) & (numbers == np.floor(numbers))
-    bad_rows = np.flatnonzero(log.where("fold", ~is_valid))
+    bad_rows = np.flatnonzero(log.rows_with_category("fold", ~is_valid))
     if bad_rows.size:
         row = bad_rows[0]
         raise InputError(
-            f"{log.place(row)}: the fold is {log.frame['fold'].iloc[row]!r}. Use {TEST} for the "
+            f"{log.locate_row(row)}: the fold is {log.frame['fold'].iloc[row]!r}. "
+            f"Use {TEST} for the "
             f"test and 0 to {FOLDS - 1} for the others, or rename the column."
         )
     numbers = np.where(is_valid, numbers, 0)  # Only rows that were dropped had invalid ones.

@@ -25,7 +25,7 @@ _NATURAL_NUMBER = r"[1-9]\d*|0"
 _MIN_NUMBERS_BESIDE_NA = 3
 
 
-def plain_ids(cells: pd.Categorical) -> pd.Categorical:
+def normalise_id_column(cells: pd.Categorical) -> pd.Categorical:
     """Normalise a column of ids: `12.0` becomes `12`, and a placeholder such as `NULL` missing."""
     ids = _without_decimal_zeros(cells.categories)
     is_placeholder = _find_placeholders(ids)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ktray.data.cleaning.log import Log
-from ktray.data.readers.names import key
+from ktray.data.readers.names import normalized_column_name
 from ktray.data.readers.records import Records
 from ktray.errors import InputError
 
@@ -21,14 +21,14 @@ def choose_item_key(log: Log, items: pd.DataFrame, item_file: Records) -> None:
     """
     id_column = item_file.columns["id"]
     item_column = item_file.columns["item"]
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is not None and training.item_key in (id_column, item_column):
         id_is_key = training.item_key == id_column
     else:
         id_is_key = _guess_whether_id_is_key(log, items, item_file)
 
     key_column = id_column if id_is_key else item_column
-    log.sets = replace(log.sets, item_key=key_column)
+    log.inferred_options = replace(log.inferred_options, item_key=key_column)
     log.notes.append(f"The items are looked up in the column {key_column!r} of {item_file.source}.")
     if id_is_key:
         items["item"] = items["id"]
@@ -51,7 +51,7 @@ def _guess_whether_id_is_key(log: Log, items: pd.DataFrame, item_file: Records) 
 
     # Both columns match, as happens when the items are small numbers.
     item_column = item_file.columns["item"]
-    item_column_is_called_an_id = key(item_column).endswith("id")
+    item_column_is_called_an_id = normalized_column_name(item_column).endswith("id")
     if item_column_is_called_an_id or items["id"].astype("str").equals(items["item"].astype("str")):
         return False
 
@@ -60,7 +60,9 @@ def _guess_whether_id_is_key(log: Log, items: pd.DataFrame, item_file: Records) 
     if log_items_are_numbers and item_column_has_text and id_matches >= item_matches:
         return True
 
-    item_column_is_named_as_in_log = key(item_column) == key(log.columns.get("item", ""))
+    item_column_is_named_as_in_log = normalized_column_name(item_column) == normalized_column_name(
+        log.columns.get("item", "")
+    )
     id_matches_more = id_matches > item_matches
     if item_column_is_named_as_in_log and not id_matches_more:
         return False

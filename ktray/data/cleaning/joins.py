@@ -59,7 +59,7 @@ def join_items(log: Log, item_file: Records) -> pd.DataFrame | None:
     """
     items = _matching_item_table(log, item_file)
     if items is None:
-        log.reading = log.reading.forgetting("items")
+        log.reading = log.reading.without_remembered("items")
         if log.reading.items:  # It was not forgotten, so the user gave the flag.
             raise InputError(
                 f"No item of {log.source} is in the column {item_file.columns['item']!r} of "
@@ -68,7 +68,7 @@ def join_items(log: Log, item_file: Records) -> pd.DataFrame | None:
         return None
 
     # `key` is the right answer to a multiple-choice item.
-    for role in ("key", "bundle", *log.reading.own_columns):
+    for role in ("key", "bundle", *log.reading.user_columns):
         if role in items and role not in log.frame:
             log.frame[role] = _look_up_item_attribute(log, items, role)
             log.columns[role] = f"{item_file.columns[role]} of {item_file.source}"
@@ -83,7 +83,7 @@ def join_items(log: Log, item_file: Records) -> pd.DataFrame | None:
 
 def _matching_item_table(log: Log, item_file: Records) -> pd.DataFrame | None:
     """Return the item table with its join key in `item`, or None if no item of the log is in it."""
-    if not item_file.rows or "item" not in log.frame:
+    if not item_file.row_count or "item" not in log.frame:
         return None
     columns = {role: concatenate_column(role, [item_file]) for role in item_file.columns}
     items = pd.DataFrame(columns)
@@ -109,9 +109,11 @@ def _handle_items_without_skills(log: Log) -> None:
     """
     lacks_skill = (log.codes("skill") < 0) & (log.codes("item") >= 0)
     items = log.frame["item"][lacks_skill]
-    log.sets = replace(log.sets, items_without_skills=tuple(sorted(items.unique())))
+    log.inferred_options = replace(
+        log.inferred_options, items_without_skills=tuple(sorted(items.unique()))
+    )
 
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is None:
         return
     gets_placeholder = np.zeros_like(lacks_skill)

@@ -25,7 +25,7 @@ _THREADS = 2  # Each thread holds two copies of a column while it works.
 
 
 @dataclass(frozen=True)
-class Part:
+class InputFile:
     """One input file, and the split that its rows belong to."""
 
     label: str  # the file's name in the column `file`
@@ -37,11 +37,13 @@ class Part:
 class Log:
     """The rows being cleaned. Each step changes `frame`, and records here what it did."""
 
-    parts: Sequence[Part]
+    parts: Sequence[InputFile]
     frame: pd.DataFrame  # a column for each role, `row`, and `file` if there are several files
     reading: Reading
     columns: dict[str, str]  # role → the source's column, as it is shown to the user
-    sets: InferredOptions = field(default_factory=InferredOptions)  # what the steps have inferred
+    inferred_options: InferredOptions = field(
+        default_factory=InferredOptions
+    )  # what the steps have inferred
     dropped: Counter[str] = field(default_factory=Counter)  # reason → rows
     merged: Counter[str] = field(default_factory=Counter)  # reason → rows
     notes: list[str] = field(default_factory=list)
@@ -49,16 +51,16 @@ class Log:
     _unscored_at_last_note: int = 0
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> Self:
+    def of(cls, parts: Sequence[InputFile]) -> Self:
         """Concatenate the files' rows. Refuse a split without rows, and a log with too many."""
-        splits_with_rows = {part.split for part in parts if part.records.rows}
+        splits_with_rows = {part.split for part in parts if part.records.row_count}
         for part in parts:
             if part.split not in splits_with_rows:
                 raise InputError(f"{part.records.source} has no responses.")
-        row_counts = [part.records.rows for part in parts]
+        row_counts = [part.records.row_count for part in parts]
         limits.check_rows(sum(row_counts), "The data")
 
-        files = [part.records for part in parts if part.records.rows]
+        files = [part.records for part in parts if part.records.row_count]
         roles = roles_of_files(files)
         with ThreadPoolExecutor(_THREADS) as pool:
             futures = {role: pool.submit(concatenate_column, role, files) for role in roles}
@@ -92,7 +94,7 @@ class Log:
     @property
     def is_for_trained_model(self) -> bool:
         """Whether a trained model will score the log, so that it is read as training data was."""
-        return self.reading.follows is not None
+        return self.reading.inferred_in_training is not None
 
     @property
     def student_count(self) -> int:
@@ -103,7 +105,7 @@ class Log:
         """Return the [rows] category codes of a text column. An empty cell has the code −1."""
         return self.frame[role].array.codes
 
-    def where(self, role: str, is_chosen: Sequence[bool] | np.ndarray) -> np.ndarray:
+    def rows_with_category(self, role: str, is_chosen: Sequence[bool] | np.ndarray) -> np.ndarray:
         """Turn a mask over a text column's categories into a mask over the rows.
 
         A row whose cell is empty is never chosen.
@@ -112,11 +114,11 @@ class Log:
             return np.zeros(len(self.frame), dtype=bool)
         return np.append(is_chosen, False)[self.codes(role)]
 
-    def place(self, index: int) -> str:
+    def locate_row(self, index: int) -> str:
         """Name the file and line that the frame's row `index` came from, for a message."""
         file_index = self.codes("file")[index] if "file" in self.frame else 0
         row_in_file = int(self.frame["row"].iloc[index])
-        return self.parts[file_index].records.place(row_in_file)
+        return self.parts[file_index].records.locate_row(row_in_file)
 
     def take(self, rows: np.ndarray) -> None:
         """Keep only `rows`: a mask, or indices in the order wanted."""
@@ -147,7 +149,7 @@ class Log:
             raise InputError(f"{self.source} has no responses. Rows dropped: {reasons}.")
 
     @property
-    def unscored(self) -> int:
+    def unscored_count(self) -> int:
         """The number of rows that serve only as history, and are not trained or scored on."""
         if "scored" not in self.frame:
             return 0
@@ -168,7 +170,7 @@ class Log:
 
         `reason` completes the sentence "12 responses ...", and `advice` ends the note.
         """
-        unscored_count = self.unscored
+        unscored_count = self.unscored_count
         newly_unscored = unscored_count - self._unscored_at_last_note
         self._unscored_at_last_note = unscored_count
         if newly_unscored:
@@ -179,7 +181,7 @@ class Log:
             )
 
 
-def without_unused(cells: pd.Categorical) -> pd.Categorical:
+def without_unused_categories(cells: pd.Categorical) -> pd.Categorical:
     """Remove the categories that no cell has.
 
     This is faster than pandas' `remove_unused_categories`, which sorts all cells.

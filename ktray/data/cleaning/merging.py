@@ -7,7 +7,7 @@ import numpy as np
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.skill_sets import add_skills_of_copies
 
-OTHER_SKILL = "copy of an answer for another skill"  # a reason in `Log.merged`
+COPY_FOR_ANOTHER_SKILL = "copy of an answer for another skill"  # a reason in `Log.merged`
 
 
 def merge_rows(log: Log, copies: np.ndarray, originals: np.ndarray, reason: str) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.cleaning.log import Log
-from ktray.data.readers.sample import EMPTY
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 
 
 def drop_non_responses(log: Log) -> None:
@@ -15,7 +15,9 @@ def drop_non_responses(log: Log) -> None:
     outcome_words = log.frame["correct"].cat.categories.str.lower()
     has_no_student = log.codes("student") < 0
     has_no_skill = log.codes("skill") < 0
-    has_no_outcome = (log.codes("correct") < 0) | log.where("correct", outcome_words.isin(EMPTY))
+    has_no_outcome = (log.codes("correct") < 0) | log.rows_with_category(
+        "correct", outcome_words.isin(EMPTY_CELL_SPELLINGS)
+    )
 
     mask_by_reason = {
         "blank": has_no_student & has_no_skill & has_no_outcome,
@@ -25,7 +27,7 @@ def drop_non_responses(log: Log) -> None:
     reason_of_word = log.first_file.layout.not_answers
     for reason in reason_of_word.values():
         has_reason = outcome_words.map(reason_of_word.get) == reason
-        mask_by_reason[reason] = log.where("correct", has_reason)
+        mask_by_reason[reason] = log.rows_with_category("correct", has_reason)
     if "attempt" in log.frame:
         mask_by_reason.update(_find_rows_besides_first_attempts(log, has_no_outcome))
     mask_by_reason["no student"] = has_no_student
@@ -40,7 +42,9 @@ def _find_repeated_headers(log: Log) -> np.ndarray:
     header = log.first_file.columns
     is_student_header = log.frame["student"].cat.categories == header.get("student")
     is_outcome_header = log.frame["correct"].cat.categories == header.get("correct")
-    return log.where("student", is_student_header) & log.where("correct", is_outcome_header)
+    return log.rows_with_category("student", is_student_header) & log.rows_with_category(
+        "correct", is_outcome_header
+    )
 
 
 def _find_rows_besides_first_attempts(
@@ -51,8 +55,8 @@ def _find_rows_besides_first_attempts(
     A row with an outcome but no number is kept as a first attempt, and the user is told.
     """
     attempt_numbers = pd.to_numeric(log.frame["attempt"].cat.categories, errors="coerce")
-    is_first = log.where("attempt", attempt_numbers == 1)
-    is_later = log.where("attempt", attempt_numbers > 1)
+    is_first = log.rows_with_category("attempt", attempt_numbers == 1)
+    is_later = log.rows_with_category("attempt", attempt_numbers > 1)
     unnumbered_count = np.count_nonzero(~(is_first | is_later | has_no_outcome))
     if unnumbered_count:
         log.notes.append(

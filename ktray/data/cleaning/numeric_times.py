@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.cleaning.log import Log
-from ktray.data.dates import SERIAL_RANGE, epoch_units, unit_since_1970
+from ktray.data.dates import SERIAL_RANGE, infer_unix_time_unit, unix_time_units
 from ktray.errors import InputError
 
 # A unit is given by its ticks per second.
@@ -25,7 +25,7 @@ def interpret_numeric_times(log: Log) -> pd.Series:
     Among dates of either kind, 0 and negative numbers are placeholders, and become missing.
     """
     times = log.frame["time"]
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is not None and not training.has_dates:
         return times  # The model was trained on plain numbers, so these are too.
     if _are_serial_dates(log):
@@ -33,11 +33,11 @@ def interpret_numeric_times(log: Log) -> pd.Series:
         log.notes.append("The times are read as a spreadsheet's dates, which count days.")
         return dates.dt.round("s").dt.as_unit("us")
 
-    earliest_unit, latest_unit = epoch_units(np.array([times.min(), times.max()]))
+    earliest_unit, latest_unit = unix_time_units(np.array([times.min(), times.max()]))
     are_unix_times_in_one_unit = earliest_unit > 0 and earliest_unit == latest_unit
     if are_unix_times_in_one_unit:
         return times
-    usual_unit = unit_since_1970(times.to_numpy())
+    usual_unit = infer_unix_time_unit(times.to_numpy())
     if not usual_unit:  # They are plain numbers.
         return times
     return _require_one_unit(log, times.where(times > 0), usual_unit)
@@ -49,7 +49,7 @@ def _require_one_unit(log: Log, times: pd.Series, usual_unit: int) -> pd.Series:
     In a log for a trained model, times in another unit are converted. The size of each shows its
     unit, and one student's unit must not keep the other students from being scored.
     """
-    units = epoch_units(times.to_numpy())  # 0 for a number that is no Unix time
+    units = unix_time_units(times.to_numpy())  # 0 for a number that is no Unix time
     odd_rows = np.flatnonzero((units != usual_unit) & times.notna())
     if not len(odd_rows):
         return times
@@ -60,7 +60,7 @@ def _require_one_unit(log: Log, times: pd.Series, usual_unit: int) -> pd.Series:
     row = odd_rows[0]
     fault = f"in {_UNIT_NAMES[units[row]]}" if units[row] else "no date"
     raise InputError(
-        f"{log.place(row)}: the time {times.iloc[row]:.0f} is {fault}, but most of the times "
+        f"{log.locate_row(row)}: the time {times.iloc[row]:.0f} is {fault}, but most of the times "
         f"count {_UNIT_NAMES[usual_unit]} since 1970. Bring them to one unit, empty the cells that "
         "have no time, or keep the file's order with --time-column none."
     )

@@ -19,9 +19,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.log import Log, without_unused
+from ktray.data.cleaning.log import Log, without_unused_categories
 from ktray.data.readers.layouts import MOODLE_SCORES, MOODLE_UNGRADED
-from ktray.data.readers.sample import EMPTY
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 from ktray.errors import InputError
 
 _RIGHT_WORDS = "true t yes y correct right pass passed wahr ja vrai oui verdadero sí"
@@ -48,7 +48,7 @@ def binary_outcomes(log: Log) -> np.ndarray:
     Moodle's ungraded rows are first dropped from the log.
     """
     _drop_ungraded_moodle_rows(log)
-    log.frame["correct"] = without_unused(log.frame["correct"].array)
+    log.frame["correct"] = without_unused_categories(log.frame["correct"].array)
     texts = log.frame["correct"].cat.categories.tolist()
     scores = np.array([_parse_score(text) for text in texts])
 
@@ -62,11 +62,13 @@ def binary_outcomes(log: Log) -> np.ndarray:
     if log.reading.correct_values or log.reading.pass_mark is not None:
         lowest_first = np.argsort(scores, kind="stable")
         wrong_texts = [texts[index] for index in lowest_first if not is_right[index]]
-        log.sets = replace(log.sets, wrong_outcomes=tuple(wrong_texts[:_MAX_OUTCOMES_REMEMBERED]))
+        log.inferred_options = replace(
+            log.inferred_options, wrong_outcomes=tuple(wrong_texts[:_MAX_OUTCOMES_REMEMBERED])
+        )
     return is_right.astype(np.int8)[log.codes("correct")]
 
 
-def are_among(texts: Iterable[str], values: Iterable[str]) -> np.ndarray:
+def match_outcomes(texts: Iterable[str], values: Iterable[str]) -> np.ndarray:
     """Mark the outcomes in `texts` that equal one of `values`. Case is ignored, and 1.0 is 1."""
     wanted = {_comparison_key(value) for value in values}
     return np.array([_comparison_key(text) in wanted for text in texts], dtype=bool)
@@ -112,7 +114,7 @@ def _normalise_choices(choices: pd.Index) -> pd.Index:
     pandas writes 60.0 when it saves whole numbers in a column that has empty cells.
     """
     choices = choices.str.lower().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    return choices.where(~choices.isin(EMPTY))
+    return choices.where(~choices.isin(EMPTY_CELL_SPELLINGS))
 
 
 def _drop_ungraded_moodle_rows(log: Log) -> None:
@@ -122,15 +124,17 @@ def _drop_ungraded_moodle_rows(log: Log) -> None:
     """
     words = log.frame["correct"].cat.categories.str.lower()
     if words.isin(MOODLE_SCORES).any():
-        is_ungraded = words.isin(MOODLE_UNGRADED) & ~are_among(words, log.reading.correct_values)
-        log.drop({"not graded": log.where("correct", is_ungraded)})
+        is_ungraded = words.isin(MOODLE_UNGRADED) & ~match_outcomes(
+            words, log.reading.correct_values
+        )
+        log.drop({"not graded": log.rows_with_category("correct", is_ungraded)})
         log.refuse_if_empty()
 
 
 def _require_at_most_one_flag(log: Log) -> None:
     """Refuse both --correct-values and --pass-mark, unless one of them is only remembered."""
     if log.reading.correct_values and log.reading.pass_mark is not None:
-        log.reading = log.reading.forgetting("correct_values", "pass_mark")
+        log.reading = log.reading.without_remembered("correct_values", "pass_mark")
         if log.reading.correct_values and log.reading.pass_mark is not None:
             raise InputError("Give --correct-values or --pass-mark, and not both.")
 
@@ -147,14 +151,14 @@ def _forget_correct_values_that_do_not_fit(
         return
     are_binary = np.isin(scores, _BINARY_SCORES).all()
     if are_binary and not _outcomes_are_coded_as_in_training(log, texts):
-        log.reading = log.reading.forgetting("correct_values")
+        log.reading = log.reading.without_remembered("correct_values")
 
 
 def _outcomes_are_coded_as_in_training(log: Log, texts: Sequence[str]) -> bool:
     """Tell whether the outcomes come from the same column as in training, with the same values."""
     reading = log.reading
     column = log.first_file.columns.get("correct")  # None in a line format, which has no header
-    training = reading.follows
+    training = reading.inferred_in_training
     if training is None:
         # Only the flags are remembered. "correct" is the column that `ktray data convert` writes.
         is_same_column = column is None or reading.correct_column is not None
@@ -162,12 +166,12 @@ def _outcomes_are_coded_as_in_training(log: Log, texts: Sequence[str]) -> bool:
     if training.outcome_column != column:
         return False
     training_outcomes = (*reading.correct_values, *training.wrong_outcomes)
-    return bool(are_among(texts, training_outcomes).all())
+    return bool(match_outcomes(texts, training_outcomes).all())
 
 
 def _grade_by_correct_values(log: Log, texts: Sequence[str]) -> np.ndarray:
     """Mark the distinct outcomes that --correct-values names. Refuse a flag that names none."""
-    is_right = are_among(texts, log.reading.correct_values)
+    is_right = match_outcomes(texts, log.reading.correct_values)
     if not is_right.any() and not _may_have_no_right_answer(log, texts):
         raise InputError(
             f"--correct-values is {','.join(log.reading.correct_values)}, but the outcomes in "
@@ -183,11 +187,11 @@ def _may_have_no_right_answer(log: Log, texts: Sequence[str]) -> bool:
     A few rows for a trained model may well all be wrong. That is believed if training saw the same
     wrong outcomes, or if the user has given the flag again.
     """
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is None:
         return False
     flag_was_given_again = "correct_values" not in log.reading.remembered
-    return flag_was_given_again or bool(are_among(texts, training.wrong_outcomes).all())
+    return flag_was_given_again or bool(match_outcomes(texts, training.wrong_outcomes).all())
 
 
 def _grade_by_score(log: Log, texts: Sequence[str], scores: np.ndarray) -> np.ndarray:
@@ -218,7 +222,7 @@ def _grade_by_full_credit(log: Log, texts: Sequence[str], scores: np.ndarray) ->
             "is partial credit, and no answer has full credit. Give the lowest right score with "
             "--pass-mark, or name the right outcomes with --correct-values.",
         )
-    partial_row_count = np.count_nonzero(log.where("correct", is_partial))
+    partial_row_count = np.count_nonzero(log.rows_with_category("correct", is_partial))
     if partial_row_count:
         log.notes.append(
             f"{partial_row_count:,} rows have partial credit, which counts as wrong. --pass-mark "
@@ -272,9 +276,9 @@ def _minus_one_may_mean_no_response(log: Log, scores: np.ndarray) -> bool:
 
     It is a score among other negative scores, and in a pair such as −1 and 1.
     """
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     was_a_score_in_training = (
-        training is not None and are_among(training.wrong_outcomes, ["-1"]).any()
+        training is not None and match_outcomes(training.wrong_outcomes, ["-1"]).any()
     )
     if was_a_score_in_training or log.reading.is_format_2:
         return False
@@ -302,7 +306,10 @@ def _check_pass_mark_is_reached(log: Log, highest_score: float) -> None:
     )
     is_remembered = "pass_mark" in reading.remembered
     column = log.first_file.columns.get("correct")
-    is_column_of_training = reading.follows is not None and reading.follows.outcome_column == column
+    is_column_of_training = (
+        reading.inferred_in_training is not None
+        and reading.inferred_in_training.outcome_column == column
+    )
     may_be_from_convert = column == "correct" and highest_score <= 1  # `ktray data convert`
 
     if is_column_of_training and not may_be_from_convert:
@@ -310,7 +317,7 @@ def _check_pass_mark_is_reached(log: Log, highest_score: float) -> None:
         if is_remembered and may_be_another_scale and not reading.is_format_2:
             raise InputError(f"{fault} If all are wrong, give --pass-mark {pass_mark:g}.")
     elif is_remembered and highest_score <= 1:
-        log.reading = reading.forgetting("pass_mark")
+        log.reading = reading.without_remembered("pass_mark")
     else:
         raise InputError(f"{fault} A score such as 80% counts as 0.8.")
 
@@ -342,11 +349,11 @@ def _refuse_outcomes(log: Log, is_faulty: np.ndarray, fault: str) -> None:
 
     `is_faulty` is a mask over the distinct outcomes. `fault` completes "the outcome 'x' ...".
     """
-    faulty_rows = np.flatnonzero(log.where("correct", is_faulty))
+    faulty_rows = np.flatnonzero(log.rows_with_category("correct", is_faulty))
     if faulty_rows.size:
         row = faulty_rows[0]
         outcome = log.frame["correct"].iloc[row]
-        raise InputError(f"{log.place(row)}: the outcome {outcome!r} {fault}")
+        raise InputError(f"{log.locate_row(row)}: the outcome {outcome!r} {fault}")
 
 
 def _refuse_minus_one(log: Log, scores: np.ndarray) -> None:

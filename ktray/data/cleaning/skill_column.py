@@ -7,7 +7,7 @@ import pandas as pd
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.skill_sets import names_of_skills
 from ktray.data.interactions import SkillSource
-from ktray.data.readers.columns import NONE
+from ktray.data.readers.columns import NO_COLUMN
 from ktray.errors import InputError
 
 
@@ -17,15 +17,15 @@ def swap_skills_and_items_if_needed(log: Log) -> None:
     Such a file does not label its lines. An item has one skill there, so the line with more
     distinct ids holds the items. A log for a trained model is read as its training data was.
     """
-    if not all(part.records.may_be_swapped for part in log.parts):
+    if not all(part.records.skills_may_precede_items for part in log.parts):
         return
     frame = log.frame
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     if training is not None and training.skills_first is not None:
         skills_first = training.skills_first
     else:
         skills_first = len(frame["skill"].cat.categories) > len(frame["item"].cat.categories)
-    log.sets = replace(log.sets, skills_first=skills_first)
+    log.inferred_options = replace(log.inferred_options, skills_first=skills_first)
 
     if skills_first:
         true_skills = frame["item"]
@@ -38,7 +38,7 @@ def swap_skills_and_items_if_needed(log: Log) -> None:
 def drop_items_if_turned_off(log: Log) -> None:
     """Apply `--item-column none` to a line format, whose reader reads the items in any case."""
     is_line_format = "correct" not in log.columns  # It has no header to name the outcomes.
-    if is_line_format and log.reading.item_column == NONE and "item" in log.frame:
+    if is_line_format and log.reading.item_column == NO_COLUMN and "item" in log.frame:
         del log.frame["item"]
         log.columns.pop("item", None)
 

@@ -34,7 +34,7 @@ def add_skills_of_copies(
     # A row may gain several sets. It gains its first in round 0, its second in round 1, and so on.
     round_of_addition = np.arange(len(target_rows)) - np.searchsorted(target_rows, target_rows)
     round_count = int(round_of_addition.max(initial=-1)) + 1
-    limits.check_skills_a_response(round_count + 1, source)
+    limits.check_skills_per_response(round_count + 1, source)
 
     for round_index in range(round_count):
         is_in_round = round_of_addition == round_index

@@ -10,7 +10,7 @@ from ktray.data.cleaning.answer_order import sort_rows
 from ktray.data.cleaning.given_split import drop_overlap_between_splits, parse_folds
 from ktray.data.cleaning.joins import join_items
 from ktray.data.cleaning.leaks.steps import close_leaks
-from ktray.data.cleaning.log import Log, without_unused
+from ktray.data.cleaning.log import Log, without_unused_categories
 from ktray.data.cleaning.non_responses import drop_non_responses
 from ktray.data.cleaning.outcomes import binary_outcomes, grade_choices
 from ktray.data.cleaning.skill_column import (
@@ -23,7 +23,7 @@ from ktray.data.cleaning.skill_sets import normalise_skill_sets
 from ktray.data.cleaning.time_parsing import parse_times
 from ktray.data.cleaning.user_columns import parse_user_columns
 from ktray.data.interactions import SKILL_SEPARATOR, Interactions, SkillSource
-from ktray.data.options import ANSWERED, ASKED, BEFORE, flag_of
+from ktray.data.options import ANSWERED, ASKED, BEFORE, user_column_flag
 from ktray.data.readers.names import suggested_flag
 from ktray.data.readers.records import Records
 
@@ -67,13 +67,15 @@ def clean(log: Log, item_file: Records | None) -> Interactions:
         ordered_by=tuple(ordered_by),
         dropped=dict(log.dropped),
         merged=dict(log.merged),
-        parts={part.label: part.split for part in log.parts} if log.has_held_out_files else {},
+        split_of_file={part.label: part.split for part in log.parts}
+        if log.has_held_out_files
+        else {},
         notes=tuple(log.notes),
         warnings=tuple(log.warnings),
         skill_source=skill_source,
         options=log.reading.options,
-        precedent=replace(
-            log.sets,
+        inferred_options=replace(
+            log.inferred_options,
             outcome_column=log.columns.get("correct"),
             time_is=time_is,
             rules=log.reading.rules,
@@ -110,11 +112,11 @@ def _prepare_items_and_skills(
 
 def _response_table(log: Log) -> pd.DataFrame:
     """Select the columns of `Interactions.table`, and forget the ids that no row has any more."""
-    names = [name for name in (*_KEPT_COLUMNS, *log.reading.own_columns) if name in log.frame]
+    names = [name for name in (*_KEPT_COLUMNS, *log.reading.user_columns) if name in log.frame]
     table = pd.DataFrame({name: log.frame[name] for name in names}, copy=False)
     for role in ("student", "skill", "item"):
         if role in table:
-            table[role] = without_unused(table[role].array)
+            table[role] = without_unused_categories(table[role].array)
     return table
 
 
@@ -124,7 +126,7 @@ def _stamped_moment(log: Log) -> str:
         return log.reading.time_is
     if all(part.records.stamps_asking for part in log.parts):
         return ASKED
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     return ANSWERED if training is None else training.time_is
 
 
@@ -133,7 +135,7 @@ def _suggest_flags_for_unused_columns(log: Log, item_file: Records | None) -> di
     flags = {name: suggested_flag(name) for name in log.first_file.unused}
     if item_file is not None:
         for name in item_file.unused:  # An item's attributes are known before any answer.
-            flags[name] = flag_of(BEFORE)
+            flags[name] = user_column_flag(BEFORE)
     return flags
 
 
@@ -142,4 +144,4 @@ def _check_skill_limits(interactions: Interactions, source: str) -> None:
     limits.check_skills(len(interactions.skills), source)
     skill_sets = interactions.table["skill"].cat.categories
     largest_set_size = skill_sets.str.count(SKILL_SEPARATOR).max() + 1
-    limits.check_skills_a_response(largest_set_size, source)
+    limits.check_skills_per_response(largest_set_size, source)

@@ -97,13 +97,13 @@ def _infer_day_first(log: Log, texts: pd.Series, fields: pd.DataFrame) -> bool |
             f"month-first ({texts[second.idxmax()]!r}). {TIME_FORMAT_ADVICE}"
         )
     if shows_day_first or shows_month_first:
-        log.sets = replace(log.sets, day_first=shows_day_first)
+        log.inferred_options = replace(log.inferred_options, day_first=shows_day_first)
 
     makes_no_difference = (first == second).all()  # also true if there are no such dates
     if shows_month_first or makes_no_difference:
         return False
 
-    training = log.reading.follows
+    training = log.reading.inferred_in_training
     day_first_in_training = None if training is None else training.day_first
     if day_first_in_training is None and not log.reading.is_format_2:
         _refuse_if_year_may_be_first(log, texts)

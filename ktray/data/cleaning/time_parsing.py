@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.log import Log, without_unused
+from ktray.data.cleaning.log import Log, without_unused_categories
 from ktray.data.cleaning.numeric_times import interpret_numeric_times
 from ktray.data.cleaning.text_dates import (
     THREE_PART_DATE,
@@ -17,9 +17,9 @@ from ktray.data.cleaning.text_dates import (
     parse_dates_in_any_format,
     parse_dates_in_format,
 )
-from ktray.data.dates import unit_since_1970, without_gaps
+from ktray.data.dates import fill_missing_times, infer_unix_time_unit
 from ktray.data.readers.cells import ROUNDED_NUMBER
-from ktray.data.readers.sample import EMPTY
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 from ktray.errors import InputError
 
 # Exports write Unix time 0 for a missing time. In any zone, that is no later than this.
@@ -39,14 +39,14 @@ def parse_times(log: Log) -> None:
 
     if log.reading.is_format_2:
         # Runs of format 1 and 2 had no missing times, and did not treat times as dates.
-        times = pd.Series(without_gaps(times.to_numpy(), log.frame)).fillna(times.min())
+        times = pd.Series(fill_missing_times(times.to_numpy(), log.frame)).fillna(times.min())
         times = _as_integers_if_whole(times)
         has_dates = False
     else:
         times = _as_integers_if_whole(_interpret_times(log))
-        has_dates = times.dtype.kind == "M" or unit_since_1970(times.to_numpy()) > 0
+        has_dates = times.dtype.kind == "M" or infer_unix_time_unit(times.to_numpy()) > 0
     log.frame["time"] = times
-    log.sets = replace(log.sets, has_dates=has_dates)
+    log.inferred_options = replace(log.inferred_options, has_dates=has_dates)
 
     if times.hasnans:
         log.notes.append(
@@ -86,7 +86,7 @@ def _parse_text_column(log: Log) -> np.ndarray:
         time_format = log.reading.time_format
         expected = f"a time of the form {time_format!r}" if time_format else "a time"
         raise InputError(
-            f"{log.place(row)}: {cells[row]!r} is not {expected}. {TIME_FORMAT_ADVICE}"
+            f"{log.locate_row(row)}: {cells[row]!r} is not {expected}. {TIME_FORMAT_ADVICE}"
         )
     return pd.api.extensions.take(time_of_text.to_numpy(), cells.codes, allow_fill=True)
 
@@ -94,11 +94,11 @@ def _parse_text_column(log: Log) -> np.ndarray:
 def _without_placeholders(cells: pd.Categorical) -> pd.Categorical:
     """Make the cells missing that stand for no time: words such as NULL, and zeros among dates."""
     texts = cells.categories
-    is_placeholder = texts.str.lower().isin(EMPTY)
+    is_placeholder = texts.str.lower().isin(EMPTY_CELL_SPELLINGS)
     is_zero = texts.isin(_ZERO_DATES)
     if is_zero.any() and texts[~is_zero].str.contains(THREE_PART_DATE).any():
         is_placeholder |= is_zero
-    return without_unused(cells.remove_categories(texts[is_placeholder]))
+    return without_unused_categories(cells.remove_categories(texts[is_placeholder]))
 
 
 def _parse_distinct_texts(log: Log, texts: pd.Series) -> pd.Series:
@@ -110,7 +110,7 @@ def _parse_distinct_texts(log: Log, texts: pd.Series) -> pd.Series:
     if log.reading.time_format:
         dates = parse_dates_in_format(texts, log.reading.time_format)
         if dates.isna().all():
-            log.reading = log.reading.forgetting("time_format")
+            log.reading = log.reading.without_remembered("time_format")
         if log.reading.time_format:
             return dates
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ktray.data import limits
-from ktray.data.cleaning.log import Log, without_unused
-from ktray.data.options import flag_of
-from ktray.data.readers.names import words
-from ktray.data.readers.sample import EMPTY
+from ktray.data.cleaning.log import Log, without_unused_categories
+from ktray.data.options import user_column_flag
+from ktray.data.readers.names import words_in_name
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 from ktray.errors import InputError
 
 _DIGIT_OF_BOOLEAN = {"true": "1", "false": "0"}
@@ -37,7 +37,7 @@ def parse_user_columns(log: Log) -> None:
 
     A log for a trained model may lack any of them, and each keeps the kind that it had in training.
     """
-    name_of_column = log.reading.own_columns
+    name_of_column = log.reading.user_columns
     missing = [repr(name) for column, name in name_of_column.items() if column not in log.frame]
     if missing:
         log.notes.append(f"The model predicts without {', '.join(missing)}, which the log lacks.")
@@ -46,9 +46,9 @@ def parse_user_columns(log: Log) -> None:
     for column, name in name_of_column.items():
         if column not in log.frame:
             continue
-        cells = without_unused(log.frame[column].array)
+        cells = without_unused_categories(log.frame[column].array)
         parsed = _parse_numbers(cells.categories)
-        training = log.reading.follows
+        training = log.reading.inferred_in_training
         if training is None:
             is_categorical = _looks_categorical(name, parsed)
             _refuse_empty_or_oversized(log, column, parsed, is_categorical)
@@ -62,7 +62,7 @@ def parse_user_columns(log: Log) -> None:
             _refuse_words_among_numbers(log, column, cells, parsed.is_word)
             # An empty cell has the code −1, which picks the appended NaN.
             log.frame[column] = np.append(parsed.numbers, np.nan)[cells.codes]
-    log.sets = replace(log.sets, categorical=tuple(categorical_columns))
+    log.inferred_options = replace(log.inferred_options, categorical=tuple(categorical_columns))
 
 
 def _parse_numbers(texts: pd.Index) -> _ParsedTexts:
@@ -74,7 +74,7 @@ def _parse_numbers(texts: pd.Index) -> _ParsedTexts:
     is_number = np.isfinite(pd.to_numeric(normalised, errors="coerce").to_numpy(dtype=float))
     numbers = np.full(len(texts), np.nan)
     numbers[is_number] = normalised[is_number].astype(float)  # exact, which `to_numeric` is not
-    is_word = ~is_number & ~normalised.isin(EMPTY)
+    is_word = ~is_number & ~normalised.isin(EMPTY_CELL_SPELLINGS)
     return _ParsedTexts(texts, numbers, is_word)
 
 
@@ -101,7 +101,7 @@ def _looks_categorical(name: str, parsed: _ParsedTexts) -> bool:
 
     A few words among many distinct numbers are taken for mistakes in a numeric column.
     """
-    if "id" in words(name):
+    if "id" in words_in_name(name):
         return True
     is_ambiguous_number = parsed.texts[parsed.is_word].str.fullmatch(_AMBIGUOUS_COMMA)
     word_count = int(np.count_nonzero(~is_ambiguous_number))
@@ -113,16 +113,16 @@ def _refuse_empty_or_oversized(
     log: Log, column: str, parsed: _ParsedTexts, is_categorical: bool
 ) -> None:
     """Refuse a user column that has no values, or too many categories."""
-    subject = f"The column {log.reading.own_columns[column]!r} of {log.source}"
+    subject = f"The column {log.reading.user_columns[column]!r} of {log.source}"
     is_empty = parsed.texts.empty if is_categorical else np.isnan(parsed.numbers).all()
     if is_empty:
-        raise InputError(f"{subject} is empty. Leave it out of {flag_of(column)}.")
+        raise InputError(f"{subject} is empty. Leave it out of {user_column_flag(column)}.")
     if is_categorical and len(parsed.texts) > limits.MAX_CATEGORIES:
         example = log.frame[column].dropna().iloc[0]
         raise InputError(
             f"{subject} has {len(parsed.texts):,} categories, such as {example!r}, and the limit "
             f"is {limits.MAX_CATEGORIES:,}. Group them, write them as numbers, or leave the column "
-            f"out of {flag_of(column)}."
+            f"out of {user_column_flag(column)}."
         )
 
 
@@ -133,9 +133,10 @@ def _refuse_words_among_numbers(
     bad_rows = np.flatnonzero(np.append(is_word, False)[cells.codes])
     if bad_rows.size:
         row = bad_rows[0]
-        name = log.reading.own_columns[column]
+        name = log.reading.user_columns[column]
         raise InputError(
-            f"{log.place(row)}: {name!r}, which {flag_of(column)} names, holds numbers, but here "
+            f"{log.locate_row(row)}: {name!r}, which {user_column_flag(column)} names, "
+            "holds numbers, but here "
             f"it is {cells[row][:_MAX_CHARACTERS_SHOWN]!r}. Write a plain number, such as 1200.5, "
             "or empty the cell."
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ktray.data.readers.layouts import Layout
 from ktray.data.readers.names import Positions, find_column
 
-NONE = "none"  # as in `--time-column none`: no column is to play this role
+NO_COLUMN = "none"  # as in `--time-column none`: no column is to play this role
 FILE = "file"  # as in `--student-column file`: each file holds one student
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ktray.data.readers.chunks import Chunk, cells_by_role, compact_chunks
-from ktray.data.readers.columns import FILE, NONE, Columns
+from ktray.data.readers.columns import FILE, NO_COLUMN, Columns
 from ktray.data.readers.delimited import DelimitedSheet
 from ktray.data.readers.json_lines import JsonLinesSheet
 from ktray.data.readers.layouts import GENERIC_TABLE, PYKT
@@ -55,7 +55,7 @@ def records_from_log_sheet(
     return replace(
         _read_columns(source, sheet, columns, reading, is_csv=is_csv),
         notes=_notes_for_user(file_sheet, columns),
-        may_give_order=() if reading.time_column else find_order_candidates(columns, sample),
+        order_candidates=() if reading.time_column else find_order_candidates(columns, sample),
         folder_columns=sheet.folder_columns,
     )
 
@@ -79,18 +79,18 @@ def records_from_line_file(
         layout = replace(layout, file_is_student=True)
     reading = forget_missing_columns(reading, header=[])
     if reading.format != layout.name:
-        reading = reading.forgetting("format")
+        reading = reading.without_remembered("format")
 
     source = str(file.location)
     line_file = LineFile(file, line_format, student_prefix)
     chunks, row_count = compact_chunks(source, line_file.chunks(), layout, reading, is_csv=False)
-    if reading.time_column == NONE:
+    if reading.time_column == NO_COLUMN:
         chunks.pop("time", None)
 
     # A line such as `duration` is kept only if --known-before or --known-after names it.
     optional_lines = line_format.optional_lines
     user_columns = {
-        column: name for column, name in reading.own_columns.items() if name in optional_lines
+        column: name for column, name in reading.user_columns.items() if name in optional_lines
     }
     kept_chunks = {role: cells for role, cells in chunks.items() if role not in optional_lines}
     for column, name in user_columns.items():
@@ -101,11 +101,11 @@ def records_from_line_file(
         layout=layout,
         columns=user_columns,
         chunks=kept_chunks,
-        rows=row_count,
-        place=line_file.locate_row,
+        row_count=row_count,
+        locate_row=line_file.locate_row,
         notes=tuple(notes),
         unused=[name for name in optional_lines if name not in user_columns.values()],
-        may_be_swapped=layout.name == "four-line" and not line_file.has_student_ids,
+        skills_may_precede_items=layout.name == "four-line" and not line_file.has_student_ids,
     )
 
 
@@ -145,8 +145,8 @@ def _read_columns(
         layout=columns.layout,
         columns=columns.name_by_role,
         chunks=chunks,
-        rows=row_count,
-        place=locate_row,
+        row_count=row_count,
+        locate_row=locate_row,
         unused=columns.unused_names,
         stamps_asking=columns.stamps_asking,
         has_choices=columns.has_choices,

@@ -43,7 +43,7 @@ def data_files(folder: Location, item_table: Location | None, is_format_2: bool)
     )
 
 
-def stem(name: str) -> str:
+def data_file_stem(name: str) -> str:
     """Strip a path of its folders and data suffixes: `logs/ann.lee.csv.gz` gives `ann.lee`."""
     path = PurePosixPath(name)
     while path.suffix.lower() in (*_DATA_SUFFIXES, ".json"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ktray.data.options import FORMATS
-from ktray.data.readers.columns import NONE
+from ktray.data.readers.columns import NO_COLUMN
 from ktray.data.readers.dataframe import DataFrameSheet
 from ktray.data.readers.delimited import DelimitedSheet, split_at_any_separator
 from ktray.data.readers.excel import open_workbook
@@ -55,7 +55,7 @@ def read_responses(
     """
     if isinstance(data, pd.DataFrame):
         frame_sheet = DataFrameSheet(data, _DATAFRAME_SOURCE)
-        reading = reading.forgetting("format", "encoding")
+        reading = reading.without_remembered("format", "encoding")
         return records_from_log_sheet(_DATAFRAME_SOURCE, frame_sheet, reading, partition)
 
     if reading.format is not None and reading.format not in FORMATS:
@@ -76,24 +76,24 @@ def _read_text_log(
     head = _read_head(file)
     sheet: Sheet
     if is_json_lines(head):
-        reading = reading.forgetting("format")
+        reading = reading.without_remembered("format")
         sheet = JsonLinesSheet(file)
     elif is_pyedmine(head):
-        reading = reading.forgetting("format")
+        reading = reading.without_remembered("format")
         sheet = PyedmineSheet(file, first_line=head[0])
     elif line_format := _choose_line_format(source, head, reading):
         return records_from_line_file(file, line_format, reading, student_prefix)
     else:
         tsv_still_fits = reading.format == "tsv" and any("\t" in line for line in head)
         if not tsv_still_fits:
-            reading = reading.forgetting("format")
+            reading = reading.without_remembered("format")
         sheet = DelimitedSheet(file, head, reading)
     return records_from_log_sheet(source, sheet, reading, partition)
 
 
 def read_item_table(location: Location, reading: Reading) -> Records:
     """Read the table that --items names. --format and the flags about times are not for it."""
-    reading = replace(reading, format=None, time_format=None, time_column=NONE)
+    reading = replace(reading, format=None, time_format=None, time_column=NO_COLUMN)
     reading = _forget_unfit_encoding(reading, location)
     return records_from_item_sheet(str(location), _open_item_sheet(location, reading), reading)
 
@@ -129,7 +129,7 @@ def _forget_unfit_format(reading: Reading, location: Location) -> Reading:
     remembered_binary_format = reading.format if reading.format in _BINARY_FORMATS else None
     if binary_format == remembered_binary_format:
         return reading
-    return reading.forgetting("format")
+    return reading.without_remembered("format")
 
 
 def _forget_unfit_encoding(reading: Reading, location: Location) -> Reading:
@@ -137,11 +137,11 @@ def _forget_unfit_encoding(reading: Reading, location: Location) -> Reading:
     if "encoding" not in reading.remembered:
         return reading
     if location.suffix.lower() in BINARY_FORMAT_BY_SUFFIX:
-        return reading.forgetting("encoding")
+        return reading.without_remembered("encoding")
     # Nearly any bytes pass for an encoding such as cp1252, so only a test for UTF-8 can tell.
     remembers_utf8 = codecs.lookup(str(reading.encoding)).name == "utf-8"
     if not remembers_utf8 and TextFile(location).is_utf8():
-        return reading.forgetting("encoding")
+        return reading.without_remembered("encoding")
     return reading
 
 

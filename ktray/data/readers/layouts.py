@@ -39,7 +39,7 @@ class Layout:
     empty_choice_is_wrong: bool = False  # Otherwise a row without a choice is dropped.
     file_is_student: bool = False  # Each file holds one student, whose id is the file's name.
     is_companion: bool = False  # The table has no answers, but more columns for each `event`.
-    without_times: str = ""  # advice on where to find the times, for a log that lacks them
+    missing_times_advice: str = ""  # advice on where to find the times, for a log that lacks them
     note: str = ""  # shown to the user whenever a file has this layout
     encoding: str | None = None  # applies unless --encoding is given; None is UTF-8
     quotes_are_text: bool = False  # Quotation marks are part of a cell, and do not enclose it.
@@ -168,7 +168,8 @@ LOG_LAYOUTS = (
         name="Eedi",
         signature="UserId, QuestionId, AnswerId, IsCorrect",
         roles={"event": "AnswerId"},
-        without_times="Eedi keeps their dates in the column 'DateAnswered' of its answer metadata. "
+        missing_times_advice="Eedi keeps their dates in the column 'DateAnswered' "
+        "of its answer metadata. "
         "Put that file and this one into a folder of their own, and name the folder.",
     ),
     Layout(

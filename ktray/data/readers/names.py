@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ktray.data.limits import MAX_COLUMNS
-from ktray.data.options import AFTER, BEFORE, flag_of
+from ktray.data.options import AFTER, BEFORE, user_column_flag
 
 # Where a role's cells stand in the header. That is one position, or several if columns are joined.
 Positions = tuple[int, ...]
@@ -22,17 +22,17 @@ _KNOWN_BEFORE = re.compile(
 
 
 @lru_cache(MAX_COLUMNS)
-def key(name: str) -> str:
+def normalized_column_name(name: str) -> str:
     """Normalize a column's name for matching: `Student ID` and `student_id` give `studentid`."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def normalized_names(name_list: str) -> list[str]:
     """Normalize every column name in a list as `layouts.py` writes it, such as `a, b + c`."""
-    return [key(name) for name in re.split(r", | \+ ", name_list) if name]
+    return [normalized_column_name(name) for name in re.split(r", | \+ ", name_list) if name]
 
 
-def words(name: str) -> set[str]:
+def words_in_name(name: str) -> set[str]:
     """Split a name in snake_case or camelCase into its words, in lower case."""
     return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
@@ -50,8 +50,8 @@ def find_column(header: Sequence[str], name: str) -> Positions:
 def _find_column_cached(header: tuple[str, ...], name: str) -> Positions:
     if name and name in header:
         return (header.index(name),)
-    normalized_header = [key(column) for column in header]
-    wanted_names = [key(part) for part in name.split(" + ")]
+    normalized_header = [normalized_column_name(column) for column in header]
+    wanted_names = [normalized_column_name(part) for part in name.split(" + ")]
     if all(wanted and wanted in normalized_header for wanted in wanted_names):
         return tuple(normalized_header.index(wanted) for wanted in wanted_names)
     return ()
@@ -59,7 +59,7 @@ def _find_column_cached(header: tuple[str, ...], name: str) -> Positions:
 
 def is_attempt_counter(name: str) -> bool:
     """Tell whether a column's name, such as `attempt_no` or `is_retry`, suggests retries."""
-    return _ATTEMPT_COUNTER.fullmatch(key(name)) is not None
+    return _ATTEMPT_COUNTER.fullmatch(normalized_column_name(name)) is not None
 
 
 def suggested_flag(name: str) -> str:
@@ -67,4 +67,6 @@ def suggested_flag(name: str) -> str:
 
     In doubt the suggestion is --known-after, because that cannot leak the answer.
     """
-    return flag_of(BEFORE if _KNOWN_BEFORE.fullmatch(key(name)) else AFTER)
+    return user_column_flag(
+        BEFORE if _KNOWN_BEFORE.fullmatch(normalized_column_name(name)) else AFTER
+    )

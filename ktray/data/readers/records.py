@@ -19,12 +19,14 @@ class Records:
     columns: Mapping[str, str]  # role → the name of its column in the file
     # Role → its cells, in chunks. Cleaning pops each role as it joins the chunks, to free memory.
     chunks: dict[str, list[pa.Array]]
-    rows: int  # how many rows were read
-    place: Callable[[int], str]  # a row's index → where it stands, such as "answers.csv, line 7"
+    row_count: int  # how many rows were read
+    locate_row: Callable[
+        [int], str
+    ]  # a row's index → where it stands, such as "answers.csv, line 7"
     notes: tuple[str, ...] = ()  # a sentence for each assumption that reading made
     unused: Sequence[str] = ()  # the names of the columns that play no role
-    may_give_order: Sequence[str] = ()  # unused columns that look like dates or answer counters
+    order_candidates: Sequence[str] = ()  # unused columns that look like dates or answer counters
     folder_columns: Sequence[str] = ()  # the columns that came from `key=value` folders
     stamps_asking: bool = False  # "time" is when the question was asked, and not when answered
     has_choices: bool = False  # "correct" holds the chosen option, to be compared with "key"
-    may_be_swapped: bool = False  # A four-line file may have its skills above its items.
+    skills_may_precede_items: bool = False  # A four-line file may have its skills above its items.

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ktray.data.options import BEFORE, COLUMN_ROLES, ReadOptions
-from ktray.data.readers.columns import FILE, NONE, Columns
+from ktray.data.readers.columns import FILE, NO_COLUMN, Columns
 from ktray.data.readers.layouts import (
     COMPANION_LAYOUTS,
     GENERIC_TABLE,
@@ -19,7 +19,12 @@ from ktray.data.readers.layouts import (
     MOODLE_SCORES,
     Layout,
 )
-from ktray.data.readers.names import Positions, find_column, key, normalized_names
+from ktray.data.readers.names import (
+    Positions,
+    find_column,
+    normalized_column_name,
+    normalized_names,
+)
 from ktray.data.readers.sample import Sample
 from ktray.data.readers.unreadable_tables import (
     find_value_in_header,
@@ -65,7 +70,7 @@ def response_columns(
     flags = _column_flags_for_log(header, reading)
     if flags.get("student") == FILE and not find_column(header, FILE):
         layout = replace(layout, file_is_student=True)
-        flags["student"] = NONE
+        flags["student"] = NO_COLUMN
 
     roles = _assign_roles(source, header, layout, flags)
     if "correct" not in roles:
@@ -99,10 +104,10 @@ def _column_flags_for_log(header: Sequence[str], reading: Reading) -> dict[str, 
         flags.pop("skill", None)  # --skill-column names a column of the item table.
         # A table that the model only remembers may not fit. The log's own skills then stand in.
         if "items" not in reading.remembered:
-            flags["skill"] = NONE
-            flags["skill_name"] = NONE
+            flags["skill"] = NO_COLUMN
+            flags["skill_name"] = NO_COLUMN
     if reading.items and _names_missing_column(flags, "bundle", header):
-        flags["bundle"] = NONE  # It may be a column of the item table.
+        flags["bundle"] = NO_COLUMN  # It may be a column of the item table.
     return flags
 
 
@@ -126,10 +131,10 @@ def companion_columns(source: str, header: Sequence[str], reading: Reading) -> C
     if not layout.is_companion:
         return None
     outcome_names = normalized_names(GENERIC_TABLE.roles["correct"])
-    if any(key(name) in outcome_names for name in header):
+    if any(normalized_column_name(name) in outcome_names for name in header):
         return None
     roles = {role: find_column(header, name) for role, name in layout.roles.items()}
-    if reading.time_column == NONE:
+    if reading.time_column == NO_COLUMN:
         del roles["time"]
     return Columns(layout, header, roles | _find_user_columns(source, header, reading))
 
@@ -171,12 +176,12 @@ def _column_flags_for_item_table(
         if role in _ROLES_IN_AN_ITEM_TABLE
     }
     if reading.is_format_2 or _names_missing_column(flags, "bundle", header):
-        flags["bundle"] = NONE
+        flags["bundle"] = NO_COLUMN
     if _names_missing_column(flags, "item", header):
         del flags["item"]
     if _names_missing_column(flags, "skill", header):
         if may_lack_skills:  # --skill-column is meant for the log.
-            flags["skill"] = NONE
+            flags["skill"] = NO_COLUMN
         elif "skill_column" in reading.remembered:
             del flags["skill"]
     return flags
@@ -194,23 +199,23 @@ def forget_missing_columns(reading: Reading, header: Sequence[str]) -> Reading:
         del flags["student"]  # Each file is still one student, so this flag fits.
 
     unfit_roles = [
-        role for role, name in flags.items() if name != NONE and not find_column(header, name)
+        role for role, name in flags.items() if name != NO_COLUMN and not find_column(header, name)
     ]
     # With other columns this is another kind of export, which may have times worth reading.
-    if unfit_roles and flags.get("time") == NONE:
+    if unfit_roles and flags.get("time") == NO_COLUMN:
         unfit_roles.append("time")
     # `--skill-column none` lets the items serve as skills, so it needs a column of items.
-    if flags.get("skill") == NONE and "skill_column" in reading.remembered:
+    if flags.get("skill") == NO_COLUMN and "skill_column" in reading.remembered:
         has_flagged_items = bool(find_column(header, flags.get("item", "")))
         if not has_flagged_items and not _has_usual_column("item", header):
             unfit_roles.append("skill")
-    return reading.forgetting(*(f"{role}_column" for role in unfit_roles))
+    return reading.without_remembered(*(f"{role}_column" for role in unfit_roles))
 
 
 def known_names_in(cells: Iterable[str], options: ReadOptions) -> set[str]:
     """Return, normalized, the cells of a row that name a column of any layout or of a flag."""
-    names = {key(cell) for cell in cells}
-    flagged_names = {key(name) for name in _column_flags(options).values()}
+    names = {normalized_column_name(cell) for cell in cells}
+    flagged_names = {normalized_column_name(name) for name in _column_flags(options).values()}
     return (names & _KNOWN_NAMES) | (names & flagged_names)
 
 
@@ -238,7 +243,7 @@ def _names_missing_column(flags: Mapping[str, str], role: str, header: Sequence[
 
 def _recognize_layout(header: Sequence[str], layouts: Iterable[Layout]) -> Layout:
     """Return the first layout whose signature columns are all in the header, or the generic one."""
-    names = {key(name) for name in header}
+    names = {normalized_column_name(name) for name in header}
     for layout in layouts:
         if names.issuperset(normalized_names(layout.signature)):
             return layout
@@ -287,7 +292,7 @@ def _find_flagged_columns(
     for role, name in flags.items():
         if positions := find_column(header, name):
             roles[role] = positions
-        elif name != NONE:
+        elif name != NO_COLUMN:
             _refuse_header_of_values(source, header)
             raise InputError(
                 f"{source} has no column {name!r}, which --{role}-column names. "
@@ -304,7 +309,7 @@ def _find_user_columns(
     A column that this table lacks is left out, since it may be in the item table or a companion.
     """
     user_columns = {}
-    for column, name in options.own_columns.items():
+    for column, name in options.user_columns.items():
         if positions := find_column(header, name):
             user_columns[column] = positions
     _refuse_duplicate_names(source, header, user_columns)
@@ -355,7 +360,9 @@ def _refuse_header_of_values(source: str, header: Sequence[str]) -> None:
     """Raise if the supposed header is a row of data, in which no flag could name a column."""
     value = find_value_in_header(header)
     # "correct" proves nothing: it is a column's name, but also a value that an outcome may have.
-    known_names = _KNOWN_NAMES.intersection(key(name) for name in header) - {"correct"}
+    known_names = _KNOWN_NAMES.intersection(normalized_column_name(name) for name in header) - {
+        "correct"
+    }
     if value is not None and not known_names:
         raise missing_header_error(source, value)
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ktray.data.dates import LATEST, UNITS
+from ktray.data.dates import LATEST_UNIX_SECONDS, UNIX_TIME_UNITS
 
 # What programs write for an empty cell, in lower case.
-EMPTY = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
+EMPTY_CELL_SPELLINGS = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "\\n", ".", "-")
 
 _DAY_PATTERNS = (
     r"\d{4}[/.-]\d\d?[/.-]\d\d?",  # 2025-03-14
@@ -66,7 +66,11 @@ class Sample:
 
     def values(self, position: int) -> list[str]:
         """List a column's cells, leaving out empty ones and placeholders such as `NA`."""
-        return [cell for cell in self.cells(position) if cell and cell.lower() not in EMPTY]
+        return [
+            cell
+            for cell in self.cells(position)
+            if cell and cell.lower() not in EMPTY_CELL_SPELLINGS
+        ]
 
     def content(self, position: int) -> Content:
         """Tell whether most of a column's values are numbers, dates or other text."""
@@ -92,5 +96,6 @@ def _are_plausible_dates(numbers: Sequence[float]) -> bool:
         return True
     median = float(np.median(numbers))
     return any(
-        _UNIX_SECONDS_IN_1995 <= median / units_per_second <= LATEST for units_per_second in UNITS
+        _UNIX_SECONDS_IN_1995 <= median / units_per_second <= LATEST_UNIX_SECONDS
+        for units_per_second in UNIX_TIME_UNITS
     )

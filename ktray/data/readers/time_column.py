@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from ktray.data.readers.columns import Columns
-from ktray.data.readers.names import key, words
+from ktray.data.readers.names import normalized_column_name, words_in_name
 from ktray.data.readers.sample import Content, Sample
 from ktray.errors import InputError
 
@@ -64,7 +64,7 @@ def choose_time_column(
         if len(best) == 1:
             return _with_time_column(columns, best[0])
 
-    if key(columns.header[time_positions[-1]]) == "time":
+    if normalized_column_name(columns.header[time_positions[-1]]) == "time":
         return _replace_durations_with_dates(source, columns, sample)
     return columns
 
@@ -130,12 +130,14 @@ def _candidate_dates(columns: Columns, sample: Sample) -> list[int]:
 def _holds_dates(columns: Columns, sample: Sample, position: int) -> bool:
     """Tell whether a column holds dates, other than those of a birth, a deadline or the like."""
     name = columns.header[position]
-    if not name or _NAME_OF_ANOTHER_DATE.search(key(name)):
+    if not name or _NAME_OF_ANOTHER_DATE.search(normalized_column_name(name)):
         return False
     content = sample.content(position)
     if content == Content.DATE_NUMBERS:  # Such numbers may be ids, so the name must agree.
-        is_answer_time_name = any(pattern.fullmatch(key(name)) for pattern in _ANSWER_TIME_NAMES)
-        return is_answer_time_name or not _TIME_WORDS.isdisjoint(words(name))
+        is_answer_time_name = any(
+            pattern.fullmatch(normalized_column_name(name)) for pattern in _ANSWER_TIME_NAMES
+        )
+        return is_answer_time_name or not _TIME_WORDS.isdisjoint(words_in_name(name))
     return content in _DATE_TEXT
 
 
@@ -154,7 +156,7 @@ def _best_named(columns: Columns, sample: Sample, date_positions: Sequence[int])
             matches = [
                 position
                 for position in positions
-                if pattern.fullmatch(key(columns.header[position]))
+                if pattern.fullmatch(normalized_column_name(columns.header[position]))
             ]
             if matches:
                 return matches
@@ -203,7 +205,7 @@ def _is_fixed_per_student(columns: Columns, sample: Sample, position: int) -> bo
 
 def _is_answer_counter(columns: Columns, sample: Sample, position: int) -> bool:
     """Tell whether a column numbers a student's answers, without restarting at each question."""
-    if not _NAME_OF_A_COUNTER.fullmatch(key(columns.header[position])):
+    if not _NAME_OF_A_COUNTER.fullmatch(normalized_column_name(columns.header[position])):
         return False
     if sample.content(position) not in _NUMBERS:
         return False

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from ktray.data.readers.names import key
+from ktray.data.readers.names import normalized_column_name
 from ktray.data.readers.sample import Sample
 from ktray.errors import InputError
 
@@ -55,7 +55,7 @@ def _largest_numbered_series(header: Sequence[str], allow_bare_numbers: bool) ->
     names_by_shape = defaultdict(list)
     for name in dict.fromkeys(header):
         shape = _mask_numbers(name)
-        has_letters = bool(key(shape))
+        has_letters = bool(normalized_column_name(shape))
         if "#" in shape and (has_letters or allow_bare_numbers):
             names_by_shape[shape].append(name)
     return max(names_by_shape.values(), key=len, default=[])
@@ -79,7 +79,7 @@ def refuse_missing_header(
 
     Without this check, flags could name that row's cells as columns, and the answer would be lost.
     """
-    known_cells = [name for name in header if key(name) in known_names]
+    known_cells = [name for name in header if normalized_column_name(name) in known_names]
     if _is_default_pandas_header(header) or len(known_cells) > _MAX_KNOWN_NAMES_IN_DATA:
         return
     value_cells = [

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ktray.kernels import Kernels
 from ktray.models.base import DataShape, setting
 from ktray.models.layers.shifted_embedding import ShiftedEmbedding
-from ktray.sequences.batches import Batch, Distinct
+from ktray.sequences.batches import Batch, DistinctInputs
 
 # A table of more numbers gets sparse gradients, so that the optimiser touches only the rows in use.
 _LARGEST_DENSE_TABLE = 300_000
@@ -48,13 +48,13 @@ class SkillEmbedding(nn.Module):
         means = nn.functional.embedding_bag(packed_rows, self.weight, starts, sparse=self.sparse)
         return means.view(list(skills.shape[:-1]) + [self.weight.size(1)])  # noqa: RUF005
 
-    def embed_exercises(self, exercises: Distinct, ops: Kernels) -> Tensor:
+    def embed_exercises(self, exercises: DistinctInputs, ops: Kernels) -> Tensor:
         """Embed each distinct set of skills once, and return every response's [responses, dim]."""
         return ops.gather(self(exercises.skills), exercises.rows)
 
     def embed_interactions(self, batch: Batch) -> ShiftedEmbedding:
         """Embed each distinct pair of skills and answer in a batch once."""
-        interactions = batch.interactions()
+        interactions = batch.distinct_skill_answer_pairs()
         return ShiftedEmbedding(self(interactions.skills, interactions.correct), interactions.rows)
 
 

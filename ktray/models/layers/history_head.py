@@ -15,7 +15,7 @@ from ktray.kernels import Kernels
 from ktray.models.base import DataShape, setting
 from ktray.models.layers.embeddings import ItemSettings, SkillEmbedding, lookup, split_by_answer
 from ktray.models.layers.shifted_embedding import ShiftedEmbedding
-from ktray.sequences.batches import Batch, Distinct
+from ktray.sequences.batches import Batch, DistinctInputs
 
 _HEAD_DIM = 32
 _ITEM_VECTOR_DIM = 8
@@ -151,7 +151,7 @@ class HistoryForm(nn.Module):
         logits: Tensor,
         item_vectors: Tensor | None,
         batch: Batch,
-        exercises: Distinct,
+        exercises: DistinctInputs,
         ops: Kernels,
     ) -> Tensor:
         """Correct the base model's logits [responses] with the head, and return logits."""

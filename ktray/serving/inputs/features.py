@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ktray.data.cleaning.outcomes import EMPTY
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 from ktray.errors import InputError
 from ktray.sequences.feature_columns import TIME, FeatureColumn
 from ktray.sequences.vocabulary import UNKNOWN, Vocabulary
@@ -76,7 +76,7 @@ def _encode_value(column: FeatureColumn, value: Any) -> float:
         return column.indices.get(text, UNKNOWN)
 
     text = text.lower()
-    if text in EMPTY:
+    if text in EMPTY_CELL_SPELLINGS:
         return math.nan
     if text in _BOOLEANS:
         return _BOOLEANS[text]

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from ktray.data.cleaning.outcomes import are_among
+from ktray.data.cleaning.outcomes import match_outcomes
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
@@ -89,7 +89,7 @@ def _scores_as_outcomes(values: pd.Series, reading: ReadOptions) -> pd.Series:
         has_passed = (scores >= reading.pass_mark).astype(object)
         values = has_passed.where(scores.notna(), values)
     if reading.correct_values:
-        is_right = are_among([id_text(value) for value in values], reading.correct_values)
+        is_right = match_outcomes([id_text(value) for value in values], reading.correct_values)
         values = pd.Series(is_right, index=values.index, dtype=object).where(values.notna())
     return values
 

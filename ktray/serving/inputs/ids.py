@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ktray.data.cleaning.ids import plain_ids
+from ktray.data.cleaning.ids import normalise_id_column
 from ktray.data.interactions import SKILL_SEPARATOR
 from ktray.errors import InputError
-from ktray.sequences.responses import Responses, bundled
+from ktray.sequences.responses import Responses, responses_from_tensors
 from ktray.sequences.vocabulary import UNKNOWN, Vocabulary
 from ktray.serving.loading import LoadedExport
 
@@ -84,7 +84,7 @@ def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
     skills = _pad_rows(skill_rows)
     items = _item_indices(vocabulary, ids)
     correct = np.zeros_like(items)
-    return bundled([torch.from_numpy(array) for array in (skills, correct, items)])
+    return responses_from_tensors([torch.from_numpy(array) for array in (skills, correct, items)])
 
 
 def list_unknown_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[str]:
@@ -152,7 +152,7 @@ def _respell_unknown_ids(ids: Iterable[str], known_ids: Mapping[str, int]) -> di
     unknown = list({text for text in ids if text != _NO_ID and text not in known_ids})
     if not unknown or not known_ids:
         return {}
-    respelled = plain_ids(pd.Categorical(unknown)).tolist()
+    respelled = normalise_id_column(pd.Categorical(unknown)).tolist()
     return {text: id_text(spelling) for text, spelling in zip(unknown, respelled, strict=True)}
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.outcomes import EMPTY
-from ktray.data.dates import EARLIEST, SERIAL_1970, SERIAL_RANGE
-from ktray.data.readers.columns import NONE
+from ktray.data.dates import EARLIEST_UNIX_SECONDS, SERIAL_1970, SERIAL_RANGE
+from ktray.data.readers.columns import NO_COLUMN
+from ktray.data.readers.sample import EMPTY_CELL_SPELLINGS
 from ktray.errors import InputError
 from ktray.sequences.breaks import DAY
 from ktray.sequences.feature_columns import TIME, FeatureColumn
@@ -60,9 +60,9 @@ def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
             f"No answer can have been given at the time {values[impossible[0]]!r}. Give a time "
             "like those of the model's data, or leave it out."
         )
-    if reading.time_column == NONE:
+    if reading.time_column == NO_COLUMN:
         # With `--time-column none`, a column called `time` often holds durations. Ignore them.
-        seconds[seconds < EARLIEST] = np.nan
+        seconds[seconds < EARLIEST_UNIX_SECONDS] = np.nan
     return seconds
 
 
@@ -115,7 +115,7 @@ def _parse_time(value: Any, time_format: str | None) -> float | np.datetime64:
     Text is tried in the training log's `time_format`, then as a number, and then as ISO 8601.
     """
     text = id_text(value)
-    if not text or text.lower() in EMPTY:
+    if not text or text.lower() in EMPTY_CELL_SPELLINGS:
         return math.nan
     if isinstance(value, date | np.datetime64):
         return _in_utc(value)

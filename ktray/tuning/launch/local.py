@@ -11,12 +11,12 @@ from ktray.models.registry import find_model
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.resources import TrialResources, this_machine, trial_resources
 from ktray.tuning.launch.worker import GpuLost, Worker, format_traceback
-from ktray.tuning.preparation import Search
+from ktray.tuning.preparation import PreparedSearch
 from ktray.tuning.scheduler import SearchScheduler
 
 
 def run_locally(
-    search: Search,
+    search: PreparedSearch,
     scheduler: SearchScheduler,
     tick: Callable[[], None],
     announce: Callable[[TrialResources, int], None],
@@ -49,7 +49,7 @@ def run_locally(
         torch.set_num_threads(callers_threads)
 
 
-def _new_worker(search: Search, resources: TrialResources, plan: FitPlan) -> Worker:
+def _new_worker(search: PreparedSearch, resources: TrialResources, plan: FitPlan) -> Worker:
     uses_gpu = resources.gpus > 0 and find_model(plan.config.model).uses_gpu
     return Worker(
         folder=search.folder,

@@ -32,7 +32,7 @@ class GpuLost(RuntimeError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrialResult:
+class FitReport:
     """A worker's report on a fit. It sends one after setting the fit up, and after each epoch."""
 
     state: _ReportedState  # "waiting" means that the fit's workers have yet to start
@@ -65,7 +65,7 @@ class Worker:
         self._checkpointed_at = 0.0
         self._restored_seconds = 0.0  # of the epochs that came from a checkpoint
 
-    def advance(self, plan: FitPlan) -> TrialResult:
+    def advance(self, plan: FitPlan) -> FitReport:
         """Set the fit up if it is new to this worker, or else run its next epoch.
 
         An error in the fit is reported and not raised, so that the worker can take another fit.
@@ -96,7 +96,7 @@ class Worker:
             self._device = torch.device("cpu") if self.gpu is None else claim_gpu(self.gpu)
 
         learner = start_learner(plan, self.data, self._device)
-        checkpoint = self.folder.checkpoint(plan.key).read_if_there()
+        checkpoint = self.folder.checkpoint(plan.key).read_if_exists()
         if checkpoint:
             with suppress(SafetensorError):  # A damaged checkpoint costs only its epochs.
                 learner.restore(checkpoint)
@@ -133,7 +133,7 @@ class Worker:
             self._checkpointed_at = now
         return False
 
-    def _report_failure(self, error: Exception) -> TrialResult:
+    def _report_failure(self, error: Exception) -> FitReport:
         """Report the fit as failed, or raise GpuLost if the error has left the GPU unusable."""
         reason = str(error) if isinstance(error, KtrayError) else describe_fault(error)
         reason = without_secrets(reason)  # Once it is cut short, a secret may not be recognised.
@@ -142,18 +142,18 @@ class Worker:
         one_line = " ".join(reason.split())[:_MOST_ERROR_CHARACTERS]
         return replace(self._report("failed"), error=one_line, traceback=format_traceback(error))
 
-    def _report(self, state: _ReportedState) -> TrialResult:
+    def _report(self, state: _ReportedState) -> FitReport:
         """Describe the current fit. If it has ended, let go of its learner to free the memory."""
         seconds = self._restored_seconds + time.monotonic() - self._began_at
         learner = self._learner
         if learner is None or self._device is None:  # Setting the fit up has failed.
-            return TrialResult(state=state, seconds=seconds)
+            return FitReport(state=state, seconds=seconds)
         if state != "running":
             self._learner = None
 
         thread_count = torch.get_num_threads()
         threads = "1 thread" if thread_count == 1 else f"{thread_count} threads"
-        return TrialResult(
+        return FitReport(
             state=state,
             curve=tuple(learner.curve),
             seconds=seconds,

@@ -14,7 +14,7 @@ from ktray.errors import KtrayError
 from ktray.tuning.launch.resources import this_machine
 from ktray.tuning.ray.loopback import (
     LOOPBACK_ONLY,
-    WITHOUT_OBJECT_STORE,
+    NO_DNS_OR_CLOUD_METADATA,
     environment,
     has_cluster,
     quiet_home,
@@ -52,7 +52,7 @@ def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
     """Start a Ray on this machine that uses only loopback, and that ends when `cleanup` closes."""
     variables = dict(LOOPBACK_ONLY)
     if not uses_object_store:
-        variables |= WITHOUT_OBJECT_STORE
+        variables |= NO_DNS_OR_CLOUD_METADATA
     variables["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # keeps the machine's other users out
     cleanup.enter_context(environment(variables))
     cleanup.enter_context(reading_environment_anew())

@@ -19,7 +19,7 @@ LOOPBACK_ONLY = {
 }
 # These turn off DNS and AWS's lookup of a machine's credentials. They are set only if a search uses
 # no object store such as S3, which needs both.
-WITHOUT_OBJECT_STORE = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISABLED": "true"}
+NO_DNS_OR_CLOUD_METADATA = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def quiet_home(folder: Path) -> dict[str, str]:

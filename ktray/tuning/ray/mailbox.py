@@ -1,7 +1,7 @@
 """The mailbox is a small Ray actor between a Tune actor and the workers of its Ray Train group.
 
 Ray Train runs one function in each worker, and offers no way to call a worker afterwards. So the
-Tune actor leaves each `FitPlan` here, and the workers fetch it and leave a `TrialResult`. Both pass
+Tune actor leaves each `FitPlan` here, and the workers fetch it and leave a `FitReport`. Both pass
 as pickled bytes, so that the mailbox's process need not spend seconds on importing PyTorch.
 """
 

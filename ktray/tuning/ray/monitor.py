@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ktray.errors import KtrayError
-from ktray.runs.settings import USUAL_TRIALS
+from ktray.runs.settings import DEFAULT_TRIALS
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.resources import Node, TrialResources, trial_resources
-from ktray.tuning.preparation import Search
+from ktray.tuning.preparation import PreparedSearch
 from ktray.tuning.ray.demand import AutoscalerDemand
 from ktray.tuning.ray.nodes import ClusterNodes
 from ktray.tuning.scheduler import SearchScheduler
@@ -44,7 +44,7 @@ class ClusterMonitor:
 
     def __init__(
         self,
-        search: Search,
+        search: PreparedSearch,
         scheduler: SearchScheduler,
         announce: Callable[[TrialResources, int], None],
         can_grow: bool,
@@ -168,7 +168,7 @@ class ClusterMonitor:
 
     def _count_useful_trials(self, backlogs: list[_Backlog]) -> tuple[float, float]:
         """Count the trials that are worth running at once: all, and those that can use a GPU."""
-        trials_per_round = max((self._settings.trials or USUAL_TRIALS) // _MIN_SAMPLER_ROUNDS, 1)
+        trials_per_round = max((self._settings.trials or DEFAULT_TRIALS) // _MIN_SAMPLER_ROUNDS, 1)
         limit_per_model = self._settings.max_concurrent or trials_per_round
         all_trials = 0.0
         gpu_trials = 0.0

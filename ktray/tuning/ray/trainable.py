@@ -52,7 +52,7 @@ class FitTrainable(tune.Trainable):
         return True  # This tells Tune that the actor can be reused.
 
     def step(self) -> dict[str, Any]:
-        """Set the fit up, or run its next epoch. Tune sends the `TrialResult` to the driver."""
+        """Set the fit up, or run its next epoch. Tune sends the `FitReport` to the driver."""
         self.worker = self._live_worker()
         return {"result": self.worker.advance(self.plan)}
 

@@ -5,7 +5,7 @@ worker runs a loop that takes plans from a `Mailbox`, for as long as the group i
 
     Tune actor                 mailbox actor                 each Ray Train worker
     WorkerGroup.advance ──────► Mailbox ──── FitPlan ──────► _serve_plans, which calls
-                        ◄──────         ◄─── TrialResult ─── Worker.advance
+                        ◄──────         ◄──── FitReport ──── Worker.advance
 """
 
 import pickle
@@ -22,7 +22,7 @@ from ktray.runs.folder import RunFolder
 from ktray.sequences.encoded import TrainingData
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.resources import TrialResources
-from ktray.tuning.launch.worker import TrialResult, Worker
+from ktray.tuning.launch.worker import FitReport, Worker
 from ktray.tuning.ray.mailbox import Mailbox
 
 _POLL_SECONDS = 1
@@ -72,7 +72,7 @@ class WorkerGroup:
         self._thread = threading.Thread(target=self._run_trainer, args=(context,), daemon=True)
         self._thread.start()
 
-    def advance(self, plan: FitPlan) -> TrialResult:
+    def advance(self, plan: FitPlan) -> FitReport:
         """Have the workers set the fit up or run its next epoch, and return their result.
 
         While the workers are still starting, return a result with the state `waiting` about once a
@@ -84,7 +84,7 @@ class WorkerGroup:
             if not self._thread.is_alive():
                 raise RuntimeError(f"The worker group has stopped: {self._stop_reason}")
             if not self._has_started:
-                return TrialResult(state="waiting")
+                return FitReport(state="waiting")
 
         result = pickle.loads(ray.get(self._pending_result))
         self._pending_result = None

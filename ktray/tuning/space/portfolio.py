@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ktray.tuning.space.spaces import Space
 
 
-def first_settings(space: Space) -> list[dict[str, Any]]:
+def starting_hyperparameters(space: Space) -> list[dict[str, Any]]:
     """Return the hyperparameters of a search's first trials: the defaults, then the portfolio's.
 
     A value from the portfolio that lies outside `space` is replaced by the default. No

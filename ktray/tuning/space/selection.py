@@ -51,7 +51,7 @@ def choose_spaces(settings: SearchSettings, earlier: RunRecord | None = None) ->
     return spaces
 
 
-def largest_size(space: Space, shape: DataShape) -> int:
+def check_largest_model_size(space: Space, shape: DataShape) -> int:
     """Return the number of parameters of the space's largest model. Refuse one past the limit."""
     parameters = count_parameters_of_largest_model(space, shape)
     if parameters > MAX_PARAMETERS:

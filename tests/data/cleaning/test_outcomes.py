@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from ktray.data.dataset import load_interactions
-from ktray.data.interactions import Rules
+from ktray.data.interactions import CleaningRules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.errors import InputError
@@ -20,7 +20,9 @@ def grades(log, reading):
 def remembered(training_log, flags=None, **trained_flags):
     """Make the reading of a new log for a model that was trained with these flags."""
     trained = load_interactions(training_log, ReadOptions(**trained_flags))
-    return Reading.over(flags or ReadOptions(), trained.options.chosen, trained.precedent)
+    return Reading.with_remembered_options(
+        flags or ReadOptions(), trained.options.non_default_options, trained.inferred_options
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,11 @@ def test_outcomes_in_doubt_are_refused(outcomes, flags):
 def test_minus_one_is_a_score_on_a_scale_that_has_it():
     assert grades(log_of([-1, 1]), ReadOptions(pass_mark=1)) == [0, 1]
     assert grades(log_of([-1, 0]), remembered(log_of([-2, -1, 0, 1]), pass_mark=1)) == [0, 0]
-    assert grades(log_of([-1, 0, 1]), Reading(pass_mark=1, rules=Rules.FORMAT_2)) == [0, 0, 1]
+    assert grades(log_of([-1, 0, 1]), Reading(pass_mark=1, rules=CleaningRules.FORMAT_2)) == [
+        0,
+        0,
+        1,
+    ]
 
 
 def test_moodle_states_need_no_flag():

@@ -68,9 +68,9 @@ def test_zero_is_a_time_where_times_count_from_a_students_start(read):
 
 
 def test_a_log_to_be_scored_may_mix_units(read, write):
-    follows = read(log_with([SECONDS])).precedent
+    follows = read(log_with([SECONDS])).inferred_options
     mixed = write(log_with([SECONDS + 2, 1000 * (SECONDS + 1), SECONDS + 3]))
-    log = load_interactions(mixed, Reading(follows=follows))
+    log = load_interactions(mixed, Reading(inferred_in_training=follows))
     assert log.table["time"].tolist() == [SECONDS + 1, SECONDS + 2, SECONDS + 3]
 
 

@@ -17,7 +17,7 @@ def cells(interactions, column):
 
 def test_named_columns_follow_their_rows_as_numbers_or_categories(read):
     interactions = read(LOG, known_before="school,class_id", known_after=["time_taken"])
-    assert interactions.own_columns == ["before:school", "before:class_id", "after:time_taken"]
+    assert interactions.user_columns == ["before:school", "before:class_id", "after:time_taken"]
     assert cells(interactions, "before:school") == ["none", None, "North"]
     assert cells(interactions, "before:class_id") == ["7", "7", "07"]
     assert cells(interactions, "after:time_taken") == [None, 1.5, None]
@@ -30,7 +30,7 @@ def test_a_name_that_is_not_known_is_suggested_as_known_after(name, read):
 
 def test_no_column_is_used_unless_named_and_each_gets_a_suggestion(read):
     interactions = read(LOG, known_before="school")
-    assert interactions.own_columns == ["before:school"]
+    assert interactions.user_columns == ["before:school"]
     assert interactions.unused == {"Time Taken": "--known-after", "class_id": "--known-before"}
 
 

@@ -6,7 +6,7 @@ import pyarrow.dataset
 import pytest
 
 from ktray.data.dataset import examine, load_interactions
-from ktray.data.interactions import Rules
+from ktray.data.interactions import CleaningRules
 from ktray.data.options import ReadOptions
 from ktray.data.reading import Reading
 from ktray.errors import InputError
@@ -73,7 +73,7 @@ def test_partitions_by_outcome_need_an_order(tmp_path):
 
 def test_a_run_of_format_2_reads_no_partitions(tmp_path):
     folder = partitioned(LOG.assign(item="q"), tmp_path, ["skill"])
-    assert load_interactions(folder, Reading(rules=Rules.FORMAT_2)).skills == ["q"]
+    assert load_interactions(folder, Reading(rules=CleaningRules.FORMAT_2)).skills == ["q"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_column_called_file_goes_before_the_name(read, responses):
 
 
 def test_a_student_column_overrides_a_remembered_student_per_file(write, responses):
-    reading = Reading.over(ReadOptions(), {"student_column": "file"})
+    reading = Reading.with_remembered_options(ReadOptions(), {"student_column": "file"})
     assert responses(load_interactions(write("skill,correct\nx,1\n"), reading)) == ["log x 1"]
     log = write("user_id,skill,correct\na,x,1\n")
     assert responses(load_interactions(log, reading)) == ["a x 1"]

@@ -89,9 +89,11 @@ def test_pyedmine_padding_is_cut_and_its_matrix_gives_the_skills(read, write, re
 
 
 def test_one_answer_in_gikt_format_is_read_as_the_training_data_was(write, responses):
-    follows = load_interactions(CASES / "gikt-four-line.csv").precedent
+    follows = load_interactions(CASES / "gikt-four-line.csv").inferred_options
     for precedent, skill in [(follows, "0"), (InferredOptions(), "12")]:
-        interactions = load_interactions(write("1\n0\n12\n1\n"), Reading(follows=precedent))
+        interactions = load_interactions(
+            write("1\n0\n12\n1\n"), Reading(inferred_in_training=precedent)
+        )
         assert responses(interactions) == [f"1 {skill} 1"]
 
 

@@ -128,9 +128,11 @@ def test_an_item_table_with_two_possible_keys_is_refused(last_id, read, write):
 
 def test_a_log_to_be_scored_keeps_the_key_of_training(read, write, responses):
     items = write("id,question,skill\n1,2,x\n2,7,y\n", "items.csv")
-    follows = read("student,item,correct\na,1,1\na,2,0\n", items=items).precedent
+    follows = read("student,item,correct\na,1,1\na,2,0\n", items=items).inferred_options
     log = write("student,item,correct\na,2,0\n")
-    assert responses(load_interactions(log, Reading(items=items, follows=follows))) == ["a y 0"]
+    assert responses(
+        load_interactions(log, Reading(items=items, inferred_in_training=follows))
+    ) == ["a y 0"]
 
 
 @pytest.mark.parametrize(

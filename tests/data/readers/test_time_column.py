@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from ktray.data.dataset import load_interactions
-from ktray.data.interactions import Rules
+from ktray.data.interactions import CleaningRules
 from ktray.data.reading import Reading
 from ktray.errors import InputError
 
@@ -51,7 +51,7 @@ def test_a_date_that_is_fixed_for_each_student_is_no_time():
 
 def test_a_run_of_format_2_keeps_its_column():
     log = log_with(time=DURATIONS, start=MOMENTS)
-    assert load_interactions(log, Reading(rules=Rules.FORMAT_2)).columns["time"] == "time"
+    assert load_interactions(log, Reading(rules=CleaningRules.FORMAT_2)).columns["time"] == "time"
 
 
 def test_a_column_that_agrees_with_the_file_s_order_raises_no_doubt():

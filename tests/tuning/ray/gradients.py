@@ -6,9 +6,9 @@ import torch
 
 from ktray.training import neural_learner
 from ktray.training.learner import FitPlan
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
-from tests.runs_without_ray import SMALL
+from tests.small_runs import SMALL
 from tests.tuning.fragile import REFERENCE
 
 
@@ -18,7 +18,7 @@ def save_first_gradients(config):
     for model in ("dkvmn", "sakt"):
         # Without dropout and hidden ids, as each worker draws its own. Batches of 7 split unevenly.
         hyperparameters = SMALL[model] | {"dropout": 0.0, "batch_size": 7}
-        fit = Trainer(FitPlan(config=ModelConfig.of(model, hyperparameters)), config["data"])
+        fit = NeuralLearner(FitPlan(config=ModelConfig.of(model, hyperparameters)), config["data"])
         with (
             mock.patch.object(neural_learner, "_HIDDEN_SHARE", 0.0),
             mock.patch.object(fit.optimizer, "step", side_effect=InterruptedError),
@@ -30,5 +30,5 @@ def save_first_gradients(config):
     name = f"{fit.distributed.rank}-of-{fit.distributed.size}.pt"
     torch.save(gradients, config["folder"] / name)
 
-    fit = Trainer(FitPlan(config=ModelConfig.of(REFERENCE, {}), max_epochs=1), config["data"])
+    fit = NeuralLearner(FitPlan(config=ModelConfig.of(REFERENCE, {}), max_epochs=1), config["data"])
     torch.save(dict(fit.run().weights), config["folder"] / f"buffers-{name}")

@@ -16,10 +16,10 @@ from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
 from ktray.tuning.journal import Journal
 from ktray.tuning.space.boundary_warning import edge_warnings
-from ktray.tuning.space.selection import choose_spaces, largest_size
+from ktray.tuning.space.selection import check_largest_model_size, choose_spaces
 from ktray.tuning.space.spaces import parse_space, standard_space
 from ktray.tuning.study import Study
-from tests.runs_without_ray import SEARCHED
+from tests.small_runs import SEARCHED
 
 
 def spaces(**settings):
@@ -194,9 +194,9 @@ def test_a_space_for_a_model_that_is_not_searched_is_refused(tmp_path):
 def test_a_model_past_the_size_limit_is_refused_and_the_standard_ones_never_are():
     shape = DataShape(skills=250_001, items=1_000_000, responses=1)
     for model in SEARCHED:
-        largest_size(standard_space(model), shape)
+        check_largest_model_size(standard_space(model), shape)
     with pytest.raises(InputError, match="limit is 250,000,000"):
-        largest_size(standard_space("dkt").pinned({"dim": 2048}), shape)
+        check_largest_model_size(standard_space("dkt").pinned({"dim": 2048}), shape)
 
 
 def test_an_edge_is_pointed_out_when_the_best_trials_agree_and_the_setting_goes_further():
@@ -216,9 +216,10 @@ def test_counting_the_default_models_parameters_imports_no_compiler():
 import sys
 from ktray.models.base import DataShape
 from ktray.models.registry import DEFAULT_MODELS
-from ktray.tuning.space.selection import largest_size, standard_space
+from ktray.tuning.space.selection import check_largest_model_size, standard_space
 shape = DataShape(skills=5, items=5, responses=9)
-assert all(largest_size(standard_space(m), shape) for m in {*DEFAULT_MODELS, "bkt"} - {"trees"})
+for m in {*DEFAULT_MODELS, "bkt"} - {"trees"}:
+    assert check_largest_model_size(standard_space(m), shape)
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

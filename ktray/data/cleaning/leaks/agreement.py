@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import surprises
+from ktray.data.cleaning.leaks.coded_rows import outcome_residuals
 
 _AGREEMENTS_PER_CONFLICT = 16
 _MIN_AGREEMENTS_FOR_PROOF = 10
@@ -61,7 +61,7 @@ class Agreement:
         counts = np.bincount(cells, minlength=4 * group_count).reshape(-1, 4)
         both_wrong, wrong_then_right, right_then_wrong, both_right = counts.T
 
-        residuals = surprises(rows) if len(originals) else np.zeros(0)
+        residuals = outcome_residuals(rows) if len(originals) else np.zeros(0)
         products = np.bincount(groups, residuals[first] * residuals[second], group_count)
         squares = np.bincount(
             groups, (residuals[first] ** 2 + residuals[second] ** 2) / 2, group_count

@@ -22,9 +22,9 @@ import pandas as pd
 
 from ktray.data.cleaning.leaks.agreement import Agreement
 from ktray.data.cleaning.leaks.clock import is_fine_clock, is_precise_to_minutes, unix_seconds
-from ktray.data.cleaning.leaks.coded_rows import as_previous, coded_rows, sample_of_students
+from ktray.data.cleaning.leaks.coded_rows import coded_rows, equals_previous_row, sample_of_students
 from ktray.data.cleaning.log import Log
-from ktray.data.readers.columns import NONE
+from ktray.data.readers.columns import NO_COLUMN
 from ktray.errors import InputError
 
 _SAMPLE_ROWS = 100_000
@@ -41,7 +41,7 @@ def score_one_of_each_bundle(log: Log) -> None:
 
     Bundles come from the log's bundle column, or else from its times.
     """
-    if log.reading.bundle_column == NONE:
+    if log.reading.bundle_column == NO_COLUMN:
         return
     _check_named_column_exists(log)
     if "bundle" in log.frame:
@@ -71,7 +71,7 @@ def _followers_by_column(log: Log) -> np.ndarray:
     """List the rows that come after the first of their bundle, going by the bundle column."""
     rows = coded_rows(log.frame).assign(bundle=log.codes("bundle"))
     has_bundle = rows["bundle"].to_numpy() >= 0
-    continues_bundle = as_previous(rows, ["student", "bundle"]) & has_bundle
+    continues_bundle = equals_previous_row(rows, ["student", "bundle"]) & has_bundle
     _refuse_implausibly_long_bundles(log, continues_bundle)
     if "item" in log.frame:
         continues_bundle &= ~_begins_retake(rows, continues_bundle)
@@ -107,7 +107,7 @@ def _begins_retake(rows: pd.DataFrame, continues_bundle: np.ndarray) -> np.ndarr
 
     The bundle id does not change there. The sign is an item that comes again at a later time.
     """
-    has_later_time = continues_bundle & ~as_previous(rows, ["moment"])
+    has_later_time = continues_bundle & ~equals_previous_row(rows, ["moment"])
     run = np.cumsum(~continues_bundle)  # numbers the runs of rows with one student and bundle id
     # Counting attempts is slow, so it is done only in runs that have more than one time.
     run_has_several_times = np.bincount(run, has_later_time)[run] > 0
@@ -129,7 +129,9 @@ def _followers_by_time(log: Log) -> np.ndarray:
     no_rows = np.zeros(0, dtype=int)
     if "time" not in log.frame:
         return no_rows
-    training_log = log.reading.follows  # None unless the log is read for a trained model
+    training_log = (
+        log.reading.inferred_in_training
+    )  # None unless the log is read for a trained model
     had_bundles_in_training = training_log is not None and training_log.ties_are_bundles
     rows = coded_rows(log.frame)
     sample = sample_of_students(rows, _SAMPLE_ROWS)
@@ -143,7 +145,7 @@ def _followers_by_time(log: Log) -> np.ndarray:
         is_follower = _ties_with_previous(rows)
     else:
         return no_rows
-    log.sets = replace(log.sets, ties_are_bundles=True)
+    log.inferred_options = replace(log.inferred_options, ties_are_bundles=True)
     return np.flatnonzero(is_follower)
 
 
@@ -171,7 +173,7 @@ def _close_answers_are_related(log: Log, rows: pd.DataFrame) -> bool:
     if seconds is None or not is_precise_to_minutes(seconds):
         return False
     is_close = _is_close_to_previous(rows, seconds)
-    is_apart = as_previous(rows, ["student"]) & ~is_close
+    is_apart = equals_previous_row(rows, ["student"]) & ~is_close
     if min(is_close.mean(), is_apart.mean()) < _MIN_SHARE_OF_ROWS:
         return False
     apart_correlation = Agreement.with_previous_row(rows, is_apart).correlation.item()
@@ -181,10 +183,10 @@ def _close_answers_are_related(log: Log, rows: pd.DataFrame) -> bool:
 
 def _ties_with_previous(rows: pd.DataFrame) -> np.ndarray:
     """Mark the rows that have a time, and share it with the same student's previous row."""
-    return as_previous(rows, ["moment"]) & rows["is_timed"].to_numpy()
+    return equals_previous_row(rows, ["moment"]) & rows["is_timed"].to_numpy()
 
 
 def _is_close_to_previous(rows: pd.DataFrame, seconds: np.ndarray) -> np.ndarray:
     """Mark the rows that come within a second of the same student's previous row."""
     gaps = np.diff(seconds, prepend=np.nan)
-    return as_previous(rows, ["student"]) & (gaps <= _CLOSE_SECONDS)
+    return equals_previous_row(rows, ["student"]) & (gaps <= _CLOSE_SECONDS)

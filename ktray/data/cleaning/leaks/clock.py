@@ -8,7 +8,7 @@ not answered in turn: one is a copy, or both were handed in together.
 import numpy as np
 import pandas as pd
 
-from ktray.data.dates import seconds_since_1970, unit_since_1970
+from ktray.data.dates import infer_unix_time_unit, seconds_since_1970
 
 _SAMPLE_ROWS = 100_000
 _MINUTE = 60  # seconds
@@ -70,7 +70,7 @@ def unix_seconds(times: np.ndarray) -> np.ndarray | None:
     """
     if _holds_dates(times):
         return seconds_since_1970(times)
-    units_per_second = unit_since_1970(times)
+    units_per_second = infer_unix_time_unit(times)
     return times / units_per_second if units_per_second else None
 
 
@@ -90,7 +90,7 @@ def _elapsed_seconds(times: np.ndarray) -> np.ndarray | None:
         return None
     if _holds_dates(times):
         return (times - times.min()) / np.timedelta64(1, "s")
-    units_per_second = unit_since_1970(times)  # 0 if they are not Unix times
+    units_per_second = infer_unix_time_unit(times)  # 0 if they are not Unix times
     if not units_per_second:
         if np.ptp(times) < _MIN_RANGE_OF_A_CLOCK:
             return None

@@ -33,7 +33,7 @@ def coded_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def as_previous(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
+def equals_previous_row(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
     """Mark the rows that equal the row before them in all of `columns`."""
     is_same = np.ones(len(rows), dtype=bool)
     is_same[:1] = False
@@ -45,7 +45,7 @@ def as_previous(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
 
 def rows_in_ties(rows: pd.DataFrame) -> pd.DataFrame:
     """Keep the rows that have the same student and time as another row."""
-    ties_with_previous = as_previous(rows, ["moment"])
+    ties_with_previous = equals_previous_row(rows, ["moment"])
     ties_with_next = np.append(ties_with_previous[1:], False)
     is_tied = ties_with_previous | ties_with_next
     return rows if is_tied.all() else rows[is_tied]
@@ -69,7 +69,7 @@ def row_hashes(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return pd.util.hash_pandas_object(values, index=False).to_numpy()
 
 
-def surprises(rows: pd.DataFrame) -> np.ndarray:
+def outcome_residuals(rows: pd.DataFrame) -> np.ndarray:
     """Return each outcome's residual, after removing its item's and its student's success rates.
 
     Two real answers agree more often than chance just because the student is strong or the item

@@ -21,7 +21,7 @@ A *question* is an item together with a skill. A *moment* is one student's rows 
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import as_previous, row_hashes
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row, row_hashes
 
 IGNORE_OUTCOME: list[str] = []
 SAME_OUTCOME = ["correct"]
@@ -44,7 +44,7 @@ def same_question(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
 
 def same_question_adjacent(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     """Pair each row with the first of a run of adjacent rows with one moment, item and skill."""
-    begins_run = ~as_previous(rows, _QUESTION_IN_MOMENT)
+    begins_run = ~equals_previous_row(rows, _QUESTION_IN_MOMENT)
     return _pair_with_first_equal(rows.assign(run=np.cumsum(begins_run)), ["run", *also_equal])
 
 
@@ -70,7 +70,7 @@ def other_skill_without_retries(rows: pd.DataFrame, also_equal: list[str]) -> pd
 
 def other_skill_adjacent(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     """Pair rows as `other_skill` does, but only within a run of adjacent rows of one item."""
-    begins_run = ~as_previous(rows, ["moment", "item"])
+    begins_run = ~equals_previous_row(rows, ["moment", "item"])
     return other_skill(rows.assign(moment=np.cumsum(begins_run)), also_equal)
 
 
@@ -99,7 +99,7 @@ def whole_moment(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     stored twice. A moment with only one question does not count, since `A A` may be a retry.
     """
     occurrences = _occurrences_in_moment(rows).to_numpy()
-    moment_starts = np.flatnonzero(~as_previous(rows, ["moment"]))
+    moment_starts = np.flatnonzero(~equals_previous_row(rows, ["moment"]))
     moment_lengths = np.diff(moment_starts, append=len(rows))
     times_stored = np.repeat(np.gcd.reduceat(occurrences, moment_starts), moment_lengths)
     has_several_questions = occurrences < np.repeat(moment_lengths, moment_lengths)

@@ -32,7 +32,7 @@ from ktray.data.cleaning.leaks.coded_rows import coded_rows, rows_in_ties, sampl
 from ktray.data.cleaning.leaks.copy_patterns import IGNORE_OUTCOME, SAME_OUTCOME
 from ktray.data.cleaning.leaks.skill_pairs import merge_skill_pairs
 from ktray.data.cleaning.log import Log
-from ktray.data.cleaning.merging import OTHER_SKILL, merge_rows
+from ktray.data.cleaning.merging import COPY_FOR_ANOTHER_SKILL, merge_rows
 
 # A function of `copy_patterns`, which maps each suspected copy to its original.
 PairFinder = Callable[[pd.DataFrame, list[str]], pd.Series]
@@ -123,9 +123,11 @@ class _CandidateRows:
 def _merge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> None:
     """Merge the pattern's pairs that have equal outcomes, and record the pattern with the log."""
     originals = pattern.find_pairs(candidates.for_pattern(pattern), SAME_OUTCOME)
-    merge_rows(log, originals.index.to_numpy(), originals.to_numpy(), OTHER_SKILL)
+    merge_rows(log, originals.index.to_numpy(), originals.to_numpy(), COPY_FOR_ANOTHER_SKILL)
     if pattern.is_remembered:
-        log.sets = replace(log.sets, copy_patterns=(*log.sets.copy_patterns, pattern.name))
+        log.inferred_options = replace(
+            log.inferred_options, copy_patterns=(*log.inferred_options.copy_patterns, pattern.name)
+        )
 
 
 def _patterns_to_check(log: Log) -> list[Pattern]:
@@ -189,7 +191,7 @@ def _patterns_of_precise_times(log: Log) -> list[Pattern]:
                     timed_rows_only=True,
                 )
             )
-    if log.sets.has_dates:  # Two exports may have written the same times differently.
+    if log.inferred_options.has_dates:  # Two exports may have written the same times differently.
         patterns += [
             Pattern(
                 "other zone", copy_patterns.other_time_zone, across_times=True, needs_seconds=True
@@ -206,7 +208,9 @@ def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Ve
     sample = candidates.for_pattern(pattern, _SAMPLE_ROWS)
     if sample.empty:
         return Verdict.REAL_ANSWERS
-    training_log = log.reading.follows  # None unless the log is read for a trained model
+    training_log = (
+        log.reading.inferred_in_training
+    )  # None unless the log is read for a trained model
     if training_log is not None and pattern.name in training_log.copy_patterns:
         return Verdict.COPIES
     originals = pattern.find_pairs(sample, IGNORE_OUTCOME)

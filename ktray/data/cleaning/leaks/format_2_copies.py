@@ -11,11 +11,13 @@ rule must never change. `duplicates.py` has the rule for all other logs.
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import as_previous, plain_values
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row, plain_values
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.merging import merge_with_previous, without_retries
 
-MERGED = "suspected copy of an answer"  # the reason under which merged rows are counted
+SUSPECTED_COPY_REASON = (
+    "suspected copy of an answer"  # the reason under which merged rows are counted
+)
 
 _MIN_PAIRS = 50
 _MIN_AGREEMENT = 0.97
@@ -27,7 +29,7 @@ _MAX_SUCCESS_RATE = 0.85
 def merge_suspected_copies(log: Log) -> None:
     """Merge each row of a sorted log that `suspected_copies` marks into the row before it."""
     is_copy = without_retries(suspected_copies(log.frame), log.codes("skill"))
-    merge_with_previous(log, np.arange(len(is_copy)), is_copy, MERGED)
+    merge_with_previous(log, np.arange(len(is_copy)), is_copy, SUSPECTED_COPY_REASON)
 
 
 def suspected_copies(table: pd.DataFrame) -> np.ndarray:
@@ -37,7 +39,7 @@ def suspected_copies(table: pd.DataFrame) -> np.ndarray:
     skill to the item, or belongs to a group of neighbours that nearly always agree.
     """
     shared_columns = [role for role in ("student", "item", "time") if role in table]
-    second_rows = np.flatnonzero(as_previous(table, shared_columns))  # [pairs]
+    second_rows = np.flatnonzero(equals_previous_row(table, shared_columns))  # [pairs]
     first_rows = second_rows - 1
     skill = plain_values(table["skill"])
     correct = table["correct"].to_numpy()

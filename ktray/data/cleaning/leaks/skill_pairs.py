@@ -21,13 +21,13 @@ import pandas as pd
 
 from ktray.data.cleaning.leaks.agreement import Agreement
 from ktray.data.cleaning.leaks.coded_rows import (
-    as_previous,
     coded_rows,
+    equals_previous_row,
     rows_in_ties,
     sample_of_students,
 )
 from ktray.data.cleaning.log import Log
-from ktray.data.cleaning.merging import OTHER_SKILL, merge_with_previous, without_retries
+from ktray.data.cleaning.merging import COPY_FOR_ANOTHER_SKILL, merge_with_previous, without_retries
 
 _SAMPLE_ROWS = 500_000
 _MIN_AGREEMENTS_OF_A_RARE_PAIR = 4  # enough once another pair of skills is proven to be copied
@@ -58,15 +58,17 @@ def merge_skill_pairs(log: Log, *, across_times: bool = False) -> None:
     in_copied_pair = np.zeros(len(log.frame), dtype=bool)
     in_copied_pair[pair_of_row.index[pair_of_row.isin(copied_pairs)]] = True
     in_copied_pair = without_retries(in_copied_pair, log.codes("skill"))
-    same_outcome = as_previous(log.frame, ["correct"])
+    same_outcome = equals_previous_row(log.frame, ["correct"])
     log.leave_unscored(pair_of_row.index[pair_of_row.isin(doubtful_pairs)].to_numpy())
     log.leave_unscored(np.flatnonzero(in_copied_pair & ~same_outcome))
-    merge_with_previous(log, np.arange(len(log.frame)), in_copied_pair & same_outcome, OTHER_SKILL)
+    merge_with_previous(
+        log, np.arange(len(log.frame)), in_copied_pair & same_outcome, COPY_FOR_ANOTHER_SKILL
+    )
 
 
 def _pairs_copied_in_training(log: Log, skill_ids: pd.Index) -> list[int]:
     """List the codes of the skill pairs that were merged in the model's training log, if any."""
-    training_log = log.reading.follows
+    training_log = log.reading.inferred_in_training
     if training_log is None:
         return []
     return [
@@ -78,16 +80,18 @@ def _pairs_copied_in_training(log: Log, skill_ids: pd.Index) -> list[int]:
 
 def _record_copied_pairs(log: Log, pair_codes: list[int], skill_ids: pd.Index) -> None:
     """Store the copied pairs by their skills' ids, so that later logs can be merged alike."""
-    copied_skills = set(log.sets.copied_skills)
+    copied_skills = set(log.inferred_options.copied_skills)
     for pair_code in pair_codes:
         first, second = divmod(pair_code, len(skill_ids))
         copied_skills.add((skill_ids[first], skill_ids[second]))
-    log.sets = replace(log.sets, copied_skills=tuple(sorted(copied_skills)))
+    log.inferred_options = replace(log.inferred_options, copied_skills=tuple(sorted(copied_skills)))
 
 
 def _skill_pair_codes(rows: pd.DataFrame, skill_count: int) -> pd.Series:
     """Map each row that follows another skill in its moment to the code of that pair of skills."""
-    second_rows = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["skill"]))
+    second_rows = np.flatnonzero(
+        equals_previous_row(rows, ["moment"]) & ~equals_previous_row(rows, ["skill"])
+    )
     skill = rows["skill"].to_numpy()
     pair_codes = skill[second_rows - 1].astype(np.int64) * skill_count + skill[second_rows]
     return pd.Series(pair_codes, index=rows.index[second_rows])

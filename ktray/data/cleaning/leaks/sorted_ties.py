@@ -35,7 +35,7 @@ _GROUPING_COLUMNS = ("moment", "bundle", "skill", "item")
 
 def shuffle_sorted_ties(log: Log) -> None:
     """Put rows with the same student and time in a random order, if they are sorted by outcome."""
-    if log.sets.sorted_ties:  # An earlier pass has shuffled them.
+    if log.inferred_options.sorted_ties:  # An earlier pass has shuffled them.
         return
     rows = coded_rows(log.frame)
     if "bundle" in log.frame:
@@ -72,7 +72,7 @@ def _shuffle_as_in_training(log: Log, rows: pd.DataFrame) -> None:
     A log for a trained model may be too small to prove that it is sorted. A student looks sorted
     if the outcome changes once in some of their ties, and more than once in none.
     """
-    training_log = log.reading.follows
+    training_log = log.reading.inferred_in_training
     column = None if training_log is None else training_log.sorted_ties
     if column is None or column not in rows:
         return
@@ -100,7 +100,7 @@ def _shuffle_ties(
     order = np.arange(len(log.frame))
     order[moved_rows] = moved_rows[shuffled]
     log.take(order)
-    log.sets = replace(log.sets, sorted_ties=column)
+    log.inferred_options = replace(log.inferred_options, sorted_ties=column)
     scope = "of one time" if "time" in log.frame else "of one student"
     log.notes.append(
         f"Answers {scope} were sorted by outcome, which would give it away, so {len(moved_rows):,} "

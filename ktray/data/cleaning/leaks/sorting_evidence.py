@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from ktray.data.cleaning.leaks.agreement import Agreement
-from ktray.data.cleaning.leaks.coded_rows import as_previous
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row
 
 # For `all_ties_are_sorted`:
 _MAX_SHARE_OF_OPPOSITE_STEPS = 0.02
@@ -51,7 +51,7 @@ def describe_ties(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     - `bits`: log2 of the number of orders that its outcomes could have. The higher this is, the
       less likely the tie is to be sorted by chance.
     """
-    continues_tie = as_previous(rows, ["moment", column])
+    continues_tie = equals_previous_row(rows, ["moment", column])
     correct = rows["correct"].to_numpy()
     previous = np.roll(correct, 1)
     masks = {
@@ -61,7 +61,7 @@ def describe_ties(rows: pd.DataFrame, column: str) -> pd.DataFrame:
         "steps_down": continues_tie & (correct < previous),
         "right_after_right": continues_tie & (correct == 1) & (previous == 1),
         "wrong_after_wrong": continues_tie & (correct == 0) & (previous == 0),
-        "skill_changes": continues_tie & ~as_previous(rows, ["skill"]),
+        "skill_changes": continues_tie & ~equals_previous_row(rows, ["skill"]),
     }
     starts = np.flatnonzero(~continues_tie)
     ties = pd.DataFrame(
@@ -124,8 +124,8 @@ def ties_are_sorted_in_runs(rows: pd.DataFrame) -> bool:
     if min(wrong_to_right, right_to_wrong) > _MAX_SHARE_OF_OPPOSITE_ENDS * unequal_ends:
         return False
 
-    changes_question = ~as_previous(rows, ["skill"]) & ~as_previous(rows, ["item"])
-    follows_other_question = as_previous(rows, ["moment"]) & changes_question
+    changes_question = ~equals_previous_row(rows, ["skill"]) & ~equals_previous_row(rows, ["item"])
+    follows_other_question = equals_previous_row(rows, ["moment"]) & changes_question
     practises_one_skill_at_a_time = 2 * follows_other_question.sum() < len(rows)
     if practises_one_skill_at_a_time:  # Such practice has streaks of its own.
         return False
@@ -141,7 +141,9 @@ def has_fixed_item_order(rows: pd.DataFrame) -> bool:
     The test looks at the places where the outcome changes. In a fixed order, the item there is
     followed by its usual successor. After sorting by outcome, it is followed by an arbitrary one.
     """
-    second_rows = np.flatnonzero(as_previous(rows, ["moment"]) & ~as_previous(rows, ["item"]))
+    second_rows = np.flatnonzero(
+        equals_previous_row(rows, ["moment"]) & ~equals_previous_row(rows, ["item"])
+    )
     item = rows["item"].to_numpy()
     correct = rows["correct"].to_numpy()
     outcome_changes = correct[second_rows] != correct[second_rows - 1]
@@ -169,6 +171,6 @@ def _ties_continue_after_any_outcome(ties: pd.DataFrame) -> bool:
 
 def _is_grouped_by(rows: pd.DataFrame, column: str) -> bool:
     """Tell whether a moment's rows with one value of `column` are adjacent, as after sorting."""
-    run_starts = rows[~as_previous(rows, ["moment", column])]
+    run_starts = rows[~equals_previous_row(rows, ["moment", column])]
     distinct_values = len(run_starts.drop_duplicates(["moment", column]))
     return len(run_starts) <= _MAX_RUNS_PER_VALUE * distinct_values

@@ -12,7 +12,7 @@ from ktray.data.cleaning.leaks.twins import drop_twins
 from ktray.data.cleaning.log import Log
 
 # Keeping this share of copies is worth a warning. Fewer leave AUC the same to about three decimals.
-FEWEST_COPIES = 0.001
+MIN_INFLATING_COPY_SHARE = 0.001
 
 
 def close_leaks(log: Log) -> None:
@@ -53,13 +53,13 @@ def _warn_of_kept_leaks(log: Log) -> None:
     mended = replace(log, frame=log.frame.copy(deep=False), merged=Counter(), notes=[])
     _mend_twins_ties_and_copies(mended)
     removed_rows = len(log.frame) - len(mended.frame)
-    copy_count = removed_rows + mended.unscored
-    if copy_count >= FEWEST_COPIES * len(log.frame):
+    copy_count = removed_rows + mended.unscored_count
+    if copy_count >= MIN_INFLATING_COPY_SHARE * len(log.frame):
         log.warnings.append(
             f"Scores are inflated: --no-merge-repeats keeps {copy_count:,} rows "
             f"({copy_count / len(log.frame):.1%}) that look like copies of others."
         )
-    if mended.sets.sorted_ties:
+    if mended.inferred_options.sorted_ties:
         log.warnings.append(
             "Scores are inflated, unless the file has the true order: --no-merge-repeats keeps "
             "ties that look sorted by outcome."

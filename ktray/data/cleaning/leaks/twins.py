@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ktray.data.cleaning.leaks.coded_rows import as_previous
+from ktray.data.cleaning.leaks.coded_rows import equals_previous_row
 from ktray.data.cleaning.leaks.partial_twins import rows_shared_with_a_twin
 from ktray.data.cleaning.leaks.twin_candidates import Candidate, Direction, candidate_groups
 from ktray.data.cleaning.leaks.twin_evidence import TwinEvidence
@@ -50,7 +50,7 @@ def drop_twins(log: Log) -> None:
     """
     rows_before = len(log.frame)
     _drop_shared_starts_and_ends(log, _MIN_BITS)
-    scored_rows = len(log.frame) - log.unscored
+    scored_rows = len(log.frame) - log.unscored_count
     twins_are_common = scored_rows <= (1 - _COMMON_TWINS_SHARE) * rows_before
     if twins_are_common:
         _drop_shared_starts_and_ends(log, _MIN_BITS_IF_TWINS_ARE_COMMON)
@@ -76,7 +76,7 @@ def _directions_to_compare(frame: pd.DataFrame) -> list[Direction]:
     """List the orders in which to compare histories. Ties get their own only if they are common."""
     directions = [Direction.FORWARDS, Direction.BACKWARDS]
     if "item" in frame and "time" in frame:
-        is_tied = as_previous(frame.iloc[:_SAMPLE_ROWS], ["student", "time"])
+        is_tied = equals_previous_row(frame.iloc[:_SAMPLE_ROWS], ["student", "time"])
         if is_tied.mean() > _COMMON_TIES_SHARE:
             directions.append(Direction.TIES_BY_ITEM)
     return directions
@@ -126,7 +126,7 @@ def _held_out_ranks(log: Log) -> np.ndarray:
 
 def _drop_or_leave_unscored(log: Log, rows: np.ndarray) -> None:
     """Drop a twin's rows from a training log, or leave them unscored in a log to be predicted."""
-    is_for_trained_model = log.reading.follows is not None
+    is_for_trained_model = log.reading.inferred_in_training is not None
     if is_for_trained_model:
         log.leave_unscored(rows)
     elif len(rows):

@@ -11,7 +11,7 @@ from ktray.export.scoring import score_histories
 from ktray.sequences.encoded import EncodedDataset
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import auc
-from ktray.training.neural_learner import Trainer
+from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
 from tests import leaky_logs
 from tests.leaky_logs import CHANCE_AUC, EXPORTS, coin_flips, held_out_auc
@@ -47,10 +47,10 @@ def test_a_network_learns_nothing_from_the_other_members_of_a_bundle(rng):
     config = ModelConfig.of("dkt", {"batch_size": 16, "learning_rate": 0.02})
 
     def auc_on_all_members(data):
-        fit = Trainer(FitPlan(config=config, max_epochs=4, kernel="reference"), data.training)
+        fit = NeuralLearner(FitPlan(config=config, max_epochs=4, kernel="reference"), data.training)
         export = Exported([fit.run()], [1]).eval()
-        predictions = score_histories(export, everything.fold(TEST))
-        is_scored = everything.scored(TEST).scored()
+        predictions = score_histories(export, everything.fold_histories(TEST))
+        is_scored = everything.scored_windows(TEST).scored_mask()
         return auc(everything.answers(TEST), predictions[is_scored])
 
     assert auc_on_all_members(EncodedDataset.of(load_dataset(log))) < 0.65

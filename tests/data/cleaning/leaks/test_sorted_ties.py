@@ -56,7 +56,7 @@ def test_playing_until_the_first_mistake_keeps_its_order(rng):
 
 def test_students_stored_newest_first_do_not_reverse_another_students_ties(rng):
     log = dates_only(coin_flips(rng, students=30))
-    reading = Reading(follows=load_interactions(log).precedent)
+    reading = Reading(inferred_in_training=load_interactions(log).inferred_options)
     first = log[log["student"] == 0]
     others_newest_first = log[log["student"] > 0][::-1]
     together = load_interactions(pd.concat([first, others_newest_first]), reading)
@@ -76,6 +76,8 @@ def test_only_the_sorted_part_of_a_log_is_shuffled(rng):
 def test_a_student_of_a_sorted_log_is_scored_in_one_order_alone_and_among_others(rng):
     log = sorted_by(dates_only(coin_flips(rng, length=12)))
     trained = load_interactions(log)
-    alone = load_interactions(log[log["student"] == 0], Reading(follows=trained.precedent))
+    alone = load_interactions(
+        log[log["student"] == 0], Reading(inferred_in_training=trained.inferred_options)
+    )
     assert responses_in_order(alone) == responses_in_order(trained)[:12]
     assert alone.table["row"].tolist() != list(range(12))

@@ -41,6 +41,6 @@ def test_a_log_to_be_scored_keeps_its_twins_and_is_merged_as_the_training_log_wa
     trained = load_interactions(log)
     one = log[log["student"] == 0]
     twins = pd.concat([one, one.assign(student=1)])
-    scored = load_interactions(twins, Reading(follows=trained.precedent))
+    scored = load_interactions(twins, Reading(inferred_in_training=trained.inferred_options))
     assert scored.table["skill"].tolist() == trained.table["skill"].tolist()[:40] * 2
     assert scored.scored.tolist() == [True] * 40 + [False] * 40
