@@ -4,6 +4,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,30 @@ _INTRODUCTION = """\
 These are all the public names of the Python package. Import each from `ktray` itself. This page is
 generated from the docstrings by `python docs/make_api.py`, so edit those and not the page.
 """
+_FIRST_NAMES = ("run_search", "SearchResult", "Predictor", "Session", "KtrayError", "Model")
 _SECTION_HEADING = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
 _LONGEST_SIGNATURE_LINE = 100
+# What the page shows is a promise to users. Only ktray itself needs these methods.
+_INTERNAL_METHODS = {
+    "Batch": {
+        "loss",
+        "distinct_skill_sets",
+        "distinct_skill_answer_pairs",
+        "with_random_unknown_ids",
+    },
+    "DataShape": {"of", "from_dict"},
+    "Histories": {"rows_of", "scored_among", "take", "cut"},
+    "Packing": {"of"},
+}
 
 
 def build_page() -> str:
     """Return the page's Markdown."""
-    contents = ", ".join(f"[`{name}`](#{name.lower()})" for name in ktray.__all__)
+    others = [name for name in ktray.__all__ if name not in _FIRST_NAMES]
+    names = [*_FIRST_NAMES, *others]
+    contents = ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
     blocks = [_INTRODUCTION.strip(), contents]
-    for name in ktray.__all__:
+    for name in names:
         public = getattr(ktray, name)
         blocks.append(f"## {name}")
         if inspect.isclass(public):
@@ -39,8 +55,9 @@ def _describe_class(class_name: str, cls: type) -> list[str]:
     blocks = _docstring_blocks(cls)
     for name, member in vars(cls).items():
         is_method = inspect.isfunction(member) or isinstance(member, classmethod)
-        is_property = isinstance(member, property)
-        if name.startswith("_") or not (is_method or is_property) or not member.__doc__:
+        is_property = isinstance(member, property | cached_property)
+        is_internal = name.startswith("_") or name in _INTERNAL_METHODS.get(class_name, ())
+        if is_internal or not (is_method or is_property) or not member.__doc__:
             continue
         blocks.append(f"### {class_name}.{name}")
         if is_property:
@@ -73,7 +90,8 @@ def _docstring_blocks(documented: Any) -> list[str]:
     for heading, indented in zip(sections[::2], sections[1::2], strict=True):
         body = textwrap.dedent(indented).strip()
         if heading == "Example":
-            blocks.append(f"```python\n{body}\n```")
+            code = body.removeprefix("```python").removesuffix("```").strip()
+            blocks.append(f"```python\n{code}\n```")
         elif heading == "Returns":
             blocks.append(f"**Returns:** {body}")
         else:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from ktray.sequences.packing import Packing
     from ktray.sequences.responses import Responses
     from ktray.serving.predictor import Predictor, Session
-    from ktray.tuning.driver import run_search
+    from ktray.tuning.api import run_search
+    from ktray.tuning.driver import SearchResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Packing",
     "Predictor",
     "Responses",
+    "SearchResult",
     "Session",
     "run_search",
 ]
@@ -41,8 +43,9 @@ _MODULE_BY_NAME = {
     "Packing": "ktray.sequences.packing",
     "Predictor": "ktray.serving.predictor",
     "Responses": "ktray.sequences.responses",
+    "SearchResult": "ktray.tuning.driver",
     "Session": "ktray.serving.predictor",
-    "run_search": "ktray.tuning.driver",
+    "run_search": "ktray.tuning.api",
 }
 
 

@@ -24,7 +24,10 @@ def without_secrets(text: str) -> str:
 
 
 class KtrayError(Exception):
-    """An error that ktray can explain in a few lines. Its message never holds a URI's secrets."""
+    """The base class of the errors that ktray raises for bad input, or for a fault outside itself.
+
+    The message says what is wrong and what to do next. It never holds the credentials of a URI.
+    """
 
     exit_code = 1
 

@@ -105,17 +105,15 @@ class Interactions:
     columns: Mapping[str, str] = field(default_factory=dict)  # role → the source's column
     dropped: Mapping[str, int] = field(default_factory=dict)  # reason → rows
     merged: Mapping[str, int] = field(default_factory=dict)  # reason → rows
-    split_of_file: Mapping[str, str] = field(
-        default_factory=dict
-    )  # file → train, valid or test, if split
+    # file → train, valid or test, if split
+    split_of_file: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what reading decided for the user, one sentence each
     warnings: tuple[str, ...] = ()  # from reading; `audit` adds those that the table shows
     ordered_by: tuple[str, ...] = ()  # the roles sorted by; without any, rows are in file order
     skill_source: SkillSource = SkillSource.COLUMN
     options: ReadOptions = field(default_factory=ReadOptions)  # the flags that were applied
-    inferred_options: InferredOptions = field(
-        default_factory=InferredOptions
-    )  # for reading later logs
+    # for reading later logs
+    inferred_options: InferredOptions = field(default_factory=InferredOptions)
     time_is: str = ANSWERED  # or ASKED: the moment that `time` records
     unused: Mapping[str, str] = field(default_factory=dict)  # column → the flag that may suit it
 

@@ -62,9 +62,8 @@ class Simulation:
     """A simulated log and the truth behind it. The arrays and the columns follow its rows."""
 
     interactions: Interactions
-    user_column_table: (
-        pd.DataFrame
-    )  # user columns: duration and hints (known after), level and kind (before)
+    # user columns: duration and hints (known after), level and kind (before)
+    user_column_table: pd.DataFrame
     probability: np.ndarray  # of a correct answer
     mastery: np.ndarray  # of the response's skill just before the answer, from 0 to 1
     concepts: Mapping[str, int]  # skill → concept

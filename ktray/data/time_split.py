@@ -68,9 +68,8 @@ class TimeSplit:
         lengths = np.diff(interactions.offsets)
         valid_counts = self.lengths_before_test - self.training_lengths
         test_counts = lengths - self.lengths_before_test
-        counts = np.stack(
-            [self.training_lengths, valid_counts, test_counts], axis=1
-        )  # [students, parts]
+        # [students, parts]
+        counts = np.stack([self.training_lengths, valid_counts, test_counts], axis=1)
         part_indices = np.tile(np.arange(len(PARTS), dtype=np.int8), len(lengths))
         return part_indices.repeat(counts.ravel())
 

@@ -208,9 +208,8 @@ def _influence_of_flips(
     influences = []
     for start in range(0, len(batch_rows), flips_at_once):
         chunk = slice(start, start + flips_at_once)
-        copies = responses_from_tensors(
-            [part[batch_rows[chunk]] for part in inputs]
-        )  # [flips, time]
+        # [flips, time]
+        copies = responses_from_tensors([part[batch_rows[chunk]] for part in inputs])
         flipped, new_answers = _flip_answers(copies, positions[chunk])
         flipped_logits = torch.logit(member(flipped), LOGIT_EPSILON)
         signs = 2 * new_answers - 1  # +1 if the flip made the answer right, −1 if wrong

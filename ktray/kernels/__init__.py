@@ -25,7 +25,21 @@ _self_check = SelfCheck()  # shared, so that each Triton kernel is checked once 
 
 
 class Kernels:
-    """The ops of one path, as attributes. An op that the path lacks runs as its reference."""
+    """The fastest version of each costly operation for one device.
+
+    `Model.packed_logits` receives one as `ops`. Each function of `ktray/kernels/reference.py` is a
+    method here, which runs a fused kernel if the device has one, and the reference otherwise. These
+    are public. Their tensors are [responses, …], and `packing` is the batch's:
+
+    - `gather(table, rows)` returns `table[rows]`, with a quicker backward pass.
+    - `lstm_scan(lstm, table, rows, packing)` runs a one-layer, batch-first `nn.LSTM` over the
+      inputs `table[rows]`, and returns its hidden state before each response.
+    - `causal_attention(queries, keys, values, slopes, packing)` lets each response attend to itself
+      and the earlier ones of its history. `slopes` [heads] lower each score by
+      slope · log(1 + distance), so zeros give plain attention.
+    - `residual_norm(x, branch, norm, rate)` returns `norm(x + dropout(branch, rate))`. Give the
+      rate 0 outside training.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -65,9 +65,8 @@ class RunRecord(BaseModel):
     data_hash: str
     split_hash: str
     columns: dict[str, str] = {}  # for each role, such as "student", the log's column
-    precedent: InferredOptions = (
-        InferredOptions()
-    )  # what reading inferred, to read later logs alike
+    # what reading inferred, to read later logs alike
+    precedent: InferredOptions = InferredOptions()
     spaces: dict[str, dict[str, Any]] = {}  # by model, as they were searched
     named: dict[str, str] = {}  # for each named space, the model that it searches
     sources: dict[str, str] = {}  # a digest of the code of each model that is the user's own

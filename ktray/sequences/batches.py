@@ -53,14 +53,26 @@ class FeatureTable:
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """The responses of several histories, end to end and without padding."""
+    """The responses of several histories, end to end and without padding.
+
+    `Model.packed_logits` receives one.
+
+    Attributes:
+        packing: Where each history starts and ends.
+        skill_set: [responses] int64, each response's row of `sets`.
+        items: [responses] int64. Index 0 is the unknown item.
+        correct: [responses] int64, 0 or 1.
+        features: [responses, features] float32. The last axis is empty if the model reads none.
+        sets: [skill sets, k] int64: the skills of each distinct set, with −1 filling the rest.
+            So `sets[skill_set]` gives each response's skills.
+    """
 
     packing: Packing
-    skill_set: Tensor  # [responses]: a row of `sets`
-    items: Tensor  # [responses]
-    correct: Tensor  # [responses]
-    features: Tensor  # [responses, features]; the last axis is empty if the model reads none
-    sets: Tensor  # [all skill sets, k]: skill indices, padded with −1
+    skill_set: Tensor
+    items: Tensor
+    correct: Tensor
+    features: Tensor
+    sets: Tensor
     weights: Tensor | None = None  # [responses]: weights in the loss; None if all are scored
 
     def loss(self, logits: Tensor) -> Tensor:

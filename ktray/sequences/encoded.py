@@ -93,9 +93,8 @@ class EncodedDataset:
             histories = self.histories.take(students)
             return TrainingData(histories, dataset.folds[students], skill_ids, item_ids)
 
-        answered_before_test = (
-            dataset.by_time.lengths_before_test > 0
-        )  # the students of `dataset.past`
+        # the students of `dataset.past`
+        answered_before_test = dataset.by_time.lengths_before_test > 0
         trained = dataset.by_time.training_lengths[answered_before_test]
         histories = self.vocabulary.encode(dataset.past)
         return TrainingData(histories, dataset.past_folds, skill_ids, item_ids, trained)

@@ -11,19 +11,30 @@ from ktray.sequences.feature_columns import FeatureColumn
 
 @dataclass(frozen=True, kw_only=True)
 class Histories:
-    """The responses of many students, without padding.
+    """The responses of many students, without padding, as NumPy arrays.
 
-    Student s gave the responses from row `offsets[s]` up to row `offsets[s + 1]`. A response may
-    exercise several skills, so it refers to a *skill set*: its skills are `sets[skill_set[row]]`.
+    `Model.fit_statistics` receives the training data in this form.
+
+    Attributes:
+        offsets: [students + 1] int64. Student s gave the responses from row `offsets[s]` up to row
+            `offsets[s + 1]`.
+        skill_set: [responses] int32, each response's row of `sets`. A response may exercise several
+            skills, which are `sets[skill_set[row]]`.
+        item: [responses] int32. Index 0 is the unknown item.
+        correct: [responses] int8, 0 or 1.
+        sets: [skill sets, k] int64: the skills of each distinct set, with −1 filling the rest.
+            Row 0 holds the unknown skill alone.
+        skill_count: The number of skills, counting the unknown one at index 0.
+        item_count: The same for items. It is 1 if the data has no items.
     """
 
-    offsets: np.ndarray  # [students + 1] int64
-    skill_set: np.ndarray  # [responses] int32, a row of `sets`
-    item: np.ndarray  # [responses] int32; 0 where unknown
-    correct: np.ndarray  # [responses] int8
-    sets: np.ndarray  # [skill sets, k] int64 skills, padded with −1; row 0 is {unknown}
-    skill_count: int  # the vocabulary's size, with the unknown skill at index 0
-    item_count: int  # likewise; 1 when the data has no items
+    offsets: np.ndarray
+    skill_set: np.ndarray
+    item: np.ndarray
+    correct: np.ndarray
+    sets: np.ndarray
+    skill_count: int
+    item_count: int
     schema: tuple[FeatureColumn, ...] = ()  # describes `columns`: the time and the user's columns
     columns: np.ndarray | None = None  # [responses, schema] float64; NaN for an empty cell
     scored: np.ndarray | None = None  # [responses] bool: False for history only; None if all True

@@ -14,11 +14,15 @@ class Packing:
     """The layout of a batch whose histories lie end to end. No history is empty.
 
     For the lengths [2, 3], `offsets` is [0, 2, 5], `history` is [0, 0, 1, 1, 1] and `position` is
-    [0, 1, 0, 1, 2]. The lengths stay on the host, so that no shape has to be fetched from a GPU.
+    [0, 1, 0, 1, 2].
+
+    Attributes:
+        lengths: [histories] int64. It is a NumPy array, so that no shape is fetched from a GPU.
+        offsets: [histories + 1] int64, the first row of each history, on the batch's device.
     """
 
-    lengths: np.ndarray  # [histories] int64
-    offsets: Tensor  # [histories + 1] int64, on the batch's device
+    lengths: np.ndarray
+    offsets: Tensor
 
     @classmethod
     def of(cls, lengths: np.ndarray, device: torch.device | str = "cpu") -> Self:

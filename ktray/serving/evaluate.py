@@ -27,6 +27,7 @@ from ktray.errors import InputError, without_secrets
 from ktray.results.first_attempts import first_attempt_auc, is_retry
 from ktray.results.scores import score_models
 from ktray.results.slices import score_slices
+from ktray.runs.leaderboard import is_inflation_warning
 from ktray.serving.gate import REQUIREMENTS, apply_gate
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.predict import predict_responses
@@ -111,7 +112,7 @@ def evaluate_models(
     return Evaluation(
         reading=describe_reading(log),
         left_out=left_out,
-        is_inflated=any("inflate" in warning for warning in warnings),
+        is_inflated=any(is_inflation_warning(warning) for warning in warnings),
         students=responses["student"].nunique(),
         responses=len(responses),
         models=models,

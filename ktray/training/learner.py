@@ -60,9 +60,8 @@ class FitPlan:
     deadline: float = math.inf  # the Unix time by which its last epoch should end
     # The time to leave free before the deadline for later fits, as a multiple of this fit's own.
     reserve_share: float = 0.0
-    keep_above: float = (
-        -math.inf
-    )  # A fit with a lower `Metric.merit` cannot win, and is not stored.
+    # A fit with a lower `Metric.merit` cannot win, and is not stored.
+    keep_above: float = -math.inf
     trial_curve: tuple[Epoch, ...] = ()  # for a final fit: the curve that it is checked against
 
     @property

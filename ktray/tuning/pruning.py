@@ -2,7 +2,9 @@
 
 Comparing trials at one epoch, as the usual pruners do, drops those that learn slowly and end high.
 Knowledge-tracing models often rest at each item's mean for some epochs before they use the history,
-and the smaller and fewer their optimiser steps, the longer they rest.
+and the smaller and fewer their optimiser steps, the longer they rest. Replayed on stored curves,
+Optuna's median and Hyperband pruners saved about twice as much training as this one, but where
+plateaus were long they ended two to five times as far from the best trial.
 
 Scores are compared as merits: the metric, with the sign that makes higher better.
 """

@@ -41,9 +41,8 @@ class Log:
     frame: pd.DataFrame  # a column for each role, `row`, and `file` if there are several files
     reading: Reading
     columns: dict[str, str]  # role → the source's column, as it is shown to the user
-    inferred_options: InferredOptions = field(
-        default_factory=InferredOptions
-    )  # what the steps have inferred
+    # what the steps have inferred
+    inferred_options: InferredOptions = field(default_factory=InferredOptions)
     dropped: Counter[str] = field(default_factory=Counter)  # reason → rows
     merged: Counter[str] = field(default_factory=Counter)  # reason → rows
     notes: list[str] = field(default_factory=list)

@@ -20,9 +20,8 @@ class Records:
     # Role → its cells, in chunks. Cleaning pops each role as it joins the chunks, to free memory.
     chunks: dict[str, list[pa.Array]]
     row_count: int  # how many rows were read
-    locate_row: Callable[
-        [int], str
-    ]  # a row's index → where it stands, such as "answers.csv, line 7"
+    # a row's index → where it stands, such as "answers.csv, line 7"
+    locate_row: Callable[[int], str]
     notes: tuple[str, ...] = ()  # a sentence for each assumption that reading made
     unused: Sequence[str] = ()  # the names of the columns that play no role
     order_candidates: Sequence[str] = ()  # unused columns that look like dates or answer counters

@@ -5,9 +5,8 @@ import platform
 
 # Parameters of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1  # free memory beyond this many bytes goes back to the system
-_M_MMAP_THRESHOLD = (
-    -3
-)  # a larger allocation bypasses the heap, and goes back as soon as it is freed
+# a larger allocation bypasses the heap, and goes back as soon as it is freed
+_M_MMAP_THRESHOLD = -3
 
 _MEGABYTE = 2**20
 

@@ -129,9 +129,8 @@ def _followers_by_time(log: Log) -> np.ndarray:
     no_rows = np.zeros(0, dtype=int)
     if "time" not in log.frame:
         return no_rows
-    training_log = (
-        log.reading.inferred_in_training
-    )  # None unless the log is read for a trained model
+    # None unless the log is read for a trained model
+    training_log = log.reading.inferred_in_training
     had_bundles_in_training = training_log is not None and training_log.ties_are_bundles
     rows = coded_rows(log.frame)
     sample = sample_of_students(rows, _SAMPLE_ROWS)

@@ -208,9 +208,8 @@ def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Ve
     sample = candidates.for_pattern(pattern, _SAMPLE_ROWS)
     if sample.empty:
         return Verdict.REAL_ANSWERS
-    training_log = (
-        log.reading.inferred_in_training
-    )  # None unless the log is read for a trained model
+    # None unless the log is read for a trained model
+    training_log = log.reading.inferred_in_training
     if training_log is not None and pattern.name in training_log.copy_patterns:
         return Verdict.COPIES
     originals = pattern.find_pairs(sample, IGNORE_OUTCOME)
