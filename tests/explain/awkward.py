@@ -21,8 +21,9 @@ def make_awkward_run(place):
     )
     table["student"] = table["student"].cat.rename_categories(lambda s: f"{STUDENT}{s}")
     renamed = replace(interactions, table=table, skill_names=dict(zip(named, NAMES, strict=True)))
-    flags = {"data_name": "<img src=x> 자료", "trials": 1, "max_epochs": 1}
-    return make_run(place, canonical_table(renamed), ("dkvmn", "sakt"), **flags)
+    log_file = place.with_name("<img src=x> 자료.parquet")  # The data is named after its file.
+    canonical_table(renamed).to_parquet(log_file)
+    return make_run(place, log_file, ("dkvmn", "sakt"), trials=1, max_epochs=1)
 
 
 def texts_of(svg):

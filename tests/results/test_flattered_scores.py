@@ -1,5 +1,7 @@
 """Retries, an inflated named set and bundles, wherever a run's scores are shown."""
 
+import html
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,7 +135,7 @@ def test_copies_that_were_kept_mark_the_headline(retried):
 
 
 def test_responses_that_are_not_scored_stay_out_of_every_result(tmp_path, page_of):
-    log = simulated_log(students=150, responses=20)
+    log = simulated_log(students=150, responses=20).drop(columns="time")
     position = log.groupby("student", observed=True).cumcount()
     bundled = log.assign(bundle=(position % 3 == 0).cumsum())
     run = make_run(tmp_path / "run", bundled, **QUICK | {"models": ["trees", "bkt"]})
@@ -141,7 +143,7 @@ def test_responses_that_are_not_scored_stay_out_of_every_result(tmp_path, page_o
     assert (test["position"] % 3 == 0).all()
     assert read_leaderboard(run)["test_responses"].eq(len(test)).all()
     (note,) = (note for note in run.read_record().notes if "bundle" in note)
-    assert page_of(run).count(note) == 1
+    assert html.unescape(page_of(run)).count(note) == 1
 
     everything = log.assign(position=position, probability=0.5)
     everything.to_csv(tmp_path / "theirs.csv", index=False)
