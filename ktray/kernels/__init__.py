@@ -28,8 +28,9 @@ class Kernels:
     """The fastest version of each costly operation for one device.
 
     `Model.packed_logits` receives one as `ops`. Each function of `ktray/kernels/reference.py` is a
-    method here, which runs a fused kernel if the device has one, and the reference otherwise. These
-    are public. Their tensors are [responses, …], and `packing` is the batch's:
+    method here, which runs a fused kernel if the device has one, and the reference otherwise. Only
+    the four below are public. Their tensors are [responses, …], and `packing` is `batch.packing`,
+    which says where each student's history starts:
 
     - `gather(table, rows)` returns `table[rows]`, with a quicker backward pass.
     - `lstm_scan(lstm, table, rows, packing)` runs a one-layer, batch-first `nn.LSTM` over the
@@ -54,12 +55,15 @@ class Kernels:
         else:
             module = importlib.import_module(f"ktray.kernels.{self.path}")
             op = getattr(module, name, reference_op)
-        setattr(self, name, op)
+        setattr(self, name, op)  # Later uses find the attribute, and skip `__getattr__`.
         return op
 
 
 def choose_path(device: torch.device, kernel: str = "auto") -> str:
-    """Return the path that `--kernel` selects on this device: `cpu`, `cuda` or `reference`."""
+    """Return the path that `--kernel` selects on this device: `cpu`, `cuda` or `reference`.
+
+    `kernel` is that flag's value: `auto` for the fastest path that the device has, or `reference`.
+    """
     if kernel != "auto":
         return "reference"
     if device.type == "cpu":

@@ -1,6 +1,10 @@
 """The papers' equations on padded tensors, in TorchScript's subset of Python.
 
 Exports run these, and the fused kernels are tested against them.
+
+DKVMN keeps a memory for each student, whose rows Mv_i are its *slots*. A question's weights w say
+how much it reads from and writes to each slot. In attention, `distance` [queries, keys] is how many
+steps a key lies before a query.
 """
 
 import math
@@ -84,13 +88,15 @@ def monotonic_weights(queries: Tensor, keys: Tensor, decay: Tensor, distance: Te
 def monotonic_softmax(scores: Tensor, decay: Tensor, distance: Tensor) -> Tensor:
     """Turn scores [batch, heads, queries, keys] into AKT's attention weights.
 
-    Before the softmax, a score of head h shrinks by the factor
-    exp(−decay_h · √(distance · the plain attention on later keys)). As in the authors' code, no
-    gradient flows through that plain attention.
+    Before the softmax, a key's score in head h shrinks by exp(−decay_h · √(distance · later)).
+    `later` is the share of the plain attention, softmax(scores), that goes to the keys after it. So
+    a key fades faster if more recent keys match the query. As in the authors' code, no gradient
+    flows through the plain attention.
 
     A key at a negative `distance` is masked. A query that sees no key gets weights of zero.
     """
     masked = distance < 0
+    # Not −∞, which would give NaN to a query whose keys are all masked.
     plain = torch.softmax(scores.detach().masked_fill(masked, -1e30), -1)
     # The attention on later keys is summed from the far end, because 1 − cumsum cancels badly and
     # the square root magnifies that error.

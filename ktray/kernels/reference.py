@@ -4,6 +4,10 @@ The ops work on packed histories: a batch's responses lie end to end, without pa
 `Packing` says where each history starts. A `table` has one row for each distinct value in the
 batch, such as a skill, and `rows` [responses] says which row each response uses.
 `rate` is the probability of dropping an element: 0 outside training.
+
+A *response* is one answer of one student, and a *history* is a student's responses in order. In
+DKVMN, an *exercise* is what was asked, an *interaction* is that together with the answer, and
+*slots* are the rows of a student's memory.
 """
 
 import torch
@@ -48,14 +52,21 @@ def memory_scan(
 
 
 def linear(x: Tensor, layer: nn.Linear, activation: str = "") -> Tensor:
-    """Return `layer(x)` for `x` [rows, dim], followed by `sigmoid` or `tanh` if one is named."""
+    """Return `activation(layer(x))` for `x` [rows, dim].
+
+    `activation` is `sigmoid`, `tanh`, or empty for none. The fused op takes no other.
+    """
     return getattr(torch, activation)(layer(x)) if activation else layer(x)
 
 
 def tanh_readout(
     x: Tensor, matrix: Tensor, table: Tensor, rows: Tensor, output: nn.Linear, rate: float
 ) -> Tensor:
-    """Return DKVMN's logits, `output(dropout(tanh(x @ matrixᵀ + table[rows])))`: [responses]."""
+    """Return DKVMN's logits, `output(dropout(tanh(x @ matrixᵀ + table[rows])))`: [responses].
+
+    `x` [responses, dim] is what was read from the memory, and `matrix` is [hidden, dim]. `table`
+    [exercises, hidden] is each exercise's own term, and `output` maps `hidden` to one logit.
+    """
     summary = torch.tanh(torch.addmm(gather(table, rows), x, matrix.t()))
     return output(dropout(summary, rate)).view(-1)
 
@@ -91,8 +102,8 @@ def lstm_scan(
 ) -> Tensor:
     """Return a one-layer, batch-first LSTM's hidden state before each response.
 
-    The inputs are `table[rows]`, and the state before a history's first response is zero. `shift`
-    is empty, or holds the directions and then the amounts by which `shifted_rows` moves the inputs.
+    The inputs are `table[rows]`, and the state before a history's first response is zero. If given,
+    `shift` is `(directions, *amounts)`, and `cat(amounts, 1) @ directions` is added to the inputs.
     """
     inputs = shifted_rows(table, rows, "", *shift) if shift else gather(table, rows)
     after, _ = layer(packing.pad(inputs))
@@ -116,12 +127,12 @@ def residual_norm(x: Tensor, branch: Tensor, norm: nn.LayerNorm, rate: float) ->
 
 def adamw_rows(
     table: Tensor,  # [rows, dim], updated in place, as are its two moments
-    mean: Tensor,
-    square: Tensor,
-    rows: Tensor,  # [entries], with repeats
+    mean: Tensor,  # Adam's running mean of the gradient
+    square: Tensor,  # Adam's running mean of the squared gradient
+    rows: Tensor,  # [entries]: the table's row for each entry of a sparse gradient; may repeat
     gradient: Tensor,  # [entries, dim]; the entries of one row add up
     *,
-    step: int,
+    step: int,  # counts from 1
     learning_rate: float,
     weight_decay: float,
     betas: tuple[float, float],
@@ -129,6 +140,7 @@ def adamw_rows(
 ) -> None:
     """Take an AdamW step on the listed rows of a large embedding table, and on no other row."""
     beta1, beta2 = betas
+    # Each repeat of a row gets the row's whole gradient, so all of them write the same values.
     g = torch.zeros_like(table).index_add_(0, rows, gradient)[rows]
     m = mean[rows].lerp(g, 1 - beta1)
     v = square[rows].lerp(g * g, 1 - beta2)

@@ -1,8 +1,9 @@
 """Test each Triton kernel against its reference before trusting it on an untried GPU.
 
-Triton compiles a separate *build* of a kernel for each power of two of its size. Each build is
-checked on its first use in a process, on each device. An op that fails any check runs as its
-reference from then on.
+An op's *reference* is its plain PyTorch version. Its *size* is the number of memory slots for
+`memory_scan`, and the size of a head for `causal_attention`. Triton compiles a separate *build* of
+a kernel for each power of two that the size rounds up to. Each build is checked on its first use in
+a process, on each device. An op that fails any check runs as its reference from then on.
 """
 
 import importlib
@@ -33,11 +34,11 @@ def _scan_slots(weights: Tensor, *_other_arguments: Any) -> int:
 
 
 def _scan_sample(random: np.random.Generator, slots: int) -> list[np.ndarray]:
-    """Draw small inputs for `memory_scan`, with this many memory slots."""
+    """Draw small inputs for `memory_scan`, with this many memory slots, in its arguments' order."""
     exercises = 5
     interactions = 7
     dim = 3
-    weights = random.dirichlet(np.full(slots, 1 / slots), exercises)
+    weights = random.dirichlet(np.full(slots, 1 / slots), exercises)  # Each row sums to 1.
     erase = random.random((interactions, dim))
     add = random.random((interactions, dim))
     initial = random.random((slots, dim))
@@ -113,8 +114,8 @@ class SelfCheck:
         except torch.OutOfMemoryError:
             raise  # A full GPU says nothing about the kernel.
         except Exception as error:
-            # After some faults, every call on the GPU raises, so the reference would fail too. In
-            # that case this line raises.
+            # Test whether the GPU still works. After some errors, such as an illegal address, every
+            # call on it raises. The reference would then fail too, so let this line's error escape.
             torch.ones(1, device=build.device).item()
             fault = f"failed to compile or run ({_summarise_error(error)})"
         if fault is None:
@@ -133,7 +134,7 @@ def _compare_with_reference(
 
     The reference runs on the CPU in float64, where no setting of the GPU can affect it.
     """
-    if device.type == "meta":  # has no values to compare
+    if device.type == "meta":  # Its tensors have shapes, but no values to compare.
         return None
     sample = OP_CHECKS[op_name].draw_sample(np.random.default_rng(0), size)
     reference_op = getattr(reference, op_name)
@@ -150,7 +151,11 @@ def _compare_with_reference(
 def _output_and_gradients(
     op: Callable, sample: list[np.ndarray], device: torch.device, dtype: torch.dtype
 ) -> list[np.ndarray]:
-    """Return an op's output and then each input's gradient, even if the caller turned them off."""
+    """Run an op on `sample`, and return its output followed by each float input's gradient.
+
+    The gradients are for a random gradient of the output, which is the same in every call. They are
+    computed even under the caller's `no_grad` or `inference_mode`.
+    """
     with torch.inference_mode(False), torch.enable_grad():
         inputs = [torch.tensor(array, device=device) for array in sample]
         inputs = [x.to(dtype).requires_grad_() if x.is_floating_point() else x for x in inputs]

@@ -1,4 +1,7 @@
-"""Activation functions that a kernel selects by an integer code, since it cannot take a string."""
+"""Activation functions that a kernel selects by an integer code, since it cannot take a string.
+
+A *vector* is LANES (16) floats, which `load` and `store` move to and from a pointer at once.
+"""
 
 from ktray.kernels.cpu.compiling import Floats, subroutine
 from ktray.kernels.cpu.loads import load, store
@@ -14,7 +17,7 @@ ACTIVATION_CODES = {"": IDENTITY, "sigmoid": SIGMOID, "tanh": TANH, "relu": RELU
 
 @subroutine
 def activate_in_place(values: Floats, count: int, activation: int) -> None:
-    """Apply the activation with this code to `values[:count]`, a whole number of vectors."""
+    """Apply the activation with this code to `values[:count]`. `count` is a multiple of LANES."""
     if activation == IDENTITY:
         return
     for c in range(0, count, LANES):

@@ -1,4 +1,9 @@
-"""Fused `reference.adamw_rows`: an AdamW step on only those rows of a table that a batch used."""
+"""Fused `reference.adamw_rows`: an AdamW step on only those rows of a table that a batch used.
+
+The gradient is sparse: its *entry* i is `gradient[i]`, and belongs to the table's row `rows[i]`.
+The kernel sees tensors as pointers. `load_partial(pointer, n)` and `store_partial` move LANES (16)
+floats at once, or only n if that is fewer.
+"""
 
 import math
 
@@ -67,12 +72,12 @@ def _update_rows(
 
 def adamw_rows(
     table: Tensor,  # [rows, dim], updated in place, as are its two moments
-    mean: Tensor,
-    square: Tensor,
-    rows: Tensor,  # [entries], with repeats
+    mean: Tensor,  # Adam's running mean of the gradient
+    square: Tensor,  # Adam's running mean of the squared gradient
+    rows: Tensor,  # [entries]: the table's row for each entry of a sparse gradient; may repeat
     gradient: Tensor,  # [entries, dim]; the entries of one row add up
     *,
-    step: int,
+    step: int,  # counts from 1
     learning_rate: float,
     weight_decay: float,
     betas: tuple[float, float],

@@ -1,7 +1,12 @@
 """Fused `reference.causal_attention` (SAKT) and `reference.monotonic_attention` (AKT).
 
-This module prepares the buffers for `attention_kernels`, which holds the loops and defines `dim`,
-`width` and `span`.
+This module prepares the buffers for `attention_kernels`, which holds the loops. The students'
+histories lie end to end without padding, and `packing` says where each starts. Each thread takes a
+*share* of them, from `start` to `stop`.
+
+The kernels work on LANES (16) floats at once. In `_Attention`, `dim` is the size of one head, and
+`width` is that rounded up to a multiple of LANES. `span` is the longest history's length, rounded
+up likewise, plus ZERO_DISTANCE: the index of distance 0 in an array that is indexed by distance.
 """
 
 from functools import lru_cache
@@ -36,7 +41,12 @@ def _distance_tables(span: int, lag: int) -> _DistanceTables:
 
 
 class _Attention(torch.autograd.Function):
-    """AKT's attention if `monotonic`. Otherwise SAKT's, with its slopes as `decay`."""
+    """Attention in which each head's `decay` says how fast it discounts distant keys.
+
+    If `monotonic` (AKT), scores are multiplied by a factor that falls with distance. Otherwise
+    (SAKT), they are lowered by decay · log(1 + distance). A query sees only the keys that are at
+    least `lag` steps before it.
+    """
 
     @staticmethod
     def forward(
@@ -60,7 +70,8 @@ class _Attention(torch.autograd.Function):
             distances = tables.distance
         else:
             kernels = BIASED
-            # mask − slope · log(1 + distance) for each head, times log₂(e) as all scores are
+            # [heads, span]: mask − decay · log(1 + distance). The kernels' softmax uses 2^x in
+            # place of e^x, so every term of a score is multiplied by log₂(e).
             bias = torch.addr(tables.mask, decay, tables.log_distance, alpha=-LOG2_E)
             distances = tables.log_distance
         layout = {  # the arguments that both kernels take, besides the inputs and the scratch
@@ -72,6 +83,7 @@ class _Attention(torch.autograd.Function):
             "width": width,
             "span": span,
         }
+        # Estimate each history's work, so that the threads get equal amounts.
         mean_keys_per_query = packing.lengths // 2 + LANES
         costs = packing.lengths * mean_keys_per_query * queries.size(1)
         out = empty(*queries.shape)
@@ -84,8 +96,8 @@ class _Attention(torch.autograd.Function):
                 out=out,
                 decay=decay,
                 **layout,
-                head_buffers=empty(3, span, width),
-                block_buffers=empty(3, span, LANES),
+                head_buffers=empty(3, span, width),  # one head's queries, keys and values
+                block_buffers=empty(3, span, LANES),  # weights, and AKT's two decay terms
                 columns=empty(width, LANES),
                 start=start,
                 stop=stop,
@@ -108,7 +120,7 @@ class _Attention(torch.autograd.Function):
         d_queries = empty(*queries.shape)
         d_keys = empty(*keys.shape)
         d_values = empty(*values.shape)
-        d_decay = empty(histories, len(decay), LANES)
+        d_decay = empty(histories, len(decay), LANES)  # partial sums, which are added up below
 
         def run_share(start: int, stop: int) -> None:
             ctx.kernels.backward(
@@ -122,8 +134,8 @@ class _Attention(torch.autograd.Function):
                 d_decay=d_decay,
                 decay=decay,
                 **ctx.layout,
-                head_buffers=empty(6, span, width),
-                block_buffers=empty(4, span, LANES),
+                head_buffers=empty(6, span, width),  # as in `forward`, and three gradients
+                block_buffers=empty(4, span, LANES),  # as in `forward`, and the scores' gradient
                 columns=empty(width, LANES),
                 start=start,
                 stop=stop,

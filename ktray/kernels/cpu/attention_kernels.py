@@ -1,4 +1,4 @@
-"""The forward and backward kernels of attention over packed histories.
+"""The forward and backward kernels of attention, over students' histories that lie end to end.
 
 A kernel takes one head of one history at a time, and copies its queries, keys and values to scratch
 buffers. It then takes the queries in blocks of LANES, each against all the keys up to the block's
@@ -6,6 +6,15 @@ end. So no queries × keys matrix is ever held, and the backward pass computes t
 
 Here `dim` is the size of one head, and `width` is that rounded up to whole vectors. `span` is the
 longest history's length, rounded up to whole blocks, plus one block.
+
+Tensors are bare pointers, and history h is their rows from `offsets[h]` up to `offsets[h + 1]`. A
+*vector* is LANES (16) floats that are computed on at once, and a *tile* is TILE_ROWS vectors.
+`tile_product` returns the tile `addend + a @ b`. `d_x` is the gradient of `x`.
+
+SAKT adds to each score a `bias` that depends on the key's distance from the query. AKT (called
+`monotonic`) multiplies the score by a *shrink factor* that falls with distance, and its `bias` only
+masks. The functions that compute the weights leave them unnormalised, and return a `normaliser`:
+1 / each query's sum. They use 2^x for e^x, so queries are first multiplied by log₂(e).
 """
 
 import math
@@ -62,7 +71,10 @@ def _copy_head_out(
 
 @subroutine
 def _transpose_block(block: Floats, width: int, columns: Floats, factor: Vector) -> None:
-    """Transpose `block` [LANES, width] into `columns` [width, LANES], and multiply by `factor`."""
+    """Transpose `block` [LANES, width] into `columns` [width, LANES], and multiply by `factor`.
+
+    `factor` has one number for each row of `block`.
+    """
     for c in range(0, width, LANES):
         transpose_square(block + c, width, columns + c * LANES, LANES)
     for c in range(width):
@@ -80,7 +92,10 @@ def _sum_over_keys(
     dim: int,
     width: int,
 ) -> None:
-    """Write each query's weighted sum of the keys' rows: `out = factor · weightsᵀ @ key_rows`."""
+    """Write each query's weighted sum of the keys' rows: `out = factor · weightsᵀ @ key_rows`.
+
+    The transpose of the result is built in `columns`, where each lane is a query, as in `weights`.
+    """
     for c in range(0, dim, TILE_ROWS):
         tile = tile_product(
             addend=zero_tile(),
@@ -108,7 +123,7 @@ def _add_over_queries(
     """Add each key's weighted sum of the queries' rows: `sums += weights @ query_rows`."""
     for c in range(0, width, LANES):
         for key in range(0, key_count, TILE_ROWS):
-            corner = sums + (key * width + c)
+            corner = sums + (key * width + c)  # the tile's first element
             tile = tile_product(
                 addend=load_tile(corner, width),
                 a=weights + key * LANES,
@@ -155,7 +170,7 @@ def _forward_kernel(monotonic: bool) -> Kernel:
         for history_and_head in range(start * heads, stop * heads):
             history, head = divmod(history_and_head, heads)
             length = offsets[history + 1] - offsets[history]
-            origin = offsets[history] * stride + head * dim
+            origin = offsets[history] * stride + head * dim  # this head of the first response
             _copy_head_in(queries + origin, stride, length, dim, head_queries, width)
             _copy_head_in(keys + origin, stride, length, dim, head_keys, width)
             _copy_head_in(values + origin, stride, length, dim, head_values, width)
@@ -237,11 +252,12 @@ def _backward_kernel(monotonic: bool) -> Kernel:
         for history_and_head in range(start * heads, stop * heads):
             history, head = divmod(history_and_head, heads)
             length = offsets[history + 1] - offsets[history]
-            origin = offsets[history] * stride + head * dim
+            origin = offsets[history] * stride + head * dim  # this head of the first response
             _copy_head_in(queries + origin, stride, length, dim, head_queries, width)
             _copy_head_in(keys + origin, stride, length, dim, head_keys, width)
             _copy_head_in(values + origin, stride, length, dim, head_values, width)
             _copy_head_in(d_out + origin, stride, length, dim, d_head_out, width)
+            # Zero the sums. They are updated in whole tiles, which can reach past the last key.
             for element in range(0, (length + TILE_ROWS) * width, LANES):
                 store(d_head_keys + element, broadcast(0.0))
                 store(d_head_values + element, broadcast(0.0))
@@ -318,6 +334,7 @@ def _backward_kernel(monotonic: bool) -> Kernel:
                 )
 
             store(d_decay + history_and_head * LANES, d_head_decay)
+            # `head_queries` holds the queries' gradient. Step 4 left out the scores' 1 / √dim.
             _copy_head_out(head_queries, width, length, dim, d_queries + origin, stride, scale)
             _copy_head_out(d_head_keys, width, length, dim, d_keys + origin, stride, scale)
             _copy_head_out(d_head_values, width, length, dim, d_values + origin, stride, 1.0)

@@ -1,5 +1,10 @@
 """The attention weights of one head, for one block of LANES consecutive queries.
 
+A *vector* is LANES (16) floats, its *lanes*, that are computed on at once. A *tile* is TILE_ROWS
+vectors. `load_tile(pointer, stride)` reads its row r from `pointer + r * stride`, and
+`tile_product` returns `addend + a @ b`. `dim` is the size of a head, and `width` is that rounded up
+to whole vectors.
+
 Weights are laid out as [keys, LANES]: each vector is a key, and each lane is a query. So a softmax
 over the keys never has to sum across lanes. Scores are multiplied by log₂(e), so that `exp2` can
 stand in for `exp`.
@@ -29,7 +34,7 @@ def _softmax_numerators(scores: Floats, key_count: int, max_score: Vector) -> Ve
         numerators = exp2(load_tile(scores + key * LANES, LANES) - max_score)
         store_tile(scores + key * LANES, LANES, numerators)
         total += sum_rows(numerators)
-    # The largest term is 1, so the floor matters only to a query that sees no key.
+    # A query that sees a key has a sum of at least 2^0 = 1. For any other, 0.5 avoids 1 / 0.
     return 1.0 / maximum(total, 0.5)
 
 
@@ -82,6 +87,7 @@ def monotonic_weights(
     The weights are left unnormalised. Return the factor that makes each query's weights sum to 1.
     `shrink_factors` and `decay_terms` are for the backward pass.
     """
+    # The extra keys lie past the history's end, so `bias` hides them from every real query.
     key_count = align_up(key_count, TILE_ROWS)
     # Until step 4, two of the outputs hold intermediate results.
     plain_scores = decay_terms
@@ -112,7 +118,7 @@ def monotonic_weights(
         store(effective_distances + key * LANES, effective_distance)
         later_attention += load(weights + key * LANES)
 
-    # 3. Compute the shrink factors, and keep them in `weights` for now.
+    # 3. Compute the shrink factors, and keep them in `weights` until step 4.
     for key in range(0, key_count, TILE_ROWS):
         exponents = load_tile(effective_distances + key * LANES, LANES) * (-LOG2_E * decay)
         store_tile(weights + key * LANES, LANES, exp2(exponents))
@@ -123,6 +129,7 @@ def monotonic_weights(
         offset = key * LANES
         shrink_factor = load(weights + offset)
         score = load(plain_scores + offset) * shrink_factor
+        # Dividing by log₂(e) takes the score back to its natural scale.
         store(decay_terms + offset, score * load(effective_distances + offset) * (1 / LOG2_E))
         store(shrink_factors + offset, shrink_factor)
         score += load(bias - key)

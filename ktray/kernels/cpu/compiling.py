@@ -1,6 +1,7 @@
 """Compile a kernel with Numba on its first call, and cache the machine code on disk.
 
-Sizes are arguments of a kernel, so one compilation serves every size.
+A *kernel* is a loop over tensors' raw memory, written in Python and compiled to a C function. Sizes
+are among its arguments, so one compilation serves every size.
 """
 
 import ctypes
@@ -62,7 +63,8 @@ class Kernel:
     Annotate each parameter with `Floats`, `Integers`, `int` or `float`, and pass every argument by
     keyword. A kernel checks no bounds: its caller is responsible for shapes and indices.
 
-    `variant` tells apart, in the cache, kernels that are closures of the same function.
+    `variant` is a suffix of the kernel's name in the cache on disk. It keeps apart kernels that are
+    closures of the same function, such as `forward_biased` and `forward_monotonic`.
     """
 
     def __init__(self, function: Callable, variant: str = "") -> None:
@@ -104,9 +106,9 @@ class Kernel:
 
     def _compile(self) -> Any:
         """Return Numba's compiled function, from the cache on disk if it is there."""
-        # Numba names cache files after the function, and watches only that function's source file.
-        # With the digest in the name, no entry is stale, and processes that race to write a file
-        # write the same thing.
+        # Numba names cache files after the function's `__qualname__`, and would miss an edit to a
+        # file that the function's own file imports. So put a hash of all those files in the name.
+        # Then no entry is stale, and processes that race to write a file write the same thing.
         module = self._function.__module__.split(".")[-1]
         self._function.__qualname__ = f"{self._name}_{_source_digest(module)}"
         signature = types.none(*(kind.numba_type for kind in self._types))

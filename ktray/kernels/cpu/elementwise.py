@@ -1,6 +1,11 @@
 """Fused `reference.dropout` and `reference.relu_dropout`, which store no mask.
 
-The kernels see their tensors as flat arrays, so a thread's share is a range of elements.
+A `DropoutMask` is only a seed and the rate, from which `dropout_factors` computes each element's
+factor: 0 if it is dropped, and otherwise `scale`.
+
+The kernels see their tensors as pointers to flat arrays, and each thread takes a *share* of the
+elements, from `start` to `stop`. `load_partial(pointer, n)` and `store_partial` move LANES (16)
+floats at once, or only n if that is fewer.
 """
 
 from functools import partial

@@ -3,6 +3,11 @@
 On the tall, narrow matrices of these models, PyTorch's BLAS spends as long copying as multiplying.
 It is still used for the sizes that it does better: few rows, wide layers, and widths that are not
 whole vectors.
+
+Kernels see tensors as bare pointers. A *vector* is LANES (16) floats that are computed on at once.
+A *strip* is TILE_ROWS whole rows of a matrix, and `strip_product` writes one strip of
+`addend + a @ b`. Each thread takes a *share* of the rows or strips, from `start` to `stop`.
+`d_x` is the gradient of `x`.
 """
 
 from functools import partial
@@ -43,7 +48,7 @@ def _multiply_strips(
     count: int,
     depth: int,
     width: int,
-    activation: int,
+    activation: int,  # one of ACTIVATION_CODES
     start: int,  # this thread's strips, out of count // TILE_ROWS
     stop: int,
 ) -> None:
@@ -59,7 +64,7 @@ def _multiply_strips(
         strip = out + first_row * width
         strip_product(
             addend=bias,
-            addend_stride=0,
+            addend_stride=0,  # the same bias for every row
             a=x + first_row * depth,
             a_row_stride=depth,
             a_column_stride=1,
@@ -140,7 +145,10 @@ def _matmul(
 
 
 def project(x: Tensor, weight: Tensor) -> Tensor:
-    """Return `x @ weightᵀ`. Use it only inside an autograd function: it may record no gradient."""
+    """Return `x @ weightᵀ`, by the kernels or by PyTorch, whichever is faster.
+
+    Autograd does not see the kernels, so call this only inside a `torch.autograd.Function`.
+    """
     if _should_use_kernels(x, weight):
         return _matmul(x, weight.t())
     return functional.linear(x, weight)
@@ -167,7 +175,7 @@ def linear_gradients(x: Tensor, weight: Tensor, d_out: Tensor) -> LinearGradient
 def parameter_gradients(d_out: Tensor, x: Tensor, start: int, stop: int) -> tuple[Tensor, ...]:
     """Return the gradients of a linear layer's weight and bias, from the rows `start` to `stop`.
 
-    They are `d_outᵀ @ x` and `d_out.sum(0)`. The rows of both tensors must be whole vectors.
+    They are `d_outᵀ @ x` and `d_out.sum(0)`. Both tensors' widths must be multiples of LANES.
     """
     out_features = d_out.size(1)
     in_features = x.size(1)
@@ -194,6 +202,7 @@ class _Linear(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
     ) -> Tensor:
         out = _matmul(x, weight.t(), bias, ACTIVATION_CODES[activation])
+        # An activation's derivative is computed from its output.
         ctx.save_for_backward(x, weight, out if activation else None)
         ctx.activation = activation
         ctx.has_bias = bias is not None
@@ -210,7 +219,11 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, layer: nn.Linear, activation: str = "") -> Tensor:
-    """Return `layer(x)` for `x` [rows, dim], followed by `sigmoid` or `tanh` if one is named."""
+    """Return `activation(layer(x))` for `x` [rows, dim].
+
+    `activation` is `sigmoid`, `tanh`, or empty for none. `relu` has no backward pass here: for a
+    ReLU, pass the result to `relu_dropout`.
+    """
     weight = layer.weight
     if _should_use_kernels(x, weight):
         return _Linear.apply(x, weight, layer.bias, activation)

@@ -1,7 +1,12 @@
 """Primitives that make vectors and tiles, and move them to and from memory.
 
-Kernels call a primitive without its `builder`, as `simd` explains. A `stride` is the number of
-floats from the start of one row in memory to the start of the next.
+A *vector* is LANES (16) floats, its *lanes*, that the processor computes on at once. A *tile* is
+TILE_ROWS vectors that stay in registers. A `stride` is the number of floats from the start of one
+row in memory to the start of the next.
+
+A *primitive* runs while a kernel is being compiled, and emits LLVM instructions through `builder`,
+an argument that the kernel's call leaves out. Inside a primitive, a tile is a list of TILE_ROWS
+LLVM vectors, and a vector is a list of one. `builder.gep(pointer, [n])` is C's `pointer + n`.
 """
 
 import itertools
@@ -86,7 +91,7 @@ def load_partial(builder: IRBuilder, pointer: Value, count: Value) -> list[Value
                 _as_vector_pointer(builder, pointer),
                 INT(ALIGNMENT),
                 _first_lanes_mask(builder, count),
-                _ZEROS,
+                _ZEROS,  # for the lanes that are not read
             )
             partial_branch = builder.block
     # A phi node takes its value from whichever branch ran.
@@ -161,7 +166,7 @@ def replace_row(
 ) -> list[Value]:
     """Return the tile with `vector` as row `index`. Use it in a loop over `range(TILE_ROWS)`."""
     # Empty assembly that claims to touch memory is a barrier to the optimiser. Without it, LLVM
-    # keeps one row's operands in registers for the next, and spills the tile to make room.
+    # keeps one row's operands in registers for the next, and moves the tile to memory for room.
     builder.asm(FunctionType(VoidType(), []), "", "~{memory}", [], side_effect=True)
     return [
         builder.select(builder.icmp_signed("==", index, index.type(r)), vector[0], row)

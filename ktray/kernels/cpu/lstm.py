@@ -7,12 +7,19 @@ At each step, before their activations,
 
     gates = table[rows] + [hidden state, amounts] @ weight
 
-The table holds the input's contribution to the gates, with a row for each distinct input. Amounts
-shift that input along learned directions (see `shifts`). They stand beside the hidden state, so one
-product serves both, and each panel of its weight stays in the first-level cache for all histories.
+The table holds the input's contribution to the gates, with a row for each distinct input. A
+response's item and features add `amounts @ directions` to that input: *directions* are learned
+vectors, and *amounts* are the response's coefficients for them. The amounts stand beside the hidden
+state, so one product serves both. Its weight is stored as *panels* of LANES (16) columns, each of
+which stays in the first-level cache for all histories.
 
 A row of gates holds four runs of `width` floats, in PyTorch's order: the input gate, the forget
-gate, the candidate cell and the output gate.
+gate, the candidate cell and the output gate. `width` is the hidden size, rounded up to a multiple
+of LANES.
+
+Kernels see tensors as bare pointers, and `load` and `store` move LANES floats at once. Products are
+computed in *tiles* [TILE_ROWS, LANES], so the active histories are padded to a multiple of
+TILE_ROWS. Each thread takes a *share* of the histories. `d_x` is the gradient of `x`.
 """
 
 from dataclasses import dataclass
@@ -48,12 +55,12 @@ GATES = 4
 
 @Kernel
 def _forward(
-    history_starts: Integers,  # [histories]; _ScanState describes this and the next five
-    active_counts: Integers,  # [steps]
-    step_offsets: Integers,  # [steps + 2]
-    gates: Floats,  # output [state rows, GATES · width]
-    cells: Floats,  # output [state rows, width]
-    inputs: Floats,  # output [state rows, input_width]
+    history_starts: Integers,  # [histories]: each history's first response
+    active_counts: Integers,  # [steps]: how many histories take each step
+    step_offsets: Integers,  # [steps + 2]: entry t + 1 is step t's first row in the next three
+    gates: Floats,  # output [state rows, GATES · width]: after their activations
+    cells: Floats,  # output [state rows, width]; the rows from step_offsets[0] start at zero
+    inputs: Floats,  # output [state rows, input_width]: the hidden state, then the amounts
     table: Floats,  # [table rows, GATES · width]
     rows: Integers,  # [responses]
     amounts: Floats,  # [responses, amount_count]
@@ -64,7 +71,10 @@ def _forward(
     amount_count: int,
     input_width: int,
 ) -> None:
-    """Run the LSTM over one thread's histories, whose first rows of `out` must already be zero."""
+    """Run the LSTM over one thread's histories.
+
+    In `out`, the row of each history's first response must already be zero: it is the first state.
+    """
     gates_width = GATES * width
     depth = width + amount_count
     for t in range(steps):
@@ -124,11 +134,11 @@ def _forward(
 
 @Kernel
 def _backward(
-    history_starts: Integers,  # [histories]; _ScanState describes this and the next four
-    active_counts: Integers,  # [steps]
-    step_offsets: Integers,  # [steps + 2]
-    gates: Floats,  # [state rows, GATES · width]
-    cells: Floats,  # [state rows, width]
+    history_starts: Integers,  # [histories]: each history's first response
+    active_counts: Integers,  # [steps]: how many histories take each step
+    step_offsets: Integers,  # [steps + 2]: entry t + 1 is step t's first row in the next two
+    gates: Floats,  # [state rows, GATES · width]: from the forward pass, after their activations
+    cells: Floats,  # [state rows, width]: from the forward pass, after each step
     rows: Integers,  # [responses]
     transposed_panels: Floats,  # the hidden state's weightᵀ [GATES · width, width], as panels
     directions: Floats,  # the amounts' weight [amounts, GATES · width]
@@ -184,7 +194,7 @@ def _backward(
                     total += load(d_gate + c) * load(directions + (k * gates_width + c))
                 d_amounts[response * learned_count + k] = sum_lanes(total)
 
-        # The rows that pad the active histories to whole strips have no gradient.
+        # The rows that pad the active histories to whole tiles have no gradient.
         for element in range(active * gates_width, padded_active * gates_width, LANES):
             store(d_step_gates + element, broadcast(0.0))
 
@@ -208,7 +218,7 @@ class _ScanState:
     """The schedule of one thread's histories, and the LSTM's state at each step.
 
     `gates`, `cells` and `inputs` are laid out by step. Step t has a row for each active history,
-    padded to whole strips, starting at row `step_offsets[t + 1]`. The `padded_histories` rows
+    padded to a multiple of TILE_ROWS, from row `step_offsets[t + 1]`. The `padded_histories` rows
     before step 0 hold the initial cells, which are zero.
     """
 
@@ -230,7 +240,11 @@ class _ScanState:
         amount_count: int,
         needs_backward: bool,
     ) -> Self:
-        """Schedule the histories with these first responses and lengths, and allocate buffers."""
+        """Schedule the histories with these first responses and lengths, and allocate buffers.
+
+        For example, the lengths [2, 4] take three steps, with `active_counts` [2, 1, 1]. Every
+        step's state is kept only if `needs_backward`.
+        """
         longest_first = np.argsort(-lengths, kind="stable")
         steps = int(lengths.max()) - 1  # No output depends on a history's last response.
         # Step t is taken by the histories longer than t + 1. Negated, the lengths are ascending.
@@ -282,7 +296,7 @@ class _Lstm(torch.autograd.Function):
         weight_panels = _to_panels(weight)
         history_starts = packing.offsets.numpy()[:-1]
         out = empty(packing.responses, width)
-        out.numpy()[history_starts] = 0
+        out.numpy()[history_starts] = 0  # the hidden state before a history's first response
 
         def run_share(start: int, stop: int) -> _ScanState:
             state = _ScanState.allocate(
@@ -311,10 +325,11 @@ class _Lstm(torch.autograd.Function):
             )
             return state
 
+        # Each thread's gates and cells are kept for the backward pass.
         ctx.states = parallel_over_histories(run_share, costs=packing.lengths * weight.numel())
         ctx.save_for_backward(rows, weight)
         ctx.table_shape = table.shape
-        ctx.learned_amounts = LearnedAmounts(amounts)
+        ctx.learned_amounts = LearnedAmounts(amounts)  # those that need a gradient
         return out
 
     @staticmethod
@@ -324,7 +339,7 @@ class _Lstm(torch.autograd.Function):
         transposed_panels = _to_panels(weight[:width].T)
         directions = weight[width:]
         d_out = d_out.contiguous()
-        d_amounts = zeros(len(rows), ctx.learned_amounts.depth)
+        d_amounts = zeros(len(rows), ctx.learned_amounts.count)
 
         def run_share(state: _ScanState) -> tuple[Tensor, ...]:
             d_gates = empty(*state.gates.shape)
@@ -346,17 +361,17 @@ class _Lstm(torch.autograd.Function):
                 d_cells=zeros(state.padded_histories, width),
                 steps=state.steps,
                 width=width,
-                learned_count=ctx.learned_amounts.depth,
+                learned_count=ctx.learned_amounts.count,
             )
-            # inputsᵀ @ d_gates over the rows of all steps. The weight is stored transposed, so the
-            # two tensors swap the roles that they have in a linear layer.
+            # d_weight = inputsᵀ @ d_gates, skipping the rows before step 0. `parameter_gradients`
+            # returns (its first argument)ᵀ @ (its second), and a bias's gradient, which is unused.
             d_weight, _ = parameter_gradients(
                 state.inputs, d_gates, start=state.padded_histories, stop=len(d_gates)
             )
             return d_table, d_weight
 
         d_table, d_padded_weight = sum_shares(parallel_map(run_share, ctx.states))
-        d_weight = d_padded_weight[: len(weight)]
+        d_weight = d_padded_weight[: len(weight)]  # without the rows for the amounts' padding
         return None, None, None, d_table, d_weight, *ctx.learned_amounts.split_gradient(d_amounts)
 
 
@@ -365,8 +380,8 @@ def lstm_scan(
 ) -> Tensor:
     """Return a one-layer LSTM's hidden state before each response: [responses, hidden size].
 
-    The inputs are `table[rows]`, and the state before a history's first response is zero. `shift`
-    is empty, or holds the directions and then the amounts by which `shifted_rows` moves the inputs.
+    The inputs are `table[rows]`, and the state before a history's first response is zero. If given,
+    `shift` is `(directions, *amounts)`, and `cat(amounts, 1) @ directions` is added to the inputs.
     """
     dim = layer.hidden_size
     width = round_up(dim, LANES)
@@ -375,9 +390,9 @@ def lstm_scan(
         """Pad [rows, GATES · dim] with zeros to [height, GATES · width]."""
         return pad_to(matrix.unflatten(1, (GATES, dim)), height, GATES, width).flatten(1)
 
-    # The input's weight is applied to the table and the directions, and not to every response.
     input_weight, hidden_weight, *biases = layer.parameters()
-    bias = biases[0] + biases[1] if biases else None
+    bias = biases[0] + biases[1] if biases else None  # nn.LSTM has two biases, or none
+    # The input's weight is applied to the table and the directions, and not to every response.
     gate_table = pad_each_gate(functional.linear(table, input_weight, bias), len(table))
     weight = pad_each_gate(hidden_weight.T, width)
     amounts = [require_shape(amount, packing.responses, amount.size(1)) for amount in shift[1:]]

@@ -2,6 +2,9 @@
 
 No mask is stored, because the backward pass can compute the same hash again. Nor does a mask depend
 on how the work is split among threads.
+
+Kernels work on *vectors* of LANES (16) numbers. A `@primitive` runs while a kernel is being
+compiled, and emits LLVM instructions through `builder`. It returns a vector as a list of one.
 """
 
 from typing import NamedTuple
@@ -35,6 +38,7 @@ def draw_mask(rate: float) -> DropoutMask:
     if not 0 <= rate <= 1:
         raise ValueError(f"The dropout rate must be between 0 and 1, and is {rate}.")
     seed = int(torch.randint(2**63 - 1, (), device="cpu")) if rate > 0 else 0
+    # The cap keeps the threshold within an int32. At a rate of 1, the scale zeroes what it misses.
     threshold = min(round(rate * _HASH_VALUES), _HASH_VALUES - 1)
     scale = 1 / (1 - rate) if rate < 1 else 0.0
     return DropoutMask(seed, threshold, scale)
@@ -46,7 +50,8 @@ def dropout_factors(
 ) -> list[Value]:
     """Return a mask's factors for the LANES elements from `index` on: 0 if dropped, else `scale`.
 
-    Kernels call this without `builder`, as `simd` explains.
+    An element is dropped if a hash of its index and `seed` is below `threshold`. The hash's shifts
+    and multipliers serve only to mix the bits. Kernels call this without `builder`.
     """
 
     def low_32_bits(number: Value) -> Value:

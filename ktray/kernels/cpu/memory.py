@@ -1,6 +1,8 @@
 """Fused `reference.memory_scan`: DKVMN's reads and writes, one tile of the memory at a time.
 
-At each response, with the slots' weights w, the erase vector e and the add vector a:
+A student's memory is a matrix whose rows are called *slots*. A response's *exercise* (what was
+asked) gives the slots' weights w. Its *interaction* (that and the answer) gives the erase vector e
+and the add vector a. At each response:
 
     read = Σ_slot w[slot] · memory[slot]
     memory[slot] += w[slot] · (a − memory[slot] · e)
@@ -11,6 +13,11 @@ TILE_ROWS slots × LANES columns stays in registers for a whole history.
 The backward pass needs the memory before every response, which is too large to store. It recomputes
 it, as gradient checkpointing does: a history is cut into *segments* of SEGMENT_STEPS responses, and
 each segment is replayed from a *checkpoint* of the memory at its start.
+
+Kernels see tensors as bare pointers, and history h is the responses from `offsets[h]` up to
+`offsets[h + 1]`. A tile's row is a *vector* of LANES (16) floats, its *lanes*. A *strip* is all the
+tiles of the same TILE_ROWS slots, and `width` is the memory's columns, padded to whole vectors.
+Each thread takes a *share* of the histories, from `start` to `stop`. `d_x` is the gradient of `x`.
 """
 
 from functools import partial
@@ -97,7 +104,11 @@ def _backward_step(
     d_erase: Floats,  # added to: [LANES]
     d_add: Floats,  # added to: [LANES]
 ) -> Tile:
-    """Backpropagate through one response's read and write, and return the gradient of `memory`."""
+    """Backpropagate through one response's read and write, and return the gradient of `memory`.
+
+    `e`, `a` and `d_read` are the tile's LANES columns of the erase vector, the add vector and the
+    read's gradient.
+    """
     d_a = broadcast(0.0)
     d_e = broadcast(0.0)
     for r in range(TILE_ROWS):
@@ -142,7 +153,9 @@ def _backward(
 ) -> None:
     """Backpropagate through DKVMN's scan, for one history and one strip of slots at a time.
 
-    `d_strip` carries the gradient of the strip's memory from each segment to the one before it.
+    `d_strip` carries the gradient of the strip's memory from each segment to the one before it. It
+    and `checkpoints` store whole tiles in turn, so a column's tile is at `column * TILE_ROWS`.
+    `d_weight_terms` collects the slot weights' gradients, still to be summed across lanes.
     """
     for history in range(start, stop):
         history_start = offsets[history]

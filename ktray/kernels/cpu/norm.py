@@ -1,4 +1,13 @@
-"""Fused `reference.residual_norm`: dropout, the residual connection and layer norm in one pass."""
+"""Fused `reference.residual_norm`: dropout, the residual connection and layer norm in one pass.
+
+Kernels see tensors as bare pointers, and work on *vectors* of LANES (16) floats, which `sum_lanes`
+adds up. `width` is a row's length `dim`, rounded up to whole vectors. `load_partial(pointer, n)`
+reads at most n floats, and fills the rest with zeros. Each thread takes a *share* of the rows, from
+`start` to `stop`. `d_x` is the gradient of `x`.
+
+No dropout mask is stored. `dropout_factors` computes it in both passes, from the three numbers of a
+`DropoutMask`: an element's factor is 0 if it is dropped, and otherwise `scale`.
+"""
 
 import math
 from functools import partial
@@ -69,6 +78,7 @@ def _forward(
             squares = broadcast(0.0)
             mean = means[i]
             for c in range(0, dim, LANES):
+                # The padding past `dim` must stay zero, or it would count towards the variance.
                 deviation = keep_first_lanes(load(centred + (i * width + c)) - mean, dim - c)
                 store(centred + (i * width + c), deviation)
                 squares += deviation * deviation
@@ -122,6 +132,7 @@ def _backward(
             store(d_weight + c, load(d_weight + c) + d_result * normalised)
             store(d_bias + c, load(d_bias + c) + d_result)
         d_mean = sum_lanes(d_total) / float_dim
+        # centred · slope is the formula's n · mean(d_n · n).
         slope = sum_lanes(dot_product) / float_dim * row_inverse_std
 
         # Go back through the normalisation and the dropout.
@@ -213,6 +224,7 @@ def residual_norm(x: Tensor, branch: Tensor, norm: nn.LayerNorm, rate: float) ->
     """Return `norm(x + dropout(branch, rate))`, for `x` and `branch` [responses, dim]."""
     responses, dim = x.shape
     width = round_up(dim, LANES)
+    # A LayerNorm can be built without a weight or a bias. Ones and zeros have the same effect.
     weight = zeros(dim).fill_(1) if norm.weight is None else norm.weight
     bias = zeros(dim) if norm.bias is None else norm.bias
     return _ResidualNorm.apply(

@@ -26,6 +26,7 @@ def declare(function: Any, infer_signature: Callable[..., Any]) -> None:
     int64. It returns the call's signature, or None if `function` does not accept such arguments.
     """
 
+    # Numba's protocol: `key` is the function, and `generic` is asked for each call's signature.
     class Template(AbstractTemplate):
         key: Any
 

@@ -43,7 +43,7 @@ def require_shape(x: Tensor, *shape: int) -> Tensor:
 
 
 def require_rows(rows: Tensor, count: int, table: Tensor) -> Tensor:
-    """Return `rows` as contiguous int64, or raise unless they are `count` indices into `table`."""
+    """Check that `rows` is `count` valid row numbers of `table`. Return it as contiguous int64."""
     if rows.dtype is not torch.int64:
         rows = rows.long()
     rows = require_shape(rows, count)

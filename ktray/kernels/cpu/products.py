@@ -3,6 +3,10 @@
 The left operand `a` is addressed by two strides: a[r, k] is at `r * a_row_stride + k *
 a_column_stride`. Swapping the strides multiplies by the transpose of a matrix without copying it.
 `depth` is the size of the axis that is summed over.
+
+Matrices are bare pointers. A *tile* is a matrix [TILE_ROWS, LANES] that stays in registers, and a
+*strip* is TILE_ROWS whole rows. `load` reads LANES floats. `broadcast_column` reads one float from
+each of TILE_ROWS rows, and repeats it across that row of a tile.
 """
 
 from ktray.kernels.cpu.compiling import Floats, subroutine
@@ -54,6 +58,7 @@ def strip_product(
         store_tile(out + c, width, left)
         store_tile(out + (c + LANES), width, right)
 
+    # Take the remaining columns one tile at a time.
     for c in range(paired_width, width, LANES):
         tile = load_tile(addend + c, addend_stride)
         tile = tile_product(tile, a, a_row_stride, a_column_stride, b + c, width, depth)

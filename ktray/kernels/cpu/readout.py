@@ -2,6 +2,14 @@
 
 summary = tanh(x @ matrixᵀ + table[rows])
 logits = dropout(summary) @ weightᵀ + bias
+
+`x` [responses, any] is what each response read from DKVMN's memory, and `table[rows]` is the term
+for the question that it was asked. `dim` is the summary's size, and `width` is that rounded up to
+whole *vectors* of LANES (16) floats, which `sum_lanes` adds up.
+
+Kernels see tensors as bare pointers. Each thread takes a *share* of the responses, from `start` to
+`stop`. `dropout_factors` computes the mask from the three numbers of a `DropoutMask`: 0 for a
+dropped element, and otherwise `scale`. `d_x` is the gradient of `x`.
 """
 
 from functools import partial
@@ -72,9 +80,9 @@ def _backward(
             element = i * dim + c
             table_element = rows[i] * width + c
             summary = load_partial(summaries + element, dim - c)
-            d_masked = dropout_factors(element, seed, threshold, scale) * d_logits[i]
-            d_before_tanh = d_masked * load(weight + c) * (1.0 - summary * summary)
-            store(d_weight + c, load(d_weight + c) + d_masked * summary)
+            masked_d_logit = dropout_factors(element, seed, threshold, scale) * d_logits[i]
+            d_before_tanh = masked_d_logit * load(weight + c) * (1.0 - summary * summary)
+            store(d_weight + c, load(d_weight + c) + masked_d_logit * summary)
             store(d_table + table_element, load(d_table + table_element) + d_before_tanh)
             store_partial(d_hidden + element, d_before_tanh, dim - c)
 
@@ -93,7 +101,7 @@ class _TanhReadout(torch.autograd.Function):
         bias: Tensor,
         mask: DropoutMask,
     ) -> Tensor:
-        hidden = project(x, matrix)
+        hidden = project(x, matrix)  # x @ matrixᵀ
         responses, dim = hidden.shape
         logits = empty(responses)
         run_share = partial(
@@ -147,7 +155,7 @@ class _TanhReadout(torch.autograd.Function):
             return d_table, d_weight
 
         d_table, d_weight = sum_shares(parallel_over_rows(run_share, responses, row_cost=dim))
-        d_x, d_matrix, _ = linear_gradients(x, matrix, d_hidden)
+        d_x, d_matrix, _unused_d_bias = linear_gradients(x, matrix, d_hidden)
         d_bias = d_logits.sum(0, keepdim=True)
         return d_x, d_matrix, d_table, None, d_weight, d_bias, None
 

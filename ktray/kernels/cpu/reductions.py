@@ -1,6 +1,11 @@
 """Primitives that reduce a tile across its rows, or a vector across its lanes.
 
-Kernels call a primitive without its `builder`, as `simd` explains.
+A *vector* is 16 floats, its *lanes*, that the processor computes on at once. A *tile* is TILE_ROWS
+(4 or 8) vectors. `shuffle` picks the listed lanes from two vectors laid end to end.
+
+A *primitive* runs while a kernel is being compiled, and emits LLVM instructions through `builder`,
+an argument that the kernel's call leaves out. It gets a tile as a list of LLVM vectors, and a
+vector as a list of one.
 """
 
 from functools import partial, reduce
@@ -65,6 +70,6 @@ def _add_adjacent_lanes(builder: IRBuilder, x: Value, y: Value) -> Value:
 
     In this order no float leaves its group of 128 bits, within which shuffles are cheap.
     """
-    even_lanes = [0, 2, 8, 10, 4, 6, 12, 14]
+    even_lanes = [0, 2, 8, 10, 4, 6, 12, 14]  # 0 to 7 are lanes of x, and 8 to 15 of y
     odd_lanes = [lane + 1 for lane in even_lanes]
     return add(builder, shuffle(builder, x, y, even_lanes), shuffle(builder, x, y, odd_lanes))

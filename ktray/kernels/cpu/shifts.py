@@ -2,6 +2,11 @@
 
 A response's item and features shift its embedding. Each *direction* is a learned vector, and a
 response's *amounts* say how far it moves along each direction. `depth` is the number of directions.
+
+Kernels see tensors as bare pointers, and work on *vectors* of LANES (16) floats. `width` is the
+embedding's size, rounded up to whole vectors. A *strip* is TILE_ROWS whole rows, and
+`strip_product` writes one strip of `addend + a @ b`. A *block* is BLOCK_ROWS responses, and each
+thread takes a *share* of the blocks, from `start` to `stop`. `d_x` is the gradient of `x`.
 """
 
 from collections.abc import Sequence
@@ -40,7 +45,7 @@ def _forward(
     responses: int,
     depth: int,
     width: int,
-    activation: int,
+    activation: int,  # one of ACTIVATION_CODES
     start: int,  # this thread's blocks
     stop: int,
 ) -> None:
@@ -75,14 +80,14 @@ def _backward(
     d_out: Floats,  # [responses, width]
     d_table: Floats,  # added to: [table rows, width]
     d_directions: Floats,  # added to: [depth padded to whole strips, width]
-    d_amounts: Floats,  # added to, and transposed: [learned_depth, padded_responses]
+    d_amounts: Floats,  # added to, and transposed: [learned_count, padded_responses]
     d_block: Floats,  # scratch [BLOCK_ROWS, width]: a block's gradient before the activation
     responses: int,
     padded_responses: int,  # a multiple of BLOCK_ROWS
     depth: int,
-    learned_depth: int,  # how many of the first amounts get a gradient
+    learned_count: int,  # how many of the first amounts get a gradient
     width: int,
-    activation: int,
+    activation: int,  # one of ACTIVATION_CODES
     start: int,  # this thread's blocks
     stop: int,
 ) -> None:
@@ -103,7 +108,7 @@ def _backward(
                     y = load(out + (response * width + c))
                     if activation == RELU:
                         gradient = where_nonzero(y, gradient)
-                    else:
+                    else:  # tanh or sigmoid, whose derivatives follow from their output y
                         derivative = 1.0 - y * y if activation == TANH else y * (1.0 - y)
                         gradient *= derivative
                 store(d_block + (r * width + c), gradient)
@@ -125,7 +130,7 @@ def _backward(
             )
 
         # d_amounts += directions @ d_blockᵀ
-        for k in range(learned_depth):
+        for k in range(learned_count):
             for r in range(0, BLOCK_ROWS, TILE_ROWS):
                 products = zero_tile()
                 for c in range(0, width, LANES):
@@ -137,22 +142,23 @@ def _backward(
 class LearnedAmounts:
     """The columns of `torch.cat(amounts, 1)` whose gradient a kernel has to compute.
 
-    A kernel computes it for the first `depth` columns. They reach to the end of the last tensor of
-    amounts that requires a gradient.
+    A kernel computes it for the first `count` columns. They reach to the end of the last tensor of
+    amounts that requires a gradient. For example, with tensors of 2, 3 and 4 columns, of which only
+    the second requires a gradient, `count` is 5.
     """
 
     def __init__(self, amounts: Sequence[Tensor]) -> None:
         learned = list(amounts)
         while learned and not learned[-1].requires_grad:
             learned.pop()
-        self._columns = [amount.size(1) for amount in learned]
-        self._fixed_tensors = len(amounts) - len(learned)
-        self.depth = sum(self._columns)
+        self._column_counts = [amount.size(1) for amount in learned]
+        self._skipped_tensors = len(amounts) - len(learned)
+        self.count = sum(self._column_counts)
 
     def split_gradient(self, d_amounts: Tensor) -> list[Tensor | None]:
-        """Split `d_amounts` [responses, depth] into a gradient, or None, for each input tensor."""
-        gradients = d_amounts.split(self._columns, 1) if self._columns else ()
-        no_gradients = [None] * self._fixed_tensors
+        """Split `d_amounts` [responses, count] into a gradient, or None, for each input tensor."""
+        gradients = d_amounts.split(self._column_counts, 1) if self._column_counts else ()
+        no_gradients = [None] * self._skipped_tensors
         return [*gradients, *no_gradients]
 
 
@@ -166,7 +172,8 @@ class _ShiftedRows(torch.autograd.Function):
         responses = len(rows)
         padded_responses = round_up(responses, BLOCK_ROWS)
         depth, width = directions.shape
-        # The backward pass reads TILE_ROWS columns at a time, and so a little past the last row.
+        # The backward pass reads TILE_ROWS columns at a time, even if fewer are left in a row. The
+        # extra rows keep that inside the buffer at the last row.
         joined_amounts = empty(padded_responses + TILE_ROWS, depth)
         torch.cat(amounts, 1, out=joined_amounts[:responses])
         joined_amounts[responses:] = 0
@@ -187,7 +194,7 @@ class _ShiftedRows(torch.autograd.Function):
         ctx.save_for_backward(rows, joined_amounts, directions, out)
         ctx.activation = activation
         ctx.table_shape = table.shape
-        ctx.learned_amounts = LearnedAmounts(amounts)
+        ctx.learned_amounts = LearnedAmounts(amounts)  # those that need a gradient
         return out[:responses]
 
     @staticmethod
@@ -197,7 +204,7 @@ class _ShiftedRows(torch.autograd.Function):
         padded_responses = out.size(0)
         depth, width = directions.shape
         d_out = d_out.contiguous()
-        d_amounts = zeros(ctx.learned_amounts.depth, padded_responses)
+        d_amounts = zeros(ctx.learned_amounts.count, padded_responses)
 
         def run_share(start: int, stop: int) -> tuple[Tensor, ...]:
             d_table = zeros(*ctx.table_shape)
@@ -215,7 +222,7 @@ class _ShiftedRows(torch.autograd.Function):
                 responses=responses,
                 padded_responses=padded_responses,
                 depth=depth,
-                learned_depth=ctx.learned_amounts.depth,
+                learned_count=ctx.learned_amounts.count,
                 width=width,
                 activation=ctx.activation,
                 start=start,
@@ -235,7 +242,8 @@ def shifted_rows(
 ) -> Tensor:
     """Return `activation(table[rows] + cat(amounts, 1) @ directions)`: [responses, dim].
 
-    Amounts that need no gradient cost least when they come last.
+    `activation` is `sigmoid`, `tanh`, `relu`, or empty for none. Put the amounts that need no
+    gradient last: the backward pass skips only those after the last that needs one.
     """
     table_rows, dim = table.shape
     responses = len(rows)

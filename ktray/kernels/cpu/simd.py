@@ -1,5 +1,8 @@
 """Teach Numba SIMD vectors, tiles and pointer arithmetic.
 
+A *vector* is LANES (16) floats, its *lanes*, that one instruction computes on. A *tile* is
+TILE_ROWS vectors that stay in registers.
+
 Numba's auto-vectoriser will not keep accumulators in registers, so the kernels use vectors
 explicitly. `+`, `-`, `*` and `/` work lane by lane, and broadcast a number to a vector and a vector
 to a tile, as PyTorch would.
@@ -89,16 +92,17 @@ def _register(
         narrowed_types = [
             types.float32 if isinstance(kind, types.Float) else kind for kind in argument_types
         ]
-        return result_type(*narrowed_types)
+        return result_type(*narrowed_types)  # Calling a Numba type makes a signature.
 
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+        """Emit one call, converting vectors and tiles between LLVM arrays and Python lists."""
         arguments = [
             _split_rows(builder, value, kind.rows) if isinstance(kind, SimdType) else value
             for kind, value in zip(signature.args, values, strict=True)
         ]
         result = emit(builder, *arguments)
         if result is None:
-            return context.get_dummy_value()
+            return context.get_dummy_value()  # how Numba represents None
         if isinstance(result, list):
             return _join_rows(builder, result)
         return result
@@ -147,7 +151,10 @@ def _broadcast_type(*argument_types: types.Type) -> SimdType | None:
 
 
 def _with_broadcasting(emit: Callable) -> Callable:
-    """Extend a function of single LLVM vectors to numbers, vectors and tiles, row by row."""
+    """Extend a function of single LLVM vectors to numbers, vectors and tiles, row by row.
+
+    For example, `tile * 2.0` fills a vector with 2.0, and calls `emit` on it and each of the rows.
+    """
 
     def emit_rows(builder: ir.IRBuilder, *arguments: Any) -> list[ir.Value]:
         operands = [
@@ -166,7 +173,7 @@ def _with_broadcasting(emit: Callable) -> Callable:
 def align_up(builder: ir.IRBuilder, size: ir.Value, multiple: ir.Value) -> ir.Value:
     """Round `size` up to a multiple of `multiple`, which is a power of two, inside a kernel."""
     overshoot = builder.add(size, builder.sub(multiple, multiple.type(1)))
-    return builder.and_(overshoot, builder.neg(multiple))
+    return builder.and_(overshoot, builder.neg(multiple))  # clears the bits below `multiple`
 
 
 # Building blocks for primitives. They work on single LLVM values, and kernels cannot call them.
@@ -237,6 +244,7 @@ def _register_pointer_operators() -> None:
     def infer_result_type(left: types.Type, _right: types.Type) -> PointerType | None:
         return left if isinstance(left, PointerType) else None
 
+    # `gep` is LLVM's instruction for pointer arithmetic.
     def move_forward(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value) -> ir.Value:
         return builder.gep(pointer, [offset])
 

@@ -1,4 +1,9 @@
-"""Fused `reference.gather`: look up rows of a table, with a faster backward pass than PyTorch's."""
+"""Fused `reference.gather`: look up rows of a table, with a faster backward pass than PyTorch's.
+
+The kernel sees tensors as bare pointers. `load_partial(pointer, n)` and `store_partial` move LANES
+(16) floats at once, or only n if that is fewer. Each thread takes a *share* of the responses, from
+`start` to `stop`, and adds to its own copy of `d_table`, the table's gradient.
+"""
 
 import math
 from typing import Any
@@ -23,7 +28,7 @@ def _backward(
     stop: int,
 ) -> None:
     """Do `d_table[rows[i]] += d_out[i]` for each response i."""
-    if dim == 1:
+    if dim == 1:  # For single floats, plain indexing is faster than partial loads.
         for i in range(start, stop):
             d_table[rows[i]] += d_out[i]
         return

@@ -59,12 +59,15 @@ def parallel_map(task: Callable[[Share], Result], shares: list[Share]) -> list[R
     try:
         first_result = task(first_share)
     finally:
-        wait(futures)
+        wait(futures)  # Even after an error, leave no thread writing to the caller's tensors.
     return [first_result, *(future.result() for future in futures)]
 
 
 def sum_shares(partial_sums: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-    """Add up the threads' tuples of gradients position by position, in place in the first tuple."""
+    """Add up the threads' gradients: [(a1, b1), (a2, b2)] gives (a1 + a2, b1 + b2).
+
+    The sums are made in place, in the first tuple's tensors.
+    """
     totals, *others = partial_sums
     for parts in others:
         for total, part in zip(totals, parts, strict=True):
@@ -93,7 +96,8 @@ def _thread_pool(process_id: int, workers: int) -> ThreadPoolExecutor:
 
     `process_id` is only a key of the cache: a forked child inherits the pool but not its threads.
     """
-    # Flushing denormal floats to zero is a setting of each thread.
+    # Arithmetic on denormal (tiny) floats is slow, so training treats them as zero. That is a
+    # setting of each thread, so the pool's threads have to make it too.
     return ThreadPoolExecutor(
         workers,
         thread_name_prefix="ktray-kernel",

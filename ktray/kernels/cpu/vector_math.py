@@ -1,7 +1,8 @@
 """Elementary functions that kernels apply, lane by lane, to vectors and tiles.
 
-A NaN in `x` gives a NaN in the result. Kernels call each function without its `builder`, as `simd`
-explains.
+A *vector* is LANES (16) floats, its *lanes*, and a *tile* is several vectors. Each function runs
+while a kernel is being compiled, and emits LLVM instructions through `builder`, an argument that
+the kernel's call leaves out. A NaN in `x` gives a NaN in the result.
 """
 
 import math
@@ -66,6 +67,8 @@ def _exp2_parts(builder: IRBuilder, x: Value) -> tuple[Value, Value]:
     too_large = builder.fcmp_ordered("<", _constant(_MAX_EXPONENT), x)
     x = builder.select(too_large, _constant(_MAX_EXPONENT), x)
 
+    # _ROUNDER is so large that adding it rounds away x's fraction. It also holds the exponent's
+    # bias, so the lowest bits of the sum are n + 127.
     rounded = builder.fadd(x, _constant(_ROUNDER))
     nearest_integer = builder.fsub(rounded, _constant(_ROUNDER))
     fraction = builder.fsub(x, nearest_integer)
@@ -73,6 +76,7 @@ def _exp2_parts(builder: IRBuilder, x: Value) -> tuple[Value, Value]:
     rounded_bits = builder.bitcast(rounded, INT_VECTOR)
     power_bits = builder.shl(rounded_bits, INT_VECTOR([_MANTISSA_BITS] * LANES))
 
+    # The polynomial approximates (2^f − 1) / f.
     series = _constant(_POLYNOMIAL[0])
     for coefficient in _POLYNOMIAL[1:]:  # Horner's rule
         series = add(builder, multiply(builder, series, fraction), _constant(coefficient))
@@ -97,6 +101,6 @@ def sigmoid(builder: IRBuilder, x: Value) -> Value:
 def tanh(builder: IRBuilder, x: Value) -> Value:
     """Return tanh(x) as expm1(2x) / (expm1(2x) + 2), which stays accurate near zero."""
     power, excess = _exp2_parts(builder, multiply(builder, x, _constant(2 * LOG2_E)))
-    # exp(2x) − 1 = power * excess + (power − 1)
+    # exp(2x) = power * (excess + 1), so exp(2x) − 1 = power * excess + (power − 1).
     expm1 = add(builder, multiply(builder, power, excess), subtract(builder, power, _constant(1)))
     return divide(builder, expm1, add(builder, expm1, _constant(2)))

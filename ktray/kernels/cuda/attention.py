@@ -1,4 +1,9 @@
-"""Fused `reference.causal_attention` on CUDA. This module launches `attention_kernels`."""
+"""Fused `reference.causal_attention` on CUDA. This module launches `attention_kernels`.
+
+The students' histories lie end to end without padding, and history h is the rows from `offsets[h]`
+up to `offsets[h + 1]`. `longest` is the longest one's length. A launch runs a *program*, one copy
+of the kernel, for each point of a *grid*. `d_x` is the gradient of `x`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -63,6 +68,7 @@ def _launch(kernel: Any, longest: int, **tensors: Tensor) -> None:
     histories = len(tensors["offsets"]) - 1
     heads = len(tensors["slopes"])
     head_dim = queries.size(1) // heads
+    # The sides of Triton's tensors are powers of two.
     padded_dim = max(MIN_PADDED_DIM, triton.next_power_of_2(head_dim))
     settings = _LAUNCH_SETTINGS[padded_dim]
     grid = (histories * heads, triton.cdiv(longest, settings.block))
@@ -85,10 +91,10 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        queries: Tensor,
+        queries: Tensor,  # [responses, heads · head_dim], as are keys and values
         keys: Tensor,
         values: Tensor,
-        slopes: Tensor,
+        slopes: Tensor,  # [heads]: each lowers its head's scores by slope · log(1 + distance)
         offsets: Tensor,
         longest: int,
     ) -> Tensor:
@@ -130,7 +136,7 @@ class _Attention(torch.autograd.Function):
         d_queries = torch.empty_like(queries)
         d_keys = torch.empty_like(keys)
         d_values = torch.empty_like(values)
-        d_slopes = torch.empty_like(log_sum_exps)
+        d_slopes = torch.empty_like(log_sum_exps)  # [responses, heads]: each query's part
         _launch(query_gradients, ctx.longest, **inputs, d_queries=d_queries, d_slopes=d_slopes)
         _launch(key_gradients, ctx.longest, **inputs, d_keys=d_keys, d_values=d_values)
         return d_queries, d_keys, d_values, d_slopes.sum(0), None, None

@@ -1,7 +1,10 @@
 """The Triton kernels of causal attention with a distance bias, in the manner of FlashAttention.
 
-A program takes one block of one head of one history. Axis 0 of the grid numbers the pairs of a
-history and a head, and axis 1 the blocks. `query` and `key` are positions within the history.
+The students' histories lie end to end, and history h is the responses from `offsets[h]` up to
+`offsets[h + 1]`. A *program*, one of the copies of a kernel that run in parallel, takes one *block*
+of BLOCK responses, for one head of one history. Axis 0 of the grid numbers the pairs of a history
+and a head, and axis 1 the blocks. `query` and `key` are positions within the history. PADDED_DIM is
+`head_dim` padded to a power of two, and `d_x` is the gradient of `x`.
 
 The weights are never stored: the backward pass rebuilds them from each query's log-sum-exp. Every
 output element has one writer, and no program loads what its own launch stores. Offsets are int64,
@@ -27,7 +30,8 @@ _UNSPECIALISED = ["offsets", "heads", "head_dim"]
 def _locate_program(offsets: Pointer, heads: Value) -> tuple:
     """Return this program's head, that head's first row in its history, and the history's length.
 
-    Rows are those of a tensor viewed as [responses · heads, head_dim].
+    Rows are those of a tensor viewed as [responses · heads, head_dim], where head h of response r
+    is row r · heads + h.
     """
     history = tl.program_id(0) // heads
     head = tl.program_id(0) % heads
@@ -68,7 +72,8 @@ def _dot(a: Value, b: Value) -> Value:
 def _biased_scores(q: Value, k: Value, slope: Value, query: Value, key: Value) -> tuple:
     """Return q·k − slope · log(1 + distance), and that logarithm: [queries, keys] each.
 
-    A key that comes after the query has a score of −∞.
+    `q` and `k` are [BLOCK, PADDED_DIM], and `query` and `key` [BLOCK] are their positions. A key
+    that comes after the query has a score of −∞.
     """
     distance = query[:, None] - key[None, :]
     log_distance = tl.log(1.0 + tl.maximum(distance, 0).to(tl.float32))
@@ -235,7 +240,7 @@ def key_gradients(
         d_weights = _dot(d_out, tl.trans(v))
         d_scores = weights * (d_weights - mean_d_weight[:, None])
         d_v += _dot(tl.trans(weights), d_out)
-        d_k += _dot(tl.trans(d_scores), q)
+        d_k += _dot(tl.trans(d_scores), q)  # `q` already includes `scale`.
         first_query += BLOCK
     tl.store(d_keys + key_indices, d_k, key_mask)
     tl.store(d_values + key_indices, d_v, key_mask)

@@ -1,4 +1,12 @@
-"""Fused `reference.memory_scan` on CUDA. This module launches `memory_kernels`."""
+"""Fused `reference.memory_scan` on CUDA. This module launches `memory_kernels`.
+
+A student's memory is a matrix whose rows are called *slots*. A response's *exercise* (what was
+asked) selects a row of the slots' `weights`. Its *interaction* (that and the answer) selects a row
+of `erase` and `add`. History h is the responses from `offsets[h]` up to `offsets[h + 1]`.
+
+A launch runs a *program*, one copy of the kernel, for each point of a *grid*. A program's threads
+come in *warps* of 32. `d_x` is the gradient of `x`.
+"""
 
 from typing import Any
 
@@ -83,6 +91,7 @@ class _MemoryScan(torch.autograd.Function):
     ) -> Tensor:
         slots, dim = initial.shape
         responses = len(exercise_rows)
+        # Without a backward pass no memory is saved, but the kernel still takes a tensor for it.
         checkpoint_count = responses // CHECKPOINT_STEPS.value + 1 if needs_backward else 1
         checkpoints = initial.new_empty(checkpoint_count, slots, dim)
         reads = initial.new_empty(responses, dim)
@@ -109,6 +118,7 @@ class _MemoryScan(torch.autograd.Function):
     def backward(ctx: Any, d_reads: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         weights, erase, add, initial, exercise_rows, interaction_rows, offsets, checkpoints = saved
+        # Zeros, because every program adds its part to these.
         d_weights = torch.zeros_like(weights)
         d_erase = torch.zeros_like(erase)
         d_add = torch.zeros_like(add)

@@ -1,13 +1,18 @@
 """The Triton kernels of DKVMN's memory scan.
 
-At each response t, with the slots' weights w, the erase vector e and the add vector a:
+A student's memory is a matrix whose rows are called *slots*. A response's *exercise* (what was
+asked) gives the slots' weights w. Its *interaction* (that and the answer) gives the erase vector e
+and the add vector a. At each response t:
 
     read = Σ_slot w[slot] · memory[slot]
     memory += w · (a − memory · e)
 
-The columns of the memory evolve independently. So a program holds all the slots of COLUMNS columns
-in registers, and takes them through one history. Axis 0 of the grid numbers the histories, and axis
-1 the groups of columns.
+The columns of the memory evolve independently. So a *program*, one of the copies of a kernel that
+run in parallel, holds all the slots of COLUMNS columns in registers, and takes them through one
+history. Axis 0 of the grid numbers the histories, and axis 1 the groups of columns.
+
+History h is the responses from `offsets[h]` up to `offsets[h + 1]`. A *checkpoint* is a copy of the
+memory, which the forward pass saves every CHECKPOINT_STEPS responses. `d_x` is the gradient of `x`.
 
 No program loads what its own launch stores, so none needs a barrier. Offsets and rows are int64,
 and so is every address computed from them. Loops are `while`, since Triton's interpreter cannot
@@ -33,11 +38,11 @@ _UNSPECIALISED = ["exercise_rows", "interaction_rows", "offsets", "slots", "dim"
 
 @triton.jit
 def _load_step(
-    inputs: tl.tuple,
+    inputs: tl.tuple,  # pointers to weights, erase, add, exercise_rows and interaction_rows
     t: Value,
-    in_history: Value,
-    slot: Value,
-    column: Value,
+    in_history: Value,  # false if `t` is past the history's end
+    slot: Value,  # [PADDED_SLOTS, 1]: the slots' indices, padded to a power of two
+    column: Value,  # [1, COLUMNS]: the indices of this program's columns
     slots: Value,
     dim: Value,
 ) -> tuple:
@@ -61,11 +66,11 @@ def _load_step(
 @triton.jit
 def _replay_write(
     memory: Value,
-    inputs: tl.tuple,
+    inputs: tl.tuple,  # pointers to weights, erase, add, exercise_rows and interaction_rows
     t: Value,
-    in_history: Value,
-    slot: Value,
-    column: Value,
+    in_history: Value,  # false if `t` is past the history's end
+    slot: Value,  # [PADDED_SLOTS, 1]: the slots' indices, padded to a power of two
+    column: Value,  # [1, COLUMNS]: the indices of this program's columns
     slots: Value,
     dim: Value,
 ) -> Value:
