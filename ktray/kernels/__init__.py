@@ -33,8 +33,9 @@ class Kernels:
     which says where each student's history starts:
 
     - `gather(table, rows)` returns `table[rows]`, with a quicker backward pass.
-    - `lstm_scan(lstm, table, rows, packing)` runs a one-layer, batch-first `nn.LSTM` over the
-      inputs `table[rows]`, and returns its hidden state before each response.
+    - `lstm_scan(lstm, table, rows, packing)` runs a batch-first `nn.LSTM` over the inputs
+      `table[rows]`, and returns its hidden state before each response. The fused kernel covers
+      one layer; a deeper LSTM runs in PyTorch.
     - `causal_attention(queries, keys, values, slopes, packing)` lets each response attend to itself
       and the earlier ones of its history. `slopes` [heads] lower each score by
       slope · log(1 + distance), so zeros give plain attention.

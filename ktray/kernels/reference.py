@@ -100,7 +100,7 @@ def monotonic_attention(
 def lstm_scan(
     layer: nn.LSTM, table: Tensor, rows: Tensor, packing: Packing, *shift: Tensor
 ) -> Tensor:
-    """Return a one-layer, batch-first LSTM's hidden state before each response.
+    """Return a batch-first LSTM's hidden state before each response.
 
     The inputs are `table[rows]`, and the state before a history's first response is zero. If given,
     `shift` is `(directions, *amounts)`, and `cat(amounts, 1) @ directions` is added to the inputs.

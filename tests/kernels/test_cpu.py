@@ -235,6 +235,13 @@ def test_lstm_scan_of_shifted_inputs(dim):
     assert_matches("lstm_scan", *lstm_arguments(dim), *shift_arguments(5, (2, 11)))
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("options", [{"num_layers": 2}, {"proj_size": 4}, {"bidirectional": True}])
+def test_lstm_scan_uses_all_of_an_lstm_that_the_kernel_does_not_cover(options):
+    _, *inputs = lstm_arguments(16)
+    assert_matches("lstm_scan", nn.LSTM(5, 16, batch_first=True, **options), *inputs)
+
+
 def test_lstm_scan_with_saturated_gates():
     layer, table, rows, packing = lstm_arguments(19)
     layer.bias_ih_l0.data[::3] = 200 * torch.randn(26).sign()

@@ -30,6 +30,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ktray.kernels import reference
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel
 from ktray.kernels.cpu.layers import parameter_gradients
 from ktray.kernels.cpu.loads import (
@@ -378,11 +379,14 @@ class _Lstm(torch.autograd.Function):
 def lstm_scan(
     layer: nn.LSTM, table: Tensor, rows: Tensor, packing: Packing, *shift: Tensor
 ) -> Tensor:
-    """Return a one-layer LSTM's hidden state before each response: [responses, hidden size].
+    """Return an LSTM's hidden state before each response: [responses, hidden size].
 
     The inputs are `table[rows]`, and the state before a history's first response is zero. If given,
     `shift` is `(directions, *amounts)`, and `cat(amounts, 1) @ directions` is added to the inputs.
     """
+    is_one_plain_layer = layer.num_layers == 1 and not layer.bidirectional and not layer.proj_size
+    if not is_one_plain_layer:
+        return reference.lstm_scan(layer, table, rows, packing, *shift)
     dim = layer.hidden_size
     width = round_up(dim, LANES)
 
