@@ -3,6 +3,11 @@
 An *obstacle* would make a score wrong, so nothing is trained or scored until it is gone. A
 *warning* is shown, and the work goes on. Each check returns a list of messages, which is empty if
 it finds nothing.
+
+A *copy* is a further row for one answer, as when an export repeats an answer for each of its
+skills. Copies inflate scores, since a model sees the outcome just before it must predict it.
+`CleaningRules.FORMAT_2` marks a log that is read for a run stored by an older ktray (run format 1
+or 2). Such a run must still resume, so its log has no obstacles: they are shown as warnings.
 """
 
 import numpy as np
@@ -32,11 +37,11 @@ def audit_responses(interactions: Interactions) -> tuple[str, ...]:
     warnings += _check_dropped_share(interactions)
     warnings += _check_similar_ids(interactions)
     if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
-        # A run of format 1 or 2 must still resume, so what would be an obstacle is a warning.
         warnings += _check_copies_kept_by_format_2(interactions)
         warnings += _check_columns(interactions)
         warnings += _check_long_runs(interactions)
     elif _user_keeps_copies(interactions):
+        # Without --no-merge-repeats, this fault is an obstacle.
         warnings += _check_long_runs(interactions)
     return tuple(warnings)
 
@@ -66,7 +71,7 @@ def check_validation_size(valid_counts: np.ndarray, *, suggest_folds: bool) -> l
     """Warn of a small validation set, given each student's number of validation responses."""
     if not is_validation_too_small(valid_counts):
         return []
-    advice = "; --folds 5 chooses each model's settings on more students" if suggest_folds else ""
+    advice = "; --folds 5 chooses the hyperparameters on more students" if suggest_folds else ""
     return [
         "The validation set is too small to tell trials apart: "
         f"{np.count_nonzero(valid_counts):,} students and {valid_counts.sum():,} responses. "
@@ -80,7 +85,7 @@ def _user_keeps_copies(interactions: Interactions) -> bool:
 
 
 def _check_columns(interactions: Interactions) -> list[str]:
-    """Report user columns that leak the answer, rounded ids, and skill lists left unsplit."""
+    """Report --known-before columns that leak the answer, rounded ids, and unsplit skill lists."""
     return [
         *leaky_columns(interactions),
         *_check_rounded_ids(interactions),
@@ -91,7 +96,9 @@ def _check_columns(interactions: Interactions) -> list[str]:
 def _check_copies_kept_by_format_2(interactions: Interactions) -> list[str]:
     """Report rows that look like copies of an answer, which a run of format 1 or 2 keeps."""
     if format_2_copies.SUSPECTED_COPY_REASON in interactions.merged:
-        return []  # What still looks like a copy after --merge-repeats was kept as a retry.
+        # --merge-repeats has merged the copies. What still looks like one was judged to be a
+        # real second attempt, and was kept on purpose.
+        return []
     is_copy = format_2_copies.suspected_copies(interactions.table)
     if is_copy.mean() < MIN_INFLATING_COPY_SHARE:
         return []
@@ -104,14 +111,16 @@ def _check_copies_kept_by_format_2(interactions: Interactions) -> list[str]:
 def _check_long_runs(interactions: Interactions) -> list[str]:
     """Report a log in which many responses lie in long runs of identical rows, as duplicates do.
 
-    Good students and easy skills give long runs too, but only of right answers. So the runs must
-    also hold a large share of the wrong answers.
+    A *run* here is a streak of consecutive rows. Good students and easy skills give long runs too,
+    but only of right answers. So the runs must also hold a large share of the wrong answers.
     """
     table = interactions.table
     roles = [role for role in ("student", "skill", "correct", "item", "time") if role in table]
     equals_previous = equals_previous_row(table, roles)
+    # A shortcut for large logs: well over half the rows of a long run equal their previous row, so
+    # with fewer such rows than this, the long runs cannot reach the limit.
     if equals_previous.mean() < _MAX_SHARE_IN_LONG_RUNS / 2:
-        return []  # There cannot be enough runs. This spares most large logs the work below.
+        return []
 
     starts_run = ~equals_previous
     run_lengths = np.diff(np.flatnonzero(starts_run), append=len(table))
@@ -134,6 +143,7 @@ def _check_long_runs(interactions: Interactions) -> list[str]:
 
 def _check_dropped_share(interactions: Interactions) -> list[str]:
     """Report a log that lost many answers for lack of a student, an outcome or a skill."""
+    # These reasons are "no student", "no outcome" and "no skill".
     reasons = [reason for reason in interactions.dropped if reason.startswith("no ")]
     dropped_count = sum(interactions.dropped[reason] for reason in reasons)
     share = dropped_count / (len(interactions.table) + dropped_count)
@@ -172,7 +182,7 @@ def _check_similar_ids(interactions: Interactions) -> list[str]:
             first_duplicate = normalised[normalised.duplicated()][0]
             similar_ids = ids[normalised == first_duplicate]
             messages.append(
-                f"{similar_ids[0]!r} and {similar_ids[1]!r} are taken as different {role}s: ids "
-                "count as written."
+                f"{similar_ids[0]!r} and {similar_ids[1]!r} are taken as different {role}s, "
+                "since ids are compared exactly as they are written."
             )
     return messages

@@ -2,6 +2,11 @@
 
 `load_dataset` is what a search calls. `examine` does the same without refusing data that is unfit
 for a search, and `load_interactions` only reads and cleans.
+
+Each student has a *fold*: `TEST` (−1), or one of five cross-validation folds, of which `VALID` (0)
+validates by default. A response is *scored* if it counts in the loss and the metrics; the others
+are only a model's input. A *named set* is a public data set that is given by name and downloaded.
+Student s has the rows `offsets[s] : offsets[s + 1]` of the log's table.
 """
 
 import hashlib
@@ -80,7 +85,11 @@ class Dataset:
 
     @cached_property
     def split_hash(self) -> str:
-        """A hash of the student ids with each one's fold, or with their cuts in a split by time."""
+        """A hash of the student ids with each one's fold.
+
+        In a split by time, the positions at which a history's validation and test responses begin
+        take the fold's place.
+        """
         students = self.interactions.students.tolist()
         if self.by_time is None:
             split = [students, self.folds.tolist()]
@@ -110,8 +119,9 @@ def load_dataset(
 ) -> Dataset:
     """Read, split and audit data for a search. Refuse it if no model can be trained and scored.
 
-    The split is by student, unless `test_after` gives a date. `by` names a column by whose values
-    the scores will be broken down.
+    `valid` and `test` are optional files of held-out students. The split is by student, unless
+    `test_after` gives a date. `by` names a column, such as a school, by whose values the scores
+    will be broken down.
     """
     dataset = examine(data, valid=valid, test=test, reading=reading, split_seed=split_seed)
     if test_after is not None:
@@ -120,7 +130,7 @@ def load_dataset(
         raise InputError("\n".join([obstacle, *dataset.interactions.warnings]))
     if by is None:
         return dataset
-    read_again = partial(_read, data, valid, test)
+    read_again = partial(_read, data, valid, test)  # in case the first read skipped that column
     return replace(dataset, groups=read_groups(by, dataset.interactions, read_again))
 
 
@@ -153,7 +163,8 @@ def _split_by_time(dataset: Dataset, after: str) -> Dataset:
     size_warnings = check_validation_size(valid_counts, suggest_folds=False)
     return replace(
         dataset,
-        folds=np.full_like(dataset.folds, VALID + 1),  # No student is held out as a whole.
+        # No student is held out as a whole, so all are put into a fold that trains.
+        folds=np.full_like(dataset.folds, VALID + 1),
         by_time=by_time,
         warnings=(*audit_responses(interactions), *size_warnings),
     )
@@ -173,7 +184,8 @@ def validation_counts_by_student(dataset: Dataset, folds: int) -> np.ndarray:
 def warnings_with_folds(dataset: Dataset, folds: int) -> tuple[str, ...]:
     """Return the data's warnings for a search that cross-validates on `folds` folds.
 
-    `Dataset.warnings` judges the size of the validation set by one fold. Here it is judged by all.
+    `Dataset.warnings` may warn that the validation set is too small, counting only fold 0. That
+    warning is taken out, and is worked out again for the `folds` folds together.
     """
     if folds == 1:
         return dataset.warnings
@@ -219,7 +231,7 @@ def _obstacle_in_student_split(dataset: Dataset) -> str | None:
     """Name the first of training, validation and test that lacks right or wrong answers."""
     correct = dataset.interactions.table["correct"].to_numpy()
     first_rows = dataset.interactions.offsets[:-1]
-    # A student's lowest and highest outcome stand for all of theirs.
+    # Two outcomes for each student are enough to tell whether a set has both 0s and 1s.
     lowest = np.minimum.reduceat(correct, first_rows)
     highest = np.maximum.reduceat(correct, first_rows)
     extremes = np.stack([lowest, highest], axis=1)  # [students, 2]
@@ -255,7 +267,7 @@ def _only_outcome(correct: np.ndarray) -> str | None:
 def summary(dataset: Dataset) -> str:
     """Describe the data's size, split and cleaning, for the start of a search.
 
-    The warnings and the credit are left to the caller.
+    The caller prints the warnings, and the credit to a public data set's authors.
     """
     interactions = dataset.interactions
     sentences = [_describe_split(dataset)]
@@ -298,6 +310,7 @@ def _describe_reasons(rows_by_reason: Mapping[str, int]) -> str:
 
 def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOptions) -> Interactions:
     """Read and clean the user's data with its held-out files, or a built-in data set by name."""
+    # A `Reading` is `ReadOptions` plus what a trained model knows of its training data. Keep that.
     reading = options if isinstance(options, Reading) else Reading(**options.non_default_options)
     held_out: dict[str, Data] = {}
     if valid is not None:
@@ -305,7 +318,7 @@ def _read(data: Data, valid: Data | None, test: Data | None, options: ReadOption
     if test is not None:
         held_out["test"] = test
 
-    if not isinstance(data, str) or data not in _CREDIT_OF_BUILT_IN:
+    if not isinstance(data, str) or data not in _CREDIT_OF_BUILT_IN:  # the user's own data
         return read_sources({"train": data, **held_out}, reading)
     if held_out:
         raise InputError(f"{data} has its own split. Leave out --valid and --test.")
@@ -323,9 +336,10 @@ def _read_named_set(name: str, reading: Reading) -> Interactions:
 
 
 def _read_demo(reading: Reading) -> Interactions:
-    """Simulate the demo's log, and read it as any other, so that user columns can be named.
+    """Simulate the log of `--data demo`, and read it as if it were the user's DataFrame.
 
-    Flags that describe a file, such as the names of its columns, are ignored.
+    That lets --known-before and --known-after choose among its extra columns, such as `hints`.
+    Flags that describe a file, such as --student-column, are ignored.
     """
     simulation = simulate()
     simulated = simulation.interactions

@@ -78,9 +78,9 @@ def unix_time_units(numbers: np.ndarray) -> np.ndarray:
 def infer_unix_time_unit(times: np.ndarray) -> int:
     """Return the ticks per second of a log's numeric times if they are Unix times, and else 0.
 
-    The median gives the unit, so a few placeholders change nothing. But nearly all the values must
-    be plausible dates, because milliseconds since a student's first answer look like Unix seconds
-    from the second week on.
+    The median gives the unit, so a few placeholders such as 9999999999 change nothing. But the
+    median alone could mislead: some logs count milliseconds since a student's first answer, and
+    after a week those are as large as Unix seconds. So nearly all values must be plausible dates.
     """
     is_positive = times > 0
     if not is_positive.all():

@@ -1,6 +1,8 @@
 """Read the column that --by names, such as a school, so that scores can be reported by group.
 
-No model sees this column.
+No model sees this column. A log's table holds only the source's columns that have a role (student,
+skill, item and so on) or that --known-before or --known-after names. The latter are called
+`before:NAME` and `after:NAME` there.
 """
 
 from collections.abc import Callable
@@ -49,11 +51,15 @@ def _find_loaded_column(by: str, log: Interactions) -> str | None:
 def _read_groups_from_source(
     by: str, log: Interactions, read: Callable[[ReadOptions], Interactions]
 ) -> pd.Series:
-    """Read the source again with `by` added to --known-after, and align that column with `log`."""
+    """Read the source again to get the column `by`, and align that column with the rows of `log`.
+
+    `by` is added to --known-after only because that makes the reader keep the column.
+    """
     column = AFTER + by
     options = replace(log.options, known_after=(*log.options.known_after, by))
-    # The source is read as a log to be scored, with the column marked as categorical. Its text
-    # then stays as written, and no column is refused for having too many categories.
+    # `inferred_in_training` makes the reader take these decisions as given, as it does for a
+    # trained model. The column is then read as text, so that "007" stays "007", and is not refused
+    # for having too many categories.
     inferred = replace(
         log.inferred_options, categorical=(*log.inferred_options.categorical, column)
     )
@@ -62,8 +68,9 @@ def _read_groups_from_source(
         unused_names = [repr(name) for name in log.unused][:_MAX_NAMES_SHOWN]
         raise InputError(
             f"The data has no column {by!r}, which --by names. "
-            f"Unused ones: {', '.join(unused_names) or 'none'}."
+            f"Its unused columns are: {', '.join(unused_names) or 'none'}."
         )
+    # These columns say where a response stands in the source. `file` is absent for a single file.
     row_keys = [name for name in ("file", "row") if name in log.table]
     aligned = log.table[row_keys].merge(reread_table[[*row_keys, column]], how="left", on=row_keys)
     return aligned[column].rename(by)

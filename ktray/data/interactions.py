@@ -17,7 +17,9 @@ NO_SKILL = "(unknown)"  # stands in for the skill of an item that must be predic
 class CleaningRules(IntEnum):
     """The version of the cleaning rules. A run reads all logs by the version it was made with."""
 
-    FORMAT_2 = 2  # for runs of format 1 and 2: copies, ties, bundles and ids stay as stored
+    # The rules of the older ktray that wrote run folders of format 1 and 2. They do less about
+    # copied rows, rows of the same time, answers handed in together, and the spelling of ids.
+    FORMAT_2 = 2
     CURRENT = 3
 
 
@@ -126,8 +128,8 @@ class Interactions:
     def scored(self) -> np.ndarray:
         """A [responses] mask of the responses that count in the loss and the metrics.
 
-        The others serve only as history. They were handed in together with an earlier response,
-        or may be copies of one.
+        The others are only a model's input for later predictions. They were handed in together with
+        an earlier response, or may be copies of one, so that its outcome would give theirs away.
         """
         if "scored" in self.table:
             return self.table["scored"].to_numpy()
@@ -138,6 +140,7 @@ class Interactions:
         """The order of the rows in words, such as "by timestamp" or "file order"."""
         if not self.ordered_by:
             return "file order"
+        # `ordered_by` has ktray's names, such as "time". The user knows the file's names.
         names = [self.columns.get(role, role) for role in self.ordered_by]
         return "by " + ", then ".join(names)
 

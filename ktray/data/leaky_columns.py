@@ -1,9 +1,10 @@
 """Find the columns of --known-before that leak the answer of their own row.
 
-What is really known before an answer depends on the item, the student or the history. The first
-two explain nothing once the item's and the student's success rates are subtracted from the outcome.
-The history says at least as much about the previous answer as about this one. So a column leaks if
-it explains much of this row's residual and far less of the previous row's, as hints do.
+A row's *residual* is its outcome less its item's and its student's success rates. A column that is
+really known before an answer can depend only on the item, the student or the earlier answers. In
+the first two cases it explains nothing of the residual. In the third, it says at least as much
+about the previous answer as about this one. So a column leaks if it explains much of this row's
+residual and far less of the previous row's, as the number of hints taken does.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from ktray.data.options import BEFORE
 
 _SAMPLE_ROWS = 500_000
 _QUANTILE_BINS = 10
-_MIN_ROWS = 50  # Fewer show nothing.
+_MIN_ROWS = 50  # With fewer rows, a pattern may well be chance.
 _CHANCE_MARGIN = 4  # in standard deviations
 
 # A column leaks if it explains more than this share of the variance of its own row's residual, and
@@ -39,15 +40,16 @@ def leaky_columns(interactions: Interactions) -> list[str]:
     for column in columns:
         bins = _bin_values(table[column])
         if _is_constant_within_groups(bins, items) or _is_constant_within_groups(bins, students):
-            continue
+            continue  # An attribute of the item or of the student cannot depend on one answer.
         share_of_same_row = _variance_explained(bins, residuals)
         share_of_previous_row = _variance_explained(bins[1:], residuals[:-1])
         threshold = max(_LEAK_VARIANCE_SHARE, _LEAK_RATIO_TO_PREVIOUS * share_of_previous_row)
         if share_of_same_row > threshold:
             messages.append(
                 f"{column.removeprefix(BEFORE)!r} gives away its own row's answer: it explains "
-                f"{share_of_same_row:.0%} of what the item and the student do not. So it is known "
-                "only with the answer, as hints and durations are. Name it with --known-after."
+                f"{share_of_same_row:.0%} of the variance that the item and the student leave "
+                "unexplained. So it is known only with the answer, as hints and durations are. "
+                "Name it with --known-after."
             )
     return messages
 
@@ -68,12 +70,14 @@ def _bin_values(column: pd.Series) -> np.ndarray:
 def _is_constant_within_groups(bins: np.ndarray, groups: np.ndarray) -> bool:
     """Tell whether all rows of each group, such as an item, are in one bin. Both are [rows].
 
-    Groups of one row show nothing, so enough rows must repeat a group.
+    That is trivially so for a group of one row, so the answer is False unless enough rows belong
+    to a group that has already occurred.
     """
     group_count = np.count_nonzero(np.bincount(groups))
     repeating_rows = len(groups) - group_count
     if repeating_rows < _MIN_ROWS:
         return False
+    # Take any one bin of each group, here the last written, and compare all its rows with that.
     last_bin_of_group = np.zeros(groups.max() + 1, dtype=bins.dtype)
     last_bin_of_group[groups] = bins
     return bool((last_bin_of_group[groups] == bins).all())
@@ -82,7 +86,8 @@ def _is_constant_within_groups(bins: np.ndarray, groups: np.ndarray) -> bool:
 def _variance_explained(bins: np.ndarray, values: np.ndarray) -> float:
     """Return the share of the variance of `values` that lies between bins, beyond chance.
 
-    This is the R² of a one-way ANOVA, less the most that chance is likely to give.
+    Both arguments are [rows]. This is the R² of a one-way ANOVA, less the most that chance is
+    likely to give, so it may be negative. R² equals the chi-squared statistic over the row count.
     """
     if len(values) < _MIN_ROWS or values.var() == 0:
         return 0.0

@@ -98,18 +98,20 @@ def _summarise_history_lengths(interactions: Interactions) -> dict[str, int]:
 def canonical_table(interactions: Interactions) -> pd.DataFrame:
     """Return the log as a table with ktray's standard column names.
 
-    Reading that table gives the same responses, bundles, skill names and folds again.
+    Reading that table gives the same responses, skill names and cross-validation folds again, and
+    leaves the same responses out of the loss and the metrics (those that are not `scored`).
     """
     table = interactions.table
     frame = table.filter(["student", "skill", "correct", "item", "time", "fold"])
     if interactions.split_of_file:
         # The split came as separate files, so one table needs a column for it.
         frame["fold"] = np.repeat(split_students(interactions), np.diff(interactions.offsets))
-    elif "fold" in frame:
+    elif "fold" in frame:  # `UNASSIGNED` stands for a cell that was empty in the source.
         frame["fold"] = frame["fold"].astype("Int8").mask(frame["fold"] == UNASSIGNED)
 
     if "scored" in table:
-        # Only a bundle's first response is scored, so each scored response starts a bundle.
+        # Rows that share a `bundle` id are read as handed in together, and only the first of them
+        # is scored. So each unscored row gets the id of the scored row before it.
         frame["bundle"] = table["scored"].cumsum()
     if interactions.skill_names:
         frame["skill_name"] = _skill_name_column(interactions)
@@ -137,13 +139,15 @@ def split_columns(
 ) -> dict[str, Any]:
     """Return the extra columns with which another toolkit can train on the same split as a search.
 
-    `position` is a response's index in its history, and identifies a prediction. With `test_after`
-    there is a column `split`, and with only `seed` a column `fold`. With neither there are none.
+    `position` numbers each student's responses from 0, so that with the student it identifies a
+    prediction. `test_after`, the date of a split by time, adds `split` (train, valid or test).
+    Otherwise `seed`, that of a split by student, adds `fold`. With neither, there are no columns.
     """
     if seed is None and test_after is None:
         return {}
     lengths = np.diff(interactions.offsets)
-    columns: dict[str, Any] = {"position": spans(np.zeros_like(lengths), lengths)}
+    positions = spans(np.zeros_like(lengths), lengths)  # Lengths [2, 3] give [0, 1, 0, 1, 2].
+    columns: dict[str, Any] = {"position": positions}
     if test_after is not None:
         columns["split"] = TimeSplit.of(interactions, test_after).split_labels(interactions)
     elif seed is not None:

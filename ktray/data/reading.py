@@ -27,22 +27,39 @@ class Reading(ReadOptions):
 
     @classmethod
     def with_remembered_options(
-        cls, flags: ReadOptions, memory: dict[str, Any], follows: InferredOptions | None = None
+        cls,
+        flags: ReadOptions,
+        remembered_options: dict[str, Any],
+        inferred: InferredOptions | None = None,
     ) -> Self:
-        """Combine the user's flags with `memory`, the options that a model remembers. Flags win."""
-        options = memory | flags.non_default_options
-        remembered = frozenset(name for name in memory if name not in flags.non_default_options)
-        rules = CleaningRules.CURRENT if follows is None else follows.rules
-        return cls(**options, remembered=remembered, inferred_in_training=follows, rules=rules)
+        """Combine the user's flags with the options that a model remembers. Flags win.
+
+        `inferred` is what cleaning decided about the model's training data, such as the order of
+        day and month, and by which version of its rules. It is None for new training data.
+        """
+        options = remembered_options | flags.non_default_options
+        remembered = frozenset(
+            name for name in remembered_options if name not in flags.non_default_options
+        )
+        rules = CleaningRules.CURRENT if inferred is None else inferred.rules
+        return cls(**options, remembered=remembered, inferred_in_training=inferred, rules=rules)
 
     @property
     def is_format_2(self) -> bool:
-        """Whether the log is for a run stored in format 1 or 2, whose reading rules then apply."""
+        """Whether the log is for a run that an older ktray stored, in run format 1 or 2.
+
+        Such a run's models must be given logs as they were trained on them, so newer reading
+        rules are skipped.
+        """
         return self.rules == CleaningRules.FORMAT_2
 
     @property
     def merges_copies(self) -> bool:
-        """Whether copied rows are merged. Without a flag they are, except in a named set."""
+        """Whether several rows that record the same answer are merged into one.
+
+        Without --merge-repeats or --no-merge-repeats they are, except in a public data set given
+        by name, whose scores are to be comparable with published ones.
+        """
         if self.merge_repeats is None:
             return not self.is_published
         return self.merge_repeats
@@ -53,6 +70,7 @@ class Reading(ReadOptions):
         An option that the user gave as a flag is kept.
         """
         forgotten = self.remembered.intersection(names)
+        # A dataclass keeps each field's default as an attribute of the class.
         defaults: dict[str, Any] = {name: getattr(ReadOptions, name) for name in forgotten}
         return replace(self, **defaults, remembered=self.remembered - forgotten)
 

@@ -95,7 +95,7 @@ class _Course:
 
         difficulty_of_skill = rng.normal(_SKILL_DIFFICULTY_MEAN, _SKILL_DIFFICULTY_SD, skills)
         item_difficulty = rng.normal(0, _ITEM_DIFFICULTY_SD, items)
-        shift = rng.normal(0, _DIFFICULTY_SHIFT_SD, items)
+        shift = rng.normal(0, _DIFFICULTY_SHIFT_SD, items)  # It applies only with --shift-at.
         return cls(
             concept_of_skill=np.arange(skills) % concepts,
             skill_ids=_numbered_ids("k", skills),
@@ -138,10 +138,10 @@ def simulate(
     # From here on, the arrays have the shape [responses], grouped by student.
     item = _draw_items(lengths, skills, items, rng)
     seconds = _draw_times(lengths, rng)
-    concept = course.concept_of_skill[course.item_skills[item, 0]]
+    concept = course.concept_of_skill[course.item_skills[item, 0]]  # An item's skills share it.
 
     knowledge = _simulate_learning(lengths, concept, concepts, seconds, rng)
-    knowledge -= course.skill_difficulty[item]
+    knowledge -= course.skill_difficulty[item]  # Mastery includes this, but not the item's part.
     logit = knowledge - np.where(
         seconds >= shift_time, course.shifted_item_difficulty[item], course.item_difficulty[item]
     )
@@ -177,8 +177,8 @@ def _draw_items(
     skill = skill_of_block[np.cumsum(starts_block) - 1]
 
     # The items of skill s are s, s + skills, s + 2 · skills, and so on.
-    items_of_skill = (items - skill - 1) // skills + 1
-    return skill + skills * rng.integers(items_of_skill)
+    item_count_of_skill = (items - skill - 1) // skills + 1
+    return skill + skills * rng.integers(item_count_of_skill)
 
 
 def _draw_times(lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -267,7 +267,11 @@ def _draw_user_columns(
 def _response_table(
     course: _Course, lengths: np.ndarray, item: np.ndarray, seconds: np.ndarray, correct: np.ndarray
 ) -> pd.DataFrame:
-    """Put the simulated responses into the form of `Interactions.table`."""
+    """Put the simulated responses into the form of `Interactions.table`.
+
+    `lengths` holds each student's number of responses. The other arrays are [responses], grouped
+    by student, and `seconds` counts from `_FIRST_DAY`.
+    """
     student_ids = _numbered_ids("s", len(lengths))
     item_ids = _numbered_ids("q", len(course.item_skills))
     student = np.repeat(np.arange(len(lengths)), lengths)

@@ -1,4 +1,14 @@
-"""Read files, folders, URIs and DataFrames, and clean them into one `Interactions` table."""
+"""Read files, folders, URIs and DataFrames, and clean them into one `Interactions` table.
+
+Each file is read into `Records`, whose columns are named by their *role*: "student", "correct",
+"time", "answer" (an answer's id, which also gives an order) and so on. A *part* is one file's
+records with its label and its split (train, valid or test), and a `Log` concatenates the parts. A
+*companion* is a file without answers that adds columns, such as dates, to another file's answers.
+
+`reading` holds the flags. A *remembered* one was not typed for this log but carried over, mostly
+from a model's training, and is dropped where it does not fit. `reading.is_format_2` means that the
+log is for a run stored by an older ktray, which must read logs as it did then, without newer rules.
+"""
 
 import os
 import posixpath
@@ -33,7 +43,7 @@ Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)
-class _InputFile:
+class _UnreadFile:
     """One file or DataFrame that is to be read."""
 
     split: str  # train, valid or test
@@ -68,7 +78,8 @@ def read_sources(sources: Mapping[str, Data], reading: Reading) -> Interactions:
     parts.sort(key=lambda part: part.records.row_count == 0)
 
     is_training_data = reading.inferred_in_training is None
-    if is_training_data:  # A log that is only scored may lack the user's columns.
+    if is_training_data:  # Only this must have the columns of --known-before and --known-after.
+        # Such a column may also come from a table that will be joined to the answers.
         joined_tables = [companions[0].records] if companions else []
         if item_table is not None:
             joined_tables.append(item_table)
@@ -93,6 +104,7 @@ def _existing_location(path: str | os.PathLike[str]) -> Location:
     if text and location.exists():
         return location
     message = f"There is no file or folder {text!r}: not found."
+    # A bare word may be meant as the name of a built-in data set.
     may_be_misspelled_named_set = re.fullmatch(r"[\w-]*", text) is not None
     if may_be_misspelled_named_set:
         message += f" The named sets are demo, {', '.join(NAMED_SETS)}."
@@ -101,29 +113,36 @@ def _existing_location(path: str | os.PathLike[str]) -> Location:
 
 def _list_input_files(
     split: str, data: Data, items_location: Location | None, reading: Reading
-) -> list[_InputFile]:
-    """List what one source holds: a DataFrame, a single file, or the data files in a folder."""
+) -> list[_UnreadFile]:
+    """List what one source holds: a DataFrame, a single file, or the data files in a folder.
+
+    The table of --items, at `items_location`, is left out of a folder. A file's `partition` holds
+    the columns that folders such as `skill=ratio` give it.
+    """
     if isinstance(data, pd.DataFrame):
-        return [_InputFile(split, data, partition={})]
+        return [_UnreadFile(split, data, partition={})]
     location = _existing_location(data)
     if not location.is_folder():
-        return [_InputFile(split, location, partition={})]
+        return [_UnreadFile(split, location, partition={})]
 
     files = []
     for file in data_files(location, items_location, reading.is_format_2):
         partition = {} if reading.is_format_2 else partition_of(file, location)
-        files.append(_InputFile(split, file, partition))
+        files.append(_UnreadFile(split, file, partition))
     return files
 
 
-def _read_files(files: Sequence[_InputFile], reading: Reading) -> list[InputFile]:
-    """Read each file into an `InputFile`, which holds its records, label and its split."""
+def _read_files(files: Sequence[_UnreadFile], reading: Reading) -> list[InputFile]:
+    """Read each file into an `InputFile`, which holds its records, its label and its split."""
     labels = _label_files(files)
+    # With `--student-column file`, a file's stem is its student's id. If stems repeat, as in
+    # ann/log.csv and bob/log.csv, the id needs the folders too.
     files_per_stem = Counter((file.split, data_file_stem(file.path)) for file in files)
     students_need_folders = reading.student_column == FILE and max(files_per_stem.values()) > 1
 
     parts: list[InputFile] = []
     for label, file in zip(labels, files, strict=True):
+        # Where a file has no student ids, its students are numbered. This keeps files apart.
         student_prefix = f"{label}:" if len(files) > 1 else ""
         records = read_responses(file.data, reading, student_prefix, file.partition)
         if records.layout.file_is_student and "student" not in records.columns:
@@ -133,7 +152,7 @@ def _read_files(files: Sequence[_InputFile], reading: Reading) -> list[InputFile
     return parts
 
 
-def _label_files(files: Sequence[_InputFile]) -> list[str]:
+def _label_files(files: Sequence[_UnreadFile]) -> list[str]:
     """Give each file a unique label: its stem, or else its path below the files' common folder."""
     paths = [file.path for file in files]
     for path, count in Counter(paths).items():
@@ -142,13 +161,14 @@ def _label_files(files: Sequence[_InputFile]) -> list[str]:
     stems = [data_file_stem(path) for path in paths]
     if len(set(stems)) == len(stems):
         return stems
+    # `commonpath` refuses a mix of absolute paths and others, such as those in a bucket.
     absolute_paths = [posixpath.join("/", path) for path in paths]
     common_folder = posixpath.commonpath(absolute_paths)
     return [posixpath.relpath(path, common_folder) for path in absolute_paths]
 
 
 def _name_student_after_file(
-    records: Records, file: _InputFile, label: str, include_folders: bool
+    records: Records, file: _UnreadFile, label: str, include_folders: bool
 ) -> Records:
     """Add a student column to a file that holds one student, with the file's stem as the id.
 
@@ -162,6 +182,7 @@ def _name_student_after_file(
         records = replace(records, notes=(*records.notes, note))
     else:
         student = data_file_stem(file.path)
+    # Every row has the code 0, which stands for this student.
     student_cells = pa.DictionaryArray.from_arrays(np.zeros(records.row_count, np.int32), [student])
     return replace(
         records,
@@ -171,7 +192,11 @@ def _name_student_after_file(
 
 
 def _remember_time_column(reading: Reading, records: Records) -> Reading:
-    """Return options under which later files use this file's time column, if they have it too."""
+    """Return options under which later files use this file's time column, if they have it too.
+
+    Otherwise each file would guess from its own rows, and might choose another column. The option
+    is marked as remembered, so that a file without that column ignores it and does not raise.
+    """
     time_column = records.columns.get("time")
     if not time_column or records.row_count == 0 or reading.time_column or reading.is_format_2:
         return reading
@@ -208,22 +233,19 @@ def _require_user_columns(options: ReadOptions, tables: Sequence[Records]) -> No
 
 
 def _drop_agreeing_order_candidates(
-    part: InputFile, files: Sequence[_InputFile], reading: Reading
+    part: InputFile, files: Sequence[_UnreadFile], reading: Reading
 ) -> InputFile:
     """Keep only those candidates for a time column that would change the order of the answers.
 
-    A log without times is taken in file order, and cleaning asks for --time-column if an unused
-    column might give another. A column that agrees with the file order is no reason to ask.
+    A log without times is taken in file order. But if it has `order_candidates`, unused columns
+    that look like dates or counters, cleaning stops and asks for --time-column. A column that
+    agrees with the file order is no reason to ask.
     """
     records = part.records
     is_ordered = "time" in records.columns or "answer" in records.columns
-    if (
-        is_ordered
-        or reading.time_column
-        or reading.inferred_in_training is not None
-        or reading.is_format_2
-    ):
-        return part
+    is_for_trained_model = reading.inferred_in_training is not None
+    if is_ordered or reading.time_column or is_for_trained_model or reading.is_format_2:
+        return part  # Cleaning would not ask, so the files need not be read again.
     disagreeing_columns = [
         name
         for name in records.order_candidates
@@ -232,16 +254,20 @@ def _drop_agreeing_order_candidates(
     return replace(part, records=replace(records, order_candidates=disagreeing_columns))
 
 
-def _agrees_with_file_order(column: str, files: Sequence[_InputFile], reading: Reading) -> bool:
-    """Read the files again, and tell whether a column's values never fall within a student."""
+def _agrees_with_file_order(column: str, files: Sequence[_UnreadFile], reading: Reading) -> bool:
+    """Tell whether a column's values never decrease from one of a student's rows to the next.
+
+    The column was skipped at first, so the files are read again with it as the time column. If it
+    cannot be checked, the answer is False.
+    """
     try:
         log = Log.of(_read_files(files, replace(reading, time_column=column)))
     except InputError:  # Some file lacks the column.
         return False
     is_text = log.frame["time"].dtype == "category"
-    if is_text:
+    if is_text:  # Dates such as 01/02/2025 are not parsed yet, and do not sort as text.
         return False
-    by_student = stable_order(log.codes("student"), [])
+    by_student = stable_order(log.codes("student"), [])  # keeps the file order within a student
     students = log.codes("student")[by_student]
     values = log.frame["time"].to_numpy()[by_student]
     is_same_student = students[1:] == students[:-1]
@@ -255,7 +281,10 @@ def _distinct_notes(parts: Sequence[InputFile]) -> list[str]:
 
 
 def _refuse_folders_by_outcome(log: Log) -> None:
-    """Raise if folders such as `correct=1` group the answers, and nothing gives their order."""
+    """Raise if folders such as `correct=1` group the answers, and nothing gives their order.
+
+    Taken in file order, each student's history would then be sorted by outcome.
+    """
     records = log.parts[0].records
     is_ordered = "time" in log.frame or "answer" in log.frame
     if records.columns.get("correct") in records.folder_columns and not is_ordered:

@@ -15,15 +15,16 @@ TEST = -1
 VALID = 0
 FOLDS = 5
 UNASSIGNED = 127  # in a `fold` column: the source gives this student no fold
-FINAL_FOLD = UNASSIGNED  # the fold that a final fit holds out: no student is in it
+FINAL_FOLD = UNASSIGNED  # No student is in it, so a fit that holds it out trains on all folds.
 TEST_SHARE = 0.2
 
 
 def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     """Return each student's fold, or `TEST`, as [students] int8.
 
-    Files for validation or the test come first, then a `fold` column, and then the hash of the id.
-    If the data has no test students, about a fifth of those in the training files become them.
+    Being in the file of --valid or --test decides first, then a `fold` column, and then the hash of
+    the id. If the data has no test students, about a fifth of those in the training files become
+    them.
     """
     test_draws, fold_draws = _hash_to_uniform(interactions.students.tolist(), seed)
     first_rows = interactions.table.iloc[interactions.offsets[:-1]]
@@ -34,6 +35,7 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     has_valid_file = "valid" in interactions.split_of_file.values()
     has_test_file = "test" in interactions.split_of_file.values()
 
+    # A validation file takes fold 0 for itself, and leaves the other students folds 1 to 4.
     lowest_free_fold = VALID + 1 if has_valid_file else VALID
     folds = (lowest_free_fold + fold_draws * (FOLDS - lowest_free_fold)).astype(np.int8)
     if "fold" in first_rows:

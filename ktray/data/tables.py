@@ -46,6 +46,7 @@ def check_not_an_input(target: Location, *sources: str | None) -> None:
             continue
         source = Location.parse(path)
         is_at_or_below_source = f"{target.path}/".startswith(f"{source.path}/")
+        # `bucket` tells apart equal paths in different places, such as a local disk and S3.
         if target.bucket == source.bucket and is_at_or_below_source:
             raise InputError(f"{target} is among the data being read. Choose another name.")
 
@@ -98,7 +99,10 @@ def _write_csv(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
-    """Write each frame as a Parquet row group, which lists only the categories that it uses."""
+    """Write each frame as a row group of one Parquet file.
+
+    Unused categories are removed, or each row group would store the ids of the whole table.
+    """
     with ExitStack() as stack:
         writer = None
         for frame in parts:

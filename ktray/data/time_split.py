@@ -1,7 +1,8 @@
 """Split a log by time, for `--test-after`: earlier responses train and validate, later ones test.
 
 Of the responses up to the date, the latest fifth validate. Unlike in the usual split by student,
-one student can have responses in all three parts.
+one student can have responses in all three parts. Student s has the rows
+`offsets[s] : offsets[s + 1]` of the log's table, in the order answered.
 """
 
 import re
@@ -26,8 +27,8 @@ PARTS = ("training", "validation", "test")
 class TimeSplit:
     """Where each student's history is cut into training, validation and test responses.
 
-    Student s trains on the positions before `trained[s]`, validates from there up to `known[s]`,
-    and tests on the rest. Any of the three parts may be empty.
+    Student s trains on the first `training_lengths[s]` responses, validates from there up to
+    `lengths_before_test[s]`, and tests on the rest. Any of the three parts may be empty.
     """
 
     after: str  # the value of --test-after
@@ -70,6 +71,7 @@ class TimeSplit:
         test_counts = lengths - self.lengths_before_test
         # [students, parts]
         counts = np.stack([self.training_lengths, valid_counts, test_counts], axis=1)
+        # 0, 1, 2 for each student, each repeated as often as that student has responses in it.
         part_indices = np.tile(np.arange(len(PARTS), dtype=np.int8), len(lengths))
         return part_indices.repeat(counts.ravel())
 
@@ -83,7 +85,10 @@ class TimeSplit:
         return replace(interactions, table=table.assign(**text_columns).reset_index(drop=True))
 
     def describe(self, interactions: Interactions) -> str:
-        """Say in a sentence how many scored responses each part has, and where the cuts are."""
+        """Say in a sentence how many responses each part has, and at which times they are cut.
+
+        Only scored responses are counted: those that enter the loss and the metrics.
+        """
         scored_parts = self.parts(interactions)[interactions.scored]
         training, valid, test = np.bincount(scored_parts, minlength=len(PARTS))
         return (
@@ -108,8 +113,9 @@ def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.nd
     if times is None:
         raise InputError(f"{flag} needs times, and the log has none. Check --time-column.")
     time_column = interactions.table["time"]
-    if cutoff_is_number and time_column.dtype.kind != "M":
-        times = time_column.to_numpy()  # Unix times are compared as the log has them.
+    if cutoff_is_number and time_column.dtype.kind != "M":  # "M" is NumPy's kind for datetimes.
+        # `response_times` turns Unix times into datetimes, but a number is compared with numbers.
+        times = time_column.to_numpy()
     times = fill_missing_times(times, interactions.table)
 
     times_are_numbers = times.dtype.kind != "M"

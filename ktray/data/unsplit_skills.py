@@ -1,6 +1,8 @@
 """Detect skill ids such as `a;b` or `10_11`, which are probably lists of several skills.
 
-Without --skill-separator, each combination would be modelled as a skill of its own.
+Without --skill-separator, each combination would be modelled as a skill of its own. ktray's own
+separator, `SKILL_SEPARATOR` (`~~`), is always split at. So a user who gives that as
+--skill-separator splits nothing further, and turns this check off.
 """
 
 import re
@@ -15,6 +17,7 @@ _MIN_SHARE_OF_RESPONSES = 0.01
 
 def unsplit_skill_lists(interactions: Interactions) -> list[str]:
     """Return a message if 1% of the responses have a skill that looks like a list, else none."""
+    # Where items serve as skills, an id such as `10_11` is one item.
     if interactions.options.skill_separator or interactions.skill_source == SkillSource.ITEMS:
         return []
     separator_of_skill = _find_list_like_skills(interactions.skills)
@@ -40,7 +43,8 @@ def unsplit_skill_lists(interactions: Interactions) -> list[str]:
 def _find_list_like_skills(skills: list[str]) -> dict[str, str]:
     """Map each skill id that looks like a list to the character that separates its parts."""
     known_skills = {skill.strip("{}") for skill in skills}  # PostgreSQL writes a list as {1,2}.
-    # Ids such as 3_1, 3_2 and 4_1, all with the same number of parts, number sections.
+    # If all ids have equally many parts, as 3_1, 3_2 and 4_1 do, they are taken for the numbers of
+    # a book's sections. Real lists would vary in length.
     underscore_counts = {skill.count("_") for skill in known_skills}
     are_section_numbers = len(known_skills) > 2 and len(underscore_counts) == 1
 
@@ -56,6 +60,8 @@ def _guess_separator(skill: str, known_skills: set[str], are_section_numbers: bo
     """Return the character that seems to join several skills in this id, or None.
 
     An id looks like a list if its parts are numbers, or occur as skills by themselves.
+    `are_section_numbers` says that ids such as 3_1 mean chapter 3, section 1. Braces enclose a list
+    that PostgreSQL wrote, as in {1,2}.
     """
     match = _POSSIBLE_SEPARATOR.search(skill)
     if match is None:

@@ -138,13 +138,14 @@ def join_id_parts(first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.Chunked
 def join_date_and_time(dates: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.ChunkedArray:
     """Join a column of dates and a column of times of day into text such as `2025-03-14 09:05`.
 
-    Where a time is empty or is no time of day, the row keeps its date alone.
+    A cell of `times` that is a whole timestamp is used by itself. Where it is empty or anything
+    else, the row keeps its date alone.
     """
     dates = _trimmed_text(dates)
     times = _trimmed_text(times)
-    days = pc.replace_substring_regex(dates, _MIDNIGHT, "")
+    days = pc.replace_substring_regex(dates, _MIDNIGHT, "")  # A bare date may carry 00:00:00.
     dates_have_time_of_day = pc.any(pc.match_substring(days, ":")).as_py()
-    if dates_have_time_of_day:  # The column called "time" must then hold durations.
+    if dates_have_time_of_day:  # Nothing is missing, and `times` probably holds durations.
         return dates
 
     is_time_of_day = pc.match_substring_regex(times, _TIME_OF_DAY).fill_null(False)

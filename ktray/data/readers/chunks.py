@@ -1,6 +1,9 @@
 """Turn the chunks of a table into compact arrays, a list of them for each role.
 
-Each chunk is compacted as soon as it is read, so that a whole file is never in memory as text.
+A *role* is what a column means to ktray, such as "student", "skill" or "time". To *compact* cells
+is to make them numbers, timestamps or dictionary-encoded text. Each chunk is compacted as soon as
+it is read, so that a whole file is never in memory as text. `layout` describes the platform's
+export that the file is, and `source` names the file in errors.
 """
 
 import re
@@ -36,12 +39,17 @@ _LIST_IN_BRACES_OR_BRACKETS = r'^\{"?(.*?)"?\}$|^\[(.*)\]$'  # PostgreSQL writes
 
 
 def cells_by_role(table: pa.Table, columns: Columns) -> Chunk:
-    """Return role → cells for a chunk of a `Sheet`, joining the columns that share one role."""
+    """Return role → cells for a chunk of a `Sheet`, joining the columns that share one role.
+
+    `table` names each column by its position in the header. The columns of one role may be a date
+    and a time of day, a problem and its step, or several skills under a repeated name, as DataShop
+    exports them. A role with one column keeps it unchanged.
+    """
     chunk = {}
     join: Callable[[pa.ChunkedArray, pa.ChunkedArray], pa.ChunkedArray]
     for role, positions in columns.roles.items():
         distinct_names = {columns.header[position] for position in positions}
-        if len(distinct_names) == 1:  # one column, or DataShop's skill columns of the same name
+        if len(distinct_names) == 1:
             join = join_skills
         elif role == "time":
             join = join_date_and_time
@@ -103,8 +111,8 @@ def _compact_cells(
     if not isinstance(array, pa.DictionaryArray):
         return array
 
-    texts = array.dictionary
-    if is_csv:
+    texts = array.dictionary  # Only the distinct texts are tidied. The rows keep their codes.
+    if is_csv:  # ktray's own CSV files have `'=x` for `=x`, so that a spreadsheet does not run it.
         texts = unescape_formulas(texts)
     texts = normalize_texts(texts)
     if role == "skill":
@@ -118,11 +126,14 @@ def _standardize_skills(
     """Rewrite distinct skill cells so that `~~` separates skills, and "" stands for no skill."""
     texts = flatten_list_literals(texts)
     if options.skill_separator:
+        # Take the entries out of a list such as {"a","b"}: its brackets and quotation marks go.
         separator_pattern = f'"?{re.escape(options.skill_separator)}"?'
         texts = pc.replace_substring_regex(texts, _LIST_IN_BRACES_OR_BRACKETS, r"\1\2")
     else:
         separator_pattern = layout.skill_separator
 
+    # Stop early at a column with far too many skills. Cells with another separator than `~~` cannot
+    # be counted yet, and are left to the same check after cleaning.
     if not separator_pattern and len(texts) > limits.MAX_SKILLS:
         distinct_skills = pc.split_pattern(texts, SKILL_SEPARATOR).flatten().unique()
         limits.check_skills(len(distinct_skills), source)

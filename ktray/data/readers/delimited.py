@@ -2,6 +2,9 @@
 
 Arrow reads the rows, because it is fast. It cannot say on which line of the file a row starts, so
 after an error Python's `csv` module goes through the file again to find the faulty line.
+
+The *head* is a file's first lines. Arrow is told to name each column by its position, as in "3". A
+*layout* describes a known platform's export, such as DataShop's.
 """
 
 import csv
@@ -55,6 +58,8 @@ class DelimitedSheet:
         self.header = [name.strip() for name in next(reader)]
         self._lines_before_rows = header_index + reader.line_num
         self.first_rows = [row for row in reader if any(row)]
+        # R writes a name before each row, but no header cell for it. A run stored by an older ktray
+        # (format 1 or 2) must read logs as it did then, without this rule.
         self.has_row_names = not reading.is_format_2 and _has_row_names(
             self.header, self.first_rows
         )
@@ -84,8 +89,8 @@ class DelimitedSheet:
                     last_column_has_line_break = _contains_byte(chunk[last_name], b"\n")
                 yield pa.table({name: self._decode_cells(chunk[name]) for name in used_names})
         except pa.ArrowInvalid as error:
-            self._check_every_row(positions)
-            if self._has_rows:
+            self._check_every_row(positions)  # raises a better error, if it finds the faulty line
+            if self._has_rows:  # Arrow also fails on a header without rows, which is no fault.
                 raise InputError(f"Cannot read {self._file.location}: {error}") from error
         if last_column_has_line_break:
             self._check_every_row(positions)
@@ -97,7 +102,8 @@ class DelimitedSheet:
 
     def _adopt_quoting_and_encoding(self, layout: Layout) -> None:
         """Use the layout's quoting and encoding, unless the file or --encoding says otherwise."""
-        # A file with another separator or a quoted header has been saved again, with quoting.
+        # A layout with `quotes_are_text` is exported with tabs and no quoting. Another separator or
+        # a quoted header shows that a program saved the file again, and so added quoting.
         is_as_exported = self._separator == "\t" and not self._header_has_quotes
         self._uses_quoting = not (layout.quotes_are_text and is_as_exported)
         if not self._file.encoding:
@@ -120,6 +126,7 @@ class DelimitedSheet:
         texts = cells.cast(pa.string())
         if not _contains_byte(cells, b'"'):
             return texts
+        # With quoting, Arrow has already unquoted the cells that begin with a quotation mark.
         leading_spaces = "[ \ufeff]+" if self._uses_quoting else ""
         quoted_cell = f'^{leading_spaces}"((?:[^"]|"")*)" *$'
         unquoted = pc.replace_substring_regex(texts, quoted_cell, r"\1")
@@ -133,6 +140,7 @@ class DelimitedSheet:
 
         Arrow stops at any row with the wrong number of cells. The whole file is then checked. If
         all such rows are blank, a second pass skips them, and goes on where the first one stopped.
+        `used_positions` are the columns whose encoding that check covers.
         """
         rows_already_yielded = 0
         with self._file.open_for_arrow() as stream, suppress(pa.ArrowInvalid):
@@ -141,6 +149,7 @@ class DelimitedSheet:
                 yield batch
             return
 
+        # Arrow failed. This raises unless the only faults are blank rows.
         self._check_every_row(used_positions)
         rows_to_skip = rows_already_yielded
         with self._file.open_for_arrow() as stream:
@@ -178,7 +187,8 @@ class DelimitedSheet:
     def _numbered_rows(self, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
         """Yield (first line's number, cells) for the rows that Arrow gives, using `csv.reader`.
 
-        With `strict`, a misplaced quotation mark is an error.
+        Blank rows of the wrong width are skipped, as in `_read_batches`, so that both count rows
+        alike. With `strict`, a misplaced quotation mark is an error.
         """
         with self._file.lines(errors="surrogateescape") as lines:
             reader = csv.reader(
@@ -261,7 +271,7 @@ def _has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool
         return False
 
     row_names = [row[0] for row in wider_rows]
-    if len(row_names) == 1:
+    if len(row_names) == 1:  # One name is always unique, so it must be a row number, R's default.
         return row_names[0].isdigit()
     return len(set(row_names)) == len(row_names)
 

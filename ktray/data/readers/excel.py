@@ -54,6 +54,7 @@ class ExcelSheet:
         table = pa.table(arrays, names=[str(position) for position in positions])
 
         # Blank rows are put back as nulls, so that a row's index still leads to its row in Excel.
+        # `table_row` maps each index below the header to its row of `table`, or to null if blank.
         table_row = pd.Series(range(len(filled_rows)), index=list(filled_rows))
         table_row = table_row.reindex(range(max(filled_rows) + 1))
         yield table.take(pa.array(table_row.astype("Int64")))
@@ -112,6 +113,8 @@ def _choose_data_sheet(
         raise InputError(f"{location} is empty.")
     highest_count = max(known_name_counts.values())
     best_titles = [title for title, count in known_name_counts.items() if count == highest_count]
+    # If no worksheet looks like data, the first of the best is returned, and reading it will say
+    # which columns are missing.
     if len(best_titles) > 1 and highest_count >= MIN_KNOWN_NAMES:
         titles = ", ".join(repr(title) for title in best_titles)
         raise InputError(

@@ -1,4 +1,13 @@
-"""Make `Records` from a file whose format is known: choose its columns, and read them."""
+"""Make `Records` from a file whose format is known: choose its columns, and read them.
+
+`Records` holds a file's cells by *role*, such as "student", "skill" or "time". A *sheet* reads one
+kind of table, such as CSV. A *layout* describes a known platform's export, and `GENERIC_TABLE` is
+that of any other table. `source` names the file in messages.
+
+`reading` holds the flags. A *remembered* one was not typed for this log but carried over, mostly
+from a model's training, and is dropped where it does not fit. `reading.is_format_2` means that the
+log is for a run stored by an older ktray, which must read logs as it did then, without newer rules.
+"""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -33,7 +42,10 @@ from ktray.errors import InputError
 def records_from_log_sheet(
     source: str, file_sheet: Sheet, reading: Reading, partition: Partition
 ) -> Records:
-    """Read a table of answers, or a companion table that adds columns to another file's answers."""
+    """Read a table of answers, or a companion table that adds columns to another file's answers.
+
+    `partition` holds the columns that folders such as `skill=ratio` give the file.
+    """
     is_csv = isinstance(file_sheet, DelimitedSheet)
     companion = companion_columns(source, file_sheet.header, reading)
     if companion is not None:
@@ -48,6 +60,7 @@ def records_from_log_sheet(
         if isinstance(file_sheet, JsonLinesSheet):  # The missing column may be inside an object.
             file_sheet.refuse_nested_objects()
         raise
+    # Without a flag or a known layout, the time column was only guessed from its name.
     is_time_settled = bool(reading.time_column) or columns.layout.name != GENERIC_TABLE.name
     if not is_time_settled and not reading.is_format_2:
         columns = choose_time_column(source, columns, sample, sheet.folder_columns)
@@ -69,7 +82,11 @@ def records_from_item_sheet(source: str, sheet: Sheet, reading: Reading) -> Reco
 def records_from_line_file(
     file: TextFile, line_format: LineFormat, reading: Reading, student_prefix: str
 ) -> Records:
-    """Read a file in a line format, which has a few lines of lists for each student."""
+    """Read a file in a line format, which has a few lines of lists for each student.
+
+    The three-line format, for example, has a length, a list of skills and a list of outcomes.
+    Students without an id are called `student_prefix` followed by their number.
+    """
     notes = []
     if _ids_are_items(line_format, reading):
         line_format = replace(line_format, roles=("item", "correct"))
@@ -77,8 +94,9 @@ def records_from_line_file(
     layout = line_format.layout
     if reading.student_column == FILE and "student_column" not in reading.remembered:
         layout = replace(layout, file_is_student=True)
+    # There is no header, so no remembered flag that names a column can apply.
     reading = forget_missing_columns(reading, header=[])
-    if reading.format != layout.name:
+    if reading.format != layout.name:  # A line format's layout is named as --format names it.
         reading = reading.without_remembered("format")
 
     source = str(file.location)
@@ -105,16 +123,20 @@ def records_from_line_file(
         locate_row=line_file.locate_row,
         notes=tuple(notes),
         unused=[name for name in optional_lines if name not in user_columns.values()],
+        # Four-line files with only a length as the heading exist in both orders. Cleaning decides.
         skills_may_precede_items=layout.name == "four-line" and not line_file.has_student_ids,
     )
 
 
 def _ids_are_items(line_format: LineFormat, reading: Reading) -> bool:
-    """Tell whether the ids in a three-line file are the items of --items, and not skills."""
+    """Tell whether the ids in a three-line file are the items of --items, and not skills.
+
+    That format has one list of ids. They are skills, unless there is a table of the items' skills.
+    """
     if not reading.items or "item" in line_format.roles or reading.is_format_2:
         return False
-    # A model that remembers an outcome column was trained on a table, and its --items went with
-    # that table.
+    # Line formats have no columns, so a model that remembers --correct-column was trained on a
+    # table. The --items that it remembers were for that table, and say nothing about this file.
     items_were_for_a_table = reading.remembered.issuperset({"items", "correct_column"})
     return not items_were_for_a_table
 
@@ -124,7 +146,7 @@ def _read_columns(
 ) -> Records:
     """Read all rows of the columns that have a role, and store them compactly."""
     raw_chunks: Generator[Chunk, None, None]
-    if columns.layout.name == PYKT.name:
+    if columns.layout.name == PYKT.name:  # A row holds a whole history, and must be expanded.
         pykt_reader = PyktReader(source, sheet, columns)
         raw_chunks = pykt_reader.chunks()
         locate_row = pykt_reader.locate_row

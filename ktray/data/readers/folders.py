@@ -25,7 +25,8 @@ _PADDED_DIGITS = 20
 def data_files(folder: Location, item_table: Location | None, is_format_2: bool) -> list[Location]:
     """List the data files in a folder and below it, with part2 before part10.
 
-    The item table is left out. A run of format 1 or 2 takes JSON Lines only as a last resort.
+    `item_table`, the file of --items, is left out. `is_format_2` says that the log is for a run
+    stored by an older ktray, which took JSON Lines files only if there was no other table.
     """
     files = [file for file in _walk(folder) if file != item_table]
     preferred_suffixes = _TABLE_SUFFIXES if is_format_2 else _DATA_SUFFIXES

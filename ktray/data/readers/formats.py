@@ -1,4 +1,11 @@
-"""Tell a file's format from --format, its suffix or its content, and read it accordingly."""
+"""Tell a file's format from --format, its suffix or its content, and read it accordingly.
+
+A *sheet* reads one kind of table, such as CSV. A *line format* is no table: it has a few lines of
+lists for each student. The *head* is a file's first lines.
+
+`reading` holds the flags. A *remembered* one was not typed for this log, but comes from a model's
+training. `reading.without_remembered` drops such a flag, and keeps one that the user typed.
+"""
 
 import codecs
 import re
@@ -71,19 +78,24 @@ def read_responses(
 def _read_text_log(
     file: TextFile, reading: Reading, student_prefix: str, partition: Partition
 ) -> Records:
-    """Read the answers in a text file, whose first lines show which format it is in."""
+    """Read the answers in a text file, whose first lines show which format it is in.
+
+    A remembered --format that they contradict is dropped. `student_prefix` and `partition` are as
+    in `read_responses`.
+    """
     source = str(file.location)
     head = _read_head(file)
     sheet: Sheet
     if is_json_lines(head):
         reading = reading.without_remembered("format")
         sheet = JsonLinesSheet(file)
-    elif is_pyedmine(head):
+    elif is_pyedmine(head):  # the format of the pyedmine toolkit
         reading = reading.without_remembered("format")
         sheet = PyedmineSheet(file, first_line=head[0])
     elif line_format := _choose_line_format(source, head, reading):
         return records_from_line_file(file, line_format, reading, student_prefix)
     else:
+        # "tsv" is the only --format that changes how such a table is read: it fixes the separator.
         tsv_still_fits = reading.format == "tsv" and any("\t" in line for line in head)
         if not tsv_still_fits:
             reading = reading.without_remembered("format")
@@ -127,7 +139,7 @@ def _forget_unfit_format(reading: Reading, location: Location) -> Reading:
     else:
         binary_format = _binary_format_by_magic(location)
     remembered_binary_format = reading.format if reading.format in _BINARY_FORMATS else None
-    if binary_format == remembered_binary_format:
+    if binary_format == remembered_binary_format:  # On either side, None means text.
         return reading
     return reading.without_remembered("format")
 
@@ -138,7 +150,9 @@ def _forget_unfit_encoding(reading: Reading, location: Location) -> Reading:
         return reading
     if location.suffix.lower() in BINARY_FORMAT_BY_SUFFIX:
         return reading.without_remembered("encoding")
-    # Nearly any bytes pass for an encoding such as cp1252, so only a test for UTF-8 can tell.
+    # Nearly any bytes decode without an error as cp1252 or the like, so trying the remembered
+    # encoding would prove nothing. Text in such an encoding is seldom valid UTF-8, unless it is
+    # ASCII, which reads the same either way.
     remembers_utf8 = codecs.lookup(str(reading.encoding)).name == "utf-8"
     if not remembers_utf8 and TextFile(location).is_utf8():
         return reading.without_remembered("encoding")
@@ -199,8 +213,10 @@ def _choose_line_format(source: str, head: Sequence[str], reading: Reading) -> L
             return None
         return detect_line_format(source, head, required=reading.format)
 
+    # Only a table has a header with column names.
     for line in head:
         is_header = len(known_names_in(split_at_any_separator(line), reading)) >= MIN_KNOWN_NAMES
         if is_header:
             return None
+    # A remembered --format only breaks a tie between line formats.
     return detect_line_format(source, head, preferred=reading.format)

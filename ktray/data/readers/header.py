@@ -1,4 +1,7 @@
-"""Find a table's header among its first rows, since a title or blank rows may stand above it."""
+"""Find a table's header among its first rows, since a title or blank rows may stand above it.
+
+A *known name* is a column name that ktray recognises, such as `user_id`, or that a flag gives.
+"""
 
 from collections.abc import Sequence
 from statistics import median_high
@@ -25,8 +28,8 @@ def _find_header_by_names(rows: _Rows, options: ReadOptions) -> int | None:
     best = max(range(len(rows)), key=lambda index: len(names_by_row[index]))
     if len(names_by_row[best]) < MIN_KNOWN_NAMES:
         return None
-    # Words such as "question" and "correct" may be values. Values come again in other rows, but
-    # names come again only if the whole header is repeated.
+    # The row may be data whose cells happen to be words such as "question" and "correct". If so,
+    # they come again in other rows. Real names come again only if the whole header is repeated.
     for later in range(best + 1, len(rows)):
         if rows[later] != rows[best] and names_by_row[later].issuperset(names_by_row[best]):
             return None

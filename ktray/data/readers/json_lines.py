@@ -124,8 +124,8 @@ class JsonLinesSheet:
         a number is too long for a float, or a line is malformed.
         """
         content = "".join(line for _, line in block).encode()
-        # Arrow turns text that looks like a date into a timestamp, which is spelled differently.
-        # The first pass over the file finds such keys, so that the second can keep their text.
+        # Arrow turns text that looks like a date into a timestamp, and the original text is lost.
+        # The file is parsed twice: `_scan_keys` finds such keys, so that `read` can keep the text.
         text_schema = pa.schema([(name, pa.string()) for name in sorted(self._timestamp_keys)])
         try:
             table = pyarrow.json.read_json(

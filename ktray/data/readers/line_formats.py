@@ -5,6 +5,10 @@ For example, this is one student in the three-line format, with the length, skil
     3
     4,4,7
     0,1,1
+
+A list's *role* is what it holds, such as "skill" or "correct". The *head* is a file's first lines,
+and is *full* if it reached its size limit, so that the file may go on. `source` names the file in
+errors.
 """
 
 import re
@@ -118,6 +122,7 @@ def detect_line_format(
         if fitting:
             return replace(fitting[0], title_lines=title_lines)
 
+    # No format fits throughout. A file that does not even begin with a heading is taken as a table.
     plausible = [
         candidate
         for candidate in candidates
@@ -140,6 +145,7 @@ def _last_fitting_line(lines: Sequence[NumberedLine], line_format: LineFormat) -
     """
     last_line_number = 0
     with suppress(InputError):
+        # The error is only a signal to stop, so it needs no file name.
         for history in _parse_histories("", iter(lines), line_format):
             if not _LIST_OF_OUTCOMES.fullmatch(history.lists.get("correct", "")):
                 break
@@ -226,7 +232,8 @@ def _parse_histories(
             )
             raise _format_error(source, heading_line, line_format, problem)
 
-        # The lists of a student without answers are blank lines, which have been left out.
+        # The lists of a student without answers are blank lines, which `lines` leaves out. Only a
+        # format with a word for a missing list, such as NA, still has lines to read.
         if heading["length"] == "0" and line_format.missing_line is None:
             yield _History(
                 student=heading["student"],
@@ -268,7 +275,8 @@ def _checked_lists(
             noun = "answers" if role == "correct" else f"{role}s"
             raise _format_error(source, line, line_format, f"{value_count} {noun}, not {length}")
         lists[role] = line.text
-    # This comes after the checks, because a false length in the heading may be huge.
+    # This text is built after the checks, because a wrong length in the heading may be so large
+    # that it would fill memory.
     empty_cells = "," * (length - 1)
     return {role: lists.get(role, empty_cells) for role in line_by_role}
 

@@ -22,8 +22,9 @@ Partition = Mapping[str, str | None]  # column → its value in every row; None 
 def partition_of(file: Location, folder: Location) -> Partition:
     """Return column → value for the `key=value` folders from `folder` down to a file in it."""
     folder_names = PurePosixPath(file.path).relative_to(folder.path or "/").parent.parts
-    # The folder that the user named may itself be one partition, and then it counts too. The
-    # exception is a name such as fold=2, under which people keep a whole split.
+    # The folder that the user named may itself be called `key=value`, and then it counts too. The
+    # exception is a name such as fold=2, under which people keep all the data of one
+    # cross-validation round. As a column, it would put every student into the same fold.
     if not folder.name.startswith("fold="):
         folder_names = (folder.name, *folder_names)
     # A name that only begins with "=" has no key.
@@ -62,13 +63,15 @@ class PartitionedSheet:
 
     def read(self, columns: Columns) -> Iterator[pa.Table]:
         """Yield the file's used columns in chunks, with a constant column for each folder key."""
+        # The file is asked only for its own columns. Later positions are those of the folders.
         roles_in_file = {}
         for role, positions in columns.roles.items():
             roles_in_file[role] = tuple(
                 position for position in positions if position < self._file_width
             )
         if not any(roles_in_file.values()):
-            roles_in_file = {"rows": (0,)}  # One column is still read, to count the rows.
+            # The first column is still read, under a made-up role, to learn the number of rows.
+            roles_in_file = {"rows": (0,)}
 
         for table in self._sheet.read(replace(columns, roles=roles_in_file)):
             for position, value in enumerate(self._folder_values, start=self._file_width):

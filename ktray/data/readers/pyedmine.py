@@ -60,7 +60,10 @@ class PyedmineSheet:
         return f"{self._file.location}, the student from line {line_number}"
 
     def _read_histories(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        """Yield a batch for each student, with a row for each answer and without padding."""
+        """Yield a batch for each student, with a row for each answer and without padding.
+
+        `positions` index the header, and so also a student's lines. A single value is repeated.
+        """
         for student_lines in self._lines_by_student():
             length = self._checked_history_length(student_lines)
             self._history_lengths.append(length)

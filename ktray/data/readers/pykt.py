@@ -4,6 +4,9 @@ For example, this row has two answers, followed by padding:
 
     uid,concepts,responses
     7,"4,5,-1","1,0,-1"
+
+A chunk maps each *role*, such as "student" or "correct", to its cells. pyKT also writes *window*
+and *question* files for its own evaluation. They repeat each answer in many rows, and are refused.
 """
 
 import re
@@ -35,6 +38,7 @@ class PyktReader:
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """Yield the answers in chunks. Raise for pyKT's files that hold an answer many times."""
+        # The column `qidxs` gives away such a file even if it was renamed.
         if _WINDOW_OR_QUESTION_FILE.search(self._source) or "qidxs" in self._columns.header:
             raise self._repeated_answers_error()
         for table in self._sheet.read(self._columns):
@@ -59,7 +63,8 @@ class PyktReader:
         }
         is_answer = pc.not_equal(entries["correct"], _PADDING)
         if "mask" in entries:
-            # A window file masks the real answers that it repeats only as context.
+            # The mask is -1 where an entry is not to be scored. In other files that is only the
+            # padding, but a window file also masks the real answers that it repeats as context.
             is_masked = pc.equal(entries.pop("mask"), _PADDING)
             if pc.any(pc.and_(is_answer, is_masked)).as_py():
                 raise self._repeated_answers_error()

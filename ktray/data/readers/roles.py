@@ -2,6 +2,18 @@
 
 A flag such as --student-column decides first. The table's known layout fills the roles that are
 left, and the usual names in `layouts.GENERIC_TABLE` fill the rest.
+
+- A *layout* describes a known platform's export, such as DataShop's. `layouts.py` lists the roles.
+- A role has *positions* in the header: one, or several if columns are joined, as in `date + time`.
+- The role `bundle` is an id shared by answers that were handed in together.
+- The *item table* is the file of --items. The column flags apply both to it and to the log.
+- *User columns* are those that --known-before and --known-after name, as inputs for the models.
+- The flag value `NO_COLUMN` ("none") leaves a role empty, whereas a role without a flag is guessed.
+  `--student-column file` (`FILE`) says that each file is one student.
+- A *remembered* flag was not typed for this log but carried over, mostly from a model's training,
+  and is dropped where it does not fit.
+- `reading.is_format_2` means that the log is for a run stored by an older ktray, which must read
+  logs as it did then, without newer rules.
 """
 
 import re
@@ -60,7 +72,10 @@ _KNOWN_NAMES = _collect_known_names()
 def response_columns(
     source: str, header: Sequence[str], sample: Sample, reading: Reading
 ) -> Columns:
-    """Assign roles to the columns of a log of answers, or raise if a required one is missing."""
+    """Assign roles to the columns of a log of answers, or raise if a required one is missing.
+
+    `sample` holds the table's first rows, and `source` names it in errors.
+    """
     layout = _recognize_layout(header, LOG_LAYOUTS)
     if not reading.is_format_2:
         refuse_canvas_quiz(source, header)
@@ -83,7 +98,7 @@ def response_columns(
             roles.pop("skill_name", None)
     elif "skill" not in roles and not reading.item_table_has_skills:
         roles |= _find_only_kc_model(source, header)
-    if roles.get("skill_name") == roles.get("skill"):
+    if roles.get("skill_name") == roles.get("skill"):  # The names themselves serve as the ids.
         roles.pop("skill_name", None)
     if len(roles.get("skill", ())) == 1:
         # DataShop repeats the skill column, under the same name, for each further skill.
@@ -102,7 +117,8 @@ def _column_flags_for_log(header: Sequence[str], reading: Reading) -> dict[str, 
     flags = _column_flags(reading)
     if reading.item_table_has_skills:
         flags.pop("skill", None)  # --skill-column names a column of the item table.
-        # A table that the model only remembers may not fit. The log's own skills then stand in.
+        # If the user gave --items, the log's own skills are ignored. If it is only remembered, the
+        # table may not list this log's items, so the log's skills are still read as a fallback.
         if "items" not in reading.remembered:
             flags["skill"] = NO_COLUMN
             flags["skill_name"] = NO_COLUMN
@@ -115,7 +131,8 @@ def _roles_required_of_log(layout: Layout, roles: Collection[str], reading: Read
     """List the roles that a log must have: student, item or skill, and outcome."""
     required = [] if layout.file_is_student else ["student"]
     has_items_flag = bool(reading.items) and "items" not in reading.remembered
-    # Where there are items, they can serve as skills.
+    # --items is joined on the item column, so it needs one. Otherwise either column will do, since
+    # items can serve as skills.
     required.append("item" if has_items_flag or "item" in roles else "skill")
     required.append("correct")
     return required
@@ -132,7 +149,7 @@ def companion_columns(source: str, header: Sequence[str], reading: Reading) -> C
         return None
     outcome_names = normalized_names(GENERIC_TABLE.roles["correct"])
     if any(normalized_column_name(name) in outcome_names for name in header):
-        return None
+        return None  # It has outcomes, so it is a log that happens to have these columns too.
     roles = {role: find_column(header, name) for role, name in layout.roles.items()}
     if reading.time_column == NO_COLUMN:
         del roles["time"]
@@ -143,6 +160,8 @@ def item_columns(source: str, header: Sequence[str], reading: Reading) -> Column
     """Assign roles to the columns of the --items table, which has items' skills or attributes."""
     layout = _recognize_layout(header, ITEM_LAYOUTS)
     user_columns = _find_user_columns(source, header, reading)
+    # A table that supplies user columns is of use without skills. A remembered one may have been
+    # such a table.
     may_lack_skills = bool(user_columns) or "items" in reading.remembered
     flags = _column_flags_for_item_table(header, reading, may_lack_skills)
     roles = {
@@ -160,6 +179,7 @@ def item_columns(source: str, header: Sequence[str], reading: Reading) -> Column
         elif id_column != roles["item"]:
             roles["id"] = id_column
 
+    # The column of names may not describe the skills that a flag chose, or may itself be the ids.
     if "skill" in flags or roles.get("skill_name") == roles.get("skill"):
         roles.pop("skill_name", None)
     _require_roles(source, header, roles, ["item"] if may_lack_skills else ["item", "skill"])
@@ -169,7 +189,11 @@ def item_columns(source: str, header: Sequence[str], reading: Reading) -> Column
 def _column_flags_for_item_table(
     header: Sequence[str], reading: Reading, may_lack_skills: bool
 ) -> dict[str, str]:
-    """Return role → column name for the column flags, without those meant only for the log."""
+    """Return role → column name for the column flags, without those meant only for the log.
+
+    A flag that names a column which this table lacks is taken to be meant for the log. A missing
+    --skill-column stays, and so causes an error, only if the user typed it and skills are required.
+    """
     flags = {
         role: name
         for role, name in _column_flags(reading).items()
@@ -178,9 +202,9 @@ def _column_flags_for_item_table(
     if reading.is_format_2 or _names_missing_column(flags, "bundle", header):
         flags["bundle"] = NO_COLUMN
     if _names_missing_column(flags, "item", header):
-        del flags["item"]
+        del flags["item"]  # The table's own name for the items is guessed.
     if _names_missing_column(flags, "skill", header):
-        if may_lack_skills:  # --skill-column is meant for the log.
+        if may_lack_skills:
             flags["skill"] = NO_COLUMN
         elif "skill_column" in reading.remembered:
             del flags["skill"]
@@ -192,16 +216,17 @@ def forget_missing_columns(reading: Reading, header: Sequence[str]) -> Reading:
 
     Flags that the user gives for this log are never dropped.
     """
-    flags = _column_flags(reading)
+    flags = _column_flags(reading)  # A flag that is taken out of these is not checked, and stays.
     if reading.item_table_has_skills:
         flags.pop("skill", None)  # --skill-column names a column of the item table.
     if flags.get("student") == FILE and not _has_usual_column("student", header):
-        del flags["student"]  # Each file is still one student, so this flag fits.
+        del flags["student"]  # With no column of students, each file is still one student.
 
     unfit_roles = [
         role for role, name in flags.items() if name != NO_COLUMN and not find_column(header, name)
     ]
-    # With other columns this is another kind of export, which may have times worth reading.
+    # If columns are missing, this is another kind of export than the training data. It may have
+    # usable times, so a remembered `--time-column none` is dropped too.
     if unfit_roles and flags.get("time") == NO_COLUMN:
         unfit_roles.append("time")
     # `--skill-column none` lets the items serve as skills, so it needs a column of items.
@@ -273,11 +298,13 @@ def _assign_roles(
                 continue
             for name in known_layout.names_for(role):
                 positions = find_column(header, name)
+                # A column that a flag took gets no second role, with a few exceptions: with
+                # `--skill-column question`, say, that column may also hold the items.
                 is_free = positions not in flagged_columns or role in _ROLES_THAT_MAY_SHARE_A_COLUMN
                 if positions and is_free:
                     roles[role] = positions
                     break
-    # A column such as `log_id` is no answer id if it serves as the time.
+    # The role "answer" is an answer's id. A column such as `log_id` is none if it holds the times.
     if roles.get("answer") == roles.get("time"):
         roles.pop("answer", None)
     _refuse_duplicate_names(source, header, roles)
@@ -293,7 +320,7 @@ def _find_flagged_columns(
         if positions := find_column(header, name):
             roles[role] = positions
         elif name != NO_COLUMN:
-            _refuse_header_of_values(source, header)
+            _refuse_header_of_values(source, header)  # a better error, if there is no header
             raise InputError(
                 f"{source} has no column {name!r}, which --{role}-column names. "
                 f"{describe_header(header)}"
@@ -334,7 +361,11 @@ def _find_moodle_outcomes(header: Sequence[str], sample: Sample) -> dict[str, Po
 
 
 def _find_only_kc_model(source: str, header: Sequence[str]) -> dict[str, Positions]:
-    """Return {"skill": positions} for DataShop's column `KC (…)`, or {}. Raise for several."""
+    """Return {"skill": positions} for DataShop's column `KC (…)`, or {} if there is none.
+
+    DataShop calls a skill a knowledge component (KC), and has such a column for each *KC model*, a
+    way of assigning skills to steps. Raise if there are several, as the user must choose.
+    """
     kc_models = [name for name in dict.fromkeys(header) if _KC_MODEL.fullmatch(name)]
     if not kc_models:
         return {}
@@ -359,10 +390,10 @@ def _refuse_duplicate_names(
 def _refuse_header_of_values(source: str, header: Sequence[str]) -> None:
     """Raise if the supposed header is a row of data, in which no flag could name a column."""
     value = find_value_in_header(header)
-    # "correct" proves nothing: it is a column's name, but also a value that an outcome may have.
-    known_names = _KNOWN_NAMES.intersection(normalized_column_name(name) for name in header) - {
-        "correct"
-    }
+    # A known column name shows that the row is a header. "correct" does not, since it may also be
+    # the outcome in a row of data.
+    names = {normalized_column_name(name) for name in header}
+    known_names = (names & _KNOWN_NAMES) - {"correct"}
     if value is not None and not known_names:
         raise missing_header_error(source, value)
 
@@ -374,6 +405,7 @@ def _require_roles(
     missing = [role for role in required if role not in roles]
     if not missing:
         return
+    # These raise a better error for a table with a column for each question, or with no header.
     if "skill" in missing or "correct" in missing:
         refuse_gradebook(source, header, has_student="student" in roles)
     _refuse_header_of_values(source, header)

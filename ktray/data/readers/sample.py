@@ -85,6 +85,7 @@ class Sample:
 
         dates = [value for value in values if _DATE.match(value)]
         if len(dates) > half:
+            # A bare date is often written with the time 00:00:00.
             has_time_of_day = any(":" in date and not date.endswith("00:00:00") for date in dates)
             return Content.DATETIMES if has_time_of_day else Content.DAYS
         return Content.TEXT

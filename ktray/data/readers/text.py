@@ -118,6 +118,7 @@ class TextFile:
         copied to a temporary file.
         """
         with self.open() as file:
+            # Arrow itself opens a plain file and most compressions, but not .zip or .xz.
             if isinstance(file, pa.NativeFile) and not self.encoding:
                 yield file
                 return

@@ -2,6 +2,10 @@
 
 For example, a column called `time` often holds how long an answer took, while another one, such as
 `started`, holds the dates.
+
+A column is given by its *position* in the header, and `sample` holds the table's first rows.
+`columns.roles` maps a role, such as "student", "time" or "answer" (an answer's id), to positions.
+"time" has two of them where the columns `date` and `time` are joined, with `time` last.
 """
 
 import re
@@ -72,6 +76,7 @@ def choose_time_column(
 def _add_time_column(columns: Columns, sample: Sample) -> Columns:
     """Give a log without a time column one, if exactly one column of dates has the best name."""
     best = _best_named(columns, sample, _candidate_dates(columns, sample))
+    # Numeric answer ids already order the log, and are safer than a guess at the dates.
     answer_id = columns.roles.get("answer")
     answer_ids_give_order = answer_id is not None and sample.content(answer_id[0]) in _NUMBERS
     if answer_ids_give_order or len(best) != 1:
@@ -164,13 +169,16 @@ def _best_named(columns: Columns, sample: Sample, date_positions: Sequence[int])
 
 
 def _holds_durations(columns: Columns, sample: Sample, candidate_dates: Sequence[int]) -> bool:
-    """Tell whether the column called `time`, alone or joined to `date`, holds the time taken."""
+    """Tell whether the column called `time`, alone or joined to `date`, holds the time taken.
+
+    `candidate_dates` are the positions of the columns that could date the answers in its place.
+    """
     *joined_dates, time_position = columns.roles["time"]
     content = sample.content(time_position)
     if content not in (Content.OTHER_NUMBERS, Content.TEXT):
-        return False
+        return False  # It holds dates, or is empty.
     if not joined_dates and _rises_within_students(columns, sample, time_position):
-        return False
+        return False  # Durations would go up and down.
     # If the dates have their own time of day, then `time` must be something else.
     if _with_time_of_day(sample, joined_dates or candidate_dates):
         return True
@@ -212,6 +220,7 @@ def _is_answer_counter(columns: Columns, sample: Sample, position: int) -> bool:
     histories = _cells_by_student(columns, sample, position)
     row_count = sum(len(cells) for cells in histories)
     distinct_count = sum(len(set(cells)) for cells in histories)
+    # A count of the attempts at one question repeats 1, 2, 3, and so has few distinct values.
     return row_count < _MAX_ROWS_PER_COUNTER_VALUE * distinct_count
 
 

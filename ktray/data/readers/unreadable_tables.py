@@ -31,20 +31,27 @@ _MAX_KNOWN_NAMES_IN_DATA = 2
 
 
 def refuse_canvas_quiz(source: str, header: Sequence[str]) -> None:
-    """Raise for Canvas's student analysis, whose total `score` would pass for an outcome."""
+    """Raise for the "student analysis" that Canvas exports for a quiz, which is a gradebook.
+
+    Its column `score`, a student's total, would otherwise be read as the outcome of one answer.
+    """
     questions = [name for name in header if _CANVAS_QUESTION.match(name)]
     if questions and "n correct" in header:
-        raise _gradebook_error(source, "a pair of columns a question", questions)
+        raise _gradebook_error(source, "two columns for each question", questions)
 
 
 def refuse_gradebook(source: str, header: Sequence[str], has_student: bool) -> None:
-    """Raise if the header has a column for each question, such as Q1, Q2 and Q3."""
+    """Raise if the header has a column for each question, such as Q1, Q2 and Q3.
+
+    `has_student` says that a column of students was recognised. The row is then a real header, so
+    even bare numbers in it count as questions.
+    """
     numbered_columns = _largest_numbered_series(header, allow_bare_numbers=has_student)
     if len(numbered_columns) >= _MIN_NUMBERED_QUESTIONS:
-        raise _gradebook_error(source, "a column a question", numbered_columns)
+        raise _gradebook_error(source, "a column for each question", numbered_columns)
     points_columns = [name for name in header if _POINTS_OF_A_QUESTION.fullmatch(name)]
     if len(points_columns) > 1:
-        raise _gradebook_error(source, "a column a question", points_columns)
+        raise _gradebook_error(source, "a column for each question", points_columns)
 
 
 def _largest_numbered_series(header: Sequence[str], allow_bare_numbers: bool) -> list[str]:
@@ -55,7 +62,7 @@ def _largest_numbered_series(header: Sequence[str], allow_bare_numbers: bool) ->
     names_by_shape = defaultdict(list)
     for name in dict.fromkeys(header):
         shape = _mask_numbers(name)
-        has_letters = bool(normalized_column_name(shape))
+        has_letters = bool(normalized_column_name(shape))  # This strips `#` and all punctuation.
         if "#" in shape and (has_letters or allow_bare_numbers):
             names_by_shape[shape].append(name)
     return max(names_by_shape.values(), key=len, default=[])
@@ -78,6 +85,8 @@ def refuse_missing_header(
     """Raise if the row that was taken as the header looks like an answer.
 
     Without this check, flags could name that row's cells as columns, and the answer would be lost.
+    `sample` holds the rows below it. `known_names` are the column names that ktray recognises, in
+    normalized form, and `flagged_names` are what flags such as --student-column say, as typed.
     """
     known_cells = [name for name in header if normalized_column_name(name) in known_names]
     if _is_default_pandas_header(header) or len(known_cells) > _MAX_KNOWN_NAMES_IN_DATA:
@@ -129,7 +138,7 @@ def _mask_numbers(text: str) -> str:
 def _gradebook_error(source: str, arrangement: str, questions: Sequence[str]) -> InputError:
     examples = ", ".join(repr(name[:40]) for name in questions[:3])
     return InputError(
-        f"{source} seems to have {arrangement} ({examples}). ktray needs a row for each answer, "
-        "and not a column a question. Reshape it into the columns student, item and correct, as "
-        "pandas.melt or a spreadsheet's Unpivot does."
+        f"{source} seems to have {arrangement} ({examples}). ktray needs a row for each answer. "
+        "Reshape it into the columns student, item and correct, as pandas.melt or a spreadsheet's "
+        "Unpivot does."
     )
