@@ -1,4 +1,11 @@
-"""The catalog lists the features that this code can compute, and finds a model's among them."""
+"""The catalog lists the features that this code can compute, and finds a model's among them.
+
+A stored model names the features that it was trained on. The first two released layouts of stored
+runs, *formats 1 and 2*, held no such names, so their one fixed list is kept here.
+
+`columns` always describes the log's time, if it has one, and then the user's own columns. Each of
+those is *known* either `before` the answer, as a question's type is, or only `after` it.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -73,7 +80,8 @@ def current_names(columns: Sequence[FeatureColumn]) -> tuple[str, ...]:
 
 def find_positions(names: Sequence[str], columns: Sequence[FeatureColumn]) -> list[int]:
     """Return the position of each named feature in `available_features`."""
-    # A name can occur twice, as when the user has columns called `hints` and `hints.known`.
+    # Two features can share a name: a user's column `hints.known`, and the flag that says whether
+    # the column `hints` is filled. Each mention of the name takes the next of its positions.
     positions_by_name = defaultdict(list)
     for position, feature in enumerate(available_features(columns)):
         positions_by_name[feature.name].append(position)
@@ -110,7 +118,10 @@ def table_size(column: FeatureColumn) -> int:
 
 @cache
 def _defined_names() -> _DefinedNames:
-    """Run the definitions on placeholders, so that the names need no second list."""
+    """Find the features' names, by calling their definitions on zeros and keeping the dicts' keys.
+
+    A new feature is then named only where it is defined.
+    """
     zero = torch.zeros(1, dtype=torch.float64, device="cpu")
     memo = definitions.Memo._make(zero for _ in definitions.Memo._fields)
     ease = definitions.Ease._make(zero for _ in definitions.Ease._fields)
@@ -122,6 +133,11 @@ def _defined_names() -> _DefinedNames:
 
 
 def _list_features(names: _DefinedNames, columns: Sequence[FeatureColumn]) -> list[Feature]:
+    """Expand the defined names into a log's features, in the order that `Featurizer` computes.
+
+    A tally such as `right` gives `student.right`, `item.right` and `skill.right`. A column that is
+    known only after the answer gives its value at earlier responses, such as `item.last.hints`.
+    """
     features = [Feature(f"{key}.{name}") for key in KEYS for name in names.tally]
     features += [Feature(name) for name in names.response]
     if has_time(columns):
@@ -133,7 +149,11 @@ def _list_features(names: _DefinedNames, columns: Sequence[FeatureColumn]) -> li
 
 
 def _column_features(prefix: str, columns: Sequence[FeatureColumn], known: str) -> list[Feature]:
-    """List a feature for each user column's value, then one for whether its cell is filled."""
+    """List two features for each of the user's columns that is `known` (`before` or `after`).
+
+    First come all the values, such as `column.hints`. Then come the flags that say whether each
+    cell is filled, such as `column.hints.known`.
+    """
     values = []
     flags = []
     for index in user_columns(columns, known):

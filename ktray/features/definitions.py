@@ -92,7 +92,7 @@ def tally_features(tallies: dict[str, Tensor]) -> dict[str, Tensor]:
     features["wrong"] = torch.log1p(tallies["wrong"])
     features["surprise"] = torch.log1p(tallies["surprise"].abs()) * tallies["surprise"].sign()
     features["ratio"] = features["right"] - features["wrong"]
-    features["seen"] = tallies["last"].abs()
+    features["seen"] = tallies["last"].abs()  # `last` is ±1 after any answer, and 0 before.
     return features
 
 
@@ -102,7 +102,10 @@ def response_features(
     """Compute the features [responses] that need no time. NaN becomes 0 afterwards.
 
     The memos are of the student's previous response, the last one on this item, and the last one on
-    any of these skills. Training hides a feature named `item.…` whenever it hides the item.
+    any of these skills. `ease` says how well the training students did on this question.
+
+    Training hides some items at random, and with them every feature named `item.…`. So those are
+    0 for an unknown item here too.
     """
     step = previous.step + 1
     return {
@@ -121,8 +124,10 @@ def time_features(
 ) -> dict[str, Tensor]:
     """Compute the features [responses] that only a log with times has.
 
-    `gap` is as much of the seconds since the previous response as is known when the question is
-    asked. Where it is NaN, all these features become 0. The memos are as in `response_features`.
+    The memos are of the student's previous response, the last one on this item, and the last one on
+    any of these skills. `gap` is the seconds since the previous response. It may be rounded, so as
+    not to reveal how long this answer took. Where it is NaN, the caller sets all these features to
+    0, which is what makes `session.known` a flag. A session is a run of responses without a break.
     """
     in_session = gap < session_break
     session_steps = previous.step + 1 - previous.session_start_step

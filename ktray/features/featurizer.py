@@ -1,7 +1,12 @@
 """The featurizer computes a model's features, for whole histories or for a live session.
 
-Both ways gather the tallies and memos that precede a response (see `definitions`), and end in
-`_assemble`. That sees nothing of the response except what is known when it is asked.
+A response has *keys*: its student, its item and each of its skills, in that order along an axis of
+the size 2 + k. For each key there are *tallies*, which are running sums and averages of the
+student's answers, and a *memo* of the student's last response with that key: its step, its time
+and so on. A response's *ease* is how well the training students did on its skills and item.
+
+Both ways gather the tallies and memos that precede a response, and end in `_assemble`. That uses
+nothing of the response except what is known when it is asked.
 """
 
 import math
@@ -50,6 +55,7 @@ class Featurizer(nn.Module):
         self.rates = Rates(shape)
 
         self.has_time = catalog.has_time(columns)
+        # Whether the log's times say when a question was asked, and not when it was answered.
         self.time_is_asked = self.has_time and columns[catalog.TIME_COLUMN].known == "before"
         self.breaks = str(columns[catalog.TIME_COLUMN].breaks if self.has_time else Breaks.DAYS)
 
@@ -80,6 +86,11 @@ class Featurizer(nn.Module):
                 self._fit_scale(index, training.columns[:, index])
 
     def _fit_scale(self, index: int, cells: np.ndarray) -> None:
+        """Fit the standardisation of column `index` to its training cells [responses].
+
+        A cell x becomes (signed_log(x / scale) − mean) / spread, where `scale` is the median size
+        of the cells that are not 0. A column with only zeros and empty cells keeps the defaults.
+        """
         numbers = cells[np.isfinite(cells)]
         sample = numbers[:: len(numbers) // _MAX_SCALING_ROWS + 1]
         if not sample.any():
@@ -108,10 +119,13 @@ class Featurizer(nn.Module):
         )
 
         time = self._time_of(responses)
+        # Steps run on from one history to the next. The features use only their differences.
         step = torch.arange(time.size(0), device=time.device)
+        # `latest` [responses, 3] indexes the last earlier response by student, item and skill.
         starts_history = latest[:, 0] < 0
         gap = (time - time.roll(1)).masked_fill(starts_history, math.nan)
         continues_session = gap < self.session_break
+        # For each response, the latest step at which a session (a run without a break) began.
         session_start = torch.cummax(step.masked_fill(continues_session, 0), 0)[0]
         memo = Memo(
             step=step.double(),
@@ -140,7 +154,7 @@ class Featurizer(nn.Module):
     def for_candidates(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Compute the features [candidates, features] of questions that could be asked next."""
         keys = keys_of(candidates.skills, candidates.items)
-        rows = state_table.look_up(state, keys)
+        rows = state_table.look_up(state, keys)  # [candidates, 2 + k, tallies + memo row]
         tally_features = self.tallies.describe_state(rows[:, :, : self.tally_count], keys)
 
         # Of several skills, the one that the student met last supplies the memo.
@@ -155,12 +169,12 @@ class Featurizer(nn.Module):
         """Return the state after one more response, whose leading axis is [1]."""
         keys = keys_of(response.skills, response.items)
         ease = self.rates(response)
-        rows = state_table.look_up(state, keys)[0]
+        rows = state_table.look_up(state, keys)[0]  # [2 + k, tallies + memo row]
         tallies = self.tallies.update(rows[:, : self.tally_count], response.correct, ease.expected)
 
         previous = _read_memo(rows[:1, self.tally_count :])  # The student's key comes first.
         time = self._time_of(response)
-        step = previous.step.nan_to_num(-1.0) + 1
+        step = previous.step.nan_to_num(-1.0) + 1  # NaN means no previous response: step 0.
         gap = time - previous.time
         continues_session = gap < self.session_break
         memo = Memo(
@@ -171,14 +185,16 @@ class Featurizer(nn.Module):
             session_start_time=torch.where(continues_session, previous.session_start_time, time),
             item_ease=ease.item_logit,
         )
+        # The response becomes the last one for each of its keys, so they all get its memo.
         memo_rows = self._memo_rows(memo, response).expand(rows.size(0), -1)
         return state_table.with_rows(state, keys[0], torch.cat([tallies, memo_rows], 1))
 
     def visible_gap(self, time: Tensor, previous_time: Tensor) -> Tensor:
-        """Return the seconds [responses] since the previous response, as far as known on asking.
+        """Return the seconds [responses] since the previous response, as a model may see them.
 
-        If the log stamps the answer, the exact gap would reveal how long the answer took, so it is
-        rounded (see `ktray.sequences.breaks`). NaN means that nothing is known about the gap.
+        If the log's times are those of the answers, the exact gap would reveal how long this answer
+        took. `self.breaks` then says how to blur it: round it down to half hours, round it to whole
+        days, or make it 0 (see `ktray.sequences.breaks`). NaN means that the gap is not known.
         """
         gap = (time - previous_time).clamp(min=0)
         if self.time_is_asked:
@@ -186,7 +202,7 @@ class Featurizer(nn.Module):
         if self.breaks == "half hours":
             return (gap / self.session_break).floor() * self.session_break
         if self.breaks == "days":
-            # That an answer has no time could tell its outcome too, so it counts as no break.
+            # A missing time could reveal this answer's outcome too, so it is shown as a gap of 0.
             visible = (gap.nan_to_num(0.0) / self.day + 0.5).floor() * self.day
         else:
             visible = torch.zeros_like(gap)
@@ -208,11 +224,14 @@ class Featurizer(nn.Module):
             gap = self.visible_gap(self._time_of(responses), previous.time)
             timed = torch.stack(list(time_features(previous, on_item, on_skill, gap).values()), 1)
             groups.append(timed.masked_fill(gap.isnan().unsqueeze(1), 0.0))
+        # A column that is known before the answer is read from the response itself. One that is
+        # known only after it is read from earlier responses, at the end of their memo rows.
         if self.before.size(0) > 0:
             groups.append(_with_known_flags(self._column_values(responses, self.before)))
         if self.after.size(0) > 0:
             groups.append(_with_known_flags(last_rows[:, :, self.memo_fields :]).flatten(1))
 
+        # Rounding makes whole histories and live sessions agree to the bit.
         from_tallies = round_to_grid(tally_features).float().flatten(1)
         from_memos = round_to_grid(torch.cat(groups, 1).nan_to_num_(0.0)).float()
         selection = torch.tensor(self.selection, device=from_memos.device)

@@ -17,15 +17,16 @@ def count_answers(histories: Histories) -> tuple[Tensor, Tensor]:
 
     Row 0 counts the right answers and row 1 all answers. The unknown skill and item get none.
     """
-    is_skill = histories.sets > 0
-    set_of_member = np.nonzero(is_skill)[0]
-    skill_of_member = histories.sets[is_skill]
+    # Answers are counted for each distinct set of skills, and then credited to each skill in it.
+    is_skill = histories.sets > 0  # [sets, k]
+    set_of_cell = np.nonzero(is_skill)[0]
+    skill_of_cell = histories.sets[is_skill]
 
     by_skill = []
     by_item = []
-    for weights in (histories.correct, None):
+    for weights in (histories.correct, None):  # the right answers, and then all answers
         by_set = np.bincount(histories.skill_set, weights, len(histories.sets))
-        by_skill.append(np.bincount(skill_of_member, by_set[set_of_member], histories.skill_count))
+        by_skill.append(np.bincount(skill_of_cell, by_set[set_of_cell], histories.skill_count))
         by_item.append(np.bincount(histories.item, weights, histories.item_count))
     item_counts = torch.from_numpy(np.stack(by_item))
     item_counts[:, 0] = 0
@@ -61,7 +62,8 @@ class Rates(nn.Module):
 
     def forward(self, responses: Responses) -> Ease:
         """Look up how easy the skills and the item of each of [responses] are."""
-        is_skill = responses.skills >= 0
+        # Each rate is smoothed by `self.prior` imaginary responses at the broader rate.
+        is_skill = responses.skills >= 0  # [responses, k]; −1 is padding
         right, total = self.of_skills[:, responses.skills.clamp(min=0)].double().unbind(0)
         rate_by_skill = (right + self.prior * self.overall) / (total + self.prior)
         skill_rate = (rate_by_skill * is_skill).sum(1) / is_skill.sum(1)

@@ -77,6 +77,7 @@ class DataShape:
             skill_ids=tuple(stored.get("skill_ids", ())),
             item_ids=tuple(stored.get("item_ids", ())),
         )
+        # Older runs (formats 1 and 2) stored no names, and all had one fixed list of features.
         names = stored.get("feature_names", catalog.format_2_names(columns))
         object.__setattr__(shape, "feature_names", tuple(names))  # The class is frozen.
         return shape

@@ -23,6 +23,7 @@ def look_up(table: list[Tensor], keys: Tensor) -> Tensor:
 def with_rows(table: list[Tensor], keys: Tensor, values: Tensor) -> list[Tensor]:
     """Copy the table, and set values [k, width] for distinct keys [k]. A key of −1 is skipped."""
     table_keys, table_values = table
+    # Append the new rows, and drop the old ones with the same keys. The default row always stays.
     is_replaced = (table_keys.unsqueeze(1) == keys).any(1) & (table_keys >= 0)
     kept_rows = torch.cat([~is_replaced, keys >= 0]).nonzero().squeeze(1)
     return [torch.cat([table_keys, keys])[kept_rows], torch.cat([table_values, values])[kept_rows]]

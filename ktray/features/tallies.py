@@ -1,7 +1,12 @@
 """This module accumulates the tallies that `definitions.TALLIES` lists. Exports run this code.
 
+A *tally* is a running sum or moving average of a *signal* from a student's answers, such as 1 for
+each right one. Each answer turns it into `keep · tally + weight · signal`. It is kept for each
+*key* of a response: the student, the item and each of up to k skills, in that order. `expected` is
+the training students' rate of right answers to the question.
+
 A live session updates a student's tallies once for each response. For whole histories, the same
-numbers come from a scan along each chain of responses (see `ktray.sequences.chains`).
+numbers come from a scan along each *chain*: one student's responses with one key, in order.
 """
 
 from collections.abc import Collection
@@ -16,8 +21,8 @@ from ktray.sequences.chains import add_up, sort_chains
 def keys_of(skills: Tensor, items: Tensor) -> Tensor:
     """Number the keys of each response: [responses, 2 + k], from skills [responses, k] and items.
 
-    The columns are the student's key (0), the item's (even) and each skill's (odd). An unknown item
-    and the padding among the skills get −1, which means no key.
+    The columns are the student's key (0), the item's (even) and each skill's (odd), so that all can
+    share one table. An unknown item and the padding among the skills get −1, which means no key.
     """
     item_keys = torch.where(items > 0, 2 * items, -1).unsqueeze(1)
     skill_keys = (2 * skills + 1).clamp(min=-1)
@@ -37,6 +42,7 @@ class Tallies(nn.Module):
         self.names = [name for name in TALLIES if f"student.{name}" in feature_names]
         self.signals = [TALLIES[name].signal for name in self.names]
         self.keeps = [float(TALLIES[name].keep) for name in self.names]
+        # A sum (`keep` is 1) adds the whole signal, and a moving average adds 1 − keep of it.
         self.signal_weights = [1.0 if keep == 1 else 1 - keep for keep in self.keeps]
 
     def update(self, tallies: Tensor, correct: Tensor, expected: Tensor) -> Tensor:
@@ -48,7 +54,11 @@ class Tallies(nn.Module):
         return tallies * keeps + increments * weights
 
     def describe_state(self, tallies: Tensor, keys: Tensor) -> Tensor:
-        """Turn tallies [candidates, 2 + k, tallies] into features [candidates, 3, features]."""
+        """Turn a live state's tallies [candidates, 2 + k, tallies] into features.
+
+        The result is [candidates, 3, features]: for the student, the item, and the mean over the
+        skills. `keys` [candidates, 2 + k] is −1 where a skill is padding.
+        """
         features = self._features(list(tallies.unbind(2)))
         has_skill = (keys[:, 2:] >= 0).unsqueeze(2)
         skill_sums = (features[:, 2:] * has_skill).sum(1, keepdim=True)
@@ -72,16 +82,19 @@ class Tallies(nn.Module):
 
         signals = answer_signals(correct, expected)
         tallies = []
+        # An entry adds the signal of the previous one in its chain, so no tally holds its answer.
         for signal, keep, weight in zip(self.signals, self.keeps, self.signal_weights):  # noqa: B905
             increments = signals[signal].index_select(0, previous_response) * has_previous * weight
             tallies.append(_scan_chains(increments, position, keep))
 
-        # Each response has three slots: for the student, the item, and all its skills together.
+        # Each response has three output rows: for the student, the item, and all its skills.
         responses = keys.size(0)
-        slot = 3 * response + key_column.index_select(0, order).clamp(max=2)
-        sums = add_up(self._features(tallies), slot, 3 * responses).view(responses, 3, -1)
+        output_row = 3 * response + key_column.index_select(0, order).clamp(max=2)
+        sums = add_up(self._features(tallies), output_row, 3 * responses).view(responses, 3, -1)
         earlier = torch.where(has_previous, previous_response, -1)
-        latest = earlier.new_full([3 * responses], -1).scatter_reduce(0, slot, earlier, "amax")
+        latest = earlier.new_full([3 * responses], -1).scatter_reduce(
+            0, output_row, earlier, "amax"
+        )
         return _average_over_skills(sums, keys), latest.view(responses, 3)
 
     def _features(self, tallies: list[Tensor]) -> Tensor:
@@ -98,7 +111,8 @@ class Tallies(nn.Module):
 def _scan_chains(increments: Tensor, position: Tensor, keep: float) -> Tensor:
     """Compute `tally[i] = keep · tally[i − 1] + increments[i]` along every chain at once.
 
-    Both tensors are [entries], sorted by chain. The first increment of each chain is 0.
+    Both tensors are [entries], sorted by chain, and `position` counts from 0 in each chain. The
+    first increment of each chain is 0, so no average needs to reach back to it.
     """
     if keep == 1.0:
         sums = increments.cumsum(0)

@@ -1,6 +1,9 @@
 """This is Context-Aware Attentive Knowledge Tracing (Ghosh, Heffernan and Lan, 2020).
 
-Comments and the names x (questions) and y (answered questions) follow the paper.
+Comments and the names x (questions) and y (answered questions) follow the paper. Its *Rasch
+embedding* of a question is the skill's vector c, plus the item's difficulty μ times a second
+vector d of the skill. `forward` defines the model, and `packed_logits` computes the same on
+histories that lie end to end without padding.
 """
 
 from dataclasses import dataclass
@@ -45,7 +48,7 @@ class MonotonicBlock(nn.Module):
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         """Use queries and keys from x and values from `source`, each [batch, time, dim]."""
         distance = equations.distances(x.size(1), x.device)
-        distance = distance.masked_fill(distance < self.lag, -1)
+        distance = distance.masked_fill(distance < self.lag, -1)  # A negative distance is masked.
         keys = self.key(x)
         decay = nn.functional.softplus(self.decay)
         weights = equations.monotonic_weights(keys, keys, decay, distance)
@@ -54,15 +57,17 @@ class MonotonicBlock(nn.Module):
     def last_step(self, x: Tensor, past: Tensor, source: Tensor) -> Tensor:
         """Compute the last step of `forward` for each candidate in x [1, candidates, dim].
 
-        `past` and `source` [1, time, dim] are what `forward` would get. Their last step is a
-        placeholder, in whose place each candidate attends to itself.
+        A candidate is a question that could be asked next, and all of them share one history.
+        `past` and `source` [1, time, dim] are that history's `x` and `source` in `forward`. Their
+        last step is a placeholder, in whose place each candidate attends to itself.
         """
         heads = self.decay.size(0)
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
         is_itself = distance == 0
         keys = self.key(x)
+        # Make each candidate a batch of its own, to score it against only itself.
         keys_by_candidate = keys.transpose(0, 1)
-        self_scores = equations.attention_scores(
+        self_scores = equations.attention_scores(  # [1, heads, candidates, 1]
             keys_by_candidate, keys_by_candidate, heads
         ).transpose(0, 2)
         scores = equations.attention_scores(keys, self.key(past), heads)
@@ -72,6 +77,8 @@ class MonotonicBlock(nn.Module):
             distance.masked_fill(distance < self.lag, -1),
         )
         attended = equations.mix_values(weights * ~is_itself, self.value(source))
+        # A candidate's own value comes from x. That is right with `lag=0`, where x is the source
+        # too. With `lag=1` its weight on itself is 0.
         from_itself = weights[..., -1:] * equations.split_heads(self.value(x), heads)
         return self.after(x, attended + from_itself.transpose(1, 2).flatten(2))
 
@@ -112,7 +119,7 @@ class AKT(Model):
         self.answers = nn.Parameter(torch.randn(2, dim) * 0.3)  # g
         penalty = RASCH_PRIOR * settings.item_penalty
         self.difficulty = ItemDifficulty(True, penalty, shape, dim)  # μ, f
-        self.variations.requires_grad_(self.difficulty.enabled)
+        self.variations.requires_grad_(self.difficulty.enabled)  # Without items, d is unused.
         self.layers: Any = nn.ModuleList(Layer(settings) for _ in range(settings.blocks))
         self.hidden = nn.Linear(2 * dim, dim)
         self.output = nn.Linear(dim, 1)
@@ -120,7 +127,11 @@ class AKT(Model):
     def embed(
         self, concepts: Tensor, variations: Tensor, correct: Tensor, items: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the Rasch embeddings x = c + μ·d of a question, y = x + g + μ·f of its answer."""
+        """Return the embeddings x = c + μ·d of each question, and y = x + g + μ·f with its answer.
+
+        `concepts` is c and `variations` is d, both [..., dim]. g and f are learned vectors, of
+        which a right and a wrong answer each have their own.
+        """
         questions = concepts
         if self.difficulty.enabled:
             questions = questions + self.difficulty(items).unsqueeze(-1) * variations
@@ -166,7 +177,12 @@ class AKT(Model):
         return self.logit(hidden, batch.items)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        """Encode the history once, with a placeholder step at its end for the candidates."""
+        """Return P(correct) [candidates] for the questions that could be asked next.
+
+        This follows `forward`, but encodes the history once for all candidates: `past` holds its
+        questions, `y` its answered questions, and `x` the candidates. The history gets one more
+        step of zeros, in whose place `last_step` puts each candidate.
+        """
         past, y = self.embed_responses(as_batch(responses_from_tensors(state)))
         past = nn.functional.pad(past, (0, 0, 0, 1))
         y = nn.functional.pad(y, (0, 0, 0, 1))

@@ -212,7 +212,8 @@ class Model(nn.Module):
         correct = torch.zeros(0, dtype=torch.long)
         items = torch.zeros(0, dtype=torch.long)
         state = [skills, correct, items]
-        if self._featurizer is not None:  # noqa: SIM102 (TorchScript skips only a plain test)
+        # TorchScript leaves a branch uncompiled only if its test stands alone, with no `and`.
+        if self._featurizer is not None:  # noqa: SIM102
             if self._remembers_features:
                 state.append(torch.zeros(0, self._featurizer.width))
         return state
@@ -236,11 +237,13 @@ class Model(nn.Module):
                 return torch.sigmoid((asked * state[0][0]).sum(-1))
             ```
         """
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
-            if torch.compiler.is_exporting():  # ONNX takes no loop.
+        # TorchScript cannot compile `is_exporting`, and skips it only under an `if` of its own.
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if torch.compiler.is_exporting():  # The export to ONNX cannot trace the loop below.
                 return self._predict_by_forward(state, candidates)
 
-        # Attention's memory grows with the square of the time, so a long history gets small chunks.
+        # Each candidate gets its own copy of the history. To bound the memory, the candidates go
+        # through `forward` in chunks, which are smaller for a longer history.
         max_steps_per_chunk = 2048
         chunk_size = max(
             max_steps_per_chunk // (responses_from_tensors(state).correct.size(0) + 1), 1
@@ -271,11 +274,13 @@ class Model(nn.Module):
                 return [hidden]
             ```
         """
+        # The default state is the history, as the leading fields of `Responses`. Append to each.
         past, latest = _with_equal_skill_width(state, tensors_in(response))
         dropped = 0
         length = responses_from_tensors(state).correct.size(0) + 1
         if self.window > 0:
-            # A full window moves on by one stride, as in `sequences.windows.scoring_windows`.
+            # Once the window is full, drop its older half. The next prediction then sees the same
+            # responses as it does in `sequences.windows.scoring_windows`.
             dropped = length // self.window * stride(self.window)
         return [torch.cat([past[index], latest[index]])[dropped:] for index in range(len(past))]
 
@@ -325,7 +330,11 @@ def predict_padded(model: Model, responses: Responses) -> Tensor:
 def _with_equal_skill_width(
     first: list[Tensor], second: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Pad with −1 the narrower skills [responses, k] of two lists of `Responses` fields."""
+    """Give the skills of two groups of responses the same width k, so that they can be joined.
+
+    Each list holds the fields of `Responses` in order, so element 0 is the skills [responses, k].
+    The narrower of the two is padded with −1.
+    """
     width = max(first[0].size(1), second[0].size(1))
     return _pad_skills(first, width), _pad_skills(second, width)
 

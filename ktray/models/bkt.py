@@ -40,7 +40,7 @@ class BKT(FlatModel):
 
     def __init__(self, settings: BKTSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
-        self.training_window = 0
+        self.training_window = 0  # It trains on whole histories.
         self.forgetting = settings.forgetting
         self.penalty = settings.skill_penalty / (2 * shape.responses)
         # The logits of `Rates`: shared by all skills, and each skill's offset from those.
@@ -51,14 +51,20 @@ class BKT(FlatModel):
         """Look up the probabilities of skills [...]."""
         logits = self.common + lookup(self.by_skill, skills.clamp(min=0))
         prior, learn, guess, slip, forget = torch.sigmoid(logits).unbind(-1)
-        # A trace of forgetting keeps a long run of right answers from underflowing to 0 / 0.
+        # Even with forgetting off, keep a tiny rate. Otherwise a long run of right answers makes
+        # P(unmastered) underflow to 0, which can end in 0 / 0.
         forget = forget * float(self.forgetting) + 1e-15
         return Rates(prior, learn, guess, slip, forget)
 
     def flat_logits(
         self, history: Tensor, entries: Entries, correct: Tensor, items: Tensor, longest: int
     ) -> Tensor:
-        """Run the forward algorithm on every chain. State 0 is unmastered, and state 1 mastered."""
+        """Compute the logits [responses] with the forward algorithm, without a loop over time.
+
+        An *entry* is one skill of one response, and a *chain* is one student's entries on one
+        skill, in order. Each entry gets a 2 × 2 matrix, and the running product along its chain is
+        the belief before its answer. State 0 is unmastered, and state 1 mastered.
+        """
         order, position = sort_chains(history.index_select(0, entries.response), entries.skill)
         response = entries.response.index_select(0, order)
         prior, learn, guess, slip, forget = self.rates(entries.skill[order])
@@ -70,11 +76,13 @@ class BKT(FlatModel):
         # [next state, state, entries]
         transition = torch.stack([1 - learn, forget, learn, 1 - forget]).view(2, 2, -1)
         start = torch.stack([1 - prior, prior]).unsqueeze(1)
-        # An entry's matrix takes in the previous answer. The first of a chain holds the prior.
+        # An entry's matrix applies the previous entry's answer, hence the roll. The first matrix of
+        # a chain has the prior in both columns, so either column of a product is the belief.
         matrices = torch.where(position > 0, (transition * emission).roll(1, 2), start)
         belief = _running_products(matrices, position, longest)[:, 0]  # [state, entries]
 
         by_entry = (belief[0] * guess + belief[1] * (1 - slip)) / belief.sum(0)
+        # Average over each response's skills: `share` is 1 / their number.
         probability = add_up(by_entry * entries.share[order], response, correct.size(0))
         return torch.logit(probability, 1e-7)
 
@@ -86,7 +94,10 @@ class BKT(FlatModel):
         return state_table.empty_table(torch.zeros(2))
 
     def belief(self, state: list[Tensor], skills: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """Return P(unmastered) and P(mastered) for a student's skills [count, k]."""
+        """Return a student's P(unmastered) and P(mastered), for each of skills [responses, k].
+
+        A skill that the student has not met has two zeros in the state, and gets its `prior`.
+        """
         unmastered, mastered = state_table.look_up(state, skills).unbind(2)
         is_new = unmastered + mastered == 0
         return torch.where(is_new, 1 - prior, unmastered), torch.where(is_new, prior, mastered)
@@ -115,11 +126,14 @@ class BKT(FlatModel):
 def _running_products(matrices: Tensor, position: Tensor, longest: int) -> Tensor:
     """Multiply each of matrices [2, 2, entries] by all earlier ones in its chain, up to scale.
 
-    Each round doubles how far back a product reaches, so 50,000 responses take 16 rounds.
+    A chain is one student's entries on one skill. Chains lie end to end, `position` [entries]
+    counts from 0 in each, and none is longer than `longest`. Each round doubles how far back a
+    product reaches, so 50,000 responses take 16 rounds. Products are rescaled against underflow.
     """
     reach = 1
     while reach < longest:
         earlier = matrices.roll(reach, 2)
+        # `matrices @ earlier`, written out for 2 × 2 matrices on the first two axes.
         product = matrices[:, :1] * earlier[:1] + matrices[:, 1:] * earlier[1:]
         matrices = torch.where(position >= reach, product / product.detach().sum((0, 1)), matrices)
         reach *= 2

@@ -87,7 +87,11 @@ def _accepts(model_class: type[Model], method: str, argument_count: int) -> bool
 
 
 def _check_streaming_is_complete(model_class: type[Model], reference: str) -> None:
-    """Refuse a class with only some streaming methods, since the defaults need their own state."""
+    """Refuse a class that overrides some of `STREAMING_METHODS` and leaves others at the default.
+
+    The three pass a student's state to each other, and the defaults understand only their own. A
+    method that is inherited from a built-in model counts as overridden.
+    """
     user_classes = [base for base in model_class.__mro__ if not _is_built_in(base)]
     defined = [name for name in STREAMING_METHODS if any(name in vars(c) for c in user_classes)]
     missing = [name for name in STREAMING_METHODS if not overrides(model_class, name)]

@@ -21,7 +21,11 @@ class DKTSettings(HistorySettings):
 
 
 class DKT(Model):
-    """DKT, or `dkt-history`. A student's live state is the LSTM's hidden state and cell."""
+    """DKT. A student's live state is the LSTM's hidden state and cell.
+
+    `self.form` holds the optional parts of `dkt-history`: item vectors, and a small network that
+    corrects the logit from the history features. Calling it turns logits into probabilities.
+    """
 
     name = "dkt"
     fit_cost = 0.9
@@ -42,7 +46,8 @@ class DKT(Model):
         )
         self.form = HistoryForm(settings, shape, dim)
         self.of_features = FeatureLayer(shape, dim) if settings.history else None
-        self.feature_scale = 0.1  # At full size, dozens of features would drown the answer.
+        # Unscaled, dozens of features would outweigh the answer's embedding in the LSTM's input.
+        self.feature_scale = 0.1
 
     @classmethod
     def reads_features(cls, settings: HistorySettings) -> bool:
@@ -76,13 +81,17 @@ class DKT(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Compute the logits [responses] of `forward` with fused kernels, without padding.
+
+        Each distinct skill set is embedded once, and `rows` gives each response its row of that.
+        """
         asked = batch.distinct_skill_sets()
         inputs = self.interactions.embed_interactions(batch)
         inputs, difficulty = self.difficulty.packed(inputs, batch)
         inputs, vectors = self.form.packed_shift(inputs, batch, ops)
         if self.of_features is not None:
             inputs = self.of_features.add_to(inputs, batch.features, ops, self.feature_scale)
-        hidden = ops.lstm_scan(
+        hidden = ops.lstm_scan(  # [responses, dim]: the state before each response
             self.lstm, inputs.table, inputs.rows, batch.packing, *inputs.shift_arguments()
         )
         hidden = ops.dropout(hidden, self.dropout if self.training else 0.0)

@@ -27,7 +27,11 @@ class DKVMNSettings(HistorySettings):
 
 
 class DKVMN(Model):
-    """DKVMN, or `dkvmn-history`. A student's live state is the value memory [slots, value_dim]."""
+    """DKVMN. A student's live state is the value memory [slots, value_dim].
+
+    `self.form` holds the optional parts of `dkvmn-history`: item vectors, and a small network that
+    corrects the logit from the history features. Calling it turns logits into probabilities.
+    """
 
     name = "dkvmn"
     Settings = DKVMNSettings
@@ -46,7 +50,8 @@ class DKVMN(Model):
         self.erase = nn.Linear(value_dim, value_dim)
         nn.init.constant_(self.erase.bias, -1.5)  # At first a write keeps most of the memory.
         self.add = nn.Linear(value_dim, value_dim)
-        # W1 [read, k] in two halves, so that the key's half is computed once per exercise.
+        # The summary layer W1 takes the read and the key. It is split in two, so that the key's
+        # half is computed once for each distinct set of skills.
         self.summary_of_read = nn.Linear(value_dim, settings.summary_dim, bias=False)
         self.summary_of_key = nn.Linear(key_dim, settings.summary_dim)
         self.output = nn.Linear(settings.summary_dim, 1)
@@ -54,7 +59,7 @@ class DKVMN(Model):
             settings.item_difficulty, settings.item_penalty, shape, value_dim
         )
         self.form = HistoryForm(settings, shape, value_dim)
-        self._remembers_features = False
+        self._remembers_features = False  # Features correct the logit, and never enter the state.
 
     @classmethod
     def reads_features(cls, settings: HistorySettings) -> bool:
@@ -92,12 +97,17 @@ class DKVMN(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Compute the logits [responses] of `forward` with fused kernels, without padding.
+
+        Each distinct input is embedded once, and `rows` gives each response its row of that.
+        """
         asked = batch.distinct_skill_sets()
         growth, difficulty = self.difficulty.packed(self.growth.embed_interactions(batch), batch)
         growth, vectors = self.form.packed_shift(growth, batch, ops)
         weights, key_term = self.address(asked.skills)
         erase = growth.project(self.erase, ops, "sigmoid")
         add = growth.project(self.add, ops, "tanh")
+        # Both gates come from `growth`, so `add.rows` indexes `erase.table` too.
         read = ops.memory_scan(
             weights, erase.table, add.table, self.value_memory, asked.rows, add.rows, batch.packing
         )
@@ -123,6 +133,10 @@ class DKVMN(Model):
         return [equations.write_memory(state[0].unsqueeze(0), weights, erase, add)[0]]
 
     def explain_mastery(self, state: list[Tensor], weights: Tensor) -> Tensor:
-        """Predict [reads] from reading the memory with weights [reads, slots], without any key."""
+        """Return the mastery [reads], from 0 to 1, that each of weights [reads, slots] reads.
+
+        It is the prediction from the memory alone: the question's key is zero, which leaves only
+        its layer's bias, and the item is the unknown one.
+        """
         no_items = torch.zeros(weights.size(0), dtype=torch.long)
         return self.logit(weights @ state[0], self.summary_of_key.bias, no_items).sigmoid()

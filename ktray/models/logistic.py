@@ -35,21 +35,28 @@ class Logistic(FlatModel):
 
     def __init__(self, settings: LogisticSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
-        self.training_window = 0
+        self.training_window = 0  # It trains on whole histories.
         self.penalty = settings.skill_penalty / (2 * shape.responses)
         # Weights for a constant, the attempts and the successes: shared, and each skill's offset.
         self.common = nn.Parameter(torch.zeros(3))
         self.by_skill = nn.Parameter(torch.zeros(shape.skills, 3))
+        # Weights for the attempts and the successes on the item, and for those on everything.
         self.on_item = nn.Parameter(torch.zeros(2))
         self.overall = nn.Parameter(torch.zeros(2))
-        self.difficulty = ItemDifficulty(True, settings.item_penalty, shape, 0)
+        self.difficulty = ItemDifficulty(True, settings.item_penalty, shape, dim=0)
 
     def flat_logits(
         self, history: Tensor, entries: Entries, correct: Tensor, items: Tensor, longest: int
     ) -> Tensor:
+        """Compute the logits [responses] of histories that lie end to end, numbered by `history`.
+
+        `entries` has one entry for each skill of each response. Its `share` is 1 / the response's
+        number of skills, so that the skills' terms are averaged.
+        """
         response, skill, share = entries
         skill_counts = _earlier_counts(history[response], skill, correct[response])
         skill_terms = self.skill_terms(skill, skill_counts)
+        # With one id for all responses, every earlier response of the student counts.
         overall_counts = _earlier_counts(history, torch.zeros_like(items), correct)
         item_counts = _earlier_counts(history, items, correct)
         other_terms = self.item_and_student_terms(items, overall_counts, item_counts)
@@ -63,7 +70,11 @@ class Logistic(FlatModel):
     def item_and_student_terms(
         self, items: Tensor, overall_counts: Tensor, item_counts: Tensor
     ) -> Tensor:
-        """Compute the rest of the logit [responses]. Both counts are [responses, 2]."""
+        """Compute the logit's terms [responses] that do not depend on the skills.
+
+        Both counts are [responses, 2]: earlier attempts, then successes. Item 0 stands for every
+        unknown item, so its counts are ignored.
+        """
         logits = torch.log1p(overall_counts.float()) @ self.overall + self.difficulty(items)
         return logits + torch.log1p(item_counts.float()) @ self.on_item * (items > 0)
 
@@ -78,6 +89,7 @@ class Logistic(FlatModel):
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
         skills = candidates.skills
+        # [candidates, 2 + k, 2]: attempts and successes overall, on the item, and on each skill.
         counts = state_table.look_up(state, keys_of(skills, candidates.items))
         overall_counts = counts[:, 0]
         item_counts = counts[:, 1]
@@ -87,6 +99,7 @@ class Logistic(FlatModel):
         return torch.sigmoid(skill_terms + other_terms)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        """Count one response [1] in the student's rows: overall, for its item and its skills."""
         keys = keys_of(response.skills, response.items)
         attempt_and_success = torch.cat([torch.ones_like(response.correct), response.correct])
         counts = state_table.look_up(state, keys)[0] + attempt_and_success
@@ -94,7 +107,12 @@ class Logistic(FlatModel):
 
 
 def _earlier_counts(history: Tensor, ids: Tensor, correct: Tensor) -> Tensor:
-    """Count each entry's earlier attempts and successes [entries, 2] with its history and id."""
+    """Count the same student's earlier attempts and successes on the same id: [entries, 2].
+
+    Each argument is [entries], in order of time, and `history` tells the students apart. For one
+    student, the ids [7, 7, 9] and the answers [1, 0, 1] give [[0, 0], [1, 1], [0, 0]].
+    """
+    # Sort into chains of one student and one id. The position in a chain is the earlier attempts.
     order, attempts = sort_chains(history, ids)
     answers = correct.index_select(0, order)
     running_successes = answers.cumsum(0) - answers

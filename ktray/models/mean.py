@@ -17,7 +17,11 @@ class MeanSettings:
 
 
 class Mean(Memoryless):
-    """An item's rate is smoothed towards its skills' rate, which an unknown item gets."""
+    """Predicts an item's rate of right answers, smoothed towards the mean rate of its skills.
+
+    Smoothing adds `prior` imaginary responses at the broader rate, so an unknown item gets exactly
+    its skills' rate. A skill's rate is smoothed in the same way towards the overall rate.
+    """
 
     name = "mean"
     Settings = MeanSettings

@@ -38,7 +38,11 @@ _IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, 
 
 
 def reference_of(model: type) -> str:
-    """Return the reference by which `find_model` finds a class again."""
+    """Return the reference by which `find_model` finds a class again.
+
+    A class from a notebook, a script or a function's body cannot be imported by name, so it is
+    remembered in `_IN_MEMORY`.
+    """
     reference = f"{model.__module__}:{model.__qualname__}"
     for name, built_in_reference in MODELS.items():
         if reference == built_in_reference:
@@ -67,7 +71,8 @@ def find_model(reference: str) -> "type[Model]":
     from ktray.models.contract import check_model_class
 
     model = _IN_MEMORY[reference] if reference in _IN_MEMORY else _import_user_model(reference)
-    return check_model_class(model, reference, (*MODELS, *NAMED_SPACES, ENSEMBLE, "all"))
+    taken_names = (*MODELS, *NAMED_SPACES, ENSEMBLE, "all")  # A user's model may have none of them.
+    return check_model_class(model, reference, taken_names)
 
 
 def describe_fault(error: Exception) -> str:

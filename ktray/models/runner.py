@@ -21,8 +21,9 @@ _ATTENTION_CELLS_PER_CHUNK = 150_000  # histories · window², few enough to sta
 class ModelRunner(nn.Module):
     """Runs a model on whole histories (`forward`) or live (`start`, `predict`, `update`).
 
-    It maps the ids that the model never trained on to 0, computes the model's features, and keeps
-    to its window. A live state is the model's own tensors, followed by its featurizer's.
+    It maps the ids that the model never trained on to 0, computes the model's features, and shows
+    the model at most `window` responses at once (0 means no limit). Live, it follows one student a
+    response at a time. The student's state is the model's own tensors, then its featurizer's.
     """
 
     skills: Tensor  # [skills] bool: whether the model trained on each
@@ -36,13 +37,17 @@ class ModelRunner(nn.Module):
         self.window = model.window
         self.register_buffer("skills", skill_is_known)
         self.register_buffer("items", item_is_known)
-        self.columns = 0 if model._featurizer is None else column_count  # how many it reads
+        # The log's extra columns (the time and the user's own) are read only to compute features.
+        self.columns = 0 if model._featurizer is None else column_count
         self.model_state_size = len(model.initial_state())
         self.state_size = len(self.start())
         self.attention_cells_per_chunk = _ATTENTION_CELLS_PER_CHUNK
 
     def with_known_ids(self, responses: Responses) -> Responses:
-        """Map the ids that the model never trained on to 0, and fill absent columns with NaN."""
+        """Map the ids that the model never trained on to 0, which means unknown.
+
+        If the caller left out the log's extra columns, such as the time, they become all NaN.
+        """
         skills, correct, items, features, columns = responses
         if columns.size(-1) < self.columns:
             size = list(correct.shape) + [self.columns]  # noqa: RUF005
@@ -60,6 +65,7 @@ class ModelRunner(nn.Module):
             return self.model._forward(responses)
 
         students, time = responses.correct.shape
+        # Attention takes memory in the square of the window, so run a few students at a time.
         longest = min(time, self.window)
         chunk_size = max(self.attention_cells_per_chunk // (longest * longest), 1)
         chunks = [
@@ -69,7 +75,11 @@ class ModelRunner(nn.Module):
         return torch.cat(chunks)
 
     def _forward_in_windows(self, responses: Responses) -> Tensor:
-        """Score each step once, in the overlapping windows of `windows.scoring_windows`."""
+        """Return P(correct) [batch, time], by running the model on windows that overlap by half.
+
+        Each step takes its prediction from the first window that holds it, where it has the most
+        context. Validation cuts the same windows, with `windows.scoring_windows`.
+        """
         pieces = []
         start = 0
         scored_until = 0
@@ -103,7 +113,7 @@ class ModelRunner(nn.Module):
         model_state = state[: self.model_state_size]
         feature_state = state[self.model_state_size :]
         if self.model._featurizer is not None:
-            if self.model._remembers_features:
+            if self.model._remembers_features:  # Only some models' `update_state` reads them.
                 features = self.model._featurizer.for_candidates(feature_state, response)
                 response = with_features(response, features)
             feature_state = self.model._featurizer.update_state(feature_state, response)

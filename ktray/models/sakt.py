@@ -49,7 +49,11 @@ class Block(nn.Module):
 
 
 class SAKT(Model):
-    """SAKT, or `sakt-history`. A student's live state is the responses in the current window."""
+    """SAKT. A student's live state is the responses in the current window.
+
+    `self.form` holds the optional parts of `sakt-history`: item vectors, and a small network that
+    corrects the logit from the history features. Calling it turns logits into probabilities.
+    """
 
     name = "sakt"
     fit_cost = 1.8
@@ -71,7 +75,7 @@ class SAKT(Model):
             settings.item_difficulty, settings.item_penalty, shape, dim
         )
         self.form = HistoryForm(settings, shape, dim)
-        self._remembers_features = False
+        self._remembers_features = False  # Features correct the logit, and never enter the state.
 
     @classmethod
     def reads_features(cls, settings: HistorySettings) -> bool:
@@ -106,18 +110,23 @@ class SAKT(Model):
         return self.form.loss(self.difficulty.loss())
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Compute the logits [responses] of `forward` with fused kernels, without padding.
+
+        Each distinct input is embedded once, and `rows` gives each response its row of that.
+        """
         asked = batch.distinct_skill_sets()
         past = self.interactions.embed_interactions(batch)
         past, difficulty = self.difficulty.packed(past, batch)
         past, vectors = self.form.packed_shift(past, batch, ops)
         position = batch.packing.position
-        past = past.delayed(self.start_token, position)
+        past = past.delayed(self.start_token, position)  # Key j is interaction j − 1.
 
         def project_past(layer: nn.Linear) -> Tensor:
             """Apply a layer to the interactions plus their position embeddings."""
             projected = past.project(layer, ops).to_dense(ops)
             if self.distance_bias:
                 return projected
+            # The layer is linear, so the positions can be projected apart. Its bias is in already.
             return projected + ops.gather(self.positions @ layer.weight.t(), position)
 
         table = self.exercises(asked.skills)
@@ -136,9 +145,11 @@ class SAKT(Model):
         return self.form.packed(logits, vectors, batch, asked, ops)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Return P(correct) [candidates], with each candidate as a query on the same history."""
         seen = as_batch(responses_from_tensors(state))
         asked = as_batch(candidates)
         past = self.past(seen.skills, seen.correct, seen.items)
+        # [1, keys]: every candidate comes next, so all are equally far from each key.
         distance = torch.arange(past.size(1)).flip(0).unsqueeze(0)
         logits = self.attend(asked.skills, asked.items, past, distance)[0]
         return self.form(logits, candidates.skills, candidates.items, candidates.features)

@@ -1,6 +1,9 @@
 """simpleKT (Liu, Liu, Chen, Huang and Luo, 2023) joins Rasch embeddings and ordinary attention.
 
-Comments and the names x (questions) and y (answered questions) follow the paper.
+Comments and the names x (questions) and y (answered questions) follow the paper. Its *Rasch
+embedding* of a question is the skill's vector z, plus the item's vector m times a second vector v
+of the skill. `forward` defines the model, and `packed_logits` computes the same on histories that
+lie end to end without padding.
 """
 
 from dataclasses import dataclass
@@ -49,6 +52,7 @@ class Block(nn.Module):
         keys = ops.linear(x, self.key)
         values = ops.linear(y, self.value)
         attended = ops.causal_attention(keys.roll(-1, 0), keys, values, self.slopes, packing)
+        # Histories lie end to end, so a roll crosses into the next. The mask zeroes what crossed.
         has_previous = (packing.position > 0).unsqueeze(1)
         return self.after.packed(x, attended.roll(1, 0) * has_previous, ops)
 
@@ -76,7 +80,7 @@ class SimpleKT(Model):
         self.answers = nn.Parameter(torch.randn(2, dim) * 0.3)  # r
         positions = _sinusoids(settings.seq_len, dim)
         if settings.distance_bias:
-            positions = positions * 0
+            positions = positions * 0  # The bias takes the place of position embeddings.
         self.register_buffer("positions", positions, persistent=False)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
         self.first_hidden = nn.Linear(2 * dim, dim)
@@ -89,7 +93,11 @@ class SimpleKT(Model):
     def embed(
         self, concepts: Tensor, variations: Tensor, correct: Tensor, items: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return x = z + m ⊙ v for a question, and y = z + r for its answer."""
+        """Return the embeddings x = z + m ⊙ v of each question, and y = z + r with its answer.
+
+        `concepts` is z and `variations` is v, both [..., dim], and r is the answer's vector. With
+        `item_difficulty`, y is also shifted by the item's difficulty.
+        """
         questions = concepts + lookup(self.item_vectors, items) * variations
         answered = concepts + nn.functional.embedding(correct, self.answers)
         return questions, self.difficulty.shift(answered, correct, items)

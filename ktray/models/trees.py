@@ -47,11 +47,13 @@ class Trees(Memoryless):
     def __init__(self, settings: TreeSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
         features = features_of(shape)
+        # Each input's number of categories, or 0 if it is numeric.
         table_sizes = np.array([feature.categories for feature in features] + [shape.skills])
         categorical = np.flatnonzero(table_sizes)
         table_starts = table_sizes.cumsum() - table_sizes
         self.category_columns = [feature.column for feature in features if feature.categories]
         self.nodes_per_chunk = _NODES_PER_CHUNK
+        # A tree with n leaves is at most n − 1 deep.
         self.forest = Forest(min(settings.depth, settings.leaves - 1))
         self.register_buffer("bias", torch.zeros(1))
         self.register_buffer("places", torch.tensor(categorical))
@@ -82,6 +84,7 @@ class Trees(Memoryless):
         assert self._featurizer is not None
         self.bias.copy_(self._featurizer.rates.overall.logit())
 
+        # These are views of `self.codes`, one for each categorical input, and are filled in place.
         *codes_by_column, skill_codes = self.codes.tensor_split(self.offsets[1:])
         for column, codes in zip(self.category_columns, codes_by_column, strict=True):
             assert training.columns is not None

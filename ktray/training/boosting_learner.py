@@ -46,6 +46,7 @@ class BoostingLearner(Learner):
         torch.manual_seed(plan.seed)
         students = self._sample_students()
         rows = self.train_histories.rows_of(students)
+        # An unscored response feeds the features of later ones, but is not trained on.
         is_scored = self.train_histories.scored_among(rows)
         inputs = self._input_matrix(self.train_histories.take(students), is_training_data=True)
         self._train_rows = rows[is_scored]
@@ -92,7 +93,7 @@ class BoostingLearner(Learner):
             features = feature_table.read(rows)
             if is_training_data:
                 items = known_items(torch.tensor(histories.item[rows.numpy()]), self.known_items)
-                # Each response is a group of its own, so each is masked independently.
+                # `hide` hides the same inputs within a group, so give each response its own.
                 group_of_response = torch.arange(len(rows))
                 _, features = withholding.hide(items, features, group_of_response, len(rows))
             skills = skill_sets[histories.skill_set[rows.numpy()]]
@@ -105,6 +106,7 @@ class BoostingLearner(Learner):
         return _select_rows(inputs, self.valid_windows.scored_mask())
 
     def _train(self) -> tuple[np.ndarray, np.ndarray]:
+        """Grow one epoch's trees. Return the rows of the training responses, and P(correct)."""
         self._dataset.set_init_score(self._train_logits)
         self._epoch_trees = lightgbm.Booster(self._lightgbm_parameters(), self._dataset)
         for _ in range(TREES_AN_EPOCH):

@@ -14,7 +14,7 @@ _UNLIMITED_BYTES = 1e15
 
 def claim_gpu(index: int = 0) -> torch.device:
     """Return the GPU that this process was granted. Raise `DeviceError` if it cannot compute."""
-    if os.environ.get(LOGICAL_GPUS):
+    if os.environ.get(LOGICAL_GPUS):  # Only tests set this, to stand the CPU in for a GPU.
         return torch.device("cpu")
     device = torch.device("cuda", index)
     try:
@@ -25,7 +25,8 @@ def claim_gpu(index: int = 0) -> torch.device:
             f"A GPU was granted, and it does not work. {_diagnose(first_line, device)} "
             f"PyTorch says: {first_line}"
         ) from error
-    torch.backends.cudnn.allow_tf32 = False  # The export must agree with what was validated.
+    # TF32 rounds coarsely, so validation would differ from the exported model's predictions.
+    torch.backends.cudnn.allow_tf32 = False
     return device
 
 

@@ -2,6 +2,9 @@
 
 Validation runs `packed_logits`, the test runs `forward`, and a live session runs `predict_next` and
 `update_state`. If they differed, the leaderboard would not describe the model that is served.
+
+`packed_logits` takes histories that lie end to end without padding. The *streaming* methods follow
+one student a response at a time, and carry a state.
 """
 
 from collections.abc import Iterator
@@ -44,6 +47,7 @@ def check_fast_paths(model: Model, histories: Histories) -> None:
 
 
 def _check_packed_logits(model: Model, histories: Histories, rng: np.random.Generator) -> None:
+    """Compare `packed_logits` with `forward`, on sample histories that are cut to many lengths."""
     responses = sample_inputs(model, histories, rng)
     rows, steps = responses.correct.shape
     lengths = np.linspace(steps, 1, rows).astype(np.int64)
@@ -60,8 +64,13 @@ def _check_packed_logits(model: Model, histories: Histories, rng: np.random.Gene
 
 
 def _check_streaming(model: Model, histories: Histories, rng: np.random.Generator) -> None:
+    """Replay a few students a response at a time, and compare the predictions with `forward`'s.
+
+    The histories are longer than the model's window, so that dropping old responses is checked too.
+    """
     methods = "predict_next and update_state"
     students = sample_responses(histories, _STREAMED_STUDENTS, model.window + _STREAMED_STEPS, rng)
+    # Mark every id as trained on, so that the runner replaces none by the unknown one.
     all_skills = torch.ones(histories.skill_count, dtype=torch.bool)
     all_items = torch.ones(histories.item_count, dtype=torch.bool)
     with _blaming(model, "initial_state"):
@@ -85,9 +94,10 @@ def _stream(runner: ModelRunner, student: Responses) -> Tensor:
     predictions = []
     state = runner.start()
     for step in range(student.correct.size(0)):
-        copy = [tensor.clone() for tensor in state]
+        state_before = [tensor.clone() for tensor in state]
         # The real question comes first. The others show whether candidates affect each other.
         candidates = slice_responses(student, 0, step, step + _CANDIDATES)
+        # A live session does not know the answers yet, so a model that reads them must fail here.
         candidates = candidates._replace(correct=torch.zeros_like(candidates.correct))
         probability = runner.predict(state, candidates)
         if probability.shape != candidates.correct.shape:
@@ -98,7 +108,7 @@ def _stream(runner: ModelRunner, student: Responses) -> Tensor:
         predictions.append(probability[0])
 
         next_state = runner.update(state, slice_responses(student, 0, step, step + 1))
-        if not all(_is_same(*pair) for pair in zip(state, copy, strict=True)):
+        if not all(_is_same(*pair) for pair in zip(state, state_before, strict=True)):
             raise ValueError("they must not change the state in place")
         _check_can_be_saved(next_state, state, runner.window)
         state = next_state
@@ -122,6 +132,7 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 
 def _require_agreement(model: Model, methods: str, difference: Tensor, advice: str) -> None:
+    """Raise if the probabilities of `methods`, minus those of `forward`, are not all near 0."""
     gap = float(difference.abs().max())
     if not gap <= _TOLERANCE:  # NaN fails too.
         raise FastPathError(

@@ -1,4 +1,8 @@
-"""This module computes the features that a fit trains on, and hides some of them at random."""
+"""This module computes the features that a fit trains on, and hides some of them at random.
+
+A *fit* is one training run. `known` is always a pair of masks, [skills] and [items], of the ids in
+its training data. Any other id is treated as the unknown one, 0.
+"""
 
 import copy
 import hashlib
@@ -45,8 +49,8 @@ def tabulate_features(
 ) -> FeatureTable:
     """Compute the features of every response on the CPU, or reuse the previous fit's.
 
-    `known` has the masks of the skills and the items that the fit trains on. Set `observed` if the
-    featurizer was fitted on these histories. The table is shared, so do not change it.
+    Set `observed` if these are the training histories, on which the featurizer was fitted. The
+    cache keeps one table for each value of it. The table is shared, so do not change it.
     """
     if observed and not featurizer.rates.of_skills.any():
         raise InputError(
@@ -60,7 +64,8 @@ def tabulate_features(
     _latest_tables.pop(observed, None)  # Free the old table before the next one is allocated.
     table = _compute_table(featurizer, shape, histories, known, observed)
     _latest_tables[observed] = _CachedTable(inputs_hash, table)
-    # All parts of a data set share one `sets` array, so the table is freed with the data set.
+    # Drop the cached table when the data set is freed. `histories` may be a short-lived part of it,
+    # but all parts share one `sets` array, which therefore lives as long as the data set.
     weakref.finalize(histories.sets, _latest_tables.pop, observed, None)
     return table
 
@@ -90,7 +95,9 @@ def _compute_table(
     known: tuple[Tensor, Tensor],
     observed: bool,
 ) -> FeatureTable:
-    """Compute the features of every response, as 16-bit multiples of each feature's step.
+    """Compute the features of every response, and store them as int16 to save memory.
+
+    A number is stored as a count of 1 / `FEATURE_STEPS`, and a category as its index.
 
     If the featurizer has `observed` these students, they are split into groups, and each group gets
     its rates of right answers from the others. A rare item's rate would otherwise give away the
@@ -109,6 +116,7 @@ def _compute_table(
         students = np.arange(group, histories.students, group_count)
         group_featurizer = copy.deepcopy(featurizer).cpu()
         if observed:
+            # The rates need no columns, so `take` is spared copying them.
             group_featurizer.rates.leave_out(replace(histories, columns=None).take(students))
         lengths = histories.lengths
         for chunk in _split_into_chunks(students, lengths[students]):
@@ -122,7 +130,7 @@ def _compute_table(
 
 
 def _split_into_chunks(students: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    """Split students into runs whose histories have about `_RESPONSES_PER_CHUNK` responses."""
+    """Split students, in order, into chunks of about `_RESPONSES_PER_CHUNK` responses."""
     chunk_number = (lengths.cumsum() - lengths) // _RESPONSES_PER_CHUNK
     return np.split(students, np.flatnonzero(np.diff(chunk_number)) + 1)
 
@@ -135,7 +143,7 @@ class Withholding:
 
     def __init__(self, shape: DataShape, device: torch.device | str = "cpu") -> None:
         features = features_of(shape)
-        needs = [[feature.needs_item for feature in features]]
+        needs = [[feature.needs_item for feature in features]]  # Input 0 is the items.
         for column in range(len(shape.columns)):
             needs.append([feature.column == column for feature in features])
         # [inputs, features]: 1 where the feature is computed from the input.
@@ -154,9 +162,11 @@ class Withholding:
     ) -> tuple[Tensor, Tensor]:
         """Return items [responses] and features [responses, features] with the hidden ones at 0.
 
-        The responses with the same number in `group` [responses] lose the same inputs. Single
-        responses also lose their item.
+        The responses with the same number in `group` [responses], such as one history's, lose the
+        same inputs. A few single responses also lose their item. Input 0 is the items, and a
+        feature is hidden if `self.needs` [inputs, features] says that it needs a hidden input.
         """
+        # For each group, one draw for hiding everything, and then one for each input.
         draws = torch.rand(group_count, 1 + len(self.needs), device=items.device)
         hides_all = draws[:, :1] < _HIDE_ALL_RATE
         hides_input = hides_all | (draws[:, 1:] < _HIDE_INPUT_RATE)  # [groups, inputs]

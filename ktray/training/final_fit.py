@@ -41,7 +41,11 @@ def wants_final_fit(asked: bool | None, folds: int, interactions: Interactions) 
 def plan_final_fit(
     trial: FitPlan, trial_curve: Sequence[Epoch], best_epochs: Sequence[int], seed: int
 ) -> FitPlan:
-    """Plan a trial's final fit, which runs for the mean of its validated fits' `best_epochs`."""
+    """Plan a trial's final fit, which holds out no fold.
+
+    `best_epochs` has the best epoch of each run of these hyperparameters that had validation data.
+    The final fit runs for their mean.
+    """
     return replace(
         trial,
         fold=FINAL_FOLD,
@@ -55,7 +59,8 @@ def plan_final_fit(
 def has_enough_epochs(plan: FitPlan, curve: Sequence[Epoch]) -> bool:
     """Tell whether a final fit that a deadline has ended took at least as many steps as its trial.
 
-    It has more data than the trial, and so more steps in each epoch.
+    `plan.max_epochs` is how many epochs the trial needed. A final fit has `DATA_GROWTH` times the
+    data, and so that many times the steps in each epoch.
     """
     return len(curve) * DATA_GROWTH >= plan.max_epochs
 
@@ -63,7 +68,8 @@ def has_enough_epochs(plan: FitPlan, curve: Sequence[Epoch]) -> bool:
 def is_far_behind_trial(plan: FitPlan, curve: Sequence[Epoch], validation_responses: int) -> bool:
     """Tell whether a final fit scores far worse than its trial did within as many epochs.
 
-    That happens when it has diverged, or has stayed on its opening plateau.
+    That happens when it has diverged, or has learned no more than each item's mean. `curve` is the
+    final fit's. Its "validation" scores are on the usual validation responses, which it trains on.
     """
     final = curve[-1]
     trial = plan.objective.best_epoch(plan.trial_curve[: len(curve)])
@@ -73,8 +79,8 @@ def is_far_behind_trial(plan: FitPlan, curve: Sequence[Epoch], validation_respon
     has_lower_auc = final.valid_auc < trial.valid_auc - margin
     has_higher_loss = final.valid_loss > trial.valid_loss * _MAX_LOSS_RATIO
 
-    # A model that has only memorised each item's mean may pass that, but it lags in training.
-    # More data lowers the training AUC of a trial that overfits, though not below its validation.
+    # Memorising each item's mean may be enough to pass that, so check the training AUC too. If the
+    # trial overfitted, more data rightly lowers it, so expect only the lower of the trial's AUCs.
     expected_train_auc = min(trial.train_auc, trial.valid_auc)
     lags_in_training = final.train_auc < expected_train_auc - margin
     return has_lower_auc or has_higher_loss or lags_in_training

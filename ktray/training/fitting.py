@@ -34,7 +34,8 @@ def train(plan: FitPlan, data: TrainingData, device: torch.device | str = "cpu")
 def was_cut_short(fitted: Fitted, curve: Sequence[Epoch], objective: Metric) -> bool:
     """Tell whether a limit on epochs or time ended a fit before it had stopped improving.
 
-    This is judged from the curve, because a resume may have raised the limits since the fit ran.
+    A fit that early stopping did not end must have met a limit. This is judged from the curve, and
+    not from the limits, because resuming the search may have raised those since the fit ran.
     """
     if objective.has_stalled(curve, fitted.config.training.patience):
         return False

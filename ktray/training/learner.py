@@ -4,6 +4,10 @@
 stops early, keeps the best epoch and makes checkpoints. Its subclasses supply the training itself,
 `NeuralLearner` by gradient descent and `BoostingLearner` by growing trees.
 
+A *final fit* trains a finished trial's hyperparameters again, on the validation data too, for a
+fixed number of epochs. A response is *scored* if it counts in the loss and the metrics. Any other
+is only context for later predictions.
+
     learner = start_learner(plan, data)
     while not learner.finished:
         learner.run_epoch()
@@ -60,7 +64,7 @@ class FitPlan:
     deadline: float = math.inf  # the Unix time by which its last epoch should end
     # The time to leave free before the deadline for later fits, as a multiple of this fit's own.
     reserve_share: float = 0.0
-    # A fit with a lower `Metric.merit` cannot win, and is not stored.
+    # A fit with a lower `Metric.merit` is not among its model's best trials, and is not stored.
     keep_above: float = -math.inf
     trial_curve: tuple[Epoch, ...] = ()  # for a final fit: the curve that it is checked against
 
@@ -76,7 +80,9 @@ class FitPlan:
     def is_late(self, curve: Sequence[Epoch], seconds: float, now: float) -> bool:
         """Tell whether there is no time for another epoch.
 
-        The fit has run for `seconds`, and `now` is the Unix time.
+        The fit has run for `seconds`, and `now` is the Unix time. There are two limits:
+        `max_seconds` on its own running time, and the `deadline` on the clock. The next epoch must
+        end early enough to leave `reserve_share` times this fit's whole length for later fits.
         """
         if seconds >= self.max_seconds:
             return True
@@ -107,8 +113,8 @@ class Learner(ABC):
         self.all_histories = data.histories
         self.train_histories = self._cut_out(split.train)
         self.valid_windows = split.scored  # stretches of `all_histories`
-        is_users_model = plan.config.model not in MODELS
-        self.shape = DataShape.of(data, self.train_histories.responses, is_users_model)
+        is_users_model = plan.config.model not in MODELS  # No built-in model reads the log's ids.
+        self.shape = DataShape.of(data, self.train_histories.responses, with_ids=is_users_model)
         self.known_skills = _skills_that_occur(self.train_histories)
         self.known_items = _items_that_occur(self.train_histories)
 
@@ -195,10 +201,11 @@ class Learner(ABC):
         Raise `Diverged` for a final fit that scores far worse than its trial did.
         """
         valid_responses = len(self.best_predictions)
+        # Only a final fit has a `trial_curve`.
         if self.plan.trial_curve and is_far_behind_trial(self.plan, self.curve, valid_responses):
             raise Diverged(
-                "The final fit scores far worse than its trial: it diverged, or stayed on its "
-                "plateau."
+                "The final fit scores far worse than its trial: it diverged, or learned no more "
+                "than each item's mean."
             )
         return Fitted(
             config=self.plan.config,
@@ -228,6 +235,7 @@ class Learner(ABC):
         A checkpoint from a version of ktray with other features is ignored, so the fit restarts.
         """
         tensors, metadata = from_safetensors(checkpoint)
+        # Older checkpoints (up to format 2) name no features, and all had one fixed list of them.
         features = metadata.get("features", format_2_names(self.shape.columns))
         if list(features) != self.shape.features:
             return
@@ -246,6 +254,7 @@ class Learner(ABC):
         has_no_score = math.isnan(objective.best([epoch]))
         if self.plan.is_final or has_no_score:
             return True  # No held-out score can choose an epoch, so the latest is kept.
+        # A merit is the validation score, with the sign that makes higher better.
         return objective.best_merit([epoch]) > objective.best_merit(self.curve)
 
     def _cut_out(self, windows: Windows) -> Histories:

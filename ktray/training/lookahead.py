@@ -32,8 +32,8 @@ _TOLERANCE_ACROSS_SHAPES = 1e-3
 def looks_ahead(model: Model, histories: Histories) -> str | None:
     """Name the future inputs that the predictions change with, or return None if there are none.
 
-    The result is a phrase such as `later skills`. It covers `forward`, and `packed_logits` if the
-    model has its own.
+    The result, such as `later skills`, completes a message: "its predictions change with …". It
+    covers `forward`, and `packed_logits` (the faster form for training) if the model has its own.
     """
     rng = np.random.default_rng(0)
     responses = sample_inputs(model, histories, rng)
@@ -51,7 +51,7 @@ def sample_inputs(model: Model, histories: Histories, rng: np.random.Generator) 
     featurizer = featurizer_of(model)
     if featurizer is not None:
         responses = with_features(responses, featurizer(responses))
-    # `forward` and `packed_logits` get the time and the columns only through the features.
+    # Empty the raw columns, such as the time: a model sees them only through the features.
     return responses._replace(columns=responses.columns[..., :0])
 
 
@@ -67,13 +67,16 @@ def sample_responses(
 
 
 def predict_packed(model: Model, responses: Responses, lengths: np.ndarray | None = None) -> Tensor:
-    """Predict responses [rows, time] through `packed_logits`. Beyond `lengths`, the result is 0."""
+    """Return P(correct) [rows, time] from `packed_logits`, which takes the rows end to end.
+
+    If `lengths` [rows] is given, each row is cut to its length, and the result is 0 beyond that.
+    """
     rows, steps = responses.correct.shape
     packing = Packing.of(np.full(rows, steps) if lengths is None else lengths)
     batch = Batch(
         packing=packing,
         sets=packing.unpad(responses.skills),
-        skill_set=torch.arange(packing.responses),
+        skill_set=torch.arange(packing.responses),  # Each response has its own row of `sets`.
         items=packing.unpad(responses.items),
         correct=packing.unpad(responses.correct),
         features=packing.unpad(responses.features),
@@ -132,21 +135,32 @@ def _depends_on_length(predict: Predict, responses: Responses, original: Tensor)
 
 
 def _predict_with_seed(predict: Predict, responses: Responses, seed: int = 0) -> Tensor:
-    """Predict on a copy of the inputs. Every pass draws the same noise, which is then no leak."""
+    """Predict with a fixed random seed, so that a model's own noise is not taken for a leak.
+
+    The model gets a copy of the inputs, in case it changes them in place.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return predict(Responses._make(tensor.clone() for tensor in responses))
 
 
 def _steps_to_check(steps: int) -> np.ndarray:
-    """Choose a step for each row: a quarter early, to catch a long look ahead, the rest evenly."""
+    """Choose the step t [rows] after which each row's inputs are changed, out of `steps` steps.
+
+    A quarter of the rows get the first few steps, which leaves the most future for a model to look
+    into. The others are spread evenly over all steps.
+    """
     early = np.arange(_ROWS // 4) % steps
     evenly_spaced = np.linspace(0, steps - 1, _ROWS - len(early)).astype(int)
     return np.concatenate([early, evenly_spaced])
 
 
 def _other_values(values: Tensor, rng: np.random.Generator) -> Tensor:
-    """Swap each of values [rows, time, …] for another from its column, so indices stay valid."""
+    """Replace each of values [rows, time, …] by a different one, at random.
+
+    The new value occurs elsewhere in the same column, such as the same feature, so an index stays
+    valid. A column with only one distinct value stays as it is.
+    """
     rows, steps = values.shape[:2]
     table = values.reshape(rows * steps, -1).numpy().copy()
     for column in table.T:

@@ -54,7 +54,7 @@ class NeuralLearner(Learner):
         self.optimizer = AdamW(self.model, self.settings, self.ops)
 
         self.source = self._batch_source(self.train_histories, is_training_data=True)
-        # The source's features hold what the user's columns say, so their memory can be freed.
+        # The log's raw columns were needed only to compute the features, so free their memory.
         self.train_histories = replace(self.train_histories, columns=None)
         self.plateau = Plateau(
             self.shape, self.train_histories, self.all_histories, self.valid_windows
@@ -73,7 +73,11 @@ class NeuralLearner(Learner):
             return super().run_epoch()
 
     def _should_stop_early(self) -> bool:
-        """Tell whether patience has run out. A model on its opening plateau gets more of it."""
+        """Tell whether the validation score has not improved for `patience` epochs.
+
+        Many models rest for a while at the score of each item's mean before they learn more. A
+        model that is still on that plateau gets `PATIENCE_FACTOR` times the patience.
+        """
         if not super()._should_stop_early():
             return False
         if self.plan.objective.has_stalled(self.curve, PATIENCE_FACTOR * self.settings.patience):
@@ -81,11 +85,13 @@ class NeuralLearner(Learner):
         return not self.plateau.contains(self.curve)
 
     def _train(self) -> tuple[np.ndarray, np.ndarray]:
-        if not self.optimizer.parameters:
+        """Train for one epoch. Return the rows of `train_histories` used, and their P(correct)."""
+        if not self.optimizer.parameters:  # A model with nothing to train only predicts.
             windows = self._whole_train_histories
             return windows.rows(), self._predict(self.source, windows)
 
-        # The windows of each step: those of all workers, and this worker's share of them.
+        # A window is a stretch of one history. For each step, these have the windows of all
+        # workers, and this worker's share of them.
         full_batches = self._shuffle()
         local_windows = [windows[self.distributed.share] for windows in full_batches]
         steps = len(full_batches)
@@ -115,6 +121,8 @@ class NeuralLearner(Learner):
         """
         rng = np.random.default_rng([self.plan.seed, len(self.curve)])
         torch.manual_seed(int(rng.integers(2**62)) + self.distributed.rank)
+        # `window` is the most responses that the model can read at once. If it has no such limit
+        # (0), histories are still cut to `training_window` for training, unless that is 0 too.
         window_size = self.model.window or self.model.training_window
         windows = training_windows(self._whole_train_histories, window_size, rng)
         steps = math.ceil(len(windows) / self.settings.batch_size)

@@ -57,7 +57,8 @@ class AdamW:
     def learning_rate(self) -> float:
         """The current learning rate: constant for 200 steps, and then falling as 1 / √step.
 
-        A small log needs large updates, and a large log, which has many steps, is hurt by them.
+        A small data set has few steps, and needs them all to be large. A large one has many, and
+        scores better if the later ones are smaller.
         """
         steps = max(self.steps, _STEPS_AT_FULL_RATE)
         return self.settings.learning_rate * math.sqrt(_STEPS_AT_FULL_RATE / steps)
@@ -67,7 +68,8 @@ class AdamW:
         """Apply the gradients and clear them.
 
         The weight decay is divided among the steps of an epoch, so that one value of `weight_decay`
-        suits both a small log and a large one.
+        suits both a small log and a large one. It has PyTorch's meaning in an epoch of
+        `_REFERENCE_STEPS_PER_EPOCH` steps.
         """
         self.steps += 1
         decay_per_epoch = self.settings.weight_decay * _REFERENCE_STEPS_PER_EPOCH

@@ -22,7 +22,9 @@ def predict(
 ) -> np.ndarray:
     """Return P(correct) for the scored responses of `histories`, in the order of their rows.
 
-    The workers of a data-parallel fit share the batches, and each returns all predictions.
+    `histories` marks stretches of rows in `source`. Their unscored responses are only context for
+    the others. The workers of a data-parallel fit share the batches, and each returns all
+    predictions.
     """
     # A history that is longer than the model's window is cut into overlapping windows.
     windows = scoring_windows(histories, model.window)

@@ -52,14 +52,19 @@ class ModelConfig:
 
     @classmethod
     def of(cls, model: str, values: Mapping[str, Any], name: str | None = None) -> Self:
-        """Make a config in which every hyperparameter that `values` leaves out has its default."""
+        """Make a config in which every hyperparameter that `values` leaves out has its default.
+
+        `model` is a reference such as `dkt` or `my_model:GRU`. `name` labels the leaderboard row,
+        and is the model's own by default.
+        """
         model_class = find_model(model)
         model_names = _field_names(model_class.Settings)
         clashes = sorted(model_names & _field_names(_training_settings_class(model_class)))
         if clashes:
             raise InputError(
                 f"The Settings of {model} include {', '.join(clashes)}, which ktray's training "
-                "has already. Remove or rename them. A search space can still set ktray's own."
+                "has already as hyperparameters. Remove or rename them. A search space can set "
+                "the hyperparameters of training without them."
             )
         partial = cls(name=name or model_class.name, model=model, values=dict(values))
         complete = {}
@@ -74,7 +79,8 @@ class ModelConfig:
         model_class = find_model(self.model)
         fields = dataclasses.fields(model_class.Settings)
         computed = {field.name for field in fields if not field.init}
-        # Any other unknown name is passed on, so that `Settings` refuses it.
+        # Leave out the hyperparameters of training, and the fields that `Settings` computes. A name
+        # that is simply unknown is passed on, so that `Settings` refuses it.
         skipped = _field_names(_training_settings_class(model_class)) | computed
         arguments = {name: value for name, value in self.values.items() if name not in skipped}
         return model_class.Settings(**arguments)

@@ -1,4 +1,8 @@
-"""Runs of format 2 hold this digest of a user's model, so its value must never change."""
+"""This is the older way to hash a user's model code, which is kept to check older runs.
+
+Format 2 is the second released layout of stored runs. Such runs hold this digest, so the value
+that it gives for a model must never change. New runs store the digest of `source.py`.
+"""
 
 import ast
 import hashlib
@@ -11,7 +15,10 @@ from typing import Any
 
 
 def format_2_digest(model: type, to_text: Callable[[ast.AST], str] = ast.unparse) -> str:
-    """Hash a model's methods, and the user's functions, classes and numbers that they name."""
+    """Hash a model's methods, and the user's functions, classes and numbers that they name.
+
+    `to_text` turns a function's syntax tree into the text that is hashed.
+    """
     package = model.__module__.partition(".")[0]
     texts: set[str] = set()
     definitions: list[Any] = [model]  # The loop appends what each definition refers to.
@@ -31,7 +38,11 @@ def format_2_digest(model: type, to_text: Callable[[ast.AST], str] = ast.unparse
 def _read_function(
     function: FunctionType, to_text: Callable[[ast.AST], str]
 ) -> tuple[set[str], list[Any]]:
-    """Return the texts of a function and of the global numbers it names, and all such globals."""
+    """Return the texts to hash for a function, and the value of every global that it names.
+
+    The texts are its code, and a line such as `DIM = 64` for each of those globals that is a
+    number. The caller searches the values for more of the user's code.
+    """
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, SyntaxError):  # Generated methods have no source.
@@ -69,5 +80,5 @@ def _is_user_code(value: object, package: str) -> bool:
     top_package = module_name.partition(".")[0]
     file = getattr(sys.modules.get(module_name), "__file__", None)
     is_framework = top_package in ("ktray", *sys.stdlib_module_names)
-    is_installed = is_framework or not file or "-packages" in file
+    is_installed = is_framework or not file or "-packages" in file  # site- or dist-packages
     return top_package == package or not is_installed

@@ -30,7 +30,7 @@ from ktray.models.digest.statements import (
 )
 from ktray.models.registry import find_model
 
-_PREFIX = "3:"  # Digests of format 2 have none.
+_PREFIX = "3:"  # It tells these digests from the older ones of `format_2`, which have no prefix.
 
 
 def source_digest(reference: str) -> str:
@@ -46,7 +46,8 @@ def matches_digest(reference: str, stored: str) -> bool:
     if stored.startswith(_PREFIX):
         return source_digest(reference) == stored
     model = find_model(reference)
-    # Format 2 counted docstrings. The second digest is that of the code before it gained any.
+    # Without the prefix, the digest is from an older run, whose method hashed docstrings too. Also
+    # try the code without them, so that a model that had none then may have gained some since.
     return stored in (format_2_digest(model), format_2_digest(model, code_text))
 
 
@@ -63,7 +64,11 @@ class _UserCode:
         self._statements: dict[str, dict[str, list[ast.stmt]]] = {}  # by module, then by name
 
     def add_definition(self, definition: type | FunctionType) -> None:
-        """Add a class or function: from its file if it is defined at the top, else from memory."""
+        """Add one of the user's classes or functions, unless it has been added already.
+
+        It is read from its file if a top-level statement defines it, and otherwise from memory. One
+        that is defined inside a function needs both, since that call's arguments may shape it.
+        """
         module = sys.modules.get(definition.__module__)
         if (
             module is None
@@ -84,7 +89,7 @@ class _UserCode:
             self._add_function_from_memory(definition, module)
 
     def _add_global(self, module: ModuleType, name: str) -> None:
-        """Add the statements that set or change one global name of a module."""
+        """Add the statements that set or change one global name of a module, and what they use."""
         if not self._is_user_module(module) or not self._is_first_visit((module.__name__, name)):
             return
         statements = self._statements_of(module)
@@ -95,6 +100,7 @@ class _UserCode:
         for statement in statements[name]:
             imports_of_name = [entry for entry in imports_in(statement) if entry.alias == name]
             if isinstance(statement, ast.Import | ast.ImportFrom):
+                # Only this name counts, so that importing another on the same line is no edit.
                 lines += [str(entry) for entry in imports_of_name]
             else:
                 lines.append(code_text(statement))
@@ -102,7 +108,8 @@ class _UserCode:
             for entry in imports_of_name:
                 self._add_import(entry, module)
         self.texts.add("\n".join(lines))
-        # A decorator may have registered functions in the value. Describing it adds those.
+        # The value may hold functions that no statement above names, as a registry that decorators
+        # fill does. `_describe` is called for its side effect, which is to add those.
         self._describe(vars(module).get(name))
 
     def _add_without_statement(self, module: ModuleType, name: str) -> None:
@@ -110,9 +117,9 @@ class _UserCode:
         if name not in vars(module) or name.startswith("__"):
             return
         statements = self._statements_of(module)
-        if not statements:
+        if not statements:  # A notebook has no file, so the value in memory is all there is.
             self.texts.add(f"{name} = {self._describe(vars(module)[name])}")
-        for statement in statements.get("*", []):
+        for statement in statements.get("*", []):  # Look for the name in each `from x import *`.
             for entry in imports_in(statement):
                 self._add_import(entry._replace(attribute=name), module)
 
@@ -124,7 +131,7 @@ class _UserCode:
 
     def _add_names_in(self, code: ast.AST, module: ModuleType) -> None:
         """Add every global and import that a piece of a module's code reads."""
-        scope = {}
+        scope = {}  # the value of each name, to find those that stand for modules
         for name in globals_read_by(code):
             self._add_global(module, name)
             scope[name] = vars(module).get(name)
@@ -137,7 +144,8 @@ class _UserCode:
     def _add_module_attributes(self, code: ast.AST, scope: Mapping[str, Any]) -> None:
         """Add what code reads from other modules, as in `layers.Block`.
 
-        A module that is used as a whole, as in `getattr(layers, name)`, is added whole.
+        A module that is used as a whole, as in `getattr(layers, name)`, is added whole. `scope`
+        maps the names in the code to their values.
         """
         nodes = list(ast.walk(code))
         left_of_a_dot = {node.value for node in nodes if isinstance(node, ast.Attribute)}
@@ -146,7 +154,7 @@ class _UserCode:
                 owner = _module_named(node.value, scope)
                 if owner is not None:
                     self._add_global(owner, node.attr)
-            if node in left_of_a_dot:
+            if node in left_of_a_dot:  # the `layers` of `layers.Block`, which needs only `Block`
                 continue
             whole_module = _module_named(node, scope)
             if whole_module is not None and self._is_user_module(whole_module):
@@ -157,6 +165,7 @@ class _UserCode:
         """Add the bases and attributes of a class that has no statement of its own in a file."""
         self.texts.add(f"class {definition.__name__}{self._describe(definition.__bases__)}")
         for name, value in vars(definition).items():
+            # Python's own entries, such as `__doc__`, do not count. Methods such as `__init__` do.
             is_bookkeeping = name.startswith(("__", "_abc_")) and not inspect.isfunction(value)
             if not is_bookkeeping:
                 self.texts.add(f"{definition.__name__}.{name} = {self._describe(value)}")
@@ -206,6 +215,7 @@ class _UserCode:
         with suppress(Exception):  # Importing runs the user's code.
             name = resolve_name(entry.module, importer.__package__)
             top = find_spec(name.partition(".")[0])
+            # A namespace package has no file. Its name stands in, so that it counts as the user's.
             if top is not None and self._is_user_path(top.name, top.origin or top.name):
                 return import_module(name)
         return None
@@ -224,6 +234,7 @@ class _UserCode:
         if top in (self.package, "__main__"):
             return True
         is_library = top == "ktray" or top in sys.stdlib_module_names
+        # Installed libraries lie in a folder called site-packages or dist-packages.
         return not is_library and file is not None and "-packages" not in file
 
     def _is_first_visit(self, key: object) -> bool:
@@ -246,7 +257,10 @@ def _module_named(node: ast.AST, scope: Mapping[str, Any]) -> ModuleType | None:
 
 
 def _plain_attributes(instance: object) -> dict[str, Any]:
-    """Pick the attributes of an object that are plain values, such as a layer's or a config's."""
+    """Pick the attributes of an object, such as a layer or a config, that are numbers or strings.
+
+    PyTorch's `training` flag is left out, because it changes while the code stays the same.
+    """
     attributes = getattr(instance, "__dict__", {})
     return {
         name: value

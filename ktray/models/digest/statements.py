@@ -29,19 +29,25 @@ class Import(NamedTuple):
             is_top_package = self.module.startswith(f"{self.alias}.")  # as in `import a.b`
             return sys.modules[self.alias] if is_top_package else source
         if not hasattr(source, self.attribute):
-            with suppress(ImportError):
+            with suppress(ImportError):  # It may be a submodule that is not imported yet.
                 import_module(f"{source.__name__}.{self.attribute}")
         return getattr(source, self.attribute, None)
 
     def __str__(self) -> str:
-        """Return the text that stands for this import in a digest."""
+        """Return the text to hash for this import. It need not be valid Python.
+
+        `import a` and `import a.b` give the same text, because both bind only the name `a`.
+        """
         if not self.attribute and self.module.partition(".")[0] == self.alias:
             return f"import {self.alias}"
         return f"import {self.module} {self.attribute} as {self.alias}"
 
 
 def statements_by_name(module: ModuleType) -> dict[str, list[ast.stmt]]:
-    """Map each name to its top-level statements, in order. A module without a file has none."""
+    """Map each global name to the top-level statements that set or change it, in order.
+
+    The `if __name__ == "__main__"` block is skipped. A module without a file gives an empty dict.
+    """
     try:
         body = ast.parse(inspect.getsource(module)).body
     except (OSError, TypeError, SyntaxError):
@@ -76,7 +82,8 @@ def globals_read_by(code: ast.AST) -> set[str]:
         scopes += scope.get_children()
         is_function = isinstance(scope, symtable.Function)
         for symbol in scope.get_symbols():
-            # A class may read a global and bind its name, as in `Settings = Settings`.
+            # Outside a function, every name that is read counts, even if it is also assigned: a
+            # class body reads the global in `Settings = Settings`.
             if symbol.is_referenced() and (symbol.is_global() or not is_function):
                 names.add(symbol.get_name())
     return names
@@ -92,7 +99,7 @@ def code_text(code: ast.AST) -> str:
             if not body:
                 body.append(ast.Pass())
         if isinstance(node, ast.Constant):
-            node.kind = None  # the u of u"text"
+            node.kind = None  # Drop the prefix of u"text", which means the same as "text".
     return ast.unparse(code)
 
 
@@ -119,7 +126,7 @@ def _names_set_by(node: ast.AST, module: ModuleType) -> Iterator[str]:
             name = _first_name(node.value.func)
             if not inspect.ismodule(vars(module).get(name)):  # `torch.seed()` changes no global.
                 yield name
-    elif not isinstance(node, _COMPREHENSIONS):
+    elif not isinstance(node, _COMPREHENSIONS):  # A comprehension's variables are its own.
         for child in ast.iter_child_nodes(node):
             yield from _names_set_by(child, module)
 

@@ -55,6 +55,9 @@ class AfterAttention(nn.Module):
 
 
 def distance_slopes(heads: int, enabled: bool) -> nn.Parameter:
-    """Make each head's slope [heads] for the distance bias. If that is off, they stay at zero."""
+    """Make the slopes [heads] by which attention scores fall with log(1 + distance).
+
+    If this bias is not `enabled`, they are fixed at zero.
+    """
     slopes = torch.linspace(2.0, 0.25, heads) if enabled else torch.zeros(heads)
     return nn.Parameter(slopes, requires_grad=enabled)

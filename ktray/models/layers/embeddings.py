@@ -1,4 +1,9 @@
-"""These layers embed a response's set of skills, and learn each item's difficulty."""
+"""These layers embed a response's set of skills, and learn each item's difficulty.
+
+`skills` [..., k] holds each response's skill indices, padded with −1 to the width k. An
+*interaction* is a question together with its answer. A *packed* batch has no padding over time:
+its histories lie end to end, so its tensors are [responses, …].
+"""
 
 from dataclasses import dataclass
 
@@ -29,23 +34,28 @@ class SkillEmbedding(nn.Module):
 
     def forward(self, skills: Tensor, correct: Tensor | None = None) -> Tensor:
         """Embed skills [..., k] as [..., dim]. A table `by_answer` needs `correct` [...] too."""
-        rows = skills.clamp(min=0)
+        table_rows = skills.clamp(min=0)  # Padding gets a valid row, but no weight in the mean.
         if correct is not None:
-            rows = rows + correct.unsqueeze(-1) * self.skills  # q + r·Q
+            # The vectors for right answers are the second half of the table.
+            table_rows = table_rows + correct.unsqueeze(-1) * self.skills
         if skills.size(-1) == 1:
-            return nn.functional.embedding(rows.squeeze(-1), self.weight, sparse=self.sparse)
+            return nn.functional.embedding(table_rows.squeeze(-1), self.weight, sparse=self.sparse)
         if _should_skip_padding(skills):
-            return self._mean_without_padding(skills, rows)
-        vectors = nn.functional.embedding(rows, self.weight, sparse=self.sparse)
+            return self._mean_without_padding(skills, table_rows)
+        vectors = nn.functional.embedding(table_rows, self.weight, sparse=self.sparse)
         return (vectors * mean_weights(skills).unsqueeze(-1)).sum(-2)
 
-    def _mean_without_padding(self, skills: Tensor, rows: Tensor) -> Tensor:
-        """Average the table's rows [..., k], without looking up those where `skills` is −1."""
-        is_skill = (skills >= 0).reshape(-1, skills.size(-1))
-        sizes = is_skill.sum(1)
-        starts = sizes.cumsum(0) - sizes
-        packed_rows = rows.reshape_as(is_skill)[is_skill]
-        means = nn.functional.embedding_bag(packed_rows, self.weight, starts, sparse=self.sparse)
+    def _mean_without_padding(self, skills: Tensor, table_rows: Tensor) -> Tensor:
+        """Average the vectors of each set of skills as [..., dim], without looking up the padding.
+
+        Both arguments are [..., k]. `table_rows` has each skill's row of `self.weight`, which may
+        depend on the answer too. It does not mark the padding, so `skills` is needed for its −1s.
+        """
+        is_skill = (skills >= 0).reshape(-1, skills.size(-1))  # [sets, k]
+        set_sizes = is_skill.sum(1)
+        set_starts = set_sizes.cumsum(0) - set_sizes
+        used_rows = table_rows.reshape_as(is_skill)[is_skill]  # flat, one set after another
+        means = nn.functional.embedding_bag(used_rows, self.weight, set_starts, sparse=self.sparse)
         return means.view(list(skills.shape[:-1]) + [self.weight.size(1)])  # noqa: RUF005
 
     def embed_exercises(self, exercises: DistinctInputs, ops: Kernels) -> Tensor:
@@ -61,9 +71,11 @@ class SkillEmbedding(nn.Module):
 def _should_skip_padding(skills: Tensor) -> bool:
     """Tell whether sets of skills [..., k] are so wide that embedding their padding is wasteful.
 
-    Skipping needs a count of the skills. A GPU would make the host wait for it, and ONNX cannot.
+    Skipping it makes a tensor whose size depends on the data. On a GPU the host would have to wait
+    for that size, and the export to ONNX cannot trace it, so neither of them skips.
     """
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a plain test)
+    # TorchScript cannot compile `is_exporting`, and skips it only under an `if` of its own.
+    if not torch.jit.is_scripting():  # noqa: SIM102
         if torch.compiler.is_exporting():
             return False
     return skills.size(-1) > 4 and not skills.is_cuda
@@ -108,7 +120,9 @@ class ItemDifficulty(nn.Module):
 
     def __init__(self, enabled: bool, penalty: float, shape: DataShape, dim: int) -> None:
         super().__init__()
-        self.enabled = enabled and shape.items > 1
+        self.enabled = enabled and shape.items > 1  # Data without items has only the unknown one.
+        # `penalty` is the precision of a normal prior. It is divided by the number of responses
+        # because the loss that it is added to is a mean over them.
         self.penalty = penalty / (2 * shape.responses)
         # An item is in few batches, so its number has to move faster than the other weights.
         self.scale = 4.0
@@ -131,7 +145,10 @@ class ItemDifficulty(nn.Module):
     def packed(
         self, interactions: ShiftedEmbedding, batch: Batch
     ) -> tuple[ShiftedEmbedding, Tensor]:
-        """Compute both `shift` and `forward` for a packed batch."""
+        """Return the shifted embeddings, and the items' logit terms [responses], of a packed batch.
+
+        These are what `shift` and `forward` compute on a padded one.
+        """
         item_logits = self.forward(batch.items)
         if self.enabled:
             amounts = split_by_answer(item_logits.unsqueeze(-1), batch.correct)

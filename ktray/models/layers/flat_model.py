@@ -10,7 +10,10 @@ from ktray.sequences.chains import Entries, entries_of
 
 
 class FlatModel(Model):
-    """A model whose one method, `flat_logits`, serves both padded and packed batches."""
+    """A model whose one method, `flat_logits`, serves both padded and packed batches.
+
+    A packed batch has its histories end to end already. A padded one is flattened to that form.
+    """
 
     def flat_logits(
         self, history: Tensor, entries: Entries, correct: Tensor, items: Tensor, longest: int
@@ -25,8 +28,9 @@ class FlatModel(Model):
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
         students, time = correct.shape
         history = torch.arange(students, device=correct.device).repeat_interleave(time)
-        rows = torch.arange(students * time, device=skills.device)
-        entries = entries_of(skills.flatten(0, 1), rows)
+        # `entries_of` takes a table of skill sets, in which here each response has its own row.
+        set_of_response = torch.arange(students * time, device=skills.device)
+        entries = entries_of(skills.flatten(0, 1), set_of_response)
         logits = self.flat_logits(history, entries, correct.flatten(), items.flatten(), time)
         return torch.sigmoid(logits).view(students, time)
 

@@ -45,12 +45,15 @@ class Forest(nn.Module):
         responses, width = inputs.shape
         trees = self.roots.size(0)
         cells = inputs.flatten()
-        row_start = torch.arange(responses, dtype=torch.int32, device=inputs.device) * width
-        row_start = row_start.unsqueeze(1).expand(-1, trees).flatten()
+        # Where each response's inputs begin in `cells`, repeated for each tree.
+        first_cell = torch.arange(responses, dtype=torch.int32, device=inputs.device) * width
+        first_cell = first_cell.unsqueeze(1).expand(-1, trees).flatten()
 
+        # Every response walks down every tree at once. Both tests run at each node, and the one
+        # that does not apply is false: the threshold is infinite, or no category is set.
         node = self.roots.repeat(responses)  # [responses · trees]
         for _ in range(self.depth):
-            tested = cells.index_select(0, self.input.index_select(0, node) + row_start)
+            tested = cells.index_select(0, self.input.index_select(0, node) + first_cell)
             category = tested.clamp(0, self.categories - 1).int()
             is_right_category = self.right.index_select(
                 0, self.row.index_select(0, node) + category
@@ -62,7 +65,7 @@ class Forest(nn.Module):
     def grow(self, trees: Sequence[Mapping[str, Any]]) -> None:
         """Append trees, each given as a `tree_structure` from LightGBM's `dump_model`."""
         first_index = len(self.left)
-        added: dict[str, list] = {name: [] for name, _ in self.named_buffers()}
+        added: dict[str, list] = {name: [] for name, _ in self.named_buffers()}  # by buffer
         added["roots"] = list(range(first_index, first_index + len(trees)))
 
         queue = list(trees)  # A breadth-first walk appends each node's children here.
@@ -71,12 +74,12 @@ class Forest(nn.Module):
                 added["left"].append(first_index + len(queue))
                 queue += [node["left_child"], node["right_child"]]
             else:
-                added["left"].append(first_index + position)
+                added["left"].append(first_index + position)  # A leaf points to itself.
             if _splits_by_category(node):
                 added["row"].append(len(self.right) + CATEGORIES * len(added["right"]))
                 added["right"].append(_categories_going_right(node))
             else:
-                added["row"].append(0)
+                added["row"].append(0)  # the row of `right` in which no category is set
             added["input"].append(node.get("split_feature", 0))
             added["threshold"].append(_threshold_of(node))
             added["value"].append(node.get("leaf_value", 0.0))
@@ -106,7 +109,11 @@ def _categories_going_right(node: Mapping[str, Any]) -> np.ndarray:
 
 
 def _threshold_of(node: Mapping[str, Any]) -> float:
-    """Round a numeric split's threshold down to the features' grid, where float32 is exact."""
+    """Return a node's threshold: infinite for a leaf or a categorical split.
+
+    Features are multiples of 1 / `FEATURE_STEPS`. Rounding a threshold down to such a multiple
+    changes no decision, and lets float32 hold it exactly.
+    """
     if "threshold" not in node or _splits_by_category(node):
         return math.inf
     return math.floor(min(node["threshold"], _MAX_THRESHOLD) * FEATURE_STEPS) / FEATURE_STEPS

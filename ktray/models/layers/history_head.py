@@ -2,6 +2,10 @@
 
 A history form has a small network, the *head*, that corrects the base model's logit from the
 history features. It may also learn a short vector for each item.
+
+An *interaction* is a question together with its answer. A *packed* batch has no padding: its
+histories lie end to end. Its embeddings are held as a `ShiftedEmbedding`, which is a small table
+plus matrix products that `plus` records and `to_dense` computes.
 """
 
 from dataclasses import dataclass, replace
@@ -42,6 +46,7 @@ class FeatureLayer(nn.Module):
 
     def __init__(self, shape: DataShape, dim: int) -> None:
         super().__init__()
+        # Each feature's number of categories, or 0 if it is numeric. All share one embedding table.
         table_sizes = np.array([feature.categories for feature in features_of(shape)])
         categorical = np.flatnonzero(table_sizes)
         table_starts = table_sizes.cumsum() - table_sizes
@@ -61,7 +66,11 @@ class FeatureLayer(nn.Module):
     def add_to(
         self, embedding: ShiftedEmbedding, features: Tensor, ops: Kernels, scale: float = 1.0
     ) -> ShiftedEmbedding:
-        """Return `embedding + scale · forward(features)` for a packed batch."""
+        """Return `embedding + scale · forward(features)` for a packed batch.
+
+        It adds the three parts of `forward` in turn: the bias, the categories' embeddings, and the
+        numeric features times their weights.
+        """
         embedding = replace(embedding, table=embedding.table.add(self.numbers.bias, alpha=scale))
         if len(self.places):
             dense = embedding.to_dense(ops).add(self._embed_categories(features), alpha=scale)
@@ -112,8 +121,9 @@ class HistoryForm(nn.Module):
         has_vectors = settings.item_vectors and shape.items > 1
         self.head = Head(shape) if settings.history else None
         self.vectors = ItemVectors(settings.item_penalty, shape, dim) if has_vectors else None
-        self._base_loss: Tensor | None = None  # of the batch that is being trained on
-        if self.vectors is not None:
+        # The latest training batch's loss before the head's correction, from `packed` for `loss`.
+        self._base_loss: Tensor | None = None
+        if self.vectors is not None:  # Without a head, nothing uses `to_head`.
             self.vectors.to_head.requires_grad_(settings.history)
 
     def shift(self, interactions: Tensor, correct: Tensor, items: Tensor) -> Tensor:
@@ -138,7 +148,11 @@ class HistoryForm(nn.Module):
     def packed_shift(
         self, interactions: ShiftedEmbedding, batch: Batch, ops: Kernels
     ) -> tuple[ShiftedEmbedding, Tensor | None]:
-        """Compute `shift` for a packed batch. Also return the item vectors, for `packed`."""
+        """Add each item's vector to the embeddings of a packed batch, as `shift` does.
+
+        Also return those vectors [responses, n], or None if they are off. Pass them to `packed`, so
+        that the head sees them with the same dropout.
+        """
         if self.vectors is None:
             return interactions, None
         dropout = _ITEM_VECTOR_DROPOUT if self.training else 0.0
@@ -154,12 +168,16 @@ class HistoryForm(nn.Module):
         exercises: DistinctInputs,
         ops: Kernels,
     ) -> Tensor:
-        """Correct the base model's logits [responses] with the head, and return logits."""
+        """Correct the base model's logits [responses] with the head, and return logits.
+
+        This is `Head.forward` for a packed batch. `item_vectors` comes from `packed_shift`, and
+        `exercises` has the batch's distinct skill sets.
+        """
         head = self.head
         if head is None:
             return logits
         if self.training:
-            self._base_loss = batch.loss(logits)
+            self._base_loss = batch.loss(logits)  # `loss` adds it to the training loss.
         hidden = ShiftedEmbedding(head.of_skills(exercises.skills), exercises.rows)
         hidden = hidden.plus(logits.unsqueeze(1), head.of_logit.unsqueeze(0))
         if self.vectors is not None and item_vectors is not None:
@@ -168,7 +186,11 @@ class HistoryForm(nn.Module):
         return torch.addmv(logits, hidden.to_dense(ops, "relu"), head.output)
 
     def loss(self, model_penalty: Tensor | None) -> Tensor | None:
-        """Add the base model's loss on the last batch and the item vectors' prior to a penalty."""
+        """Return the model's whole `extra_loss`, or None if it has no term.
+
+        To the base model's own penalty, this adds the item vectors' prior, and a share of the last
+        batch's loss without the head. That share keeps the base model learning beside the head.
+        """
         terms = [] if model_penalty is None else [model_penalty]
         if self._base_loss is not None:
             terms.append(self._base_loss * _BASE_LOSS_WEIGHT)

@@ -47,7 +47,11 @@ class ShiftedEmbedding:
         return ops.gather(self.table, self.rows)
 
     def project(self, layer: nn.Linear, ops: Kernels, activation: str = "") -> Self:
-        """Apply a linear layer. With an activation, the result has no low-rank term."""
+        """Apply a linear layer, and then the activation, if one such as `tanh` is named.
+
+        The layer is applied to the table and, without its bias, to the directions. An activation is
+        not linear, so with one the low-rank term must be added in, and the result has none.
+        """
         if not self.amounts:
             return replace(self, table=ops.linear(self.table, layer, activation))
         directions = nn.functional.linear(torch.cat(self.directions), layer.weight)
@@ -62,6 +66,7 @@ class ShiftedEmbedding:
         `start_token` is [1, dim], and `position` [responses] counts from 0 in each history.
         """
         has_previous = position > 0
+        # The start token becomes row 0 of the table, which moves the other rows down by one.
         return replace(
             self,
             table=torch.cat([start_token, self.table]),
