@@ -2,6 +2,9 @@
 
 A batch has no padding. Its histories lie end to end in flat tensors of the shape [responses], and
 a `Packing` says where each one begins.
+
+A *window* is a stretch of one student's history. A *group* is the windows of one batch, and a
+*chunk* is several consecutive groups whose responses are gathered at once, for speed.
 """
 
 import warnings
@@ -117,6 +120,7 @@ def _deduplicate(keys: Tensor, key_limit: int) -> tuple[Tensor, Tensor]:
     entries where removing them would cost more than it saves.
     """
     key_count = keys.size(0)
+    # On the CPU, find the distinct keys, unless there are so many that nearly every value occurs.
     if keys.is_cpu and key_count < _KEYS_TO_COVER_A_VALUE * key_limit:
         is_present = np.zeros(key_limit, dtype=bool)
         is_present[keys.numpy()] = True
@@ -158,14 +162,16 @@ class BatchSource:
             )
         self._weights = None
         if histories.scored is not None and histories.scored.any():
-            # The weights average 1, so that the loss keeps its size beside a model's penalties.
+            # Responses that must not count in the loss get the weight 0. The weights are scaled to
+            # average 1, so that the loss does not shrink relative to a model's regularisation.
             weights = histories.scored / histories.scored.mean()
             self._weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
 
     def batches(self, groups: Sequence[Windows]) -> Iterator[Batch | None]:
         """Yield a batch for each group of windows, or None for an empty group.
 
-        The indices for all the batches go to the device in a single copy.
+        A group is empty when a data-parallel worker gets no share of a small batch. The indices for
+        all the batches go to the device in a single copy.
         """
         if len(groups) == 0:
             return
@@ -179,7 +185,9 @@ class BatchSource:
     def _read_chunk(self, groups: Sequence[Windows], layout: Tensor) -> Iterator[Batch | None]:
         """Gather the responses of several batches at once, and yield each batch's slice.
 
-        `layout` is `_chunk_layout(groups)`, on the device.
+        `layout` is `_chunk_layout(groups)`, on the device: each window's shift, then each window's
+        length, and then each group's offsets. A response's place in the chunk plus its window's
+        shift is its row in the histories.
         """
         window_count = sum(len(group) for group in groups)
         offset_counts = [len(group) + 1 for group in groups]

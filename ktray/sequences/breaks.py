@@ -38,12 +38,15 @@ class Breaks(StrEnum):
 def visible_breaks(interactions: Interactions, trained: np.ndarray, seconds: np.ndarray) -> Breaks:
     """Choose what a model may see of the breaks in a log, judging by its training responses.
 
-    `trained` [responses] marks those responses. `seconds` has the times of the log's first
-    `JUDGED_ROWS` rows.
+    `trained` [responses] marks those responses. Only the log's first `JUDGED_ROWS` rows are
+    examined, and `seconds` has their times.
     """
+    # A run that an earlier ktray stored (run format 1 or 2) keeps that version's rule.
     if interactions.inferred_options.rules == CleaningRules.FORMAT_2:
         return Breaks.HALF_HOURS
-    if interactions.time_is == ASKED:  # The model sees the whole break, whatever is chosen here.
+    if interactions.time_is == ASKED:
+        # The break ends when the question is asked, so it gives nothing away. The model then sees
+        # the exact break, and this value is not used.
         return Breaks.DAYS
 
     student = interactions.table["student"].array.codes
@@ -59,7 +62,7 @@ def _break_predicts_outcome(break_days: np.ndarray, correct: np.ndarray) -> bool
     """Tell whether the length of the break alone predicts the outcome well, and beyond chance."""
     counts = np.zeros((_MAX_DAYS + 1, 2))  # [days, outcome]
     np.add.at(counts, (break_days, correct), 1)
-    counts = counts[counts.any(axis=1)]
+    counts = counts[counts.any(axis=1)]  # Drop the lengths of break that never occur.
     has_both_outcomes = counts.any(axis=0).all()
     if len(counts) < 2 or not has_both_outcomes:
         return False
@@ -72,7 +75,7 @@ def _chi_squared_p_value(counts: np.ndarray) -> float:
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic = np.sum((counts - expected) ** 2 / expected)
     degrees_of_freedom = len(counts) - 1
-    return float(chdtrc(degrees_of_freedom, statistic))
+    return float(chdtrc(degrees_of_freedom, statistic))  # the χ² distribution's survival function
 
 
 def _auc_of_groups(counts: np.ndarray) -> float:

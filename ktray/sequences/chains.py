@@ -22,7 +22,8 @@ class Entries(NamedTuple):
 def entries_of(sets: Tensor, rows: Tensor) -> Entries:
     """List the entries of responses whose skills are `sets[rows]`.
 
-    `sets` is [sets, k], padded with −1, and `rows` is [responses].
+    `sets` is [sets, k], padded with −1, and `rows` is [responses]. If two responses have the skills
+    [4, 7] and [5, −1], the entries are response [0, 0, 1], skill [4, 7, 5] and share [½, ½, 1].
     """
     if sets.size(1) == 1:
         response = torch.arange(rows.size(0), device=rows.device)
@@ -34,6 +35,7 @@ def entries_of(sets: Tensor, rows: Tensor) -> Entries:
     first_entry = sizes.cumsum(0) - sizes
     first_cell = rows * sets.size(1)  # in the flattened `sets`
     entry = torch.arange(response.size(0), device=rows.device)
+    # A response's nth entry takes the nth cell of its skill set.
     cell = entry + (first_cell - first_entry).index_select(0, response)
     skill = sets.flatten().index_select(0, cell)
     return Entries(response, skill, 1 / sizes.index_select(0, response))
@@ -42,12 +44,15 @@ def entries_of(sets: Tensor, rows: Tensor) -> Entries:
 def sort_chains(history: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """Group entries into chains, given each entry's history number and id, both [entries].
 
-    Returns the order that sorts the entries by chain and then by time, and each sorted entry's
-    position in its chain, from 0.
+    `history` tells the batch's students apart, and `ids` holds skills or items. Returns the order
+    that sorts the entries by chain and then by time, and each sorted entry's position in its chain,
+    from 0.
     """
+    # Pack both numbers into one key. The entries come in time order, which a stable sort keeps.
     chain, order = torch.sort(history * (1 << 32) + ids, stable=True)
     index = torch.arange(chain.size(0), device=chain.device)
     starts_chain = chain != chain.roll(1)
+    # The running maximum carries the index of each chain's first entry along the chain.
     chain_start = torch.cummax(index * starts_chain, 0)[0]
     return order, index - chain_start
 

@@ -4,7 +4,13 @@ A data set is split either by student or by time. In a split by student, each fo
 histories. In a split by time, each history has up to three stretches:
 
     responses:  0 ……… train ……… | ……… validation ……… | ……… test ……… end
-                           by_time.trained       by_time.known
+
+For each student, the two cuts lie at `by_time.training_lengths` and `by_time.lengths_before_test`.
+
+A *fit* is one training run, which holds out one cross-validation fold for validation. The *final
+fit* (`FINAL_FOLD`) holds out none. A *window* is a stretch of one student's history. Its *context*
+is the leading responses that a model reads but is not scored on. `histories.scored` can exclude
+further responses from scoring, such as suspected duplicates.
 """
 
 import hashlib
@@ -42,14 +48,14 @@ class TrainingData:
     def split(self, fold: int) -> Split:
         """Return the responses that a fit for this fold trains on, and those it is validated on.
 
-        A final fit trains on everything. Its score, on responses that it has seen, only shows
-        whether the fit has gone wrong.
+        The final fit trains on everything, and is scored on the usual validation responses. It has
+        seen those, so the score only shows whether training has gone wrong.
         """
         histories = self.histories
         if fold == FINAL_FOLD:
             everyone = np.ones(histories.students, bool)
             return Split(train=_whole_windows(histories, everyone), scored=self.split(VALID).scored)
-        if self.trained is not None:
+        if self.trained is not None:  # A split by time has one validation period, and no folds.
             from_the_start = np.zeros_like(self.trained)
             return Split(
                 train=_windows_scored_between(histories, from_the_start, self.trained),
@@ -76,7 +82,10 @@ class EncodedDataset:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         """Build a vocabulary from the responses outside the test, and encode all responses."""
+        # `past` is the log before the test period of a split by time, or else the whole log.
         vocabulary = Vocabulary.of(dataset.past, np.flatnonzero(dataset.past_folds != TEST))
+        # Tell the user if models may not see the time between answers, since it gives outcomes
+        # away.
         if any(column.breaks == Breaks.HIDDEN for column in vocabulary.columns):
             notes = (*dataset.interactions.notes, HIDDEN_BREAKS_NOTE)
             dataset = replace(dataset, interactions=replace(dataset.interactions, notes=notes))
@@ -93,7 +102,8 @@ class EncodedDataset:
             histories = self.histories.take(students)
             return TrainingData(histories, dataset.folds[students], skill_ids, item_ids)
 
-        # the students of `dataset.past`
+        # In a split by time, `dataset.past` is the log before the test period. It lacks the
+        # students who began later, so they are left out of `trained` too.
         answered_before_test = dataset.by_time.lengths_before_test > 0
         trained = dataset.by_time.training_lengths[answered_before_test]
         histories = self.vocabulary.encode(dataset.past)
@@ -101,6 +111,8 @@ class EncodedDataset:
 
     def students(self, fold: int) -> np.ndarray:
         """Return the indices of the students who are scored in a fold."""
+        # A window starts at its student's first row, so that row's place in `offsets` is the
+        # student.
         return self.histories.offsets.searchsorted(self.scored_windows(fold).starts)
 
     def scored_windows(self, fold: int) -> Windows:
@@ -132,7 +144,11 @@ class EncodedDataset:
 
     @cached_property
     def scored_hash(self) -> str:
-        """A hash that is equal for runs that validate and test on the same students' answers."""
+        """A hash that is equal for runs that validate and test on the same students' answers.
+
+        It shows whether two runs' scores can be compared. Leaderboards store it, so the way in
+        which it is computed must not change.
+        """
         digest = hashlib.sha256()
         student_ids = self.dataset.interactions.students
         for fold in (VALID, TEST):
@@ -152,6 +168,8 @@ class EncodedDataset:
         """
         repeats = tuple(sorted(predictions))
         probability = np.concatenate([predictions[repeat] for repeat in repeats])
+        # All columns but `probability` depend only on the folds and seeds, which most models share.
+        # So the latest table of them is kept.
         cache = self._response_table_cache
         if repeats not in cache:
             cache.clear()
@@ -167,7 +185,9 @@ class EncodedDataset:
         """List the scored responses of each (fold, seed), one after the other."""
         parts = (self._scored_responses(fold, seed) for fold, seed in repeats)
         table = pd.concat(parts, ignore_index=True)
-        for column in ("student", "skill", "item"):  # Training students' ids stay out of the file.
+        # A categorical column is saved with all its categories. Dropping the unused ones keeps the
+        # training students' ids out of the file.
+        for column in ("student", "skill", "item"):
             table[column] = table[column].astype("category").cat.remove_unused_categories()
         return table
 

@@ -1,4 +1,9 @@
-"""A feature column turns the log's time, or a column that the user named, into numbers."""
+"""A feature column turns the log's time, or a column that the user named, into numbers.
+
+A time's *unit* is how many of the log's numbers make a second, such as 1000 for milliseconds.
+*Format 2* stands for the runs that earlier versions of ktray stored (run formats 1 and 2). Their
+models must still get their columns encoded as they were in training.
+"""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -48,7 +53,11 @@ class FeatureColumn:
         return replace(column, categories=tuple(column.categories), breaks=Breaks(column.breaks))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON form. Saved sessions hash it, so a format 2 column must gain no key."""
+        """Return the JSON form, without the two keys that format 2 lacked if they have its values.
+
+        A student's saved state holds a hash of this form, to tie it to its model. An added key
+        would make the states of format 2 models invalid.
+        """
         stored = asdict(self)
         if self.breaks == Breaks.HALF_HOURS:
             del stored["breaks"]
@@ -85,12 +94,16 @@ class FeatureColumn:
         return seconds
 
     def seconds(self, times: np.ndarray) -> np.ndarray:
-        """Convert datetimes or numbers to seconds. No time affects how another is converted."""
+        """Convert datetimes or numbers to seconds.
+
+        Each time is converted on its own, so that it gives the same result in a whole log as in a
+        single request. A Unix time in another unit than the column's is recognised by its size.
+        """
         if times.dtype.kind == "M":
             seconds = seconds_since_1970(times)
         elif self.holds_dates:
-            seconds = times / (self.per_second or 1)
-            # Few times, if any, count in another unit, and finding each one's is slow.
+            seconds = times / (self.per_second or 1)  # Format 2 stored the unit 0 for dates.
+            # Finding a time's unit is slow, so it is done only where the date is implausible.
             implausible = np.flatnonzero(
                 (seconds <= EARLIEST_UNIX_SECONDS) | (seconds >= LATEST_UNIX_SECONDS)
             )
@@ -105,7 +118,11 @@ class FeatureColumn:
         return seconds
 
     def is_impossible(self, seconds: np.ndarray) -> np.ndarray:
-        """Mark the times at which no response can have been given. A missing one is possible."""
+        """Mark the times that are out of range. A missing time (NaN) is not marked.
+
+        Dates must lie between 1989 and 2096, or from 1970 on for format 2. Other numbers must fit
+        into an int64 in the log's own unit.
+        """
         if self.holds_dates:
             earliest = EARLIEST_UNIX_SECONDS if self.since_1970 else 0
             return (seconds < earliest) | (seconds >= LATEST_UNIX_SECONDS)
@@ -113,7 +130,11 @@ class FeatureColumn:
 
 
 def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[FeatureColumn, ...]:
-    """Describe a log's time, if it has one, and then the user's columns, from the training rows."""
+    """Describe a log's time, if it has one, and then the user's columns.
+
+    `rows` [responses] marks the responses outside the test. Only they decide a column's categories,
+    and how much a model may see of the time since the previous answer (`breaks`).
+    """
     table = interactions.table
     columns = []
     if TIME in table:
@@ -125,7 +146,10 @@ def feature_columns(interactions: Interactions, rows: np.ndarray) -> tuple[Featu
 
 
 def _user_column(cells: pd.Series, rows: np.ndarray) -> FeatureColumn:
-    """Describe a column named `before:NAME` or `after:NAME`, with the categories in `rows`."""
+    """Describe a column named `before:NAME` or `after:NAME`, as a number or a category.
+
+    Its categories are those that occur in the responses that the mask `rows` marks.
+    """
     known: Any
     known, _, name = str(cells.name).partition(":")
     labels = cells.array
@@ -148,10 +172,12 @@ def _time_column(interactions: Interactions) -> FeatureColumn:
         if are_datetimes or _share_one_epoch_unit(times):
             return column  # Format 2 stored no unit for dates.
     elif are_datetimes:
+        # Datetimes far from the present, such as in 1970, are probably not real dates.
         are_real_dates = infer_unix_time_unit(seconds_since_1970(times)) == 1
         return replace(column, per_second=1, since_1970=are_real_dates)
     elif unit := infer_unix_time_unit(times):
         return replace(column, per_second=unit, since_1970=True)
+    # The times are plain numbers, such as milliseconds since the student's first answer.
     return replace(column, per_second=_unit_by_gaps(times, interactions.offsets))
 
 
@@ -164,9 +190,13 @@ def _share_one_epoch_unit(times: np.ndarray) -> bool:
 def _unit_by_gaps(times: np.ndarray, offsets: np.ndarray) -> int:
     """Guess how many of the log's units make a second, from the median gap within histories.
 
-    Milliseconds taken for seconds would end a session at each answer, and reveal its duration.
+    The result is the smallest power of 1000 that makes that gap five minutes or less. If
+    milliseconds were taken for seconds, a slow answer would look like a break of days. A model sees
+    such breaks, so it would know how long an answer took before predicting it.
+
+    `offsets` [students + 1] holds each student's first row in `times`.
     """
-    gaps = np.delete(np.diff(times), offsets[1:-1] - 1)
+    gaps = np.delete(np.diff(times), offsets[1:-1] - 1)  # without those between two students
     gaps = gaps[gaps > 0]
     usual_gap = np.median(gaps) if len(gaps) else 0
     unit = 1

@@ -37,7 +37,9 @@ class Histories:
     item_count: int
     schema: tuple[FeatureColumn, ...] = ()  # describes `columns`: the time and the user's columns
     columns: np.ndarray | None = None  # [responses, schema] float64; NaN for an empty cell
-    scored: np.ndarray | None = None  # [responses] bool: False for history only; None if all True
+    # [responses] bool, or None if all are True. False marks a response that a model reads, but that
+    # does not count in the loss or the metrics, such as a suspected duplicate.
+    scored: np.ndarray | None = None
 
     @property
     def students(self) -> int:
@@ -61,7 +63,7 @@ class Histories:
         return spans(starts, ends - starts)
 
     def scored_among(self, rows: np.ndarray) -> np.ndarray:
-        """Mark which of `rows` count in the loss and the metrics. The rest are history only."""
+        """Mark which of `rows` count in the loss and the metrics. A model only reads the rest."""
         return np.ones(len(rows), dtype=bool) if self.scored is None else self.scored[rows]
 
     def take(self, students: np.ndarray) -> Self:

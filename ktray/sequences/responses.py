@@ -44,7 +44,10 @@ class Responses(NamedTuple):
 
 
 def responses_at(histories: Histories, rows: np.ndarray) -> Responses:
-    """Gather the responses with these indices. The result has the axes of `rows`."""
+    """Gather the responses with these indices. The result's leading axes are those of `rows`.
+
+    Its `features` are empty, since those are computed later.
+    """
     skills = histories.sets.take(histories.skill_set[rows], 0)
     width = skills.shape[-1]
     while width > 1 and (skills[..., width - 1] < 0).all():  # Drop columns of nothing but padding.
@@ -72,7 +75,10 @@ def tensors_in(responses: Responses) -> list[Tensor]:
 
 
 def responses_from_tensors(tensors: list[Tensor]) -> Responses:
-    """Make `Responses` from its first 3, 4 or 5 fields. Those that are left out are empty."""
+    """Make `Responses` from [skills, correct, items], and optionally features and then columns.
+
+    A field that is left out gets the shape [..., 0].
+    """
     skills, correct, items = tensors[:3]
     if len(tensors) == 5:
         return Responses(skills, correct, items, tensors[3], tensors[4])
@@ -109,13 +115,15 @@ def known_skills(skills: Tensor, known: Tensor) -> Tensor:
     """
     if skills.size(-1) == 1:
         return known_items(skills, known)
+    # `known_items` works on any ids. It turns both unknown skills and the padding into 0.
     ordered = known_items(skills, known).sort(-1)[0]
-    # The first skill is compared with 0, so this marks the unknown skills as well as the repeats.
+    # The pad shifts each set one place to the right, and puts a 0 in front. So this marks each
+    # skill that equals the one before it, and all the zeros.
     is_dropped = ordered == torch.nn.functional.pad(ordered, (1, -1))
     dropped_marker = known.size(0)  # It sorts after every skill.
     ordered = ordered.masked_fill(is_dropped, dropped_marker).sort(-1)[0]
     is_first = torch.arange(skills.size(-1), device=skills.device) == 0
-    empty_set = torch.where(is_first, 0, -1)
+    empty_set = torch.where(is_first, 0, -1)  # [0, −1, −1, …] fills the places of dropped skills.
     return torch.where(ordered < dropped_marker, ordered, empty_set)
 
 
@@ -130,7 +138,11 @@ def round_to_grid(
 ) -> Tensor:
     """Round to a multiple of 1 / `FEATURE_STEPS`.
 
-    A batch and a live session add numbers up in different orders. After rounding they agree to the
-    bit, so a decision tree takes the same branch in both.
+    Features are computed for whole histories in training, and one response at a time in serving,
+    which adds numbers up in different orders. After rounding, the two agree to the bit, so a
+    decision tree takes the same branch in both.
+
+    A value is rounded up from the fraction `round_up_from` of a step. The two constants are
+    parameters only because TorchScript cannot read global numbers.
     """
     return (values * steps).add_(1 - round_up_from).floor_().mul_(1 / steps)

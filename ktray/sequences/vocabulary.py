@@ -106,8 +106,9 @@ class Vocabulary:
     def to_json(self) -> str:
         """Serialise the vocabulary.
 
-        Students' saved states hold a hash of this text, so it must stay the same for a given
-        model. That is why "columns" is left out when there are none.
+        A student's saved state holds a hash of this text, to tie it to its model, so the text must
+        never change for a given model. Older models stored no "columns", and so that key is left
+        out when there are none.
         """
         stored: dict[str, object] = {name: dict(getattr(self, name)) for name in _MAPPING_FIELDS}
         if self.columns:
@@ -190,7 +191,10 @@ def _skills_of_items(items: pd.Categorical, skill_cells: pd.Categorical) -> dict
 def _distinct_code_pairs(
     items: pd.Categorical, skill_cells: pd.Categorical
 ) -> list[tuple[int, int]]:
-    """List the distinct pairs of an item's code and a skill cell's code. −1 stands for none."""
+    """List the distinct pairs of an item's code and a skill cell's code that occur in one row.
+
+    The code −1 stands for an empty cell. An item that is in no row is paired with −1 too.
+    """
     # Nearly every item always has the same skills. So one cell is noted for each item, and only the
     # rows that differ from it go through the slow `drop_duplicates`. The extra last entry takes the
     # rows without an item.

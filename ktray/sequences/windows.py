@@ -7,6 +7,10 @@ cut like this, where `s` is scored and `c` is context that is read but not score
     s s s . . . .                 s s s s . . .
     . . . s s s s                 . . c c s s .
                                   . . . . c c s
+
+A response can also be excluded from scoring wherever it lies, for instance as a suspected
+duplicate. `Windows.scorable` is False for it, and a model still reads it. An argument called
+`histories` has one window for each student, which is yet to be cut.
 """
 
 from dataclasses import dataclass, replace
@@ -24,7 +28,8 @@ class Windows:
     starts: np.ndarray  # [windows]: the row of each window's first response
     lengths: np.ndarray  # [windows]
     context: np.ndarray  # [windows]: how many leading responses are read but not scored
-    # [all responses]: `Histories.scored`, which is False for responses that are history only
+    # [all responses]: `Histories.scored`. False marks a response that is read but never scored.
+    # None means that there is no such response.
     scorable: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -47,14 +52,14 @@ class Windows:
         return spans(np.zeros_like(self.starts), self.lengths)
 
     def scored_mask(self) -> np.ndarray:
-        """Mark which of `rows()` are scored, being neither context nor history only."""
+        """Mark which of `rows()` are scored: those after their window's context, if `scorable`."""
         is_past_context = self.positions() >= np.repeat(self.context, self.lengths)
         if self.scorable is None:
             return is_past_context
         return is_past_context & self.scorable[self.rows()]
 
     def scored_rows(self) -> np.ndarray:
-        """List the rows of the scored responses. This equals `rows()[scored()]`."""
+        """List the rows of the scored responses. This equals `rows()[scored_mask()]`."""
         rows = spans(self.starts + self.context, self.lengths - self.context)
         return rows if self.scorable is None else rows[self.scorable[rows]]
 
@@ -63,7 +68,10 @@ class Windows:
         return np.repeat(np.arange(len(self)), self.lengths)[self.scored_mask()]
 
     def end_to_end(self) -> Self:
-        """Return the same windows as rows of the copy that `Histories.cut` makes of them."""
+        """Renumber the windows' rows to lie end to end from 0: lengths [2, 3] get starts [0, 2].
+
+        That is where they are in the copy that `Histories.cut(starts, lengths)` makes.
+        """
         scorable = None if self.scorable is None else self.scorable[self.rows()]
         return replace(self, starts=self.lengths.cumsum() - self.lengths, scorable=scorable)
 
@@ -91,7 +99,9 @@ def whole_histories(offsets: np.ndarray, students: np.ndarray) -> Windows:
 def training_windows(histories: Windows, size: int, rng: np.random.Generator) -> Windows:
     """Cut each history into as few windows of at most `size` responses as possible.
 
-    The windows do not overlap, and the cuts fall at random places. A `size` of 0 means no limit.
+    The windows do not overlap, and the cuts fall at random places. They have no context, and carry
+    no `scorable`, since training excludes responses by their weights in the loss. A `size` of 0
+    means no limit.
     """
     if not size:
         return histories
@@ -122,7 +132,8 @@ def scoring_windows(histories: Windows, size: int) -> Windows:
     first = number_in_history * step
     lengths = np.minimum(size, histories.lengths[history] - first)
 
-    # A response is context if the previous window scored it, or if the history has it as context.
+    # A response is context if an earlier window covered it, or if the uncut history has it as
+    # context. A window of nothing but context is dropped.
     overlap = np.where(number_in_history > 0, size - step, 0)
     context = np.maximum(overlap, histories.context[history] - first)
     windows = Windows(histories.starts[history] + first, lengths, context, histories.scorable)
@@ -139,7 +150,8 @@ def group_by_similar_length(
 ) -> list[np.ndarray]:
     """Group the indices of `lengths` into batches of similar length, the longest first.
 
-    When padded, a batch has at most `max_cells` cells, unless it is a single history.
+    A batch has at most `max_histories` histories. Its padded size, histories × longest length, is
+    at most `max_cells`, unless it is a single history.
     """
     remaining = np.argsort(-lengths, kind="stable")
     groups = []

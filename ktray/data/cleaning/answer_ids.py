@@ -2,6 +2,9 @@
 
 Some exports write one answer as several rows, one for each of its skills. Those rows share an
 answer id. Numeric ids also give the order of the answers in a log that has no times.
+
+The ids are in the column `answer`. A *copy* is a row that stores an answer again, and its
+*original* is the row that is kept.
 """
 
 from decimal import Decimal
@@ -36,10 +39,12 @@ def parse_answer_ids(log: Log) -> None:
     """
     frame = log.frame
     if "repeat" in frame:
-        # pyKT has no ids. Its `is_repeat` is 1 on each row that copies the row before.
+        # pyKT's files have no ids, but their `is_repeat` is 1 on each row that copies the row
+        # before. So each other row begins a new id.
         is_copy = log.rows_with_category("repeat", frame["repeat"].cat.categories == "1")
         frame["answer"] = np.cumsum(~is_copy)
         return
+    # Ids that the reader has already parsed as integers need no work.
     if "answer" not in frame or frame["answer"].dtype != "category":
         return
 
@@ -71,11 +76,12 @@ def merge_by_answer_id(log: Log) -> None:
     sorted_rows, is_copy = _find_copies(log, rows, repeated_id_count)
 
     conflicts = repeated_id_count - np.count_nonzero(is_copy)
+    # The file has no column of ids if they were made from pyKT's `is_repeat`.
     id_column = log.first_file.columns.get("answer", "is_repeat")
     if conflicts >= max(_CONFLICT_LIMIT, int(len(log.frame) * _CONFLICT_SHARE_LIMIT)):
         log.notes.append(
-            f"The column {id_column!r} merges no rows: {conflicts:,} different answers share its "
-            "values."
+            f"The column {id_column!r} merges no rows, since it does not identify answers: "
+            f"{conflicts:,} different answers share its values."
         )
         return
     if conflicts:
@@ -93,7 +99,7 @@ def _rows_sharing_an_id(log: Log) -> tuple[np.ndarray, int]:
     """
     ids = plain_values(log.frame["answer"])
     ids_only_increase = np.all(ids[1:] > ids[:-1])
-    if ids_only_increase:
+    if ids_only_increase:  # Then no id repeats, and the sort can be spared.
         return np.empty(0, dtype=np.intp), 0
 
     order = stable_order(log.codes("student"), [ids])
@@ -108,13 +114,18 @@ def _rows_sharing_an_id(log: Log) -> tuple[np.ndarray, int]:
 def _find_copies(
     log: Log, rows: np.ndarray, repeated_id_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sort `rows` so that each copy follows its original. Return them and a mask of the copies."""
+    """Sort `rows` so that each copy follows its original. Return them and a mask of the copies.
+
+    `rows` holds the indices of the rows that share an answer id, and `repeated_id_count` is how
+    many of them are not the first with their id. The mask is over the sorted rows.
+    """
     roles = [role for role in ("student", "answer", "correct", "item") if role in log.frame]
     if "time" not in log.frame:
         return _sort_and_mark_equal_rows(log, rows, roles)
 
+    # Two exports may write one time differently, so first compare without the times. A run that an
+    # earlier ktray stored (run format 1 or 2) keeps that version's rule: times must match.
     if not log.reading.is_format_2:
-        # Two exports may write one time differently, so first compare without the times.
         sorted_rows, is_copy = _sort_and_mark_equal_rows(log, rows, roles)
         enough = max(_MIN_COPIES_TO_IGNORE_TIME, _MIN_SHARE_TO_IGNORE_TIME * repeated_id_count)
         if is_copy.sum() >= enough:
@@ -125,7 +136,10 @@ def _find_copies(
 def _sort_and_mark_equal_rows(
     log: Log, rows: np.ndarray, roles: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sort `rows` by the columns `roles`, and mark each row that equals the one before in all."""
+    """Sort `rows` by the columns `roles`, and mark each row that equals the one before in all.
+
+    `rows` holds row indices. Return them in their sorted order, and the mask in that order too.
+    """
     columns = {role: _comparable_values(log.frame[role])[rows] for role in roles}
     other_keys = [columns[role] for role in roles if role != "student"]
     order = stable_order(columns["student"], other_keys)

@@ -3,6 +3,15 @@
 The order is that of the times, or else of numeric answer ids, or else of the file. Rows of one
 student with the same time are *ties*. They keep the file's order, reversed if the file runs from
 newest to oldest.
+
+A *role* is the standard name of a column, such as `student` or `time`, whatever the file calls it.
+Some exports order their ties themselves, by a position (the role `tie`) within an exercise or the
+like (the role `tie_group`).
+
+A log *for a trained model* is one that a model will predict or be evaluated on.
+`reading.inferred_in_training` then holds what was inferred from that model's training data, and is
+otherwise None. `reading.is_format_2` marks a log for a run that an earlier ktray stored (run format
+1 or 2). It is read by that version's rules, so that the run's results stay the same.
 """
 
 from dataclasses import replace
@@ -35,6 +44,8 @@ def sort_rows(log: Log) -> list[str]:
         _refuse_doubtful_file_order(log)
     elif roles == ["time"] and not log.reading.is_format_2:
         _detect_file_direction(log, order)
+        # The sort is stable, so ties keep the file's order. If the file runs backwards, that is the
+        # wrong one, so reverse the rows and sort again.
         is_newest_first = _newest_first_students(log)
         if is_newest_first.any() and _has_ties(log, order):
             _reverse_rows_of_students(log, is_newest_first)
@@ -51,13 +62,13 @@ def sort_rows(log: Log) -> list[str]:
 def _ordering_roles(log: Log) -> list[str]:
     """Choose the columns that order a student's rows, the most significant first."""
     frame = log.frame
-    # Some layouts break ties in time with `tie`, a position within a `tie_group`.
     roles = [role for role in ("time", "tie_group", "tie") if role in frame]
     if roles:
         return roles
-    # Ids that were made from pyKT's `is_repeat` are in the frame, but not in `log.columns`.
+    # `log.columns` has only columns that were read. Ids that ktray made up from pyKT's `is_repeat`
+    # merely count the rows, so they say nothing of the order.
     file_has_answer_ids = "answer" in frame and "answer" in log.columns
-    if file_has_answer_ids and frame["answer"].dtype != "category":
+    if file_has_answer_ids and frame["answer"].dtype != "category":  # Only numbers give an order.
         return ["answer"]
     return []
 
@@ -75,9 +86,10 @@ def _sort_key(log: Log, role: str) -> np.ndarray:
     """
     column = log.frame[role]
     if column.dtype == "category":
-        if role == "tie_group":  # It only has to keep a group's rows together.
+        if role == "tie_group":  # Any order of the groups will do, if each stays together.
             return column.array.codes
         numbers = pd.to_numeric(column.cat.categories, errors="coerce").to_numpy(dtype=float)
+        # An empty cell has the code −1, which picks the appended NaN.
         column = pd.Series(np.append(numbers, np.nan)[column.array.codes])
     if column.hasnans:
         is_datetime = column.dtype.kind == "M"
@@ -89,8 +101,8 @@ def _sort_key(log: Log, role: str) -> np.ndarray:
 def _refuse_doubtful_file_order(log: Log) -> None:
     """Refuse a log without times if its file may not be in the order answered.
 
-    That is so if its layout is known to keep the times elsewhere, or if an unused column might
-    hold them. With `--time-column none`, the user vouches for the file's order.
+    That is so if this kind of export is known to keep its times in another file, or if an unused
+    column might hold them. With `--time-column none`, the user vouches for the file's order.
     """
     if log.reading.time_column or log.reading.is_format_2:
         return
@@ -109,7 +121,8 @@ def _refuse_doubtful_file_order(log: Log) -> None:
 def _detect_file_direction(log: Log, order: np.ndarray) -> None:
     """Record whether the file runs from newest to oldest, judging by its first students.
 
-    `order` holds the row indices that sort the log by student and time.
+    `order` holds the row indices that sort the log by student and time. If the times run neither
+    way, and look like the time taken to answer, the log is refused.
     """
     backward_steps, forward_steps = _count_time_steps(log, order[:_SAMPLE_ROWS])
     step_count = backward_steps.sum() + forward_steps.sum()
@@ -142,6 +155,7 @@ def _count_time_steps(log: Log, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     Only `rows` are looked at, in the file's order. Both counts have the shape [students].
     """
+    # Group the rows by student, and keep each student's in the file's order.
     rows = np.sort(rows)
     rows = rows[np.argsort(log.codes("student")[rows], kind="stable")]
     students = log.codes("student")[rows]
@@ -156,7 +170,10 @@ def _count_time_steps(log: Log, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _has_ties(log: Log, order: np.ndarray) -> bool:
-    """Tell whether the times leave some order open: a student has a time twice, or lacks one."""
+    """Tell whether the times leave some order open: a student has a time twice, or lacks one.
+
+    `order` holds the row indices that sort the log by student and time.
+    """
     students = log.codes("student")[order]
     times = log.frame["time"].to_numpy()[order]
     is_tie = (students[1:] == students[:-1]) & (times[1:] == times[:-1])
@@ -169,7 +186,9 @@ def _reverse_rows_of_students(log: Log, is_chosen_student: np.ndarray) -> None:
     is_chosen_row = is_chosen_student[log.codes("student")]
     rows[is_chosen_row] = rows[is_chosen_row][::-1]
     log.take(rows)
-    log.notes.append("The file runs from newest to oldest, so its ties were reversed too.")
+    log.notes.append(
+        "The file runs from newest to oldest, so answers with equal times were reversed too."
+    )
 
 
 def _refuse_durations_as_times(log: Log) -> None:

@@ -1,4 +1,8 @@
-"""Concatenate the Arrow chunks that the readers made into one pandas column for each role."""
+"""Concatenate the Arrow chunks that the readers made into one pandas column for each role.
+
+A *role* is the standard name of a column, such as `student` or `time`, whatever the file calls it.
+A *chunk* is an Arrow array with a part of one file's column.
+"""
 
 from collections.abc import Sequence
 
@@ -23,7 +27,7 @@ def roles_of_files(files: Sequence[Records]) -> list[str]:
     """List the roles that any of the files has. Refuse a file that lacks a required one."""
     file_with_role = {role: file for file in files for role in file.chunks}
     for role, example_file in file_with_role.items():
-        is_user_column = role.startswith((BEFORE, AFTER))
+        is_user_column = role.startswith((BEFORE, AFTER))  # of --known-before or --known-after
         if is_user_column or role in _ROLES_THAT_A_FILE_MAY_LACK:
             continue
         files_without_role = [file for file in files if role not in file.chunks]
@@ -47,6 +51,8 @@ def concatenate_column(role: str, files: Sequence[Records]) -> pd.Categorical | 
         column = np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in chunks])
     else:
         column = _concatenate_as_text([_dictionary_encoded(chunk) for chunk in chunks])
+        # `12.0` becomes `12`, and `NULL` missing. A run that an earlier ktray stored (run format 1
+        # or 2) knows its ids as they were written, so they stay that way.
         if role in _TEXT_ID_ROLES and not files[0].reading.is_format_2:
             column = normalise_id_column(column)
     del chunks
@@ -55,6 +61,7 @@ def concatenate_column(role: str, files: Sequence[Records]) -> pd.Categorical | 
 
 
 def _pop_chunks(role: str, files: Sequence[Records]) -> list[pa.Array]:
+    """Remove a column's chunks from the files, and list them. A file without it gives nulls."""
     chunks = []
     for file in files:
         file_chunks = file.chunks.pop(role, None)
@@ -66,6 +73,7 @@ def _pop_chunks(role: str, files: Sequence[Records]) -> list[pa.Array]:
 
 
 def _are_all_numbers_or_all_times(role: str, chunks: Sequence[pa.Array]) -> bool:
+    """Tell whether the chunks can become one NumPy array. Otherwise they are joined as text."""
     types = {chunk.type for chunk in chunks}
     if types == {pa.timestamp("us")}:
         return True
@@ -92,6 +100,7 @@ def _concatenate_as_text(chunks: Sequence[pa.DictionaryArray]) -> pd.Categorical
     code_of_entry = pc.index_in(entries, categories).fill_null(_EMPTY_CODE).to_numpy()
 
     # The signed type that pandas would choose for so many categories, so that it makes no copy.
+    # The minus asks for a signed type, and the 2 matches pandas' limits: int8 up to 126 categories.
     code_type = np.min_scalar_type(-len(categories) - 2)
     codes = np.empty(sum(len(chunk) for chunk in chunks), dtype=code_type)
     first_row = 0

@@ -22,6 +22,7 @@ def drop_overlap_between_splits(log: Log) -> None:
         return
     file_ranks = np.array([_RANK_OF_SPLIT[part.split] for part in log.parts], dtype=np.int8)
     row_ranks = file_ranks[log.codes("file")]
+    # The rank is 0 for the test, 1 for validation and 2 for training, so the lowest is kept.
     is_held_out_elsewhere = row_ranks != _minimum_by_student(log, row_ranks)
     if not is_held_out_elsewhere.any():
         return
@@ -40,7 +41,11 @@ def drop_overlap_between_splits(log: Log) -> None:
 
 
 def parse_folds(log: Log) -> None:
-    """Turn the column `fold` into int8, and give all of a student's rows their lowest fold."""
+    """Turn the column `fold` into int8, and give all of a student's rows their lowest fold.
+
+    The test is −1 and an empty cell (`UNASSIGNED`) is 127. So a student with any test row is a test
+    student, and rows without a fold take that of their student's other rows.
+    """
     row_folds = _fold_numbers(log)
     lowest_folds = _minimum_by_student(log, row_folds)
     has_fold = row_folds != UNASSIGNED
@@ -50,7 +55,7 @@ def parse_folds(log: Log) -> None:
         fault = f"The column 'fold' does not split by student: {students_are} shared between folds"
         if _is_too_much_overlap(log, changes_fold, among=has_fold):
             raise InputError(f"{fault}. Rename the column, and ktray splits by student itself.")
-        log.notes.append(f"{fault}, and each goes whole to the lowest.")
+        log.notes.append(f"{fault}, and each is moved entirely to their lowest fold.")
     log.frame["fold"] = lowest_folds
 
 
@@ -67,10 +72,10 @@ def _fold_numbers(log: Log) -> np.ndarray:
         row = bad_rows[0]
         raise InputError(
             f"{log.locate_row(row)}: the fold is {log.frame['fold'].iloc[row]!r}. "
-            f"Use {TEST} for the "
-            f"test and 0 to {FOLDS - 1} for the others, or rename the column."
+            f"Use {TEST} for the test and 0 to {FOLDS - 1} for the others, or rename the column."
         )
-    numbers = np.where(is_valid, numbers, 0)  # Only rows that were dropped had invalid ones.
+    # An invalid text can remain as a category of rows that were dropped. No row will look it up.
+    numbers = np.where(is_valid, numbers, 0)
     fold_of_text = np.where(numbers == TEST, TEST, numbers % FOLDS)
     # An empty cell has the code −1, which picks the appended value.
     return np.append(fold_of_text, UNASSIGNED).astype(np.int8)[log.codes("fold")]
@@ -79,8 +84,9 @@ def _fold_numbers(log: Log) -> np.ndarray:
 def _is_too_much_overlap(log: Log, is_overlap: np.ndarray, among: np.ndarray) -> bool:
     """Tell whether most of the students in the rows `among` also have rows in `is_overlap`.
 
-    Such a split is not by student at all. Both arguments are [rows] masks. A log for a trained
-    model, or for a run of format 1 or 2, may have any overlap.
+    Such a split is not by student at all. Both arguments are [rows] masks. Any overlap is allowed
+    in a log that is only to be scored by a trained model, and in one for a run that an earlier
+    ktray stored (run format 1 or 2), since that version had no such limit.
     """
     if log.is_for_trained_model or log.reading.is_format_2:
         return False

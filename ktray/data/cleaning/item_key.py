@@ -2,6 +2,10 @@
 
 A table may have both `id` and a column such as `question`. Either `id` is the key and `question`
 holds the question's text, or `question` is the key and `id` merely numbers the table's rows.
+
+Here `items` is that table, in which the second kind of column is always called `item`. A log *for a
+trained model* is one that a model will predict or be evaluated on. `reading.inferred_in_training`
+then holds what was inferred from that model's training data, and is otherwise None.
 """
 
 from dataclasses import replace
@@ -46,7 +50,7 @@ def _guess_whether_id_is_key(log: Log, items: pd.DataFrame, item_file: Records) 
     item_matches = log_items.isin(items["item"].cat.categories).sum()
     if item_matches == 0:
         return bool(id_matches > 0)
-    if item_matches >= 2 * id_matches:
+    if item_matches >= 2 * id_matches:  # `item` matches far more.
         return False
 
     # Both columns match, as happens when the items are small numbers.

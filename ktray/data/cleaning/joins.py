@@ -2,6 +2,14 @@
 
 The table of `--items` gives each item's skills and attributes. A *companion* file, such as Eedi's
 answer metadata, gives more columns for each answer, such as its time.
+
+A *role* is the standard name of a column, such as `student` or `time`, whatever the file calls it.
+The role `event` is the answer id on which a companion is joined.
+
+A log *for a trained model* is one that a model will predict or be evaluated on.
+`reading.inferred_in_training` then holds what was inferred from that model's training data, and is
+otherwise None. Such a log is also read with the model's training flags, which are *remembered* and
+not given by the user.
 """
 
 from dataclasses import replace
@@ -60,14 +68,15 @@ def join_items(log: Log, item_file: Records) -> pd.DataFrame | None:
     items = _matching_item_table(log, item_file)
     if items is None:
         log.reading = log.reading.without_remembered("items")
-        if log.reading.items:  # It was not forgotten, so the user gave the flag.
+        if log.reading.items:  # Only a flag that the user gave survives the line above.
             raise InputError(
                 f"No item of {log.source} is in the column {item_file.columns['item']!r} of "
                 f"{item_file.source}. Check --items and --item-column."
             )
         return None
 
-    # `key` is the right answer to a multiple-choice item.
+    # `key` is the right answer to a multiple-choice item, and `bundle` is shared by items that are
+    # answered together. The user columns are those of --known-before and --known-after.
     for role in ("key", "bundle", *log.reading.user_columns):
         if role in items and role not in log.frame:
             log.frame[role] = _look_up_item_attribute(log, items, role)
@@ -87,7 +96,7 @@ def _matching_item_table(log: Log, item_file: Records) -> pd.DataFrame | None:
         return None
     columns = {role: concatenate_column(role, [item_file]) for role in item_file.columns}
     items = pd.DataFrame(columns)
-    if "id" in items:
+    if "id" in items:  # The table has two columns that could be the join key.
         choose_item_key(log, items, item_file)
     if not items["item"].isin(log.frame["item"].cat.categories).any():
         return None
@@ -107,7 +116,7 @@ def _handle_items_without_skills(log: Log) -> None:
     A log for a trained model loses only the items that training dropped too. Its other items
     without a skill get the skill `NO_SKILL`, so that they are still predicted.
     """
-    lacks_skill = (log.codes("skill") < 0) & (log.codes("item") >= 0)
+    lacks_skill = (log.codes("skill") < 0) & (log.codes("item") >= 0)  # −1 is an empty cell.
     items = log.frame["item"][lacks_skill]
     log.inferred_options = replace(
         log.inferred_options, items_without_skills=tuple(sorted(items.unique()))

@@ -3,6 +3,9 @@
 The frame's columns are named by their *role*, such as `student`, `skill`, `correct` or `time`,
 whatever the files call them. Text columns are Categoricals, so most steps decide something once
 for each distinct text, and then look the result up by each row's code.
+
+An *unscored* row stays in the history that a model reads, but is left out of the loss and the
+metrics. The column `scored` exists only once there is such a row.
 """
 
 from collections import Counter
@@ -111,6 +114,7 @@ class Log:
         """
         if not np.any(is_chosen):
             return np.zeros(len(self.frame), dtype=bool)
+        # An empty cell has the code −1, which picks the appended False.
         return np.append(is_chosen, False)[self.codes(role)]
 
     def locate_row(self, index: int) -> str:
@@ -121,7 +125,8 @@ class Log:
 
     def take(self, rows: np.ndarray) -> None:
         """Keep only `rows`: a mask, or indices in the order wanted."""
-        # Once only its task refers to a column, the column is freed as soon as it is copied.
+        # The columns are popped so that nothing else refers to them. Each is then freed as soon as
+        # its rows are copied, and the log is never in memory twice.
         columns = {name: self.frame.pop(name) for name in list(self.frame)}
         futures = {}
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -175,8 +180,9 @@ class Log:
         if newly_unscored:
             scored_count = len(self.frame) - unscored_count
             self.notes.append(
-                f"{newly_unscored:,} responses {reason}. They count as history, and "
-                f"{scored_count:,} of {len(self.frame):,} are scored. {advice}"
+                f"{newly_unscored:,} responses {reason}. Models read them as history, but are not "
+                f"trained or scored on them. In all, {scored_count:,} of {len(self.frame):,} are "
+                f"scored. {advice}"
             )
 
 

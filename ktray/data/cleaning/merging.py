@@ -48,6 +48,7 @@ def without_retries(is_copy: np.ndarray, skill: np.ndarray) -> np.ndarray:
     skills_of_answer = set()
     for row in np.flatnonzero(is_copy).tolist():
         previous_row_begins_answer = not is_copy[row - 1]
+        # This also holds after a row that the loop has just unmarked.
         if previous_row_begins_answer:
             skills_of_answer = {skill[row - 1]}
         skill_comes_back = skill[row] in skills_of_answer and skill[row] != skill[row - 1]

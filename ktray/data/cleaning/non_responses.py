@@ -23,7 +23,8 @@ def drop_non_responses(log: Log) -> None:
         "blank": has_no_student & has_no_skill & has_no_outcome,
         "header again": _find_repeated_headers(log),
     }
-    # A layout may know outcomes that mark another kind of row, such as DataShop's "study".
+    # In some exports an outcome marks a row that is no answer, such as DataShop's "study". The
+    # export's layout maps each such word to the reason that is shown for dropping its rows.
     reason_of_word = log.first_file.layout.not_answers
     for reason in reason_of_word.values():
         has_reason = outcome_words.map(reason_of_word.get) == reason
@@ -52,7 +53,8 @@ def _find_rows_besides_first_attempts(
 ) -> dict[str, np.ndarray]:
     """In a log that numbers its attempts, return a mask of rows for each reason to drop them.
 
-    A row with an outcome but no number is kept as a first attempt, and the user is told.
+    A row with an outcome but no number is kept as a first attempt, and the user is told. A first
+    attempt without an outcome is not marked here, since the caller drops it as "no outcome".
     """
     attempt_numbers = pd.to_numeric(log.frame["attempt"].cat.categories, errors="coerce")
     is_first = log.rows_with_category("attempt", attempt_numbers == 1)

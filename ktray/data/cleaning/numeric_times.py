@@ -2,6 +2,11 @@
 
 The numbers may be Unix times (seconds, milliseconds, microseconds or nanoseconds since 1970), a
 spreadsheet's serial dates (days since 1900), or plain numbers that only give an order.
+
+A *unit* is a number of ticks per second, such as 1000 for milliseconds, or 0 for a number that is
+not a plausible Unix time. A log *for a trained model* is one that a model will predict or be
+evaluated on. `reading.inferred_in_training` then holds what was inferred from that model's training
+data, and is otherwise None.
 """
 
 import re
@@ -58,7 +63,7 @@ def _require_one_unit(log: Log, times: pd.Series, usual_unit: int) -> pd.Series:
         return times * (usual_unit / np.where(units > 0, units, usual_unit))
 
     row = odd_rows[0]
-    fault = f"in {_UNIT_NAMES[units[row]]}" if units[row] else "no date"
+    fault = f"in {_UNIT_NAMES[units[row]]}" if units[row] else "not a date"
     raise InputError(
         f"{log.locate_row(row)}: the time {times.iloc[row]:.0f} is {fault}, but most of the times "
         f"count {_UNIT_NAMES[usual_unit]} since 1970. Bring them to one unit, empty the cells that "
@@ -75,10 +80,11 @@ def _are_serial_dates(log: Log) -> bool:
     first_day, last_day = SERIAL_RANGE
     if not first_day < times.max() < last_day:
         return False
+    # Zero and negative numbers may be placeholders, but a small positive one is not a date.
     if times.between(0, first_day, inclusive="right").any():
         return False
 
-    if log.is_for_trained_model:  # The caller has checked that it was trained on dates.
+    if log.is_for_trained_model:  # The caller gets here only if the model was trained on dates.
         return True
     if re.search("date|day", log.columns.get("time", ""), re.IGNORECASE):
         return True

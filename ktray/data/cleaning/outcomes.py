@@ -6,9 +6,16 @@ One of three rules applies:
 - With `--pass-mark`, the scores that reach it are right.
 - Otherwise scores must lie between 0 and 1, and only full credit is right.
 
-A rule looks at the column's distinct `texts` and their numeric `scores`, and not at each row. In a
-log for a trained model, either flag may be *remembered* from training instead of given by the user.
-A remembered flag is dropped if it does not fit the log.
+A rule looks at the column's distinct `texts` and their numeric `scores`, and not at each row. A
+word such as "yes" has the score inf, one such as "no" has −inf, and unknown text has NaN.
+
+A log *for a trained model* is one that a model will predict or be evaluated on.
+`reading.inferred_in_training` then holds what was inferred from that model's training data, and is
+otherwise None. In such a log, either flag may be *remembered* from training instead of given by the
+user. A remembered flag is dropped if it does not fit the log.
+
+`reading.is_format_2` marks a log for a run that an earlier ktray stored (run format 1 or 2). It is
+read by that version's rules, so that the run's results stay the same.
 """
 
 import math
@@ -60,6 +67,7 @@ def binary_outcomes(log: Log) -> np.ndarray:
         is_right = _grade_by_score(log, texts, scores)
 
     if log.reading.correct_values or log.reading.pass_mark is not None:
+        # The model stores the wrong outcomes, to tell later whether a log is coded in the same way.
         lowest_first = np.argsort(scores, kind="stable")
         wrong_texts = [texts[index] for index in lowest_first if not is_right[index]]
         log.inferred_options = replace(
@@ -77,8 +85,9 @@ def match_outcomes(texts: Iterable[str], values: Iterable[str]) -> np.ndarray:
 def grade_choices(log: Log) -> None:
     """Replace the option that a student chose by "1" if it is the item's answer key, else by "0".
 
-    The choices are in the column `correct`, and the keys in `key`, which is removed. The outcome
-    is missing where the key is. So it is where the choice is, unless the layout counts that wrong.
+    The choices are in the column `correct`, and the keys in `key`, which is removed. A row without
+    a key gets no outcome. Nor does a row without a choice, unless this kind of export counts a
+    skipped question as wrong.
     """
     if "key" not in log.frame:
         raise InputError(
@@ -93,7 +102,7 @@ def grade_choices(log: Log) -> None:
     if not log.first_file.layout.empty_choice_is_wrong:
         has_no_outcome |= choices == _EMPTY_CHOICE
     codes = (choices == keys).astype(np.int8)
-    codes[has_no_outcome] = -1
+    codes[has_no_outcome] = -1  # pandas' code for a missing value
     log.frame["correct"] = pd.Categorical.from_codes(codes, pd.Index(["0", "1"], dtype="str"))
     del log.frame["key"]
 
@@ -132,7 +141,10 @@ def _drop_ungraded_moodle_rows(log: Log) -> None:
 
 
 def _require_at_most_one_flag(log: Log) -> None:
-    """Refuse both --correct-values and --pass-mark, unless one of them is only remembered."""
+    """Refuse a user who gives both --correct-values and --pass-mark.
+
+    If one of them is only remembered, it is dropped, and the user's flag holds.
+    """
     if log.reading.correct_values and log.reading.pass_mark is not None:
         log.reading = log.reading.without_remembered("correct_values", "pass_mark")
         if log.reading.correct_values and log.reading.pass_mark is not None:
@@ -157,10 +169,13 @@ def _forget_correct_values_that_do_not_fit(
 def _outcomes_are_coded_as_in_training(log: Log, texts: Sequence[str]) -> bool:
     """Tell whether the outcomes come from the same column as in training, with the same values."""
     reading = log.reading
-    column = log.first_file.columns.get("correct")  # None in a line format, which has no header
+    # None for a file without a header, such as one that has three lines for each student.
+    column = log.first_file.columns.get("correct")
     training = reading.inferred_in_training
     if training is None:
-        # Only the flags are remembered. "correct" is the column that `ktray data convert` writes.
+        # Only the flags are remembered, so the values cannot be compared. The column is taken to be
+        # the same if there is no header, or if --correct-column names it. But a column called
+        # "correct" may have been written by `ktray data convert`, which recodes it as 0 and 1.
         is_same_column = column is None or reading.correct_column is not None
         return is_same_column and column != "correct"
     if training.outcome_column != column:
@@ -214,6 +229,7 @@ def _grade_by_full_credit(log: Log, texts: Sequence[str], scores: np.ndarray) ->
     is_right = scores >= 1
     is_partial = (scores > 0) & (scores < 1)
 
+    # Training data must have a right answer, but a small log to be scored may have none.
     needs_a_right_answer = not log.is_for_trained_model and not log.reading.is_format_2
     if needs_a_right_answer and not is_right.any():
         _refuse_outcomes(
@@ -236,7 +252,7 @@ def _refuse_scores_outside_0_to_1(log: Log, texts: Sequence[str], scores: np.nda
     is_outside = np.isfinite(scores) & ((scores < 0) | (scores > 1))
     if not is_outside.any():
         return
-    if (scores[is_outside] == -1).all():
+    if (scores[is_outside] == -1).all():  # It may mean no response, which needs other advice.
         _refuse_minus_one(log, scores)
 
     advice = (
@@ -255,6 +271,7 @@ def _grade_by_pass_mark(
 ) -> np.ndarray:
     """Mark the distinct outcomes that reach `pass_mark`. Refuse those whose meaning is in doubt."""
     has_ambiguous_comma = np.array([bool(_AMBIGUOUS_COMMA.fullmatch(text)) for text in texts])
+    # "1,200" was parsed as 1.2. If its comma separates thousands, it is 1000 times that.
     passes_only_as_thousands = (scores < pass_mark) & (scores * 1000 >= pass_mark)
     _refuse_outcomes(
         log,
@@ -266,6 +283,7 @@ def _grade_by_pass_mark(
         _refuse_minus_one(log, scores)
 
     is_right = scores >= pass_mark
+    # A long list of scores is worth showing only if none of them passes.
     if len(texts) <= _MAX_OUTCOMES_SHOWN or not is_right.any():
         _note_right_and_wrong(log, texts, is_right)
     return is_right
@@ -274,7 +292,8 @@ def _grade_by_pass_mark(
 def _minus_one_may_mean_no_response(log: Log, scores: np.ndarray) -> bool:
     """Tell whether −1 may be a code for no response, and not the lowest score of a scale.
 
-    It is a score among other negative scores, and in a pair such as −1 and 1.
+    It is taken for a score if there are other negative scores, or if it is the only way to be
+    wrong, as in a log of −1 and 1. Beside 0 and 1, it may be a code.
     """
     training = log.reading.inferred_in_training
     was_a_score_in_training = (
@@ -310,9 +329,12 @@ def _check_pass_mark_is_reached(log: Log, highest_score: float) -> None:
         reading.inferred_in_training is not None
         and reading.inferred_in_training.outcome_column == column
     )
-    may_be_from_convert = column == "correct" and highest_score <= 1  # `ktray data convert`
+    # `ktray data convert` writes a column "correct" that is already graded as 0 and 1.
+    may_be_from_convert = column == "correct" and highest_score <= 1
 
     if is_column_of_training and not may_be_from_convert:
+        # All the answers may really be wrong, so the log is accepted. But scores far below a
+        # remembered pass mark may be out of 10 and not of 100, so the user must confirm the mark.
         may_be_another_scale = 0 < highest_score < pass_mark / _OTHER_SCALE_RATIO
         if is_remembered and may_be_another_scale and not reading.is_format_2:
             raise InputError(f"{fault} If all are wrong, give --pass-mark {pass_mark:g}.")
@@ -357,6 +379,7 @@ def _refuse_outcomes(log: Log, is_faulty: np.ndarray, fault: str) -> None:
 
 
 def _refuse_minus_one(log: Log, scores: np.ndarray) -> None:
+    """Refuse the first row with the score −1, which may mean either no response or a wrong one."""
     _refuse_outcomes(
         log,
         scores == -1,

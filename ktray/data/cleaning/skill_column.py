@@ -1,4 +1,9 @@
-"""Decide which of a log's columns holds its skills, and which its items."""
+"""Decide which of a log's columns holds its skills, and which its items.
+
+A *line format* has no header, and stores each student as a few lines of lists. A *four-line* file
+has a length, the items, the skills and the outcomes. `log.columns` says where each of the log's
+columns came from, in words for the user.
+"""
 
 from dataclasses import replace
 
@@ -15,7 +20,8 @@ def swap_skills_and_items_if_needed(log: Log) -> None:
     """Swap the columns `skill` and `item` if a four-line file lists the skills first, as GIKT does.
 
     Such a file does not label its lines. An item has one skill there, so the line with more
-    distinct ids holds the items. A log for a trained model is read as its training data was.
+    distinct ids holds the items. A log that a trained model will score is read as the model's
+    training data was.
     """
     if not all(part.records.skills_may_precede_items for part in log.parts):
         return
@@ -37,7 +43,7 @@ def swap_skills_and_items_if_needed(log: Log) -> None:
 
 def drop_items_if_turned_off(log: Log) -> None:
     """Apply `--item-column none` to a line format, whose reader reads the items in any case."""
-    is_line_format = "correct" not in log.columns  # It has no header to name the outcomes.
+    is_line_format = "correct" not in log.columns  # Without a header, the outcomes have no name.
     if is_line_format and log.reading.item_column == NO_COLUMN and "item" in log.frame:
         del log.frame["item"]
         log.columns.pop("item", None)
@@ -49,7 +55,7 @@ def choose_skill_source(log: Log) -> SkillSource:
     has_skills = "skill" in frame and not frame["skill"].cat.categories.empty
     if not has_skills and "item" in frame:
         frame["skill"] = frame["item"]
-        log.columns["skill"] = SkillSource.ITEMS
+        log.columns["skill"] = SkillSource.ITEMS  # This is also the text "the items".
         return SkillSource.ITEMS
     if "skill" not in frame:
         raise InputError(f"{log.source} has neither skills nor items. Check --skill-column.")

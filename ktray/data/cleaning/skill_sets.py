@@ -32,6 +32,7 @@ def add_skills_of_copies(
     target_rows, added_codes = _distinct_additions(codes, copies, originals, len(texts))
 
     # A row may gain several sets. It gains its first in round 0, its second in round 1, and so on.
+    # `target_rows` is sorted, so the round is the distance from the row's first place in it.
     round_of_addition = np.arange(len(target_rows)) - np.searchsorted(target_rows, target_rows)
     round_count = int(round_of_addition.max(initial=-1)) + 1
     limits.check_skills_per_response(round_count + 1, source)
@@ -55,8 +56,10 @@ def _distinct_additions(
 ) -> tuple[np.ndarray, np.ndarray]:
     """List the distinct pairs of an original row and a copy's skill set that differs from its own.
 
-    `codes` holds each row's skill set. Return the pairs' rows, sorted, and the sets' codes.
+    `codes` [rows] holds each row's skill set, as a number below `code_count`. Row `copies[i]` is a
+    copy of row `originals[i]`. Return the pairs' original rows, sorted, and their sets' codes.
     """
+    # Pack each pair into one integer, so that one `np.unique` sorts them and drops repeats.
     packed_pairs = np.unique(originals.astype(np.int64) * code_count + codes[copies])
     target_rows, added_codes = np.divmod(packed_pairs, code_count)
     differs = added_codes != codes[target_rows]

@@ -15,10 +15,12 @@ def stable_order(students: np.ndarray, keys: Sequence[np.ndarray] = ()) -> np.nd
 
     `students` and each key have the shape [rows].
     """
-    order, offsets = _group_by_code(students)
+    order, offsets = _group_by_code(students)  # `offsets` bound each student's part of `order`.
     if not keys:
         return order
-    if not _is_next_row_out_of_order(keys).any():  # as in a log written while the answers came in
+    # If the whole log is in order, as when it was written while the answers came in, then so are
+    # each student's rows.
+    if not _is_next_row_out_of_order(keys).any():
         return order
 
     grouped_keys = [key.take(order) for key in keys]

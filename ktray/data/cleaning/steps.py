@@ -35,11 +35,11 @@ def clean(log: Log, item_file: Records | None) -> Interactions:
 
     `item_file` is the table of `--items`, if there is one. The log is changed in place.
     """
-    if "event" in log.frame:  # It served only to join a companion file.
+    if "event" in log.frame:  # This id served only to join a file of answer metadata to the log.
         del log.frame["event"]
     skill_source, skill_names = _prepare_items_and_skills(log, item_file)
 
-    if log.first_file.has_choices:
+    if log.first_file.has_choices:  # The log has the options chosen, and not right or wrong.
         grade_choices(log)
     drop_non_responses(log)
     drop_overlap_between_splits(log)
@@ -51,13 +51,14 @@ def clean(log: Log, item_file: Records | None) -> Interactions:
         parse_folds(log)
     parse_answer_ids(log)
 
-    if "answer" in log.frame:
+    if "answer" in log.frame:  # the column of answer ids
         merge_by_answer_id(log)
     ordered_by = sort_rows(log)
     close_leaks(log)
     parse_user_columns(log)
 
-    time_is = _stamped_moment(log)
+    time_is = _meaning_of_times(log)
+    # the distinct kinds of export, such as "Eedi", that the files were recognised as
     layout_names = dict.fromkeys(part.records.layout.name for part in log.parts)
     interactions = Interactions(
         table=_response_table(log),
@@ -97,10 +98,10 @@ def _prepare_items_and_skills(
     swap_skills_and_items_if_needed(log)
     drop_items_if_turned_off(log)
     item_skills = None if item_file is None else join_items(log, item_file)
-    if "item" in log.frame and log.frame["item"].cat.categories.empty:
+    if "item" in log.frame and log.frame["item"].cat.categories.empty:  # Every cell is empty.
         del log.frame["item"]
 
-    if item_skills is None:
+    if item_skills is None:  # There is no item table, or it gives the log no skills.
         skill_source = choose_skill_source(log)
         skill_names = pop_skill_names(log.frame)
     else:
@@ -120,8 +121,12 @@ def _response_table(log: Log) -> pd.DataFrame:
     return table
 
 
-def _stamped_moment(log: Log) -> str:
-    """Tell whether a row's time is when its question was `ASKED`, or when it was `ANSWERED`."""
+def _meaning_of_times(log: Log) -> str:
+    """Tell whether a row's time is when its question was `ASKED`, or when it was `ANSWERED`.
+
+    --time-is decides first, and then a time column that is known to record the asking. Otherwise a
+    log that a trained model will score follows the model's training data.
+    """
     if log.reading.time_is:
         return log.reading.time_is
     if all(part.records.stamps_asking for part in log.parts):
@@ -131,7 +136,11 @@ def _stamped_moment(log: Log) -> str:
 
 
 def _suggest_flags_for_unused_columns(log: Log, item_file: Records | None) -> dict[str, str]:
-    """Map each column that was not read to --known-before or --known-after, whichever may suit."""
+    """Map each column that was not read to --known-before or --known-after, whichever may suit.
+
+    Those flags give a model a column as a feature, and say whether its value is known before the
+    answer or only after it.
+    """
     flags = {name: suggested_flag(name) for name in log.first_file.unused}
     if item_file is not None:
         for name in item_file.unused:  # An item's attributes are known before any answer.

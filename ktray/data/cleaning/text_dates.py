@@ -2,6 +2,11 @@
 
 The hard case is a date such as 01/02/2025. Whether the day or the month comes first is decided
 once for the whole column, and a column that does not show it is refused.
+
+A log *for a trained model* is one that a model will predict or be evaluated on.
+`reading.inferred_in_training` then holds what was inferred from that model's training data, and is
+otherwise None. `reading.is_format_2` marks a log for a run that an earlier ktray stored (run format
+1 or 2). It is read by that version's rules, so that the run's results stay the same.
 """
 
 import re
@@ -57,6 +62,7 @@ def parse_dates_in_any_format(log: Log, texts: pd.Series) -> pd.Series:
     """Parse the log's distinct time texts, guessing their format. A text that fails gives NaT."""
     for pattern, replacement in _RESPELLINGS.items():
         texts = texts.str.replace(pattern, replacement, regex=True)
+    # Only dates with the year last, such as 01/02/2025, depend on whether the day comes first.
     year_last_fields = texts.str.extract(_YEAR_LAST_DATE).dropna()
     year_last_texts = texts[year_last_fields.index]
     other_dates = _guess_format_and_parse(texts.drop(year_last_fields.index), day_first=False)
@@ -70,10 +76,11 @@ def parse_dates_in_any_format(log: Log, texts: pd.Series) -> pd.Series:
         return parse_all(day_first)
 
     if log.reading.is_format_2:
-        # Runs of format 1 and 2 took the day first, if the times sort the same either way.
+        # That version assumed the day first, provided that the times sort the same either way.
         day_first_dates = parse_all(day_first=True)
         if day_first_dates.rank().equals(parse_all(day_first=False).rank()):
             return day_first_dates
+    # The message shows the first date that can be read both ways, which 03/03/2025 cannot.
     is_ambiguous = year_last_fields["first"].astype(int) != year_last_fields["second"].astype(int)
     raise InputError(
         f"The time {texts[is_ambiguous.idxmax()]!r} in {log.source} may have the day or the "
@@ -105,6 +112,7 @@ def _infer_day_first(log: Log, texts: pd.Series, fields: pd.DataFrame) -> bool |
 
     training = log.reading.inferred_in_training
     day_first_in_training = None if training is None else training.day_first
+    # 25-03-14 has a first number above 12, but that may be the year and not the day.
     if day_first_in_training is None and not log.reading.is_format_2:
         _refuse_if_year_may_be_first(log, texts)
     is_written_with_dots = (fields["separator"] == ".").all()  # Nobody writes month.day.year.
@@ -133,7 +141,7 @@ def _refuse_if_year_may_be_first(log: Log, texts: pd.Series) -> None:
 
 def _guess_format_and_parse(texts: pd.Series, day_first: bool) -> pd.Series:
     """Parse texts in the format of the first one, which is fast, and then the rest one by one."""
-    # For a time of day alone, pandas would supply today's date.
+    # A text without a date is made to fail, since pandas would give 14:30 today's date.
     texts = texts.where(texts.str.contains(_YEAR_OR_DATE))
     first_text = next(iter(texts.dropna()), "")
     with warnings.catch_warnings(action="ignore", category=UserWarning):

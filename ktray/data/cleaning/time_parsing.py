@@ -2,6 +2,10 @@
 
 Dates that are written as text are parsed in `text_dates`, and numbers are interpreted in
 `numeric_times`.
+
+A *placeholder* is what an export writes for a missing time, such as NULL, 0 or 1970-01-01.
+`reading.is_format_2` marks a log for a run that an earlier ktray stored (run format 1 or 2). It is
+read by that version's rules, so that the run's results stay the same.
 """
 
 from dataclasses import replace
@@ -38,7 +42,8 @@ def parse_times(log: Log) -> None:
         return
 
     if log.reading.is_format_2:
-        # Runs of format 1 and 2 had no missing times, and did not treat times as dates.
+        # That version filled a missing time from the student's other rows, or else with the log's
+        # earliest time. It also did not treat times as dates.
         times = pd.Series(fill_missing_times(times.to_numpy(), log.frame)).fillna(times.min())
         times = _as_integers_if_whole(times)
         has_dates = False
@@ -55,11 +60,11 @@ def parse_times(log: Log) -> None:
 
 
 def _interpret_times(log: Log) -> pd.Series:
-    """Return the parsed times with placeholders made missing, and serial dates as datetimes."""
+    """Return the times with placeholders missing, and a spreadsheet's day counts as datetimes."""
     times = log.frame["time"]
-    if times.dtype.kind != "M":
+    if times.dtype.kind != "M":  # "M" is NumPy's kind for datetimes.
         times = interpret_numeric_times(log)
-    elif times.min() <= _LATEST_PLACEHOLDER < times.max():
+    elif times.min() <= _LATEST_PLACEHOLDER < times.max():  # 1970-01-01 among real dates
         times = times.where(times > _LATEST_PLACEHOLDER)
     _require_time_of_day(log, times)
     return times
@@ -104,14 +109,14 @@ def _without_placeholders(cells: pd.Categorical) -> pd.Categorical:
 def _parse_distinct_texts(log: Log, texts: pd.Series) -> pd.Series:
     """Parse texts by --time-format, or else as what most of them are: numbers or dates.
 
-    A text that does not parse gives a missing value. A format that is only remembered from a
-    model's training is dropped if no text fits it.
+    A text that does not parse gives a missing value. A trained model carries its --time-format over
+    to the logs that it scores. If no text fits such a format, it is dropped, and one is guessed.
     """
     if log.reading.time_format:
         dates = parse_dates_in_format(texts, log.reading.time_format)
         if dates.isna().all():
             log.reading = log.reading.without_remembered("time_format")
-        if log.reading.time_format:
+        if log.reading.time_format:  # It fits, or the user gave it, so it was not dropped.
             return dates
 
     numbers = pd.to_numeric(texts, errors="coerce")
@@ -119,6 +124,7 @@ def _parse_distinct_texts(log: Log, texts: pd.Series) -> pd.Series:
     if not most_are_numbers:
         return parse_dates_in_any_format(log, texts)
 
+    # A number such as 1.7E+12 has lost the digits that order the answers.
     rounded_texts = texts[texts.str.fullmatch(ROUNDED_NUMBER)]
     if len(rounded_texts) and not log.reading.is_format_2:
         raise InputError(
@@ -134,7 +140,7 @@ def _require_time_of_day(log: Log, times: pd.Series) -> None:
     Then the time of day is written in a way that was not understood, and the order would be lost.
     """
     column = log.columns.get("time", "")
-    is_from_two_columns = " + " in column
+    is_from_two_columns = " + " in column  # Joined columns are named as in "date + time".
     if not is_from_two_columns or times.dtype.kind != "M":
         return
     midnights = times.dt.normalize()

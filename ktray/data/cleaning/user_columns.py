@@ -1,6 +1,10 @@
 """Parse the user columns, which --known-before and --known-after name, as numbers or categories.
 
 In the log's frame, such a column is called `before:NAME` or `after:NAME`.
+
+A log *for a trained model* is one that a model will predict or be evaluated on.
+`reading.inferred_in_training` then holds what was inferred from that model's training data, and is
+otherwise None.
 """
 
 from dataclasses import replace
@@ -37,7 +41,7 @@ def parse_user_columns(log: Log) -> None:
 
     A log for a trained model may lack any of them, and each keeps the kind that it had in training.
     """
-    name_of_column = log.reading.user_columns
+    name_of_column = log.reading.user_columns  # such as {"before:grade": "grade"}
     missing = [repr(name) for column, name in name_of_column.items() if column not in log.frame]
     if missing:
         log.notes.append(f"The model predicts without {', '.join(missing)}, which the log lacks.")
@@ -103,6 +107,7 @@ def _looks_categorical(name: str, parsed: _ParsedTexts) -> bool:
     """
     if "id" in words_in_name(name):
         return True
+    # 1,200 was not parsed, since it may be 1.2 or 1200. But it is no sign of categories.
     is_ambiguous_number = parsed.texts[parsed.is_word].str.fullmatch(_AMBIGUOUS_COMMA)
     word_count = int(np.count_nonzero(~is_ambiguous_number))
     number_count = int(np.count_nonzero(~np.isnan(parsed.numbers)))
@@ -136,7 +141,6 @@ def _refuse_words_among_numbers(
         name = log.reading.user_columns[column]
         raise InputError(
             f"{log.locate_row(row)}: {name!r}, which {user_column_flag(column)} names, "
-            "holds numbers, but here "
-            f"it is {cells[row][:_MAX_CHARACTERS_SHOWN]!r}. Write a plain number, such as 1200.5, "
-            "or empty the cell."
+            f"holds numbers, but here it is {cells[row][:_MAX_CHARACTERS_SHOWN]!r}. "
+            "Write a plain number, such as 1200.5, or empty the cell."
         )

@@ -21,7 +21,7 @@ def order_of(log):
     ("times", "name", "advice"),
     [
         ([SECONDS, SECONDS + 5, 1000 * SECONDS], "timestamp", "line 4.* in milliseconds"),
-        ([SECONDS, 17, SECONDS + 5], "timestamp", "line 3.* no date"),
+        ([SECONDS, 17, SECONDS + 5], "timestamp", "line 3.* not a date"),
         (["1.7E+12"], "timestamp", "rounded"),
         (["01/02/2025", "01/03/2025"], "date", "day or the month.*--time-format"),
         (["25-03-14", "25-03-15"], "date", "year first.*--time-format"),

@@ -61,6 +61,8 @@ class Agreement:
         counts = np.bincount(cells, minlength=4 * group_count).reshape(-1, 4)
         both_wrong, wrong_then_right, right_then_wrong, both_right = counts.T
 
+        # A residual is an outcome minus what its item's and its student's success rates predict.
+        # The correlation is their mean product over their mean square, which is 1 for copies.
         residuals = outcome_residuals(rows) if len(originals) else np.zeros(0)
         products = np.bincount(groups, residuals[first] * residuals[second], group_count)
         squares = np.bincount(
@@ -95,7 +97,7 @@ class Agreement:
 
     @property
     def nearly_all_agree(self) -> np.ndarray:
-        """Whether there are pairs, and conflicts are rare even beside the rarer agreements."""
+        """Whether there are pairs, and far fewer of them conflict than agree in the rarer way."""
         conflicts_are_rare = self.conflicts * _AGREEMENTS_PER_CONFLICT <= self.rarer_agreements
         return (self.pair_count > 0) & conflicts_are_rare
 
@@ -112,6 +114,7 @@ class Agreement:
 
     def correlates_at_least(self, threshold: float) -> np.ndarray:
         """Tell whether the correlation reaches `threshold` and is statistically significant."""
-        standard_errors = self.correlation * np.sqrt(self.pair_count)
-        is_significant = standard_errors >= _SIGNIFICANT_STANDARD_ERRORS
+        # For unrelated pairs, the correlation has the standard error 1 / sqrt(pairs).
+        z_score = self.correlation * np.sqrt(self.pair_count)
+        is_significant = z_score >= _SIGNIFICANT_STANDARD_ERRORS
         return is_significant & (self.correlation >= threshold)

@@ -9,10 +9,14 @@
 The questions of a bundle, such as three on one reading passage, tend to go right or wrong together.
 A model that reads the log in order would use the outcome of q1 to predict q2. In service it cannot,
 since q1 has no answer yet when q2 is asked. So the *followers*, which are all but the first of a
-bundle, count only as history for what comes later.
+bundle, are left *unscored*: a model reads them as history for what comes later, but they do not
+count in the loss or the metrics.
 
 A bundle column decides, if the log has one. Otherwise the evidence is that rows with the same time,
 or within a second of each other, are frequent and have related outcomes.
+
+`rows` is the log as integer codes, from `coded_rows`. Its column `moment` is equal for one
+student's rows with the same time. Two or more such rows are a *tie*.
 """
 
 from dataclasses import replace
@@ -41,7 +45,7 @@ def score_one_of_each_bundle(log: Log) -> None:
 
     Bundles come from the log's bundle column, or else from its times.
     """
-    if log.reading.bundle_column == NO_COLUMN:
+    if log.reading.bundle_column == NO_COLUMN:  # --bundle-column none turns this step off.
         return
     _check_named_column_exists(log)
     if "bundle" in log.frame:
@@ -51,7 +55,9 @@ def score_one_of_each_bundle(log: Log) -> None:
         followers = _followers_by_time(log)
         evidence = "by their times"
     else:
-        return  # The log still has its copies, whose times would be mistaken for bundles.
+        # Rows that store one answer twice were not merged. They share a time, and so would be
+        # mistaken for bundles.
+        return
     log.leave_unscored(followers)
     log.note_unscored(
         f"were handed in together with an earlier one, {evidence}",
@@ -60,7 +66,10 @@ def score_one_of_each_bundle(log: Log) -> None:
 
 
 def _check_named_column_exists(log: Log) -> None:
-    """Refuse a --bundle-column that the log lacks, unless it is only remembered from training."""
+    """Refuse a --bundle-column that the log lacks, if the user gave the flag for this log.
+
+    A trained model carries its training flags over to new logs. Those logs may lack the column.
+    """
     name = log.reading.bundle_column
     is_named_by_user = name is not None and "bundle_column" not in log.reading.remembered
     if is_named_by_user and "bundle" not in log.frame:
@@ -76,8 +85,8 @@ def _followers_by_column(log: Log) -> np.ndarray:
     if "item" in log.frame:
         continues_bundle &= ~_begins_retake(rows, continues_bundle)
 
-    # If a moment was sorted by another column, other rows may split a bundle into several runs.
-    # Only the first of those runs begins with a scored row.
+    # Rows with the same time may be in any order, such as the bundles A A B A. The last A begins a
+    # new run of rows, but it still follows the first A.
     run_starts = rows[~continues_bundle & has_bundle]
     later_run_starts = run_starts.index[run_starts.duplicated(["moment", "bundle"])]
     is_follower = continues_bundle.copy()
@@ -89,6 +98,8 @@ def _refuse_implausibly_long_bundles(log: Log, continues_bundle: np.ndarray) -> 
     """Refuse a bundle column that was only guessed from its name, if its bundles are very long.
 
     Such a column may identify a whole course, and nearly the whole log would go unscored.
+
+    `continues_bundle` [rows] marks the rows with the same student and bundle as the row before.
     """
     if log.reading.bundle_column is not None:
         return
@@ -105,13 +116,15 @@ def _refuse_implausibly_long_bundles(log: Log, continues_bundle: np.ndarray) -> 
 def _begins_retake(rows: pd.DataFrame, continues_bundle: np.ndarray) -> np.ndarray:
     """Mark the rows at which a student starts the same bundle again, straight after finishing it.
 
-    The bundle id does not change there. The sign is an item that comes again at a later time.
+    The bundle id does not change there. The sign is an item that comes again at a later time: in
+    q1 q2 q1 q2, the second q1 is marked. `continues_bundle` [rows] marks the rows with the same
+    student and bundle as the row before.
     """
     has_later_time = continues_bundle & ~equals_previous_row(rows, ["moment"])
     run = np.cumsum(~continues_bundle)  # numbers the runs of rows with one student and bundle id
     # Counting attempts is slow, so it is done only in runs that have more than one time.
     run_has_several_times = np.bincount(run, has_later_time)[run] > 0
-    attempt = np.zeros(len(rows), dtype=np.int32)
+    attempt = np.zeros(len(rows), dtype=np.int32)  # how often the item came earlier in the run
     attempt[run_has_several_times] = (
         rows[run_has_several_times]
         .groupby([run[run_has_several_times], "item"], sort=False)
@@ -129,8 +142,9 @@ def _followers_by_time(log: Log) -> np.ndarray:
     no_rows = np.zeros(0, dtype=int)
     if "time" not in log.frame:
         return no_rows
-    # None unless the log is read for a trained model
-    training_log = log.reading.inferred_in_training
+    # A log that a trained model will score may be too small to prove that its ties are bundles, so
+    # the finding from the model's training data counts too.
+    training_log = log.reading.inferred_in_training  # None if this log is training data
     had_bundles_in_training = training_log is not None and training_log.ties_are_bundles
     rows = coded_rows(log.frame)
     sample = sample_of_students(rows, _SAMPLE_ROWS)
@@ -140,7 +154,7 @@ def _followers_by_time(log: Log) -> np.ndarray:
         assert seconds is not None
         is_follower = _is_close_to_previous(rows, seconds)
     elif is_fine_clock(log.frame) and (had_bundles_in_training or _ties_are_related(sample)):
-        # On a fine clock, two answers with one time must have been handed in together.
+        # The clock is too precise for answers given in turn to share a time.
         is_follower = _ties_with_previous(rows)
     else:
         return no_rows
@@ -166,7 +180,8 @@ def _ties_are_related(rows: pd.DataFrame) -> bool:
 def _close_answers_are_related(log: Log, rows: pd.DataFrame) -> bool:
     """Tell whether answers within a second of each other agree far more than other neighbours do.
 
-    This finds bundles whose rows were stamped one by one, or on a clock of minutes.
+    This finds bundles whose rows got slightly different times as they were saved, and bundles in a
+    log that records only whole minutes. `rows` may be a sample of the log's students.
     """
     seconds = unix_seconds(log.frame["time"].to_numpy()[rows.index])
     if seconds is None or not is_precise_to_minutes(seconds):

@@ -23,7 +23,7 @@ def moment_ids(frame: pd.DataFrame) -> np.ndarray:
     The result [rows] never decreases. A row without a time belongs to the moment before it. In a
     log without times, each student's whole history is one moment.
     """
-    if "moment" in frame:  # `close_leaks` has stored them.
+    if "moment" in frame:  # `close_leaks` has already computed them.
         return frame["moment"].to_numpy()
     students = frame["student"].array.codes
     begins_moment = np.zeros(len(frame), dtype=bool)
@@ -53,6 +53,7 @@ def is_fine_clock(frame: pd.DataFrame) -> bool:
     students = sample["student"].array.codes
     gaps = np.diff(elapsed)[students[1:] == students[:-1]]
     gaps = gaps[gaps > 0]
+    # Times that are all multiples of five minutes apart were rounded, perhaps to whole days.
     is_rounded = not np.any(elapsed % _COARSE_TICK)
     if is_rounded or len(gaps) == 0:
         return False
@@ -82,7 +83,7 @@ def is_precise_to_minutes(seconds: np.ndarray) -> bool:
 
 
 def _elapsed_seconds(times: np.ndarray) -> np.ndarray | None:
-    """Return the seconds since the earliest of `times`, or None if they may not be from a clock.
+    """Return the seconds since the earliest of `times`, or None if they may be a mere counter.
 
     Numbers that are not Unix times are taken as seconds, provided that their range is large.
     """

@@ -52,7 +52,10 @@ def rows_in_ties(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def sample_of_students(rows: pd.DataFrame, max_rows: int) -> pd.DataFrame:
-    """Keep all the rows of every nth student, with n chosen to leave about `max_rows` rows."""
+    """Keep all the rows of every nth student, with n chosen to leave about `max_rows` rows.
+
+    `rows` must be sorted by student code, since each student's rows are found by binary search.
+    """
     step = math.ceil(len(rows) / max_rows)
     if step <= 1:
         return rows
@@ -79,6 +82,7 @@ def outcome_residuals(rows: pd.DataFrame) -> np.ndarray:
     for role in ("item", "student"):
         groups = rows[role].to_numpy(np.intp) + 1  # An empty item's code is −1.
         residuals = residuals - residuals.mean()
+        # PRIOR_ROWS shrinks the mean of a group with few rows towards 0.
         group_means = np.bincount(groups, residuals) / (np.bincount(groups) + PRIOR_ROWS)
         residuals = residuals - group_means[groups]
     return residuals

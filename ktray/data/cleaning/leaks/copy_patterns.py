@@ -15,7 +15,8 @@ index label of each suspected copy to that of its original. The functions only s
 in which a pair must be equal. It is `IGNORE_OUTCOME` when the pairs are to be judged, so that
 their outcomes are fair evidence, and `SAME_OUTCOME` when they are to be merged.
 
-A *question* is an item together with a skill. A *moment* is one student's rows of one time.
+A *question* is an item together with a skill. A *moment* is one student's rows of one time. A
+*retry* is a real second attempt at a question, which must not be taken for a copy.
 """
 
 import numpy as np
@@ -54,7 +55,7 @@ def other_skill(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     The nth row of one skill is paired with the nth row of another, so that two attempts at an item
     stay two answers.
     """
-    rows = rows[rows["item"] >= 0]
+    rows = rows[rows["item"] >= 0]  # An empty item cell has the code −1.
     answer_columns = ["moment", "item", *also_equal]
     attempt = rows.groupby([*answer_columns, "skill"], sort=False).cumcount()
     return _pair_with_first_equal(rows.assign(attempt=attempt), [*answer_columns, "attempt"])
@@ -101,11 +102,12 @@ def whole_moment(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     occurrences = _occurrences_in_moment(rows).to_numpy()
     moment_starts = np.flatnonzero(~equals_previous_row(rows, ["moment"]))
     moment_lengths = np.diff(moment_starts, append=len(rows))
+    # How often a moment was stored is the greatest common divisor of its questions' counts.
     times_stored = np.repeat(np.gcd.reduceat(occurrences, moment_starts), moment_lengths)
     has_several_questions = occurrences < np.repeat(moment_lengths, moment_lengths)
     rows = rows.assign(times_stored=times_stored)[(times_stored > 1) & has_several_questions]
 
-    # In a moment that is stored twice, four rows of one question are two attempts.
+    # In a moment that is stored twice, four rows of one question are two attempts with a copy each.
     question_columns = [*_QUESTION_IN_MOMENT, *also_equal]
     attempt = rows.groupby(question_columns, sort=False).cumcount() // rows["times_stored"]
     return _pair_with_first_equal(rows.assign(attempt=attempt), [*question_columns, "attempt"])
@@ -129,6 +131,7 @@ def overlap(rows: pd.DataFrame, also_equal: list[str]) -> pd.Series:
     Two exports that overlap leave this pattern: `A B C D E` followed by `B C D E F`.
     """
     positions = np.arange(len(rows))
+    # A row that is not a copy points to itself.
     original_positions = positions.copy()
     for start, length in _doubled_stretches(row_hashes(rows, _QUESTION_IN_MOMENT)):
         original_positions[start : start + length] = original_positions[start - length : start]
@@ -193,7 +196,11 @@ def _pair_with_first_equal(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
 def _pair_one_to_one(
     copies: pd.DataFrame, originals: pd.DataFrame, columns: list[str]
 ) -> pd.Series:
-    """Map rows of `copies` to rows of `originals` that are equal in `columns`, using each once."""
+    """Map rows of `copies` to rows of `originals` that are equal in `columns`, using each once.
+
+    Among equal rows, the nth copy gets the nth original. `columns` must include `item` and
+    `seconds`. The result maps index labels of `copies` to those of `originals`.
+    """
     # Few rows have a match, and numbering them all would be slow, so filter by hash first.
     original_hashes = pd.Index(row_hashes(originals, ["item", "seconds"]))
     originals = originals[original_hashes.isin(row_hashes(copies, ["item", "seconds"]))]
@@ -216,7 +223,8 @@ def _number_occurrences(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 def _doubled_stretches(values: np.ndarray) -> list[tuple[int, int]]:
     """List the (start, length) of each stretch of `values` that equals the stretch just before it.
 
-    The stretches do not overlap. For `A B C D E B C D E F`, the result is `[(5, 4)]`.
+    The stretches do not overlap. For `A B C D E B C D E F`, the result is `[(5, 4)]`. Candidates
+    are found cheaply, by short windows of values that recur, and are then compared in full.
     """
     candidates: set[tuple[int, int]] = set()
     for width in _OVERLAP_WINDOWS:
@@ -240,6 +248,7 @@ def _candidate_stretches(values: np.ndarray, width: int) -> list[tuple[int, int]
     stretch of that length may begin there.
     """
     windows = np.lib.stride_tricks.sliding_window_view(values, width)  # [windows, width]
+    # `values` are uint64 hashes, so their sum with pseudo-random weights is a hash of the window.
     window_hashes = windows @ pd.util.hash_array(np.arange(1, width + 1))
     positions = np.arange(len(windows))
     # How far back the same window last occurred, or 0 if it never did.

@@ -16,6 +16,10 @@ of all the pattern's pairs are judged together:
 - If they nearly all agree, they are copies, and are merged.
 - If they agree far more than real answers do, some are copies. The second rows stay, unscored.
 - Otherwise they are real answers.
+
+An *unscored* row stays in the history that a model reads, but is left out of the loss and the
+metrics. A *retry* is a real second answer to the same question. A *moment* is all of one student's
+rows with the same time, or their whole history if the log has no times.
 """
 
 import sys
@@ -43,8 +47,8 @@ _LARGER_SAMPLE_ROWS = 400_000
 _MOSTLY_COPIES_CORRELATION = 0.75
 _PARTLY_COPIES_CORRELATION = 0.25  # It applies only if the second rows show no learning.
 _PARTLY_COPIES_CORRELATION_WITHOUT_ITEMS = 0.4  # A student's answers on one skill agree anyway.
-# If a pattern pairs more than this share of the rows, the course may be built on drills.
-_DRILL_SHARE = 0.5
+# If a pattern pairs more than this share of the rows, the course may ask each thing many times.
+_REPETITIVE_COURSE_SHARE = 0.5
 
 
 class Verdict(Enum):
@@ -81,7 +85,7 @@ def merge_copies(log: Log) -> None:
     """Merge the copies in a sorted log, and leave unscored the rows that may be copies."""
     if "item" not in log.frame:
         merge_skill_pairs(log)
-        if "time" in log.frame:  # Each copy may have been stamped when it was written.
+        if "time" in log.frame:  # A copy may have been saved with a later time than its original.
             merge_skill_pairs(log, across_times=True)
 
     candidates = _CandidateRows(log)
@@ -92,7 +96,8 @@ def merge_copies(log: Log) -> None:
         if verdict == Verdict.COPIES:
             _merge_pattern(log, pattern, candidates)
             candidates = _CandidateRows(log)  # Merging has renumbered the rows.
-        # After a merge, the pairs that remain are the few whose outcomes conflict.
+        # Both verdicts leave the second row of each pair unscored. After a merge, the only pairs
+        # left are the few whose outcomes differ, where the first row would give the second away.
         originals = pattern.find_pairs(candidates.for_pattern(pattern), IGNORE_OUTCOME)
         log.leave_unscored(originals.index.to_numpy())
     log.note_unscored(
@@ -115,7 +120,9 @@ class _CandidateRows:
             rows = sample_of_students(self._all_rows, max_rows)
             if pattern.needs_seconds:
                 rows = rows.assign(seconds=unix_seconds(self._frame["time"].to_numpy()[rows.index]))
+            # Pairs are looked for within a moment, so make each whole history one moment.
             return rows.assign(moment=rows["student"])
+        # A row that shares its time with no other row cannot be in a pair.
         rows = sample_of_students(self._tied_rows, max_rows)
         return rows[rows["is_timed"]] if pattern.timed_rows_only else rows
 
@@ -124,14 +131,17 @@ def _merge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> No
     """Merge the pattern's pairs that have equal outcomes, and record the pattern with the log."""
     originals = pattern.find_pairs(candidates.for_pattern(pattern), SAME_OUTCOME)
     merge_rows(log, originals.index.to_numpy(), originals.to_numpy(), COPY_FOR_ANOTHER_SKILL)
-    if pattern.is_remembered:
+    if pattern.is_remembered:  # The model stores it, so that the logs it scores are merged alike.
         log.inferred_options = replace(
             log.inferred_options, copy_patterns=(*log.inferred_options.copy_patterns, pattern.name)
         )
 
 
 def _patterns_to_check(log: Log) -> list[Pattern]:
-    """List the patterns that this log's columns can show, the surest first."""
+    """List the patterns that this log's columns can show, the surest first.
+
+    The order matters, since each pattern is looked for in the rows that the earlier ones left.
+    """
     patterns = _patterns_of_precise_times(log)
     patterns += [
         Pattern("overlap", copy_patterns.overlap, may_be_mixed=False),
@@ -161,7 +171,7 @@ def _patterns_to_check(log: Log) -> list[Pattern]:
         replace(other_skill, few_pairs_suffice=has_times),
         same_question,
     ]
-    if has_times:  # Each copy may have been stamped when it was written.
+    if has_times:  # A copy may have been saved with a later time than its original.
         patterns += [
             replace(other_skill, name="other skill, other time", across_times=True),
             Pattern(
@@ -172,7 +182,10 @@ def _patterns_to_check(log: Log) -> list[Pattern]:
 
 
 def _patterns_of_precise_times(log: Log) -> list[Pattern]:
-    """List the patterns that need a fine clock, or times that are real dates."""
+    """List the patterns that need real dates, or a fine clock.
+
+    A clock is fine if it is so precise that answers given in turn seldom share a time.
+    """
     patterns = []
     if is_fine_clock(log.frame):
         patterns.append(
@@ -208,8 +221,9 @@ def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Ve
     sample = candidates.for_pattern(pattern, _SAMPLE_ROWS)
     if sample.empty:
         return Verdict.REAL_ANSWERS
-    # None unless the log is read for a trained model
-    training_log = log.reading.inferred_in_training
+    # A log that a trained model will score may be too small to prove a pattern, so one that was
+    # merged in the model's training data needs no proof.
+    training_log = log.reading.inferred_in_training  # None if this log is training data
     if training_log is not None and pattern.name in training_log.copy_patterns:
         return Verdict.COPIES
     originals = pattern.find_pairs(sample, IGNORE_OUTCOME)
@@ -217,15 +231,18 @@ def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Ve
         return Verdict.REAL_ANSWERS
 
     agreement = Agreement.of_pairs(sample, originals)
-    if agreement.nearly_all_agree and not agreement.proves_copies:  # More pairs may settle it.
+    if agreement.nearly_all_agree and not agreement.proves_copies:
+        # The pairs agree, but are too few to rule out chance. A larger sample may have enough.
         sample = candidates.for_pattern(pattern, _LARGER_SAMPLE_ROWS)
         agreement = Agreement.of_pairs(sample, pattern.find_pairs(sample, IGNORE_OUTCOME))
     if _are_all_copies(pattern, sample, agreement):
         return Verdict.COPIES
 
-    may_be_drills = len(originals) > _DRILL_SHARE * len(sample)
+    # A course that asks each thing many times makes most rows look like copies. `originals` is from
+    # the first sample, so this understates the share of paired rows if `sample` is the larger one.
+    is_repetitive = len(originals) > _REPETITIVE_COURSE_SHARE * len(sample)
     has_items = "item" in log.frame
-    if _are_partly_copies(pattern, agreement, may_be_drills=may_be_drills, has_items=has_items):
+    if _are_partly_copies(pattern, agreement, is_repetitive=is_repetitive, has_items=has_items):
         return Verdict.SOME_COPIES
     return Verdict.REAL_ANSWERS
 
@@ -240,28 +257,31 @@ def _are_all_copies(pattern: Pattern, sample: pd.DataFrame, agreement: Agreement
         return False
     # Retries can be paired with the wrong attempt, which makes true copies seem to conflict. So it
     # is enough that the pairs without retries are proven, and that the whole set still correlates.
-    clear_pairs = pattern.find_pairs_without_retries(sample, IGNORE_OUTCOME)
-    if not Agreement.of_pairs(sample, clear_pairs).proves_copies:
+    pairs_without_retries = pattern.find_pairs_without_retries(sample, IGNORE_OUTCOME)
+    if not Agreement.of_pairs(sample, pairs_without_retries).proves_copies:
         return False
     return bool(agreement.correlates_at_least(_PARTLY_COPIES_CORRELATION))
 
 
 def _are_partly_copies(
-    pattern: Pattern, agreement: Agreement, *, may_be_drills: bool, has_items: bool
+    pattern: Pattern, agreement: Agreement, *, is_repetitive: bool, has_items: bool
 ) -> bool:
     """Tell whether a pattern's pairs correlate too strongly for all of them to be real answers.
 
-    `may_be_drills` says that the pattern pairs most rows, as in a course that asks one thing many
+    `is_repetitive` says that the pattern pairs most rows, as in a course that asks one thing many
     times over. Real answers correlate more in such a course.
     """
-    is_practice_of_one_skill = may_be_drills and not has_items and agreement.shows_learning
+    # Without items, a pair may be two questions on one skill. If most rows are in pairs, and the
+    # second rows are better than the first, even a strong correlation may come from real practice.
+    is_practice_of_one_skill = is_repetitive and not has_items and agreement.shows_learning
     if agreement.correlates_at_least(_MOSTLY_COPIES_CORRELATION) and not is_practice_of_one_skill:
         return True
 
-    # A weaker correlation counts only where nothing else can explain it.
+    # A weaker correlation counts only where real answers cannot explain it. They can if the pairs
+    # may lie at different times, if the course is repetitive, or if the second rows are better.
     if not pattern.may_be_mixed or pattern.across_times:
         return False
-    if may_be_drills or agreement.shows_learning:
+    if is_repetitive or agreement.shows_learning:
         return False
     if has_items:
         return bool(agreement.correlates_at_least(_PARTLY_COPIES_CORRELATION))

@@ -4,8 +4,9 @@
     ann      q1    area      1
     ann      q1    decimals  1        a copy: the same item and outcome, with another skill
 
-A log for a model from such a run must be read exactly as the model's training log was, so this
-rule must never change. `duplicates.py` has the rule for all other logs.
+Formats 1 and 2 are the run folders that earlier versions of ktray wrote. A log for a model from
+such a run must be read exactly as the model's training log was, so this rule must never change.
+`duplicates.py` has the rule for all other logs.
 """
 
 import numpy as np
@@ -15,9 +16,8 @@ from ktray.data.cleaning.leaks.coded_rows import equals_previous_row, plain_valu
 from ktray.data.cleaning.log import Log
 from ktray.data.cleaning.merging import merge_with_previous, without_retries
 
-SUSPECTED_COPY_REASON = (
-    "suspected copy of an answer"  # the reason under which merged rows are counted
-)
+# The reason under which merged rows are counted.
+SUSPECTED_COPY_REASON = "suspected copy of an answer"
 
 _MIN_PAIRS = 50
 _MIN_AGREEMENT = 0.97
@@ -69,6 +69,7 @@ def _group_nearly_always_agrees(
 ) -> np.ndarray:
     """Tell for each pair of rows whether the pairs of its group agree too often for chance.
 
+    Pairs with equal `group_keys` form a group, and `correct` is the outcome of a pair's second row.
     All the arguments and the result have the shape [pairs].
     """
     groups, _ = pd.factorize(group_keys)

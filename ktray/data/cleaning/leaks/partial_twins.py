@@ -25,14 +25,15 @@ _MIN_SHARED_ROWS = 5  # between two students
 def rows_shared_with_a_twin(frame: pd.DataFrame, held_out_ranks: np.ndarray) -> np.ndarray:
     """List the rows of a sorted log that are copies of another student's, by item and time.
 
-    `held_out_ranks` [students] says who has the originals: of two twins, the one ranked higher.
+    `held_out_ranks` [students] is 0, 1 or 2 for a student of a training, validation or test file.
+    Of two twins, the one ranked higher has the originals, so that held-out data stays whole.
     """
     no_rows = np.zeros(0, dtype=int)
     if "time" not in frame:
         return no_rows
     is_small = len(frame) <= _SAMPLE_ROWS
-    # On a coarse clock, strangers share a question and a time too often, unless the log is small
-    # and has items.
+    # If times are imprecise, such as dates alone, unrelated students share a question and a time
+    # too often, unless the log is small and has items.
     times_can_tell = is_fine_clock(frame) or (is_small and "item" in frame)
     if not times_can_tell:
         return no_rows
@@ -62,12 +63,15 @@ def _middle_period(rows: pd.DataFrame) -> pd.DataFrame:
 def _pair_across_students(rows: pd.DataFrame, held_out_ranks: np.ndarray) -> pd.Series:
     """Map each row to another student's row with the same item and time.
 
-    Only students who share several such rows are paired. Keys and values are labels of `rows`.
+    Only students who share several such rows are paired. The result maps a copy's index label to
+    its original's. The original is the row of the student who is highest in `held_out_ranks`
+    [students], which is 0, 1 or 2 for a student of a training, validation or test file.
     """
     rows = rows[rows["is_timed"] & rows.duplicated(["item", "time"], keep=False)]
     rows = rows.assign(
         row=rows.index,
         negated_rank=-held_out_ranks[rows["student"]],
+        # If a student has an item twice at one time, the nth row is paired with the twin's nth.
         attempt=rows.groupby(["student", "item", "time"], sort=False).cumcount(),
     )
     # The first row of each group is its original, so the highest ranked students go first.

@@ -12,6 +12,10 @@ outcomes can show that the two rows are one answer. So adjacent rows are grouped
 pair of skills, and each group is judged as a whole, as `duplicates.py` judges a pattern.
 
 An ordered pair of skills is coded as the one number `first * skill_count + second`.
+
+A pair of skills is *copied* if its two rows nearly always agree, and *doubtful* if they only
+correlate strongly. An *unscored* row stays in the history that a model reads, but is left out of
+the loss and the metrics. A *moment* is one student's rows of one time.
 """
 
 from dataclasses import replace
@@ -42,11 +46,14 @@ def merge_skill_pairs(log: Log, *, across_times: bool = False) -> None:
     rows are left unscored. Adjacent rows must have the same time, unless `across_times` is set.
     """
     rows = coded_rows(log.frame)
+    # Pairs are looked for within a moment. To ignore times, each whole history becomes one moment.
     rows = rows.assign(moment=rows["student"]) if across_times else rows_in_ties(rows)
     skill_ids = log.frame["skill"].cat.categories
     sample = sample_of_students(rows, _SAMPLE_ROWS)
     copied_pairs, doubtful_pairs = _judge_skill_pairs(sample, len(skill_ids))
-    if across_times:  # Rows of different times are touched only on proof from this very log.
+    if across_times:
+        # Rows with different times are usually real answers. So neither a mere correlation nor a
+        # finding from a model's training data is reason enough to change them.
         doubtful_pairs = []
     else:
         copied_pairs += _pairs_copied_in_training(log, skill_ids)
@@ -55,19 +62,24 @@ def merge_skill_pairs(log: Log, *, across_times: bool = False) -> None:
     _record_copied_pairs(log, copied_pairs, skill_ids)
 
     pair_of_row = _skill_pair_codes(rows, len(skill_ids))
-    in_copied_pair = np.zeros(len(log.frame), dtype=bool)
-    in_copied_pair[pair_of_row.index[pair_of_row.isin(copied_pairs)]] = True
-    in_copied_pair = without_retries(in_copied_pair, log.codes("skill"))
+    is_suspect = np.zeros(len(log.frame), dtype=bool)  # the second rows of copied pairs
+    is_suspect[pair_of_row.index[pair_of_row.isin(copied_pairs)]] = True
+    is_suspect = without_retries(is_suspect, log.codes("skill"))
     same_outcome = equals_previous_row(log.frame, ["correct"])
     log.leave_unscored(pair_of_row.index[pair_of_row.isin(doubtful_pairs)].to_numpy())
-    log.leave_unscored(np.flatnonzero(in_copied_pair & ~same_outcome))
+    # A suspect whose outcome differs from the row before cannot be merged into it.
+    log.leave_unscored(np.flatnonzero(is_suspect & ~same_outcome))
     merge_with_previous(
-        log, np.arange(len(log.frame)), in_copied_pair & same_outcome, COPY_FOR_ANOTHER_SKILL
+        log, np.arange(len(log.frame)), is_suspect & same_outcome, COPY_FOR_ANOTHER_SKILL
     )
 
 
 def _pairs_copied_in_training(log: Log, skill_ids: pd.Index) -> list[int]:
-    """List the codes of the skill pairs that were merged in the model's training log, if any."""
+    """List the codes of the skill pairs that were merged in a model's training data.
+
+    The list is empty unless the log is one that a trained model will score. `skill_ids` holds this
+    log's skills in the order of their codes.
+    """
     training_log = log.reading.inferred_in_training
     if training_log is None:
         return []
@@ -100,7 +112,8 @@ def _skill_pair_codes(rows: pd.DataFrame, skill_count: int) -> pd.Series:
 def _judge_skill_pairs(rows: pd.DataFrame, skill_count: int) -> tuple[list[int], list[int]]:
     """Return two lists of pair codes: the copied pairs of skills, and the doubtful ones.
 
-    The second rows of a copied pair are all copies. Of a doubtful pair, many must be.
+    In a copied pair, all second rows are taken for copies. In a doubtful pair, the outcomes are so
+    alike that many second rows must be copies, but it cannot be told which.
     """
     pair_of_row = _skill_pair_codes(rows, skill_count)
     if pair_of_row.empty:

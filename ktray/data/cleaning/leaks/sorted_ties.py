@@ -10,6 +10,10 @@ In such a log, a model learns that a right answer is never followed by a wrong o
 `sorting_evidence.py` has the tests that decide whether a log is sorted. Ties that are not sorted
 keep the order of the file. That is usually the true order, and shuffling it would cost much of a
 model's accuracy.
+
+A *moment* is all of one student's rows with the same time, or their whole history if the log has no
+times. A *tie* is a moment of two or more rows. `rows` is the log as integer codes, from
+`coded_rows`, indexed by the log's row numbers.
 """
 
 from dataclasses import replace
@@ -44,6 +48,8 @@ def shuffle_sorted_ties(log: Log) -> None:
     if rows.empty:
         return
 
+    # If all students get the items in one order, as in a quiz from easy to hard, ties look sorted
+    # although they are in their true order. So `has_fixed_item_order` prevents the shuffle.
     sample = sample_of_students(rows, _SAMPLE_ROWS)
     column = _column_sorted_within(sample)
     if column is not None:  # The whole log looks sorted, so every tie is shuffled.
@@ -59,7 +65,11 @@ def shuffle_sorted_ties(log: Log) -> None:
 
 
 def _column_sorted_within(rows: pd.DataFrame) -> str | None:
-    """Name the column within whose groups all ties are sorted by outcome, or return None."""
+    """Name the column within whose groups all ties are sorted by outcome, or return None.
+
+    "skill" means that each moment was sorted by skill and then by outcome. "moment" means that it
+    was sorted by outcome alone, either as a whole or in several stretches, as joined files are.
+    """
     for column in _GROUPING_COLUMNS:
         if column in rows and all_ties_are_sorted(rows, column):
             return column
@@ -77,8 +87,8 @@ def _shuffle_as_in_training(log: Log, rows: pd.DataFrame) -> None:
     if column is None or column not in rows:
         return
     ties = describe_ties(rows, column)
-    steps = ties["steps_up"] + ties["steps_down"]
-    student_looks_sorted = steps.groupby(ties["student"]).transform("max") == 1
+    outcome_changes = ties["steps_up"] + ties["steps_down"]
+    student_looks_sorted = outcome_changes.groupby(ties["student"]).transform("max") == 1
     _shuffle_ties(log, rows, column, ties, is_chosen=student_looks_sorted & (ties["length"] > 1))
 
 
@@ -87,7 +97,8 @@ def _shuffle_ties(
 ) -> None:
     """Shuffle the log's rows within each chosen tie, and tell the user.
 
-    `ties` is `describe_ties(rows, column)`, and `is_chosen` marks some of them.
+    `ties` is `describe_ties(rows, column)`: it has a row for each run of `rows` with one moment and
+    one value of `column`, in order. `is_chosen` [ties] marks those to shuffle.
     """
     tie_of_row = np.repeat(np.arange(len(ties)), ties["length"])
     is_moved = is_chosen.to_numpy()[tie_of_row]

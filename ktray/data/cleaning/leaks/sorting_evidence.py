@@ -10,7 +10,9 @@ a sorted tie they step once at most. There are three tests, for three kinds of s
 An honest log can look like this too: a quiz runs from easy to hard, a student tries until the
 answer is right, or a game ends at the first mistake. The tests guard against those.
 
-`rows` always comes from `coded_rows`.
+A *moment* is all of one student's rows with the same time, and a *tie* is such a group of rows.
+`rows` always comes from `coded_rows`, whose column `moment` numbers the moments. `ties` comes from
+`describe_ties`, and has a row of counts for each tie.
 """
 
 import numpy as np
@@ -89,6 +91,8 @@ def all_ties_are_sorted(rows: pd.DataFrame, column: str) -> bool:
     steps_down = ties["steps_down"].sum()
     opposite_steps = min(steps_up, steps_down)
     steps_one_way = opposite_steps <= _MAX_SHARE_OF_OPPOSITE_STEPS * (steps_up + steps_down)
+    # A tie's `bits` is log2 of its possible orders, so the sum measures how unlikely it is that all
+    # these ties are sorted by chance.
     is_beyond_chance = ties["bits"][ties["is_sorted"]].sum() >= _MIN_EVIDENCE_BITS
     return bool(steps_one_way and is_beyond_chance and _ties_continue_after_any_outcome(ties))
 
@@ -96,7 +100,9 @@ def all_ties_are_sorted(rows: pd.DataFrame, column: str) -> bool:
 def many_ties_are_sorted(rows: pd.DataFrame) -> bool:
     """Tell whether a part of the log is sorted: many of its long ties are, in one direction.
 
-    Learning one skill can look sorted, so only ties that keep changing their skill count.
+    A tie is long if its outcomes have so many possible orders (`bits` is their log2) that chance
+    would seldom sort it. A student who learns one skill also goes from wrong to right, so only ties
+    with a change of skill at half of their rows or more are counted.
     """
     ties = describe_ties(rows, "moment")
     keeps_changing_skill = 2 * ties["skill_changes"] >= ties["length"]
@@ -111,11 +117,13 @@ def many_ties_are_sorted(rows: pd.DataFrame) -> bool:
 def ties_are_sorted_in_runs(rows: pd.DataFrame) -> bool:
     """Tell whether ties are sorted within groups that the log does not show, such as files.
 
-    That leaves two signs: ties nearly always end on the same side of where they began, and
-    neighbours agree even when their skills differ. Both are required, since learning alone gives
-    the first and a bundle alone gives the second.
+    That leaves two signs. First, ties whose first and last outcomes differ nearly all go the same
+    way, such as from wrong to right. Second, neighbours agree even when their skills differ. Both
+    are required, since learning alone gives the first, and related questions that were handed in
+    together give the second.
     """
     ties = describe_ties(rows, "moment")
+    # A tie with more steps up than down begins wrong and ends right.
     wrong_to_right = np.count_nonzero(ties["steps_up"] > ties["steps_down"])
     right_to_wrong = np.count_nonzero(ties["steps_up"] < ties["steps_down"])
     unequal_ends = wrong_to_right + right_to_wrong

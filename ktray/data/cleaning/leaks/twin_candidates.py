@@ -8,6 +8,9 @@ reduced to a hash. Only students with the same hash are candidates:
     bob   q1 ✓  q2 ✓  q5 ✓ …    the same questions, but other outcomes
 
 `twin_evidence.py` then decides whether two candidates share too much for chance.
+
+A `Direction` says whether histories are compared from their start, from their end, or from their
+start with the rows of each *moment* (one student's rows with the same time) sorted by item.
 """
 
 from collections import defaultdict
@@ -68,6 +71,7 @@ def candidate_groups(frame: pd.DataFrame, direction: Direction) -> list[list[Can
     is_candidate = shares_opening & (students["length"] >= _MIN_HISTORY_LENGTH)
     if not is_candidate.any():
         return []
+    # These two are judged among all students, so they come before the others are filtered out.
     students["has_rare_questions"] = _has_rare_questions(students)
     students["with_same_questions"] = students.groupby("questions")["length"].transform("size")
     students = students[is_candidate]
@@ -93,7 +97,8 @@ def _has_rare_questions(students: pd.DataFrame) -> pd.Series:
     """Mark the students without classmates, provided that hardly anyone in the log has one.
 
     A classmate opened with the same questions at the same times, but answered differently.
-    `students` comes from `_hash_openings`.
+    Where classmates are rare, students seldom get the same questions by chance, so two who do are
+    likely to be twins. `students` has a row for each student, with hashes of their opening.
     """
     same_questions_and_times = students.groupby("questions_and_times")
     has_classmates = same_questions_and_times["questions_and_outcomes"].transform("nunique") > 1
@@ -112,8 +117,8 @@ def _hash_openings(frame: pd.DataFrame, direction: Direction) -> pd.DataFrame:
     lengths = np.diff(starts, append=len(frame))
     opening_lengths = np.minimum(lengths, OPENING_LENGTH)
     if direction == Direction.TIES_BY_ITEM:
-        # The order within a tie must not matter. So the opening extends to the end of its last
-        # moment, and the rows' positions stay out of the hash.
+        # The order of rows with one time must not matter. So the opening extends to the end of its
+        # last moment, and the rows' positions stay out of the hash.
         moments = moment_ids(frame)
         last_moments = moments[starts + opening_lengths - 1]
         opening_lengths = moments.searchsorted(last_moments, side="right") - starts
@@ -131,7 +136,8 @@ def _hash_openings(frame: pd.DataFrame, direction: Direction) -> pd.DataFrame:
     times = row_hashes(openings, ["time"]) if "time" in frame else np.uint64(0)
     outcomes = openings["correct"].to_numpy(np.uint64)
 
-    # An opening's hash is the sum of its rows' hashes.
+    # An opening's hash is the sum of its rows' hashes. Each row is hashed again once its time or
+    # outcome is added, or else the sum would not show which question an outcome belongs to.
     offsets = opening_lengths.cumsum() - opening_lengths
     return pd.DataFrame(
         {
@@ -150,6 +156,7 @@ def _history_starts(frame: pd.DataFrame) -> np.ndarray:
     """Return the first row of each student in a sorted log, skipping students with no rows left."""
     students = frame["student"].array.codes
     all_codes = np.arange(len(frame["student"].cat.categories), dtype=students.dtype)
+    # A student without rows gets the next student's start, or the end of the log.
     starts = np.unique(students.searchsorted(all_codes))
     return starts[starts < len(students)]
 
@@ -159,14 +166,15 @@ def _rows_in_direction(
 ) -> np.ndarray:
     """List the row numbers of these students, one history after another, each in `direction`.
 
-    `students` is a part of the table from `_hash_openings`.
+    `students` has the columns `start` and `length`, which locate each history in `frame`.
     """
     starts = students["start"].to_numpy()
     lengths = students["length"].to_numpy()
     rows = spans(starts, lengths)
     if direction == Direction.BACKWARDS:
         last_rows = starts + lengths - 1
-        return np.repeat(starts + last_rows, lengths) - rows  # mirrors each history
+        # first + last − row reverses each history: the rows 3, 4, 5 become 5, 4, 3.
+        return np.repeat(starts + last_rows, lengths) - rows
     if direction == Direction.TIES_BY_ITEM:
         coded = coded_rows(frame.iloc[rows])
         return rows[coded.sort_values(["moment", "item", "skill", "correct"]).index]

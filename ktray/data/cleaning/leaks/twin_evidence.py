@@ -5,6 +5,11 @@
 
 Evidence is measured in bits. Outcomes that are worth n bits would be matched by another student
 about once in 2**n tries.
+
+*Twins* are one student stored under two ids. A `Candidate` is a student whose first or last
+responses equal another's. A candidate *has rare questions* if the log's students seldom get the
+same questions at the same times, so that sharing them is evidence in itself. A clock is *fine* if
+it is so precise that answers given in turn seldom share a time.
 """
 
 import math
@@ -53,7 +58,8 @@ class TwinEvidence:
                 return len(np.unique(self._times[shared_rows])) >= _MIN_SHARED_TIMES
             if shared_length >= OPENING_LENGTH:
                 bits_needed = _MIN_BITS_WITH_RARE_QUESTIONS
-        if shared_length < bits_needed:  # An outcome is worth one bit at most.
+        # A shortcut: `_bits_of_outcomes` gives at most one bit for each response.
+        if shared_length < bits_needed:
             return False
         return self._bits_of_outcomes(shared_rows) >= bits_needed
 
@@ -67,7 +73,8 @@ class TwinEvidence:
         """Measure in bits how unlikely the outcomes of `rows` are, by the likelier of two models.
 
         One model says that outcomes come in streaks. The other is a Rasch model, in which they
-        follow from the items' difficulty and the student's ability.
+        follow from the items' difficulty and the student's ability, for which the best of a grid
+        of values is taken. `rows` holds row numbers of the log.
         """
         correct = self._correct[rows]
         outcome_changes = np.count_nonzero(np.diff(correct))

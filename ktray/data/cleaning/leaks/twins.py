@@ -10,6 +10,9 @@ count as twins only if their shared responses are too unlikely for that.
 
 `twin_candidates.py` finds students who begin or end alike, and `twin_evidence.py` judges each pair.
 `partial_twins.py` finds twins who share only the middle of a history.
+
+Evidence is measured in *bits*: outcomes worth n bits would match by chance once in 2**n tries. An
+*unscored* row stays in the history that a model reads, but is left out of the loss and the metrics.
 """
 
 from itertools import pairwise
@@ -52,7 +55,7 @@ def drop_twins(log: Log) -> None:
     _drop_shared_starts_and_ends(log, _MIN_BITS)
     scored_rows = len(log.frame) - log.unscored_count
     twins_are_common = scored_rows <= (1 - _COMMON_TWINS_SHARE) * rows_before
-    if twins_are_common:
+    if twins_are_common:  # A match is then less likely to be chance, so weaker evidence will do.
         _drop_shared_starts_and_ends(log, _MIN_BITS_IF_TWINS_ARE_COMMON)
     _drop_or_leave_unscored(log, rows_shared_with_a_twin(log.frame, _held_out_ranks(log)))
     log.note_unscored("are the same as another student's", "--no-merge-repeats scores them too.")
@@ -73,7 +76,11 @@ def _drop_shared_starts_and_ends(log: Log, min_bits: float) -> None:
 
 
 def _directions_to_compare(frame: pd.DataFrame) -> list[Direction]:
-    """List the orders in which to compare histories. Ties get their own only if they are common."""
+    """List the orders in which to compare histories.
+
+    Twins may have the rows of one time in different orders. If such rows are common, histories are
+    compared once more, with those rows sorted by item.
+    """
     directions = [Direction.FORWARDS, Direction.BACKWARDS]
     if "item" in frame and "time" in frame:
         is_tied = equals_previous_row(frame.iloc[:_SAMPLE_ROWS], ["student", "time"])
@@ -104,7 +111,11 @@ def _copied_rows(log: Log, twins: list[Candidate]) -> np.ndarray:
 
 
 def _keep_priority(log: Log, twin: Candidate) -> _KeepPriority:
-    """Rank a twin: prefer the held-out one, then the longer history, then the first stored."""
+    """Rank a twin: prefer the held-out one, then the longer history, then the first stored.
+
+    The twin who ranks highest keeps the shared rows. Test ranks above validation, and that above
+    training, so that held-out data stays whole. File and row are negated to favour the lowest.
+    """
     first_row = twin.rows.min()
     file = log.codes("file")[first_row] if "file" in log.frame else 0
     return _KeepPriority(
@@ -119,7 +130,7 @@ def _held_out_ranks(log: Log) -> np.ndarray:
     """Return [students]: 0, 1 or 2 for a student of a training, validation or test file."""
     ranks = np.zeros(len(log.frame["student"].cat.categories), dtype=np.int8)
     rank_of_file = np.array([_HELD_OUT_RANK[part.split] for part in log.parts])
-    if rank_of_file.any():
+    if rank_of_file.any():  # Otherwise all are 0, and the log may have no column `file`.
         ranks[log.codes("student")] = rank_of_file[log.codes("file")]
     return ranks
 
