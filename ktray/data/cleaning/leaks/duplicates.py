@@ -234,12 +234,12 @@ def _judge_pattern(log: Log, pattern: Pattern, candidates: _CandidateRows) -> Ve
     if agreement.nearly_all_agree and not agreement.proves_copies:
         # The pairs agree, but are too few to rule out chance. A larger sample may have enough.
         sample = candidates.for_pattern(pattern, _LARGER_SAMPLE_ROWS)
-        agreement = Agreement.of_pairs(sample, pattern.find_pairs(sample, IGNORE_OUTCOME))
+        originals = pattern.find_pairs(sample, IGNORE_OUTCOME)
+        agreement = Agreement.of_pairs(sample, originals)
     if _are_all_copies(pattern, sample, agreement):
         return Verdict.COPIES
 
-    # A course that asks each thing many times makes most rows look like copies. `originals` is from
-    # the first sample, so this understates the share of paired rows if `sample` is the larger one.
+    # A course that asks each thing many times makes most rows look like copies.
     is_repetitive = len(originals) > _REPETITIVE_COURSE_SHARE * len(sample)
     has_items = "item" in log.frame
     if _are_partly_copies(pattern, agreement, is_repetitive=is_repetitive, has_items=has_items):

@@ -1,5 +1,6 @@
 """Copies of an answer are found even where their times or columns hardly show them."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -35,3 +36,15 @@ def test_rows_stored_up_to_three_times_do_not_leak_in_a_log_without_items_or_tim
     log = coin_flips(rng, students=400)[["student", "skill", "correct"]]
     log = log.loc[log.index.repeat(rng.integers(1, 4, size=len(log)))]
     assert held_out_auc(log.reset_index(drop=True)) < CHANCE_AUC
+
+
+def test_a_repetitive_course_is_recognised_when_the_first_sample_has_no_wrong_answer(rng):
+    row = np.arange(2000 * 90)
+    student = row // 90
+    # Each skill is asked three times running, and the answers to it correlate.
+    first_answer = np.repeat(rng.integers(2, size=len(row) // 3), 3)
+    is_like_first = (row % 3 == 0) | (rng.random(len(row)) < 0.55)
+    correct = np.where(is_like_first, first_answer, rng.integers(2, size=len(row)))
+    correct[student % 3 == 0] = 1  # The first sample takes every third student.
+    log = pd.DataFrame({"student": 10_000 + student, "skill": row // 3 % 30, "correct": correct})
+    assert load_interactions(log).scored.all()
