@@ -44,7 +44,8 @@ class Location:
         if uri is None:
             return cls(Path(text).expanduser().resolve().as_posix())
 
-        # In `s3://key:sec/ret@name`, the slash ends the bucket before the secret has ended.
+        # In `s3://key:sec/ret@name`, the pattern takes `key:sec` for the bucket, because of the
+        # slash in the secret. The sign of that is a secret whose closing @ is not in the bucket.
         before_query = uri["bucket"] + uri["path"]
         has_secret = without_secrets(before_query) != before_query
         if has_secret and "@" not in uri["bucket"]:
@@ -92,6 +93,7 @@ class Location:
         """Return the `pyarrow` file system of this location, and the location's path in it."""
         if self.is_local:
             return fs.LocalFileSystem(), self.path
+        # `root` is the bucket's own path in that file system. For S3 it is the bucket's name.
         filesystem, root = _connect(self.bucket + self.options)
         return filesystem, (root.rstrip("/") + self.path).rstrip("/")
 

@@ -85,6 +85,7 @@ def convert(
     check_table_name(target)
     check_not_an_input(target, file, reading.items)
     interactions = load_interactions(file, reading)
+    # There are no such extra columns unless --split-seed or --test-after was given.
     split = split_columns(interactions, split_seed, test_after)
     write_table(canonical_table(interactions).assign(**split), target)
 
@@ -179,6 +180,8 @@ def _describe_overview(overview: "Overview") -> str:
 
 def _describe_columns(overview: "Overview") -> str:
     """List each role's column, as in "student = user_id, time = start (when asked)"."""
+    # A feature column's remark is "numbers" or "categories". The time's says what it marks: when
+    # the question was asked, or when it was answered.
     remark_by_role = dict(overview.own_columns)
     if overview.time_is:
         remark_by_role["time"] = f"when {overview.time_is}"
@@ -192,7 +195,11 @@ def _describe_columns(overview: "Overview") -> str:
 
 
 def _suggest_feature_flags(flag_by_unused_column: Mapping[str, str]) -> list[str]:
-    """Suggest a --known-before and a --known-after that would use the log's unused columns."""
+    """Suggest a --known-before and a --known-after that would use the log's unused columns.
+
+    These flags give a model further columns as features. They differ in whether a column's value is
+    known before the student answers, as a difficulty is, or only after, as a duration is.
+    """
     advice_by_flag = {
         "--known-before": "if known when the question is asked",
         "--known-after": "to inform later responses",
@@ -202,7 +209,8 @@ def _suggest_feature_flags(flag_by_unused_column: Mapping[str, str]) -> list[str
         names = [name for name, suited in flag_by_unused_column.items() if suited == flag]
         if not names:
             continue
-        # A comma would split the flag's list, and a column is still found without its commas.
+        # A comma in a name would split the flag's list. It is safe to drop, because ktray ignores
+        # commas when it matches a name to a column.
         shown_names = [name.replace(",", "") for name in names[:_MAX_SUGGESTED_COLUMNS]]
         suggestion = f"{flag} {shlex.quote(','.join(shown_names))}"
         if len(names) > len(shown_names):

@@ -90,7 +90,7 @@ def _describe_model(evaluation: "Evaluation", model: Any) -> str:
 
     title = f"{model.name}: {model.model}"
     if evaluation.is_inflated:
-        title += " (inflated)"
+        title += " (inflated)"  # The log gives answers away, so all scores are too high.
     auc_interval = _format_interval(model.test_auc_low, model.test_auc_high, ".4f")
     lines = [
         f"AUC {model.test_auc:.4f}{auc_interval}, accuracy {model.test_accuracy:.4f}, "
@@ -98,14 +98,15 @@ def _describe_model(evaluation: "Evaluation", model: Any) -> str:
         f"calibration error {model.test_calibration_error:.4f}"
     ]
 
-    # The function looks only at a leaderboard's default rows, so mark every model as one.
+    # A retry is a response to an item that the student has answered before. The function checks
+    # only the rows whose `default` is True, so set it in all of them.
     raised_by_retries = flattered_by_retries(evaluation.models.assign(default=True))
     if model.Index in raised_by_retries.index:
         lines.append(
             f"Retries raise that AUC. On first attempts it is {model.test_auc_first_attempts:.4f}."
         )
 
-    reference = evaluation.models["name"].iloc[0]
+    reference = evaluation.models["name"].iloc[0]  # The others are compared with the first model.
     for pair in evaluation.comparisons.itertuples():
         if pair.model_a == reference and pair.model_b == model.name:
             lines.append(f"Against {reference}: {model.verdict}. {_describe_gain(pair)}")
@@ -118,7 +119,8 @@ def _describe_model(evaluation: "Evaluation", model: Any) -> str:
 
 def _describe_gain(pair: Any) -> str:
     """Describe how much AUC `model_b` gains on `model_a`, from a row of the comparisons."""
-    # The row has a minus b. Subtracting from 0 flips the sign without giving a negative zero.
+    # The row has `model_a` minus `model_b`, so flip the signs and swap the interval's ends.
+    # Unlike `-x`, `0 - x` never gives a zero that prints as "-0.0000".
     gain = 0 - pair.difference
     interval = _format_interval(0 - pair.high, 0 - pair.low, "+.4f")
     text = f"AUC {gain:+.4f}{interval}"
@@ -128,7 +130,10 @@ def _describe_gain(pair: Any) -> str:
 
 
 def _describe_group(group: Any) -> str:
-    """Describe a model's scores on one group of --by, from a row of the slices."""
+    """Describe a model's scores on one group of --by, such as a school.
+
+    `group` is a row of `Evaluation.slices`. Its `gap` is its AUC minus the other groups' mean AUC.
+    """
     auc_interval = _format_interval(group.auc_low, group.auc_high, ".4f")
     facts = [f"AUC {group.auc:.4f}{auc_interval}"]
     if not math.isnan(group.gap):

@@ -67,6 +67,7 @@ def explain(
         typer.echo(f"Wrote to {folder.explain}:")
         for line in _group_by_stem(file.name for file in explained.written.files):
             typer.echo(f"  {line}")
+    # The user chose a number of concepts, which the existing report does not reflect.
     if concepts:
         typer.echo("To show these concepts in report.html, run ktray report.")
     for warning in explained.written.warnings:

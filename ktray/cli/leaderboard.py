@@ -1,4 +1,10 @@
-"""The command `ktray leaderboard`, which ranks runs together or prints them as a paper's table."""
+"""The command `ktray leaderboard`, which ranks runs together or prints them as a paper's table.
+
+`Gathered.table` has a row for each model of each run, and for each model of --predictions (an
+*outside* row). Its column `scored` is a hash of the test responses, and only rows with the same
+hash are ranked together. A row's *verdict* says how it does in a paired test against the best
+model, or against the model that --against names.
+"""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -61,7 +67,8 @@ def leaderboard(
     location = results_folder(results)
     is_one_run = location.is_folder() and RunFolder(location).exists()
     if is_one_run:
-        RunFolder.open(location.uri)  # A damaged or newer run.json is an error here, not a note.
+        # `gather` would skip an unreadable run with a note. For the only run, raise the error.
+        RunFolder.open(location.uri)
     outside = [OutsidePredictions.read(argument) for argument in predictions or ()]
     gathered = gather(location, outside)
     if gathered.table.empty:
@@ -84,7 +91,11 @@ def leaderboard(
 
 
 def _print_one_run(gathered: "Gathered", metric: "Metric", against: str | None) -> None:
-    """Print a run's leaderboard. The stored verdicts serve unless a flag changes the tests."""
+    """Print a run's leaderboard.
+
+    Its stored verdicts are by AUC, against the best model. They are computed afresh only if
+    --predictions, --against or --metric asks for other tests.
+    """
     from ktray.cli.printing import print_leaderboard
     from ktray.results.verdicts import with_verdicts
     from ktray.training.metrics import AUC
@@ -98,7 +109,7 @@ def _print_one_run(gathered: "Gathered", metric: "Metric", against: str | None) 
 def _print_and_write_rankings(
     gathered: "Gathered", metric: "Metric", against: str | None, location: "Location"
 ) -> None:
-    """Print a ranking for each set of scored responses, and save them in the results folder."""
+    """Print a ranking for each distinct test set, and save them all in the results folder."""
     from ktray.cli.printing import print_leaderboard
     from ktray.errors import StorageError
     from ktray.results.labels import column_titles
@@ -110,6 +121,7 @@ def _print_and_write_rankings(
         typer.echo(f"{title} (scored responses {scored})")
         print_leaderboard(rows[rows["scored"] == scored], metric)
     try:
+        # The results folder is not a run. `RunFolder` serves only to write the two CSV files.
         RunFolder(location).write_table("leaderboard", rows)
         RunFolder(location).write_table("comparisons", comparisons)
         typer.echo(f"Wrote leaderboard.csv and comparisons.csv to {location}")

@@ -23,7 +23,7 @@ class LiveProgress(Progress):
         self._console.print(text, soft_wrap=True)
 
     def fit_ended(self, text: str, status: RunStatus) -> None:
-        """Log the fit, and update the table in place of printing a line."""
+        """Report a finished training run: send `text` to the logger, and redraw the table."""
         logger.info("%s", text)
         self.draw(status)
 
@@ -48,7 +48,7 @@ class LiveProgress(Progress):
 
 
 def _progress_bar(model: ModelStatus) -> ProgressBar | str:
-    """Return a bar of the model's trials, or an empty cell if their number is open."""
+    """Return a bar of the model's trials, or an empty cell if their number is not fixed."""
     if model.trials is None:
         return ""
     return ProgressBar(total=model.trials, completed=model.trials_done, width=_BAR_WIDTH)

@@ -66,6 +66,7 @@ def predict(
         write_parts(predict_responses(export, log), target)
         row_count = len(log.table)
 
+    # An unscored model was trained on all students, so it has never been tested.
     source = f"{export.notes.model} (unscored)" if export.notes.unscored else export.notes.model
     typer.echo(
         f"Wrote {row_count:,} predictions for {student_count:,} students to {target}, "

@@ -35,6 +35,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
 
     A narrow terminal gets fewer columns, but no cell is ever cut short or folded.
     """
+    # In a table of several runs, a row is named RUN/MODEL.
     names = list(row_names(table) if "run" in table else table["model"])
     columns = _format_columns(table, names, metric)
     lines = _render(columns)
@@ -45,7 +46,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
         lines = _render(columns)
     typer.echo("\n".join(["", *lines, ""]))
 
-    if "options" not in columns:
+    if "options" not in columns:  # The column did not fit, so its cells go below the table.
         for name, options in zip(names, table["options"].fillna(""), strict=True):
             if options:
                 print_paragraph(f"Options ({name}): {options}")
@@ -58,7 +59,7 @@ def print_json(folder: RunFolder) -> None:
     for row in rows:
         row["config"] = json.loads(row["config"])
         row["warnings"] = split_warnings(row["warnings"])
-    default = find_model_row(folder, None)
+    default = find_model_row(folder, None)  # the model that is loaded when none is named
     has_export = pd.notna(default["export"])
     result = {
         "run": str(folder.root),
@@ -87,15 +88,19 @@ def _format_columns(table: pd.DataFrame, names: list[str], metric: Metric) -> di
     columns["CV AUC"] = _pairs(table["cv_auc_mean"], " ± ", table["cv_auc_sd"])
     columns["test AUC"] = _numbers(table["test_auc"])
     columns["95% interval"] = _pairs(table["test_auc_low"], "–", table["test_auc_high"])
+    # This column is shown only if repeated attempts at an item raise the test AUC notably.
     if not flattered_by_retries(table).empty:
         columns["on first attempts"] = _numbers(table["test_auc_first_attempts"])
+    # The mean and deviation over the single training runs that a model averages.
     columns["test AUC of a fit"] = _pairs(
         table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]
     )
     if metric is not AUC:
         columns[f"test {metric.name}"] = _numbers(table[metric.test_column])
+    # A row without a verdict from the paired tests shows its status, such as "failed".
     why_no_verdict = table["status"].replace("ok", "")
     columns["verdict"] = list(table["verdict"].astype("str").fillna(why_no_verdict))
+    # The time to take in one response and predict the next questions.
     columns["step ms"] = _numbers(table["step_milliseconds"], decimals=1)
     columns["trials"] = list(table["trials"].astype("str").fillna(""))
     columns["options"] = list(table["options"].fillna(""))
@@ -123,7 +128,8 @@ def _print_warnings(table: pd.DataFrame, names: Sequence[str]) -> None:
     for name, cell in zip(names, table["warnings"], strict=True):
         for warning in split_warnings(cell):
             names_by_warning[warning].append(name)
-    rows_of_runs = (table["status"] != "outside").sum()  # Outside predictions have no warnings.
+    # An "outside" row holds imported predictions and never has warnings, so "all" leaves it out.
+    rows_of_runs = (table["status"] != "outside").sum()
     for warning, concerned in names_by_warning.items():
         if len(concerned) == rows_of_runs:
             print_paragraph(f"Warning: {warning}")

@@ -73,6 +73,7 @@ def with_reading_flags(command: Callable[..., _Result]) -> Callable[..., _Result
     def wrapper(*args: Any, **kwargs: Any) -> _Result:
         flag_values = {name: value for name, value in kwargs.items() if name in _FLAGS}
         other_kwargs = {name: value for name, value in kwargs.items() if name not in _FLAGS}
+        # Typer never passes `reading`, but a caller in Python may.
         other_kwargs.setdefault("reading", ReadOptions(**flag_values))
         return command(*args, **other_kwargs)
 

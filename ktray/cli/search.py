@@ -40,7 +40,11 @@ _UNLIMITED_WIDTH = 10_000  # characters
 def _option(
     panel: str, metavar: str, help: str, *, default: str | None = None, spelling: str | None = None
 ) -> Any:
-    """Declare a flag. `default` is only shown in --help. `spelling` overrides typer's own."""
+    """Declare a flag, which --help lists under the heading `panel`.
+
+    `default` is only text for --help, and sets no value. `spelling`, such as "--json", replaces the
+    name that Typer would derive from the parameter.
+    """
     spellings = [] if spelling is None else [spelling]
     return typer.Option(
         *spellings, metavar=metavar, help=help, show_default=default or False, rich_help_panel=panel
@@ -226,7 +230,7 @@ def search(
     """Tune each model's hyperparameters, compare the winners, and export them."""
     flags = dict(locals())  # It must come first, while the parameters are the only locals.
     del flags["as_json"]
-    del flags["reading"]
+    del flags["reading"]  # Its fields, such as `student_column`, become flags of their own.
     flags |= dataclasses.asdict(reading)
     started = time.time()  # The imports below take seconds, which count towards --time-limit.
 
@@ -262,6 +266,7 @@ def _print_result(result: "SearchResult") -> None:
 
 
 def _print_locations(folder: "RunFolder") -> None:
+    """Print where the run's main files are. The model shown is the one that loads by default."""
     from ktray.runs.leaderboard import find_model_row
 
     default_model = find_model_row(folder, None)["model"]

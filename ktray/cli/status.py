@@ -25,6 +25,7 @@ def status(
 
 
 def _print_status(run: "RunStatus") -> None:
+    """Print the run's state and each model's progress. The driver is the search's main process."""
     from ktray.tuning.status import format_score, with_time_left
 
     if run.driver_alive:
@@ -37,7 +38,7 @@ def _print_status(run: "RunStatus") -> None:
             f"{model.model}: {model.describe_trials()} trials, "
             f"best validation {run.metric_name} {format_score(model.best)}"
         )
-    if run.inflated:
+    if run.inflated:  # It is a sentence on why the data makes all scores too high.
         typer.echo(run.inflated)
     if run.error:
         typer.echo(f"It stopped with this error: {run.error}")

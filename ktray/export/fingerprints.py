@@ -2,6 +2,9 @@
 
 They are hashes of each training student's id, and of the skills and answers at the start and the
 end of the history. A *stretch* is up to 12 consecutive responses of one student.
+
+In a log, the rows are grouped by student, and student s has the rows `offsets[s] : offsets[s + 1]`.
+All sums of hashes wrap around at 64 bits.
 """
 
 import base64
@@ -38,12 +41,14 @@ class Fingerprints(BaseModel):
 
     @classmethod
     def of(cls, interactions: Interactions, is_seen: np.ndarray) -> Self:
-        """Take the fingerprints of the students that the mask `is_seen` marks."""
+        """Take the fingerprints of the students that the mask `is_seen` [students] marks."""
         log = _HashedLog(interactions)
-        first = interactions.offsets[:-1][is_seen]
+        first = interactions.offsets[:-1][is_seen]  # the first row of each history
         lengths = np.diff(interactions.offsets)[is_seen]
         last = first + lengths - 1
 
+        # A hash without the id must not match another student by chance. So it is kept only for an
+        # unusual history, or for one that ends at a time at which no other ends.
         is_distinctive = _have_distinctive_histories(log, first, lengths)
         last_times = pd.Series(log.times[last])
         has_unique_end_time = ~last_times.duplicated(keep=False) & (last_times != _NO_TIME)
@@ -58,10 +63,11 @@ class Fingerprints(BaseModel):
         )
 
     def recognise(self, interactions: Interactions, trust_ids: bool) -> np.ndarray:
-        """Mark the responses that may have been seen.
+        """Mark the responses [responses] that the model may have trained or validated on.
 
-        An id alone proves little, since many files number their students from 1. With
-        `trust_ids` it is enough, and the caller must tell old responses from new by their dates.
+        An id alone proves little, since many files number their students from 1. With `trust_ids`,
+        every response of a known id is marked, and the caller must unmark the new ones by their
+        dates.
         """
         log = _HashedLog(interactions)
         rows = np.arange(len(interactions.table))
@@ -74,9 +80,11 @@ class Fingerprints(BaseModel):
         is_seen_ending |= _is_among(log.prefixes, self.histories)
         if self.timed_endings:
             is_seen_ending |= _is_among(log.stretches_with_times(rows), self.timed_endings)
+        # For each student, the last such row, or −1 if there is none.
         last_seen = np.maximum.reduceat(np.where(is_seen_ending, rows, -1), starts)
 
-        # A history that begins as a seen one and lacks its end has been cut short, or edited.
+        # A history that has a seen one's opening but not its ending has been cut short, or edited.
+        # There is no telling where the seen part stops, so all of it counts as seen.
         has_opening = np.logical_or.reduceat(_is_among(stretches, self.openings), starts)
         is_all_seen = has_opening & (last_seen < 0)
         if trust_ids:
@@ -103,8 +111,10 @@ class _HashedLog:
         starts = self.offsets[:-1]
         lengths = np.diff(self.offsets)
         positions = spans(np.zeros_like(starts), lengths).astype(np.uint64)
+        # A prefix's hash is a sum of terms. Each term includes its position, so order matters.
         terms = _mix(_mix(positions) + self.responses)
         sums = np.cumsum(terms)
+        # Subtract the sum over the earlier students, so that each history's sum starts afresh.
         return sums - np.repeat(sums[starts] - terms[starts], lengths)
 
     def stretches_with_id(self, rows: np.ndarray) -> np.ndarray:
@@ -116,7 +126,10 @@ class _HashedLog:
         return self._stretches(self.responses + _mix(self.times.view(np.uint64)), rows)
 
     def _stretches(self, hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Combine the responses' `hashes` over the stretch that ends at each of the rows."""
+        """Combine `hashes` [responses] over the stretch that ends at each of the rows: [rows].
+
+        Where a stretch would reach back before the student's first response, 0 stands in.
+        """
         starts = self.offsets[self.student_of_row[rows]]
         stretches = np.zeros(len(rows), np.uint64)
         for back in range(_STRETCH_LENGTH):
@@ -128,22 +141,28 @@ class _HashedLog:
 def _have_distinctive_histories(
     log: _HashedLog, first: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
-    """Mark the histories that are varied, and whose first half begins no other history.
+    """Mark the histories [histories] that another student is unlikely to share by chance.
 
-    `first` and `lengths` give the first row and the length of each history to consider.
+    Such a history often changes skill or outcome from one response to the next, and no other
+    history begins with its first half. `first` and `lengths` give the first row and the length of
+    each history to consider.
     """
     changes_so_far = np.cumsum(log.responses != np.roll(log.responses, 1))
     changes = changes_so_far[first + lengths - 1] - changes_so_far[first]
 
-    halves = pd.Series(log.prefixes[first + (lengths - 1) // 2])
+    halves = pd.Series(log.prefixes[first + (lengths - 1) // 2])  # the hash of each first half
     prefixes = pd.Series(log.prefixes[spans(first, lengths)])
     matches = prefixes[prefixes.isin(halves)]
+    # Each half is a prefix of its own history, so only a second match is another student's.
     is_shared = halves.isin(matches[matches.duplicated()]).to_numpy()
     return (changes >= _MIN_CHANGES) & ~is_shared
 
 
 def _whole_times(interactions: Interactions) -> np.ndarray:
-    """Return each response's time in whole seconds, or in the log's own unit if it has no dates."""
+    """Return each response's time as int64: in seconds, or in the log's unit if it has no dates.
+
+    `_NO_TIME` stands for a time that is unknown, or too large for int64.
+    """
     times = response_times(interactions)
     if times is None:
         return np.full(len(interactions.table), _NO_TIME)

@@ -1,4 +1,8 @@
-"""A member is one trained fit, ready to predict. Exports hold them, and `ktray.explain` too."""
+"""A *member* is one trained model, ready to predict. Exports hold them, and so does `explain`.
+
+A *fit* is one training run of a model, such as on one fold with one seed. An export's logit is the
+weighted mean of its members' logits, and a member's *share* is its weight in that mean.
+"""
 
 import numpy as np
 
@@ -26,5 +30,8 @@ class Member(ModelRunner):
 
 
 def members_of(saved: SavedModel) -> list[Member]:
-    """Make one member for each model in `saved`, from its first fit and with its whole share."""
+    """Make one member for each kind of model in `saved`. Only an ensemble has several kinds.
+
+    If a kind has several fits, the first stands for them all, and gets the sum of their shares.
+    """
     return [Member(fits[0], saved.vocabulary, share) for fits, share in saved.members.values()]

@@ -1,4 +1,13 @@
-"""`Exported` is the module inside an export file. All of it is compiled to TorchScript."""
+"""`Exported` is the module inside an export file. All of it is compiled to TorchScript.
+
+A *member* is the model from one training run (a *fit*), and its *share* is its weight in the
+mean. The methods take these tensors:
+
+- `skills`: indices. A last axis k holds the skills of a question that has several, padded with −1.
+- `correct`: 0 or 1.
+- `items`: the questions' indices. 0, the default, is the unknown item.
+- `columns`: float64, with a last axis for the time and the other feature columns.
+"""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -25,7 +34,7 @@ class Exported(nn.Module):
         self.members: Any = nn.ModuleList(
             Member(fit, share=share) for fit, share in zip(fits, shares, strict=True)
         )
-        self.schema = fits[0].shape.columns
+        self.schema = fits[0].shape.columns  # It describes each feature column. All fits share it.
         # How many columns it reads: 0 if no member has features.
         self.columns: int = max(cast(Member, member).columns for member in self.members)
 
@@ -36,7 +45,10 @@ class Exported(nn.Module):
         items: Tensor | None = None,
         columns: Tensor | None = None,
     ) -> Responses:
-        """Convert a caller's tensors to `Responses` with the leading axes of `correct`."""
+        """Gather a caller's tensors into `Responses`, in the shapes and dtypes that members take.
+
+        The shape of `correct`, such as [batch, time] or [candidates], gives all their leading axes.
+        """
         axes = list(correct.shape)
         answers = (correct > 0).long()  # Padding may hold any value.
         item_ids = torch.zeros_like(answers) if items is None else items.reshape(axes).long()
@@ -95,7 +107,7 @@ class Exported(nn.Module):
         count = skills.numel() // skills_per_candidate
         if items is not None and items.numel() != count:
             raise ValueError("items must be [candidates], an item for each entry of skills")
-        no_answers = torch.zeros(count)
+        no_answers = torch.zeros(count)  # `bundle` needs answers, and no member reads these.
         candidates = self.bundle(skills, no_answers, items, columns)
         logits = torch.zeros(count)
         offset = 0

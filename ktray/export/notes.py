@@ -2,6 +2,10 @@
 
 With them, `ktray evaluate` reads a later log in the same way, and avoids scoring a model on its own
 training data.
+
+*Seen* responses are those that the model trained or validated on. An export recognises them by
+*fingerprints*, which are hashes of each student's id and history. Exports from an older ktray
+(*formats* 1 and 2) have no fingerprints, only hashes of how their longest histories begin.
 """
 
 import hashlib
@@ -37,7 +41,9 @@ class Seen(BaseModel):
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        """Describe all of a data set outside its test."""
+        """Record all the responses of a data set that are outside its test set."""
+        # `past` is the log without any period that was held out for the test. Each of its students
+        # has a fold, which is TEST if the student was held out.
         is_seen = dataset.past_folds != TEST
         return cls(
             last_time=_last_time(dataset.past, is_seen),
@@ -45,7 +51,10 @@ class Seen(BaseModel):
         )
 
     def recognise(self, interactions: Interactions) -> np.ndarray:
-        """Mark the responses of a log that may be among the seen ones."""
+        """Mark the responses [responses] of a log that may be among the seen ones.
+
+        A response that is later than all of the model's data is new, even if its student is known.
+        """
         is_later, both_have_dates = self._after_last_time(interactions)
         if self.fingerprints is not None:
             matches = self.fingerprints.recognise(interactions, trust_ids=both_have_dates)
@@ -55,7 +64,11 @@ class Seen(BaseModel):
         return matches & ~is_later
 
     def _after_last_time(self, interactions: Interactions) -> tuple[np.ndarray, bool]:
-        """Mark the responses after `last_time`, and tell whether both logs have real dates."""
+        """Mark the responses after `last_time`, and tell whether both sides have calendar dates.
+
+        The two sides are this log and the model's data. If either has no times, or one has dates
+        and the other plain numbers, they cannot be compared, and nothing is marked.
+        """
         times = response_times(interactions)
         if times is not None and self.last_time is not None:
             times = fill_missing_times(times, interactions.table)
@@ -69,7 +82,12 @@ class Seen(BaseModel):
     def _students_without_fingerprints(
         self, interactions: Interactions, both_have_dates: bool
     ) -> np.ndarray:
-        """Mark the students that an export of format 1 or 2 may have seen."""
+        """Mark the students [students] that an older export, without fingerprints, may have seen.
+
+        With dates, that is everyone whom it did not hold out for its test, and the caller then
+        unmarks the later responses. Without dates, students are recognised by how their histories
+        begin.
+        """
         outside_test = np.ones(len(interactions.students), bool)
         if self.split_seed is not None:
             outside_test = ~_hashed_into_test(interactions, self.split_seed)
@@ -80,7 +98,8 @@ class Seen(BaseModel):
         hashes_by_student = _opening_hashes(interactions, np.flatnonzero(outside_test))
         matches = np.zeros_like(outside_test)
         matches[outside_test] = [not stored_hashes.isdisjoint(h) for h in hashes_by_student]
-        # Only long histories were hashed. If most of those are here, so are the short ones.
+        # Only long histories were hashed, so short ones never match. But if most long ones match,
+        # this is the training log itself, and its short histories were seen too.
         long_histories = len([hashes for hashes in hashes_by_student if hashes])
         is_training_log = matches.sum() > min(len(stored_hashes), long_histories) / 2
         return outside_test if is_training_log else matches
@@ -100,6 +119,7 @@ class ExportNotes(BaseModel):
 
     @classmethod
     def of(cls, model: str, record: RunRecord, dataset: Dataset) -> Self:
+        """Collect the notes for `model` from its run's record and its training data."""
         return cls(
             model=model,
             reading=record.settings.reading,
@@ -122,13 +142,19 @@ def _last_time(interactions: Interactions, is_seen: np.ndarray) -> str | float |
 
 
 def _hashed_into_test(interactions: Interactions, seed: int) -> np.ndarray:
-    """Mark the students whom a split by id puts in the test, ignoring any split the log gives."""
+    """Mark the students [students] whom the default split, by a hash of the id, puts in the test.
+
+    A `fold` column or a test file would override the hash, so both are removed first.
+    """
     ids_alone = replace(interactions, table=interactions.table[["student"]], split_of_file={})
     return split_students(ids_alone, seed) == TEST
 
 
 def _opening_hashes(interactions: Interactions, students: np.ndarray) -> list[list[str]]:
-    """Hash the beginnings of each student's history, at each stored length that it reaches."""
+    """Hash the first 32, 64 and 128 responses of each of `students`, as older exports did.
+
+    Return a list for each student, without the lengths that the history is too short for.
+    """
     skill = interactions.table["skill"].array
     skill_names = skill.categories.to_numpy(object)
     correct = interactions.table["correct"].to_numpy()

@@ -1,4 +1,8 @@
-"""This check compares the ONNX graphs with the trained model, on a made-up student."""
+"""This check compares the ONNX graphs with the trained model, on a made-up student.
+
+The graph `update` adds one response to a student's state. The graph `predict` scores *candidates*,
+the questions that could be asked next. In `skills`, 0 is the unknown skill and −1 is padding.
+"""
 
 from typing import Any
 
@@ -43,13 +47,16 @@ def made_up_history(vocabulary: Vocabulary, length: int) -> Responses:
     rng = np.random.default_rng(0)
 
     def draw_ids(largest: int, *shape: int) -> np.ndarray:
+        # Drawing from a small pool makes ids recur. 0 is the unknown id.
         pool = [0, *rng.integers(largest + 1, size=_DISTINCT_IDS)]
         return rng.choice(pool, shape)
 
     skills = draw_ids(len(vocabulary.skills), length, _MAX_SKILLS)
     skill_count = 1 + rng.integers(_MAX_SKILLS, size=(length, 1))
+    # Keep the first `skill_count` skills of each response, and pad the rest.
     skills[np.arange(_MAX_SKILLS) >= skill_count] = -1
 
+    # [length, feature columns]. A column of plain numbers keeps these values.
     cells = rng.lognormal(1, 2, (length, len(vocabulary.columns)))
     for index, column in enumerate(vocabulary.columns):
         if column.kind == "time":  # The gaps run from seconds to days.
@@ -73,7 +80,7 @@ def largest_gap(graphs: Graphs, trained: Any, history: Responses) -> float:
     The result is NaN if either of them predicts NaN.
     """
     with torch.jit.optimized_execution(False):
-        expected = trained(*arguments(as_batch(history)))[0].numpy()
+        expected = trained(*arguments(as_batch(history)))[0].numpy()  # P(correct) [time]
     length = len(expected)
     spacing = max(length // _CHECKED_STEPS, 1)
     checked_steps = {*range(_MAX_CANDIDATES), *range(0, length, spacing), length - 1}
@@ -83,6 +90,8 @@ def largest_gap(graphs: Graphs, trained: Any, history: Responses) -> float:
     gaps = []
     for step in range(length):
         if step in checked_steps:
+            # The number of candidates varies, to test that the graph takes any number. Only the
+            # first is the student's real next question, so only it has an expected value.
             candidates = _take_unpadded(history, step, count=1 + step % _MAX_CANDIDATES)
             gaps.append(runtime.predict(state, candidates)[0] - expected[step])
         state = runtime.update(state, _take_unpadded(history, step, count=1))

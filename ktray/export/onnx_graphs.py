@@ -1,4 +1,9 @@
-"""This module converts an export's live step to two ONNX graphs, `predict` and `update`."""
+"""This module converts an export's live step to two ONNX graphs, `predict` and `update`.
+
+A student's *state* is a list of tensors that sums up their history. `update` adds one response to
+it, and `predict` scores *candidates*, the questions that could be asked next. The input `columns`
+holds the time and the other feature columns.
+"""
 
 import logging
 import math
@@ -51,10 +56,13 @@ def convert(export: Exported, example: Responses) -> Graphs:
     """Trace both graphs. `example` is a made-up history [time] with several skills per response."""
     start = export.start()
     state = start
+    # Take a few steps, to get a realistic state and to see which of its axes grow.
     for step in range(_EXAMPLE_RESPONSES):
         response = slice_responses(example, 0, step, step + 1)
         state = export.update(state, **graph_inputs(response, with_answer=True))
-    if not start:  # A graph must return something, so the baseline's state counts the responses.
+    if not start:
+        # The baseline model has no state, but an ONNX graph must have an output. So it gets a
+        # dummy state, which counts the responses.
         start = [torch.zeros(1, dtype=torch.long)]
         state = start
 
@@ -76,6 +84,7 @@ class _Step(nn.Module):
         self.date_column = next((column for column in export.schema if column.holds_dates), None)
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Return the next state if the inputs include the answer, and else [probabilities]."""
         inputs = dict(zip(self.input_names, tensors, strict=False))
         state = tensors[len(self.input_names) :]
         if self.date_column is not None:
@@ -85,21 +94,22 @@ class _Step(nn.Module):
         if "correct" not in inputs:
             return [self.export.predict(state, **inputs)]
         next_state = self.export.update(state, **inputs)
-        if not next_state:  # See the baseline's counter in `convert`.
+        if not next_state:  # A model without a state has a dummy counter, as the graph's output.
             return [state[0] + 1]
         return next_state
 
 
 def _dates_in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
-    """Do in the graph what `FeatureColumn.encode` does for a log, so that no client need do it.
+    """Turn `times` [exercises, 1] into seconds since 1970 in the graph, as reading a log does.
 
-    A client divides its times by the column's unit. If they count in another unit, they are off by
-    a power of 1000, so this takes whichever rescaling gives a plausible date.
+    A client divides its times by `column.per_second`, the unit of the training log. If its own
+    times count in another unit, the result is off by a power of 1000: 1.7e12, say, in place of
+    1.7e9. So this tries each such factor, and takes the one that gives a plausible date.
     """
-    factors = UNIX_TIME_UNITS[1:]
+    factors = UNIX_TIME_UNITS[1:]  # 1e3, 1e6 and 1e9
     readings = [times / factor for factor in factors]
     for factor in factors:
-        if factor <= column.per_second:
+        if factor <= column.per_second:  # The division can have made a time this much too small.
             # Rounding to milliseconds takes out the error of the client's division.
             readings.append((times * factor * 1000).round() / 1000)
     seconds = times
@@ -107,7 +117,7 @@ def _dates_in_seconds(times: Tensor, column: FeatureColumn) -> Tensor:
         seconds = torch.where(
             (reading > EARLIEST_UNIX_SECONDS) & (reading < LATEST_UNIX_SECONDS), reading, seconds
         )
-    if column.since_1970:
+    if column.since_1970:  # An implausible date counts as missing, except for an older model.
         return seconds.masked_fill(
             (seconds < EARLIEST_UNIX_SECONDS) | (seconds >= LATEST_UNIX_SECONDS), math.nan
         )
@@ -126,7 +136,10 @@ def _convert_step(
     *,
     is_update: bool,
 ) -> bytes:
-    """Trace one graph. `growing_axes` has the axes of variable size of each state tensor."""
+    """Trace the graph `update` or `predict` on example inputs, and return it serialised.
+
+    `growing_axes` lists, for each tensor of `state`, the axes whose size changes with the history.
+    """
     responses = slice_responses(example, 0, 0, 1 if is_update else _EXAMPLE_CANDIDATES)
     responses = responses._replace(skills=responses.skills[:, :_EXAMPLE_SKILLS])
     inputs = graph_inputs(responses, with_answer=is_update)
@@ -135,7 +148,7 @@ def _convert_step(
     for name in inputs:
         axes = [] if is_update else [0]  # Any number of candidates, but one response.
         if name == "skills":
-            axes.append(1)
+            axes.append(1)  # A question may have any number of skills.
         dynamic_axes.append(axes)
 
     step = _Step(export, list(inputs)).eval()
@@ -170,5 +183,5 @@ def _trace(
     model = program.model_proto
     graph = model.graph
     for element in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        del element.metadata_props[:]  # They quote this machine's paths.
+        del element.metadata_props[:]  # They hold local file paths, which should not be shipped.
     return model.SerializeToString()

@@ -1,4 +1,8 @@
-"""Predict every response of many histories with an exported model."""
+"""Predict every response of many histories with an exported model.
+
+`export` is the model's module, which maps padded histories to P(correct) [batch, time]. `Histories`
+holds all students' responses end to end, and results come in that same order.
+"""
 
 import io
 import threading
@@ -51,12 +55,14 @@ def score_in_parts(
 ) -> tuple[np.ndarray, float]:
     """Return P(correct) for every response, and the seconds of computing summed over threads.
 
-    A large log is cut into parts for joblib's threads. Each part loads its own copy of the export
-    from `content`, the export's file, because a user's model may store values as it predicts.
+    `content` is the bytes of the export's TorchScript file, or None if it has none. A large log is
+    cut into parts for joblib's threads. Each part loads its own copy of the model from `content`,
+    because a user's model may change its own attributes as it predicts.
     """
     if content is None or not is_scored_in_parts(histories.responses):
         return _score_and_time(export, histories)
 
+    # Sorting puts histories of similar length in one part, so that they need little padding.
     longest_first = np.argsort(-histories.lengths, kind="stable")
     part_numbers = histories.lengths[longest_first].cumsum() // RESPONSES_A_JOB
     part_starts = np.flatnonzero(np.diff(part_numbers)) + 1

@@ -1,4 +1,8 @@
-"""This module compiles a model to TorchScript, and checks the file against the trained model."""
+"""This module compiles a model to TorchScript, and checks the file against the trained model.
+
+A *fit* is one training run of a model, such as on one fold with one seed. An export averages one or
+more fits, each of which becomes one of its *members*.
+"""
 
 import copy
 import io
@@ -41,7 +45,11 @@ class ParitySample:
 
     @classmethod
     def of(cls, data: EncodedDataset, fold: int, scored: np.ndarray) -> "ParitySample":
-        """Pair a fold's histories with the predictions `scored` for its scored responses."""
+        """Pair the histories of a validation fold with one fit's predictions for them.
+
+        `scored` has a prediction only for each response that counted in the validation score. The
+        other responses were read only as history, and their entries are masked.
+        """
         histories = data.fold_histories(fold)
         predictions = np.ma.masked_all(histories.responses, np.float32)
         predictions[data.scored_windows(fold).scored_mask()] = scored
@@ -59,6 +67,7 @@ class ParitySample:
         is_unscored = np.ma.getmaskarray(self.predictions)
         unscored_counts = np.add.reduceat(is_unscored, histories.offsets[:-1], dtype=int)
         starts = histories.offsets[students]
+        # Allow for the unscored responses, so that the cut does not leave only those.
         lengths = np.minimum(histories.lengths, unscored_counts + _SAMPLE_RESPONSES)[students]
         return ParitySample(
             histories.cut(starts, lengths), self.predictions[spans(starts, lengths)]
@@ -85,14 +94,18 @@ def build_export(
 ) -> Export:
     """Compile a model, and check that each fit still predicts what it did in validation.
 
-    `evidence` has an entry for each fit, and `notes` go into the file's ktray.json. A model that
-    fails comes back without a file, and can still predict from its weights. One whose faster
-    methods disagree with its `forward` could not, so it raises `FastPathError`.
+    `evidence` has each fit's validation predictions, and `notes` go into the file's ktray.json. If
+    compiling or the check fails, the result has no file, but the model can still be served as plain
+    PyTorch.
+
+    A user's model may override methods such as `update_state` with faster ones. If those disagree
+    with its `forward`, it cannot be served in either way, so `FastPathError` is raised.
     """
     plain = Exported(model.fits, model.shares).eval()
     samples = [entry.sample() for entry in evidence]
     for fit, member, sample in zip(model.fits, plain.members, samples, strict=True):
-        if fit.config.model not in MODELS and sample.histories.students:
+        is_users_model = fit.config.model not in MODELS
+        if is_users_model and sample.histories.students:
             check_fast_paths(member.model, sample.histories)
 
     extra_files = {
@@ -105,7 +118,9 @@ def build_export(
         try:
             gap = _largest_gap(compiled.shipped, samples)
         except Exception:
-            _largest_gap(compiled.debuggable, samples)  # It fails too, and can quote the line.
+            # The copy with debug records fails in the same way, and its error quotes the faulty
+            # line of code. So let that error be the one that is reported.
+            _largest_gap(compiled.debuggable, samples)
             raise
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
         return Export(
@@ -118,12 +133,14 @@ def build_export(
             "Look for dropout that stays on, or a tensor that is neither parameter nor buffer."
         )
         return Export(plain, None, (problem,))
+    # The file has no debug records. The module keeps them, so later errors can quote the code.
     return Export(compiled.debuggable, compiled.content)
 
 
 def summarise_error(error: Exception) -> str:
     """Shorten an error to one line. Of TorchScript's, keep the cause and the code it points at."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    # TorchScript quotes the source, and puts "<--- HERE" on the line below the faulty one.
     marked_code = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
     if not marked_code:
         return " ".join(lines)[:300] or type(error).__name__
@@ -135,6 +152,11 @@ def summarise_error(error: Exception) -> str:
 
 
 def _compile(model: SavedModel, extra_files: dict[str, str]) -> _Compiled:
+    """Script the model, save it with `extra_files`, and load it back as a user would.
+
+    The file is stripped of its debug records, which hold source code and local paths. A user's
+    model is also loaded with them, so that an error in it can quote the faulty line.
+    """
     module = Exported(model.fits, model.shares).eval()
     _create_attributes(module)
     for member in module.members:
@@ -151,7 +173,7 @@ def _compile(model: SavedModel, extra_files: dict[str, str]) -> _Compiled:
 
 
 def _without_debug_records(file: io.BytesIO) -> bytes:
-    """Copy a .pt archive without its debug records, which name files on this machine."""
+    """Copy a .pt archive without its debug records, which hold local file paths."""
     stripped = io.BytesIO()
     with zipfile.ZipFile(file) as source, zipfile.ZipFile(stripped, "w") as target:
         for record in source.infolist():
@@ -167,7 +189,7 @@ def _create_attributes(module: Exported) -> None:
     TorchScript saves the attributes' values, so the inputs are zeros and not a real student's.
     """
     weights = copy.deepcopy(module.state_dict())
-    zeros = torch.zeros(2, 2)
+    zeros = torch.zeros(2, 2)  # [batch, time], as both the skills and the answers
     module.train()(zeros, zeros)
     module.load_state_dict(weights)  # A pass in training mode moves running statistics.
     module.eval()(zeros, zeros)
@@ -191,10 +213,11 @@ def _largest_gap(export: Any, samples: Sequence[ParitySample]) -> float:
     """Return how far any member strays from its fit's predictions, or NaN if one predicts NaN."""
 
     def predict_with(member: Any, *inputs: Tensor) -> Tensor:
-        return member(export.bundle(*inputs))
+        return member(export.bundle(*inputs))  # `bundle` gathers the tensors into `Responses`.
 
     gaps = [
         score_histories(partial(predict_with, member), sample.histories) - sample.predictions
         for member, sample in zip(export.members.children(), samples, strict=True)
     ]
+    # `compressed` drops the masked entries: the responses that have no stored prediction.
     return float(np.abs(np.ma.concatenate(gaps).compressed()).max(initial=0))

@@ -1,8 +1,12 @@
 """Name, read and write the files of one run, on a local disk or behind a URI.
 
-A run's results (its leaderboard, models and predictions) are published together: they are written
-into staging/, one write of run.json puts them in service, and they are then copied to their usual
-places. The methods here always point at the copy that is whole. See `ktray.runs.staging`.
+A run's results (its leaderboard, models and predictions) are *published*, which means replaced all
+at once. They are written into staging/, one write of run.json sends readers there, and they are
+then copied to their usual places. The methods here always point at the copy that is whole. See
+`ktray.runs.staging`.
+
+A *fit* is one training run of a model, such as on one fold with one seed. The *driver* is the
+process that runs the search.
 """
 
 import io
@@ -97,7 +101,7 @@ class RunFolder:
         self.write_table("curves", curves_table(trials))
 
     def damaged(self, location: Location, error: Exception) -> InputError:
-        """Return the error to raise for a damaged file that a resume would write again."""
+        """Return the error to raise for a damaged file that `ktray search --resume` can rewrite."""
         return InputError(
             f"{location} is damaged ({error}). Copy the run again, or have it written again by "
             f"ktray search --resume --name {self.name}. Each export in models/ works by itself."
@@ -138,7 +142,10 @@ class RunFolder:
     # The files of single fits, each named by its key, such as "dkt-trial3-fold0-seed0"
 
     def fit(self, key: str) -> Location:
-        """Return the file of a finalist's finished fit: its weights and validation predictions."""
+        """Return the file of a finished fit's weights and validation predictions.
+
+        Only the fits of each model's best few trials are kept.
+        """
         return self.root / "fits" / f"{key}.safetensors"
 
     def fit_keys(self) -> set[str]:
@@ -198,6 +205,7 @@ class RunFolder:
     @property
     def _published_root(self) -> Location:
         """The folder with the whole results: staging/ until they are copied out, else the root."""
+        # `staged` is set in run.json from when staging/ is complete until it has been copied.
         is_staged = self.staging.exists() and self.exists() and self.read_record().staged
         return self.staging if is_staged else self.root
 

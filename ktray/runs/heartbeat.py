@@ -1,8 +1,8 @@
-"""Make sure that only one driver process works on a run at a time.
+"""Make sure that only one *driver*, the process that runs a search, works on a run at a time.
 
-The driver rewrites a small file, driver.json, every few seconds. A second driver is refused while
-the first is alive. On this machine the process can be looked up. A driver elsewhere counts as
-alive while its file is fresh.
+The driver rewrites a small file, driver.json, every few seconds. Each such write is a *beat*. A
+second driver is refused while the first is alive. On the same machine the process can be looked up.
+A driver elsewhere counts as alive while its file is fresh.
 """
 
 import json
@@ -45,6 +45,7 @@ class Beat:
         return self.host == socket.gethostname() and self.container in (None, _pid_namespace())
 
     def is_alive(self) -> bool:
+        """Tell whether the driver still runs: by its process if local, else by the beat's age."""
         if not self.is_here:
             return time.time() - self.time < _DEAD_AFTER_SECONDS
         try:
@@ -70,7 +71,11 @@ def read_run_state(folder: RunFolder) -> str:
 
 
 def wait_for_remote_driver(folder: RunFolder, say: Callable[[str], None]) -> None:
-    """If a driver on another machine holds the run, wait until it beats again or counts as dead."""
+    """If a driver on another machine holds the run, wait until it beats again or counts as dead.
+
+    A driver that has just died still has a fresh file. Without this wait, a search that is resumed
+    at once would be refused. `say` shows a message to the user.
+    """
     last_beat = live_driver(folder)
     if last_beat is None or last_beat.is_here:
         return
@@ -86,7 +91,9 @@ def driving(
 ) -> Iterator[threading.Event]:
     """Hold the run for this process, and keep its heartbeat fresh from a background thread.
 
-    Yield an event that is set if another driver takes the run over, as after a long pause.
+    Yield an event that is set if another driver takes the run over, which can happen if this
+    process is paused for so long that it counts as dead. `seconds_left` estimates the search's
+    remaining time, which each beat stores for `ktray status`.
     """
     beat = _beat_of_this_process()
     _claim(folder, beat)
@@ -133,7 +140,7 @@ def _claim(folder: RunFolder, beat: Beat) -> None:
             if other := live_driver(folder):
                 raise InputError(
                     f"The run {folder.name!r} is live: process {other.pid} on {other.host} is "
-                    f"driving it. Stop that first; if it has died, try again in "
+                    f"running it. Stop that first; if it has died, try again in "
                     f"{_DEAD_AFTER_SECONDS} seconds."
                 )
             _write_beat(folder.heartbeat, beat)

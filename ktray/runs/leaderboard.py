@@ -1,4 +1,9 @@
-"""Read a run's leaderboard.csv, and answer questions about its rows."""
+"""Read a run's leaderboard.csv, and answer questions about its rows.
+
+A row is one model. The *default* model is the one that is loaded when no name is given. An *export*
+is a model's TorchScript file. Scores are *inflated* if the data gives answers away, as when it has
+copied rows. A *named* data set is a public one that ktray loads by its name.
+"""
 
 import json
 from collections.abc import Iterable
@@ -49,6 +54,8 @@ def read_leaderboard(folder: RunFolder) -> pd.DataFrame:
             raise ValueError("it is missing")
         stored = folder.read_table("leaderboard")
         record = folder.read_record()
+        # An older ktray could die after saving a model and before adding its row. That is no
+        # damage.
         expected_models = [] if may_be_half_written(stored, record.state) else saved_models
         table = migrate_leaderboard(stored)[list(COLUMNS)].sort_values("rank", ignore_index=True)
         _check_rows(table, expected_models)
@@ -75,14 +82,15 @@ def find_model_row(folder: RunFolder, model: str | None) -> pd.Series:
     A run in which no model has an export has no default, and gives its top row.
     """
     table = read_leaderboard(folder)
+    # Rows are "untested" until the search ends and exports them. An empty table also counts.
     if table["status"].eq("untested").all():
         raise InputError(
             f"The run {folder.name} has no export yet: its state is {read_run_state(folder)}. "
             "Let it finish, or carry it on with ktray search --resume."
         )
     if model is None:
-        return table.iloc[table["default"].argmax()]
-    rows = table[table["model"] == model.lower()]
+        return table.iloc[table["default"].argmax()]  # the first True, or else row 0
+    rows = table[table["model"] == model.lower()]  # Stored names are in lower case.
     if rows.empty:
         raise InputError(
             f"The run {folder.name} has no model {model!r}. It has {', '.join(table['model'])}."
@@ -109,27 +117,32 @@ def inflation_of(record: RunRecord) -> str | None:
 
 
 def with_inflation_mark(table: pd.DataFrame, record: RunRecord) -> pd.DataFrame:
-    """If the run is on a named data set that leaks, say so first in every row's warnings."""
-    mark = inflation_mark(record.settings.data)
-    if mark is None:
+    """If the run is on a named data set that leaks answers, start each row's warnings with that."""
+    leak_warning = inflation_mark(record.settings.data)
+    if leak_warning is None:
         return table
     cells = []
     for cell in table["warnings"]:
-        distinct_warnings = dict.fromkeys([mark, *split_warnings(cell)])
+        distinct_warnings = dict.fromkeys([leak_warning, *split_warnings(cell)])
         cells.append(join_warnings(distinct_warnings))
     return table.assign(warnings=cells)
 
 
 def flattered_by_retries(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the default rows whose test AUC is above chance, and lower on first attempts."""
-    is_default = table["default"].eq(True)  # It is NaN for predictions made elsewhere.
+    """Return the rows of default models whose test AUC owes a notable part to retries.
+
+    A retry is a response to an item that the student has answered before. A row is returned if its
+    AUC is clearly lower on first attempts alone, unless its AUC could be chance anyway. A table of
+    several runs has a default model for each.
+    """
+    is_default = table["default"].eq(True)  # It is NaN in a row of imported predictions.
     gain = table["test_auc"] - table["test_auc_first_attempts"]
-    could_be_chance = table["test_auc_low"] <= 0.5
+    could_be_chance = table["test_auc_low"] <= 0.5  # the lower end of the 95% interval
     return table[is_default & (gain >= _NOTABLE_GAIN_FROM_RETRIES) & ~could_be_chance]
 
 
 def is_too_slow(row: pd.Series, settings: SearchSettings) -> bool:
-    """Tell whether the row's live step takes longer than --max-latency."""
+    """Tell whether the row's model takes longer than --max-latency to update and predict once."""
     limit = settings.max_latency
     return limit is not None and bool(row["step_milliseconds"] > limit)
 

@@ -1,8 +1,12 @@
-"""Read what earlier formats of the run folder stored, in today's form.
+"""Convert what earlier versions of ktray stored in a run folder to the current form.
 
-No stored file is rewritten. The readers call these functions, so that the code above them need
-not know of formats. (An older model must also be given logs as it was trained on them. That is
-`CleaningRules` in `data/interactions.py`.)
+A *format* is a numbered layout of the stored files. Formats 1 and 2 are the earlier releases, and 3
+is current. No stored file is rewritten. The readers call these functions, so that the code above
+them need not know of formats. (An older model must also be given logs as it was trained on them.
+That is `CleaningRules` in `data/interactions.py`.)
+
+A *fit* is one training run. The *final fit*, which format 3 added, trains a search's winning
+hyperparameters again on the training and validation data together.
 """
 
 from typing import Any
@@ -36,16 +40,19 @@ def migrate_record(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] >= 3:
         return stored
     settings = dict(stored["settings"])
+    # With a time limit, format 2 wrote a huge number of trials to mean "no cap".
     if settings.get("time_limit") and settings["trials"] == _NO_CAP_ON_TRIALS:
         settings["trials"] = None
-    settings["final_fit"] = False  # Resuming the run must not replace the models that it shipped.
+    # Otherwise, resuming the run would add final fits, and so replace the models that it exported.
+    settings["final_fit"] = False
     return stored | {"settings": settings}
 
 
 def final_fit_for_refit(final_fit: bool | None, format_version: int) -> bool | None:
-    """Return the `final_fit` setting that a refit inherits from a run. None leaves it open.
+    """Return the `final_fit` setting that a refit inherits from a run. None means the default.
 
-    Before format 3 a run did without a final fit only because there was none to choose.
+    A run of an earlier format is read with False, but that was not the user's choice, so a refit
+    does not inherit it.
     """
     return final_fit if format_version >= 3 else None
 
@@ -73,9 +80,9 @@ def may_be_half_written(leaderboard: pd.DataFrame, run_state: str) -> bool:
 
 
 def has_only_averaged_predictions(leaderboard: pd.DataFrame) -> pd.Series:
-    """Mask the single models that average several fits, but have no test score for each fit.
+    """Mask the rows that average several fits of one model, but have no test score for each fit.
 
-    Format 1 stored only the test predictions of the average.
+    Format 1 stored only the test predictions of the average. Ensembles are left out of the mask.
     """
     averages_fits = (leaderboard["fits"] > 1) & (leaderboard["model"] != ENSEMBLE)
     return averages_fits & leaderboard["fold_test_auc_mean"].isna()
@@ -87,23 +94,28 @@ def format_has_table(format_version: int, name: str) -> bool:
 
 
 def session_layout_tag(format_version: int) -> bytes:
-    """Return the bytes that an export's identity includes to name the layout of its live state.
+    """Return the bytes that name the layout of a student's saved state, for an export's hash.
 
-    The same weights kept another state in format 1, whose saved sessions hold no such tag. The
-    layout has not changed since format 2.
+    A saved state is accepted only by an export with the same hash. Format 2 changed the state's
+    tensors, so the same weights must hash differently from then on. Format 1 hashed no tag, and
+    must still hash none, so that its saved states keep working. Format 3 has format 2's layout.
     """
     return b"" if format_version == 1 else bytes([2])
 
 
 def migrate_session_notes(notes: dict[str, Any], tensor_count: int) -> dict[str, Any]:
-    """Update the notes of a saved session. Format 1 stored every tensor of the state, in order."""
+    """Add `parts` to the metadata of a student's saved state, if it is missing.
+
+    `parts` gives the key under which each tensor of the state is stored, so that equal tensors can
+    share one. Format 1 stored every tensor, under its own index.
+    """
     return {"parts": list(range(tensor_count)), **notes}
 
 
 def digest_method(digest: str) -> str:
-    """Name the method behind a digest of a user's code. Only digests of one method compare.
+    """Return the prefix, before the colon, that says how a hash of a user's model code was made.
 
-    It is the prefix before the colon. Format 2 wrote none.
+    Two hashes can be compared only if their prefixes match. Format 2 wrote none, which gives "".
     """
     method, _, _ = digest.rpartition(":")
     return method
@@ -124,8 +136,11 @@ def _statuses_of_format_1(table: pd.DataFrame) -> np.ndarray:
     is_tested = table["test_auc"].notna()
     leaks = [_LEAK_WARNING_OF_FORMAT_1 in str(cell) for cell in table["warnings"]]
     conditions = {
+        # The model looks at the answer that it is predicting.
         "leaks": np.array(leaks, dtype=bool),
+        # It trained on all students, so it has no test set.
         "unscored": table["scored"].str.startswith("unscored").to_numpy(bool),
+        # The search ended before any model was tested.
         "untested": np.full(len(table), not is_tested.any()),
         "failed": ~is_tested.to_numpy(),
         "no export": table["export"].isna().to_numpy(),

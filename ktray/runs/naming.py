@@ -31,7 +31,8 @@ def results_folder(results: str | None) -> Location:
 
 def named_run(results: Location, name: str) -> RunFolder:
     """Return the folder for the run of this name, which may exist or not. Refuse an unfit name."""
-    if RunFolder(results).exists():  # The overview of its runs would replace its leaderboard.
+    # A folder of runs gets a leaderboard.csv over all of them, which would overwrite a run's own.
+    if RunFolder(results).exists():
         raise InputError(
             f"--results {results} is itself a run. Give the folder that holds runs, such as "
             f"{results.parent}; --name says which run."
@@ -55,7 +56,8 @@ def new_run(results: Location, name: str | None, data_name: str) -> RunFolder:
 
 def check_unused(folder: RunFolder) -> None:
     """Raise an InputError if the folder holds anything that a new run must not overwrite."""
-    leftovers = (folder.heartbeat, folder.staging)  # of a driver that died before it had a run
+    # A process that died before it wrote run.json may leave these two. They hold nothing of value.
+    leftovers = (folder.heartbeat, folder.staging)
     if _is_file(folder.root) or any(entry not in leftovers for entry in folder.root.children()):
         raise InputError(
             f"The name {folder.name!r} is taken: {folder.root} already exists. "
@@ -64,10 +66,12 @@ def check_unused(folder: RunFolder) -> None:
 
 
 def _can_name_a_run(name: str) -> bool:
+    """Tell whether `name` is safe as a folder's name beside other runs, on a disk or in a URI."""
     has_path_or_control_character = re.search(r"[/\\?\x00-\x1f]", name)
     starts_with_dot_or_space = re.match(r"[.\s]", name)
     if has_path_or_control_character or starts_with_dot_or_space:
         return False
+    # The folder of runs has files of its own, and some file systems ignore case.
     return 0 < len(name.encode()) <= _LONGEST_NAME and name.lower() not in _FILES_OF_RESULTS_FOLDER
 
 

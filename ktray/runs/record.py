@@ -86,10 +86,15 @@ class RunRecord(BaseModel):
 
     @classmethod
     def of(cls, settings: SearchSettings, dataset: Dataset, models: Iterable[str] = ()) -> Self:
-        """Start the record of a new run. Of the `models`, each `module:Class` gets a digest."""
+        """Start the record of a new run.
+
+        Each of the `models` that is the user's own, written `module:Class`, gets a hash of its
+        code, so that a later edit to the code is noticed.
+        """
         columns = dict(dataset.interactions.columns)
         if dataset.interactions.skill_source == SkillSource.ITEM_TABLE:
-            del columns["skill"]  # It is a column of the item table, and not of the log.
+            # The skills come from the table of --items, so a later log will lack this column.
+            del columns["skill"]
         return cls(
             precedent=dataset.interactions.inferred_options,
             columns=columns,
@@ -116,7 +121,10 @@ class RunRecord(BaseModel):
             raise InputError(f"{source} is damaged, or is not ktray's: {error}") from error
 
     def requested_models(self) -> list[str]:
-        """List the models of --model, with `all` expanded to those that the run began with."""
+        """List the models of --model, with `all` expanded to the built-in ones that the run has.
+
+        They come from the stored search spaces, so `all` keeps its meaning if ktray gains a model.
+        """
         built_in = [name for name in self.spaces if name in MODELS or name in NAMED_SPACES]
         models = []
         for model in self.settings.model:
@@ -163,7 +171,11 @@ def check_format(version: int, source: str) -> None:
 
 
 def _storable_settings(settings: SearchSettings) -> SearchSettings:
-    """Return the settings as run.json holds them: without credentials or flags of execution."""
+    """Return the settings as run.json holds them.
+
+    The round trip through JSON removes credentials from URIs, and resets the fields that say only
+    where and how the search runs, such as `launcher`, because those are never serialised.
+    """
     if item_table := settings.reading.items:
         # An absolute path, because the table is read again later, from any working directory.
         reading = replace(settings.reading, items=Location.parse(item_table).uri)
@@ -172,7 +184,10 @@ def _storable_settings(settings: SearchSettings) -> SearchSettings:
 
 
 def _result_changing_flags(settings: SearchSettings) -> dict[str, str | int]:
-    """Return the value of each of `_RESULT_CHANGING_FLAGS` that is not at its default."""
+    """Return the non-default flags of execution that can change a result, such as --kernel.
+
+    The stored settings leave these out, so the record keeps them separately.
+    """
     flags = {}
     for name in _RESULT_CHANGING_FLAGS:
         value = getattr(settings, name)

@@ -23,7 +23,7 @@ _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 def _as_list(value: Any) -> Any:
     """Wrap a single text or path in a list, and turn a dict into a list of KEY=VALUE."""
     if isinstance(value, Mapping):
-        return [f"{key}={pinned}" for key, pinned in value.items()]
+        return [f"{key}={entry}" for key, entry in value.items()]
     if isinstance(value, str | os.PathLike):
         return [value]
     return value
@@ -41,7 +41,7 @@ def _as_model_names(value: Any) -> list[str]:
             )
         for part in text.split(","):
             name = part.strip()
-            is_import_path = ":" in name  # Case matters only in these.
+            is_import_path = ":" in name  # Case matters only in "package.module:Class".
             if name:
                 names.append(name if is_import_path else name.lower())
     return names
@@ -82,8 +82,8 @@ class SearchSettings(BaseModel):
     # Without a number of trials, the search ends at the time limit, or else by itself.
     trials: int | None = Field(None, ge=1, le=100_000)
     max_epochs: int = Field(100, ge=1, le=100_000)
-    time_budget: _Seconds | None = Field(None, gt=0)
-    time_limit: _Seconds | None = Field(None, gt=0)
+    time_budget: _Seconds | None = Field(None, gt=0)  # for each model's trials
+    time_limit: _Seconds | None = Field(None, gt=0)  # for the whole command
     metric: Literal["auc", "log-loss"] = "auc"
     max_latency: float | None = Field(None, gt=0)  # milliseconds
     folds: int = Field(1, ge=1, le=5)
@@ -113,7 +113,11 @@ class SearchSettings(BaseModel):
 
     @property
     def ends_by_itself(self) -> bool:
-        """Whether the search has no set budget, and so stops when no more gain is likely."""
+        """Whether the search has no set end, and so stops when no more gain is likely.
+
+        Only a number of trials, or `time_limit` for the whole command, sets an end. `time_budget`
+        merely caps the time of each model.
+        """
         return self.trials is None and self.time_limit is None
 
     def was_given(self, name: str) -> bool:

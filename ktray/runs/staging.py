@@ -3,6 +3,9 @@
 New results are written whole into staging/. The one step is to write run.json with `staged` set.
 From then on readers take the results from staging/, while the files are copied to their usual
 places. When the copy is complete, `staged` is cleared.
+
+The *stage* is the content of staging/, and to *commit* it is to take that one step. An *export* is
+a model's TorchScript file.
 """
 
 from ktray.errors import KtrayError
@@ -11,14 +14,18 @@ from ktray.runs.record import RunRecord
 
 
 def new_stage(folder: RunFolder) -> RunFolder:
-    """Empty the run's staging/, and return it as a folder to write the next results to."""
+    """Empty the run's staging/, and return it as a folder to write the next results to.
+
+    If a crash interrupted the last copy out of staging/, that is finished first, so nothing is
+    lost.
+    """
     finish_pending_commit(folder)
     folder.staging.delete()
     return RunFolder(folder.staging)
 
 
 def commit_stage(folder: RunFolder, record: RunRecord) -> None:
-    """Put the staged results in service, with `record` as the run's run.json."""
+    """Make the staged results the run's results, with `record` as its run.json."""
     _check_exports_are_replaced(folder)
     folder.write_record(record.changed(staged=True, table_lines=_count_table_lines(folder)))
     finish_pending_commit(folder)
@@ -57,7 +64,10 @@ def _replace_files(folder: RunFolder, subfolder: str) -> None:
 
 
 def _count_table_lines(folder: RunFolder) -> dict[str, int]:
-    """Count the lines of each table, so that a reader can tell when one has been cut short."""
+    """Count the lines of each table, so that a reader can tell when one has been cut short.
+
+    The search's own tables, such as trials.csv, are never staged. The new results' tables are.
+    """
     stage = RunFolder(folder.staging)
     tables = {name: folder.table(name) for name in SEARCH_TABLES}
     tables |= {name: stage.table(name) for name in RESULT_TABLES}
@@ -65,7 +75,10 @@ def _count_table_lines(folder: RunFolder) -> dict[str, int]:
 
 
 def _check_exports_are_replaced(folder: RunFolder) -> None:
-    """Refuse and delete a stage that lacks one of the exports, which a service may be loading."""
+    """Refuse and delete the stage if a model that has an export now would be left without one.
+
+    A service may be loading that file, so new results must never remove it.
+    """
     stage = RunFolder(folder.staging)
     lost = [
         model
@@ -74,6 +87,7 @@ def _check_exports_are_replaced(folder: RunFolder) -> None:
     ]
     if not lost:
         return
+    # The new leaderboard's warnings, indexed by model, say why an export failed.
     warnings = stage.read_table("leaderboard").set_index("model")["warnings"].dropna()
     reasons = [f"{model}: {warnings[model]}" for model in lost if model in warnings]
     folder.staging.delete()

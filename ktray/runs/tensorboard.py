@@ -23,6 +23,7 @@ def write_events(
     file also holds its hyperparameters.
     """
     now = time.time()
+    # TensorBoard expects each file to begin with this version marker.
     events = [Event(wall_time=now, file_version="brain.Event:2")]
     if epochs_written == 0:
         trial_id = f"{trial_folder.parent.name}/{trial_folder.name}"
@@ -46,12 +47,13 @@ def _hyperparameter_summary(config: Mapping[str, Any], trial_id: str) -> Summary
 
 
 def _epoch_summary(epoch: Epoch, curve: Sequence[Epoch]) -> Summary:
+    """Collect one epoch's scalars. `curve` has all the trial's epochs, for the best AUC so far."""
     scalars = {
         "loss/train": epoch.train_loss,
         "loss/valid": epoch.valid_loss,
         "auc/train": epoch.train_auc,
         "auc/valid": epoch.valid_auc,
-        "auc/best_valid": best_auc(curve[: epoch.epoch]),  # so far. Epochs count from 1.
+        "auc/best_valid": best_auc(curve[: epoch.epoch]),  # Epochs count from 1.
     }
     values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
     return Summary(value=values)

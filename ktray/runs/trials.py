@@ -79,6 +79,7 @@ def trials_table(trials: Sequence[Trial], objective: Metric) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=_TRIAL_COLUMNS).round({"seconds": 3})
     table["finished_at"] = pd.to_datetime(table["finished_at"], unit="s", utc=True).dt.round("ms")
     table["error"] = [trial.error for trial in trials]
+    # The only other objective is log loss, which then gets a column too.
     if objective is not AUC:
         table["valid_loss"] = [trial.scores(objective).log_loss for trial in trials]
     # As objects, whole numbers stay whole in a column that only some models have.

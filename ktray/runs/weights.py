@@ -1,6 +1,11 @@
 """Store trained weights in a run folder as safetensors files, and read them back.
 
-A fit is one training run. A model on the leaderboard averages one or more fits.
+A *fit* is one training run. A model on the leaderboard averages the logits of one or more fits, and
+a fit's *share* is its weight in that average. A *single model*, such as dkt, may have a fit for
+each fold and seed. An *ensemble* mixes several single models, which are its *members*.
+
+A *final fit* trains the winning hyperparameters again, on the training and validation data
+together. It is the one that is exported, but it cannot give an honest validation score.
 """
 
 import json
@@ -59,6 +64,7 @@ class SavedModel:
         ensemble = cls.of([(model.fits, share) for model, share in members], vocabulary)
         if not ensemble.has_final_fit:
             return ensemble
+        # Also mix the members as they were before their final fits, for scoring on validation data.
         validated = cls.of([(model.validated.fits, share) for model, share in members], vocabulary)
         return replace(ensemble, before_final_fit=validated)
 
@@ -89,7 +95,11 @@ class SavedModel:
         return replace(final_model, before_final_fit=self)
 
     def write(self, location: Location, export_notes: Mapping[str, Any] | None = None) -> None:
-        """Write models/MODEL.safetensors. With `export_notes`, it can be served as an export is."""
+        """Write models/MODEL.safetensors.
+
+        `export_notes` say how the training data was read. They are given for a model that has no
+        TorchScript file to hold them, so that it can be served from this file instead.
+        """
         tensors, fits = pack_fits(self.fits)
         notes = {
             "format_version": FORMAT_VERSION,
@@ -121,7 +131,10 @@ def load_model(folder: RunFolder, model: str) -> SavedModel:
 
 
 def read_export_notes(location: Location) -> dict[str, Any] | None:
-    """Read the export notes in a weights file. Only a model without an export has them there."""
+    """Read the notes on how a model's training data was read, from its weights file.
+
+    They are there only if the model has no TorchScript file to hold them. Otherwise return None.
+    """
     with _open_safetensors(location) as (_, notes):
         return notes.get("export_notes")
 
@@ -151,6 +164,6 @@ def _open_safetensors(
         yield from_safetensors(location.read_bytes())
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{location} is damaged, is not ktray's, or has settings that its model no longer "
-            f"takes: {error}"
+            f"{location} is damaged, is not ktray's, or has hyperparameters that its model no "
+            f"longer takes: {error}"
         ) from error

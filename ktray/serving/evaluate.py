@@ -2,6 +2,10 @@
 
 Only responses that none of the models has trained or validated on are scored. The models still
 read the other responses, as each student's history.
+
+`exports` maps each model's name to the loaded model, and its first entry is the *reference*, with
+which the others are compared. `logs` has the same keys, and holds the log as read for each model.
+All of those logs have the same responses in the same order, so one mask fits them all.
 """
 
 import json
@@ -86,8 +90,11 @@ def evaluate_models(
     """Score each model on the responses in `data` that no model has seen, and compare them.
 
     The first model is the reference, and the others get a verdict against it. Taking the best
-    scorer as the reference would bias the tests in its favour. `after`, `by` and `require` are the
-    flags of the same names.
+    scorer as the reference would bias the tests in its favour. The last three arguments are flags:
+
+    - `after` is a date, and only later responses are scored.
+    - `by` names a column, such as a school, whose groups are also scored separately.
+    - `require` is "better" or "not-worse". Each other model passes or fails against the reference.
     """
     _check_requirement(require, model_count=len(runs_or_exports))
     exports = align_cleaning_rules(_load_by_name(runs_or_exports))
@@ -108,7 +115,7 @@ def evaluate_models(
 
     slices = None
     if groups is not None:
-        slices = score_slices(responses, probabilities, {}, groups[is_scored])
+        slices = score_slices(responses, probabilities, slices={}, groups=groups[is_scored])
     return Evaluation(
         reading=describe_reading(log),
         left_out=left_out,
@@ -161,6 +168,8 @@ def _choose_responses(
 
     Return a mask [responses], and a sentence for each model that has seen some of the log.
     """
+    # Cleaning marks some responses as unfit to score, such as those that were handed in together
+    # with an earlier one.
     is_eligible = np.logical_and.reduce([log.scored for log in logs.values()])
     if after is not None:
         first_log = next(iter(logs.values()))
@@ -179,16 +188,22 @@ def _choose_responses(
             )
 
     if not is_scored.any():
-        cause = "; ".join(overlaps) or "each one follows another of its bundle"
+        cause = "; ".join(overlaps)
+        if not overlaps:
+            cause = "each one was handed in together with an earlier one, or may be a copy of it"
         raise InputError(
             f"No responses are left to score: {cause}. Give a log with later responses, or with "
             "other students."
         )
-    return is_scored, [f"{overlap}, so those count as history only." for overlap in overlaps]
+    left_out = [f"{overlap}, so those are read as history but not scored." for overlap in overlaps]
+    return is_scored, left_out
 
 
 def _warnings_about_data(data: Data, log: Interactions) -> list[str]:
-    """Return the audit's warnings, after the one for a public data set that is known to leak."""
+    """List the signs that scores on this log may mislead, such as copied rows.
+
+    If `data` names a public data set that is known to leak answers, that warning comes first.
+    """
     warnings = []
     if known_leak := inflation_mark(data):
         warnings.append(known_leak)
@@ -216,7 +231,9 @@ def _score_and_compare(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return a table of each model's scores and verdict, and a table of the pairwise tests.
 
-    `retry_mask` [responses] marks the retries, which the AUC on first attempts leaves out.
+    A verdict says how a model's AUC compares with the reference's. `retry_mask` [responses] marks
+    the responses to an item that the student had answered before. A second AUC, on first attempts,
+    leaves those out.
     """
     reference = next(iter(exports))
     responses = predictions.responses[["student", "position", "correct", "row"]]

@@ -36,11 +36,13 @@ def apply_gate(
     is the one in service, and the others are the candidates.
     """
     in_service = next(iter(probabilities))
-    one_fit_per_model = {name: [predicted] for name, predicted in probabilities.items()}
+    # `paired_tests` takes a list of predictions for each model, one for each training run.
+    prediction_lists = {name: [predicted] for name, predicted in probabilities.items()}
     tests_by_candidate: dict[str, list[_MetricTest]] = {}
     for metric in _GATE_METRICS:
-        for comparison in paired_tests(responses, one_fit_per_model, metric, in_service):
-            tests = tests_by_candidate.setdefault(comparison.model_a, [])
+        for comparison in paired_tests(responses, prediction_lists, metric, in_service):
+            candidate = comparison.model_a  # `model_b` is the one in service.
+            tests = tests_by_candidate.setdefault(candidate, [])
             tests.append(_MetricTest(metric, comparison))
 
     rows = []
@@ -84,7 +86,8 @@ def _is_significant_gain(test: _MetricTest) -> bool:
     """Tell whether the candidate scores better than the model in service, beyond chance."""
     metric, comparison = test
     gain = metric.direction * comparison.difference
-    # Holm's correction covers the candidates. Bonferroni's covers the two metrics.
+    # `p_holm` is already corrected for testing several candidates. A gain on either metric is
+    # enough, which gives two chances, so the significance level is split between the metrics.
     threshold = ALPHA / len(_GATE_METRICS)
     return gain > 0 and comparison.p_holm < threshold
 

@@ -97,7 +97,10 @@ def create_app(export: LoadedExport) -> FastAPI:
 
 
 def _warm_up(export: LoadedExport) -> None:
-    """Answer two made-up requests: one for a new student, and one that continues from a state."""
+    """Run the model's slow first calls now, so that no client has to wait for them.
+
+    It answers two made-up requests: one for a new student, and one that continues from a state.
+    """
     first_skills = list(export.vocabulary.skills)[:1]
     rows = [{"skill": skill, "correct": 1} for skill in first_skills]
     with warnings.catch_warnings(action="ignore"):
@@ -147,6 +150,7 @@ def _answer_request(
         student = add_responses(export, student, responses)
         next_exercises = Exercises.from_rows(export, candidates)
         probabilities = predict_candidates(export, student, next_exercises)
+    # These are PyTorch's errors, as when a forged state has tensors of the wrong size.
     except (RuntimeError, IndexError, torch.jit.Error) as error:
         if state is None:
             raise  # The client sent no tensors, so the fault is the server's.

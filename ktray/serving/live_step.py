@@ -1,6 +1,10 @@
 """This module has the two halves of a live step: take in responses, and predict candidates.
 
 `Session` and the HTTP endpoint both use these functions, so they give the same probabilities.
+
+A *candidate* is an exercise that the student could be asked next. `uses_format_2_rules` is true of
+a model trained by an older ktray, which filled in missing times. Such a model must get its inputs
+as it did in training. For a newer model, a missing time stays NaN.
 """
 
 import numpy as np
@@ -44,6 +48,7 @@ def predict_candidates(export: LoadedExport, student: Student, candidates: Exerc
     """Return P(correct) [candidates] for each candidate as the student's next exercise."""
     encoded, seconds = _encode_ids_and_times(export, candidates)
     check_candidate_times(seconds, student.last_time)
+    # If the caller gives no times at all, they stay missing even for an older model.
     if export.uses_format_2_rules and TIME in candidates.features:
         seconds = np.fmax(seconds, student.last_time)  # A missing time is the last response's.
     columns = encode_features(export.vocabulary, candidates.features, seconds)
@@ -53,7 +58,10 @@ def predict_candidates(export: LoadedExport, student: Student, candidates: Exerc
 def _encode_ids_and_times(
     export: LoadedExport, exercises: Exercises
 ) -> tuple[Responses, np.ndarray]:
-    """Return the exercises' skill and item indices, and their times in seconds [exercises]."""
+    """Return the exercises' skill and item indices, and their times in seconds [exercises].
+
+    The answers and feature columns in the `Responses` are placeholders, for callers to fill in.
+    """
     encoded = encode_ids(export.vocabulary, exercises.ids)
     exercise_count, most_skills = encoded.skills.shape
     if most_skills > MAX_SKILLS_PER_RESPONSE:

@@ -2,6 +2,9 @@
 
 An *export* is a TorchScript file in a run's `models/`. It is a zip archive that also holds the
 vocabulary (`vocabulary.json`) and notes on the training data (`ktray.json`).
+
+A run's *default model* is the one that its leaderboard marks for use when no model is named. A
+*format* is a numbered version of how ktray stores runs and exports.
 """
 
 import hashlib
@@ -46,9 +49,10 @@ class LoadedExport:
 
     @cached_property
     def identity(self) -> str:
-        """A hash of the weights and ids, by which a saved state names the model that it fits.
+        """A hash of the weights and ids, which ties a student's saved state to this model.
 
-        It does not depend on where the file lies, or on when it was written.
+        It does not depend on where the file lies, or on when it was written. It does cover the
+        layout of the state's tensors, which differs between formats even for the same weights.
         """
         digest = hashlib.sha256(self.vocabulary.to_json().encode())
         digest.update(session_layout_tag(self.format_version))
@@ -58,10 +62,11 @@ class LoadedExport:
 
     @property
     def uses_format_2_rules(self) -> bool:
-        """Whether the model's training data was read by the rules of run formats 1 and 2.
+        """Whether the model's training data was cleaned by the older rules of formats 1 and 2.
 
         Its inputs must then be read by them too. They leave ids such as "12.0" as written, fill a
-        missing time from the previous response, and treat copied and tied rows differently.
+        missing time from the previous response, and differ on copied rows and rows with equal
+        times.
         """
         return self.notes.precedent.rules == CleaningRules.FORMAT_2
 
@@ -75,6 +80,7 @@ def load_export(run_or_export: str | os.PathLike[str], model: str | None = None)
         return _load_from_run(RunFolder.open(run_or_export), model)
 
     export = _load_model_file(location)
+    # Stored names are in lower case, and the user may type any case.
     if model is not None and model.lower() != export.notes.model:
         raise InputError(
             f"{run_or_export} is an export of {export.notes.model}, not of {model}. "
@@ -86,7 +92,7 @@ def load_export(run_or_export: str | os.PathLike[str], model: str | None = None)
 def _load_model_file(file: Location) -> LoadedExport:
     """Load a `.pt` export. A `.safetensors` file in a run stands for that run's model."""
     if file.suffix == ".safetensors":
-        run = RunFolder(file.parent.parent)
+        run = RunFolder(file.parent.parent)  # The file is RUN/models/MODEL.safetensors.
         if run.exists():
             return _load_from_run(run, file.name.removesuffix(file.suffix))
     return _load_torchscript(file)
@@ -96,11 +102,11 @@ def _load_from_run(run: RunFolder, model: str | None) -> LoadedExport:
     """Load a model on the run's leaderboard from its export, or failing that from its weights."""
     row = find_model_row(run, model)
     name = row["model"]
-    if row["status"] == "no export":
+    if row["status"] == "no export":  # The model works, but TorchScript failed on it.
         export = _load_from_weights(run, name)
         if export is not None:
             return export
-    if pd.isna(row["export"]):
+    if pd.isna(row["export"]):  # This column holds the file's path, if there is one.
         raise InputError(
             f"{name} has no export in the run {run.name}. The leaderboard says: {row['warnings']}"
         )
@@ -119,6 +125,7 @@ def _load_from_weights(run: RunFolder, model: str) -> LoadedExport | None:
     if not notes:
         return None
     saved = load_model(run, model)
+    # This is the module that an export holds, as plain PyTorch. It averages the training runs.
     module = Exported(saved.fits, saved.shares).eval()
     return LoadedExport(module, saved.vocabulary, ExportNotes.model_validate(notes))
 

@@ -90,11 +90,13 @@ def export_onnx(run: str, out: str, model: str | None) -> tuple[str, float]:
 def _convert_and_check(
     name: str, module: Exported, vocabulary: Vocabulary, trained: LoadedExport
 ) -> tuple[Graphs, float]:
-    """Convert `module`, and follow a made-up student with both the graphs and `trained`.
+    """Convert `module` to ONNX, and check the graphs on a made-up student's history.
 
-    Return the graphs, and the largest difference between the two in a probability.
+    `module` is the model as plain PyTorch, and `trained` is the same model's TorchScript export,
+    which gives the expected probabilities. Return the graphs, and the largest difference.
     """
-    # The history is half as long again as the longest window, so that the window has to move on.
+    # `module` averages trained models, its members. One with a window sees only that many recent
+    # responses. The history is half as long again, so that the check covers dropping old ones.
     longest_window = max(member.window for member in module.members)
     history_length = max(longest_window * 3 // 2 + 2, _MIN_CHECKED_RESPONSES)
     history = made_up_history(vocabulary, history_length)
@@ -116,9 +118,10 @@ def _convert_and_check(
 
 
 def _with_explicit_time_unit(vocabulary: Vocabulary) -> Vocabulary:
-    """Replace a time's `per_second` of 0 by 1, because clients divide by it.
+    """Replace a time column's `per_second` of 0 by 1, because clients divide their times by it.
 
-    Format 2 stored 0 for times that count from 1970.
+    `per_second` is how many of the log's time units make a second, such as 1000 for milliseconds.
+    An older ktray stored 0 there for dates, and for numbers that count from 1970.
     """
     columns = []
     for column in vocabulary.columns:

@@ -25,6 +25,7 @@ _OUTPUT_COLUMNS = ("student", "skill", "item", "position", "correct", "probabili
 
 def predict_responses(export: LoadedExport, interactions: Interactions) -> Iterator[pd.DataFrame]:
     """Yield tables with a row for each response, predicted from the student's earlier responses."""
+    # Student s has the rows `offsets[s] : offsets[s + 1]`.
     offsets = interactions.offsets
     for students in _split_into_parts(rows_per_student=np.diff(offsets)):
         first_row = offsets[students[0]]
@@ -57,6 +58,7 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[p
         )
 
     histories = export.vocabulary.encode(interactions)
+    # There is one candidate question for each skill. It has no item, so it is an average one.
     candidates = encode_ids(export.vocabulary, normalize_ids(export, skills, items=None))
     student_dtype = interactions.table["student"].dtype
     for students in _split_into_parts(rows_per_student=np.full(student_count, len(skills))):

@@ -3,6 +3,9 @@
 A run stores its reading flags, and the column that it took for each role (student, skill and so
 on). They are *remembered* for a new log, so that the user need not repeat them. A flag that the
 user does give wins, and `Reading` drops a remembered option that does not fit the new log.
+
+`flags` are the reading flags that the user gives now. A log without skills is normally read with
+each item (question) as a skill of its own, which is `SkillSource.ITEMS`.
 """
 
 from collections.abc import Mapping
@@ -42,6 +45,7 @@ def read_for_prediction(export: LoadedExport, data: Data, flags: ReadOptions) ->
         return log
 
     if _has_lost_its_skills(log, notes.columns):
+        # The log has no skills, and reading has put the items' ids in their place. Replace all.
         needs_skills = np.ones(len(log.table), bool)
     else:
         needs_skills = (log.table["skill"] == NO_SKILL).to_numpy()
@@ -55,6 +59,7 @@ def read_for_explain(record: RunRecord, data: str, flags: ReadOptions) -> Intera
     log = _read_like_training_data(
         data, flags, record.settings.reading, record.columns, record.precedent
     )
+    # If run.json lists no columns, there is no telling whether training had real skills.
     if record.columns and _has_lost_its_skills(log, record.columns):
         raise InputError(f"{data} has items but no skills. Give --items or --skill-column.")
     return log
@@ -67,14 +72,17 @@ def read_for_refit(record: RunRecord, data: str, flags: ReadOptions) -> Dataset:
     """
     remembered = _remembered_options(record.settings.reading, record.columns)
     if record.precedent.rules == CleaningRules.FORMAT_2:
-        remembered.pop("merge_repeats", None)  # Such a run stored False if no flag was given.
+        # An older ktray stored False here if no flag was given, so it is not the user's choice.
+        remembered.pop("merge_repeats", None)
     if flags.user_columns:
-        # Either flag replaces both lists, so that a column can move from one list to the other.
+        # The user gave --known-before or --known-after. Forget the run's columns for both flags,
+        # so that a column can move from one to the other.
         for name in _FEATURE_OPTIONS:
             remembered.pop(name, None)
     reading = Reading.with_remembered_options(flags, remembered)
     dataset = load_dataset(data, reading=reading, split_seed=record.settings.split_seed)
 
+    # With `--skill-column none`, the user asks for the items to serve as skills.
     expects_items_and_skills = "item" in record.columns and flags.skill_column != "none"
     if expects_items_and_skills and _has_lost_its_skills(dataset.interactions, record.columns):
         raise InputError(
@@ -90,7 +98,7 @@ def describe_reading(interactions: Interactions) -> str:
     details += [f"{role} = {name}" for role, name in interactions.columns.items()]
     for name, value in interactions.options.non_default_options.items():
         names_columns = name.endswith("_column") or name in _FEATURE_OPTIONS
-        is_listed_above = names_columns and value != "none"
+        is_listed_above = names_columns and value != "none"  # "none" switches a column off.
         if not is_listed_above:
             details.append(_format_flag(name, value))
 
@@ -124,7 +132,7 @@ def _remembered_options(
     options: dict[str, Any] = {}
     for role in COLUMN_ROLES:
         name = training_columns.get(role)
-        # Skills that came from no column have their `SkillSource` in place of a name.
+        # If the skills came from no column, a phrase such as "the items" is in place of a name.
         if name is not None and name not in list(SkillSource):
             options[f"{role}_column"] = name
     return options | replace(training_flags, data_name=None).non_default_options
@@ -139,8 +147,11 @@ def _read_like_training_data(
 ) -> Interactions:
     """Read a log with the user's `flags`, and otherwise with the options of the training data.
 
-    A trained model can use only the feature columns that it was trained with. So --known-before
-    and --known-after in `flags` are ignored, with a warning for each column that they would add.
+    `training_columns` maps each role to its column in the training data. `inferred` is what reading
+    deduced from that data, such as whether dates have the day first.
+
+    A trained model can use only the feature columns that it was trained with. So --known-before and
+    --known-after in `flags` are ignored, with a warning for each column that they would add.
     """
     remembered = _remembered_options(training_flags, training_columns)
     if training_columns.get("skill") == SkillSource.ITEMS:
@@ -152,7 +163,7 @@ def _read_like_training_data(
 
     warnings = [
         f"{user_column_flag(column)} {name} is not used: the model was not trained with it."
-        for column, name in flags.user_columns.items()
+        for column, name in flags.user_columns.items()  # such as "after:hints" and "hints"
         if column not in log.options.user_columns
     ]
     return replace(log, warnings=(*log.warnings, *warnings))

@@ -6,6 +6,9 @@ The bytes are a SHA-256 checksum followed by a safetensors file. That file's met
 - `model`, the identity of the export that made the state;
 - `parts`, which lists for each tensor of the state the key that it is stored under;
 - `last_time`, if any of the student's responses had a time.
+
+A *state* is a list of tensors that sums up a student's history for one model. An export may average
+several models, its *members*, and its state is then their lists joined together.
 """
 
 import hashlib
@@ -55,6 +58,7 @@ def unpack_student(export: LoadedExport, saved: bytes) -> Student:
     try:  # Anyone can compute a checksum, so the body may still be malformed.
         tensors, metadata = from_safetensors(body)
         check_format(metadata["format_version"], "This saved session")
+        # The bytes of an older ktray lack `parts`, and this fills it in.
         metadata = migrate_session_notes(metadata, len(tensors))
         state = [tensors[str(key)] for key in metadata["parts"]]
         identity = metadata["model"]
@@ -82,9 +86,9 @@ def _has_expected_tensors(export: LoadedExport, state: list[Tensor]) -> bool:
 def _exceeds_a_window(export: LoadedExport, state: list[Tensor]) -> bool:
     """Tell whether the state holds more responses than a member of the export ever keeps.
 
-    Attention over such a forged state could exhaust a server's memory. The state lists the members'
-    tensors one member after another. If a member has a window, its first tensor has a row for each
-    response in that window.
+    A member's `window` is how many recent responses it keeps, or 0 for no limit. If it has one, the
+    first of its `state_size` tensors has a row for each kept response. More rows mean a forged
+    state, and attention over them could exhaust a server's memory.
     """
     first_tensor = 0
     for member in export.module.members.children():

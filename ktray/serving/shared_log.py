@@ -2,6 +2,9 @@
 
 Each model must get the log as its own training data was read, since models may differ in what they
 take for a skill. Yet all must end up with the same responses, in the same order.
+
+An export's `notes` record how its training data was read: `reading` has the flags, `columns` the
+column of each role, and `precedent` what cleaning inferred, such as which rows are copies.
 """
 
 from collections.abc import Mapping
@@ -28,10 +31,11 @@ _CLEANING_DECISIONS = (
 
 
 def align_cleaning_rules(exports: dict[str, LoadedExport]) -> dict[str, LoadedExport]:
-    """Make each model of format 1 or 2 clean a log as the first newer model among `exports` does.
+    """Make each model from an older ktray clean a log as the first newer one in `exports` does.
 
-    Otherwise the two would be scored on different responses, and the older model on copied or tied
-    rows that inflate its score. If no model is newer, nothing changes.
+    The older rules (`uses_format_2_rules`) keep rows that give answers away, such as copies. The
+    two models would be scored on different responses, and the older one too highly. If no model is
+    newer, nothing changes.
     """
     newer_exports = [export for export in exports.values() if not export.uses_format_2_rules]
     if not newer_exports:
@@ -60,14 +64,17 @@ def read_for_each_model(
         if not _have_same_responses(logs[name], first_log):
             raise InputError(
                 f"{name} and {first_name} were trained on data read in different ways, which here "
-                "give different responses. Settle it with reading flags such as --pass-mark, or "
-                "evaluate the output of ktray data convert."
+                "give different responses. Give reading flags such as --pass-mark, which apply to "
+                "both, or evaluate the output of ktray data convert."
             )
     return logs
 
 
 def _with_cleaning_of(export: LoadedExport, source: ExportNotes) -> LoadedExport:
-    """Return a copy of `export` that treats copies, ties and bundles as `source` prescribes."""
+    """Return a copy of `export` that keeps, merges and orders a log's rows as `source` does.
+
+    `source` is another model's notes. All else, such as which column is the skill, is unchanged.
+    """
     notes = export.notes
     decisions = {name: getattr(source.precedent, name) for name in _CLEANING_DECISIONS}
     changes = {
@@ -81,7 +88,8 @@ def _would_read_the_same(
     export: LoadedExport, other: LoadedExport, other_log: Interactions
 ) -> bool:
     """Tell whether reading the data for `export` is sure to give `other_log`, read for `other`."""
-    # An item that the log or --items leaves without skills gets them from each model's vocabulary.
+    # If the log has no skills, or the table of --items lacks some, they are filled in from the
+    # model's own vocabulary. Two models can then differ even though their options are equal.
     may_use_vocabulary = other_log.options.items or other_log.skill_source == SkillSource.TRAINING
     if may_use_vocabulary:
         return False

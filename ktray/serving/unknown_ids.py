@@ -63,6 +63,7 @@ def _count_unknown(
 
     unknown_ids = set()
     for code, category in enumerate(column.categories.tolist()):
+        # A cell may join several skills, as in "a~~b".
         ids = category.split(SKILL_SEPARATOR) if kind == "skill" else [category]
         unknown_in_category = [text for text in ids if text not in known_ids]
         if unknown_in_category and is_category_used[code]:

@@ -1,4 +1,8 @@
-"""`Exercises` holds the responses or the candidates of one call, before they become tensors."""
+"""`Exercises` holds the responses or the candidates of one call, before they become tensors.
+
+A *response* is an exercise that the student has answered. A *candidate* is one that could be asked
+next, whose answer is to be predicted.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

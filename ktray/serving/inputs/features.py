@@ -69,12 +69,13 @@ def _check_feature_names(vocabulary: Vocabulary, features: Mapping[str, Any]) ->
 
 def _encode_value(column: FeatureColumn, value: Any) -> float:
     """Return a category's index, or a number as a float. A missing value becomes NaN."""
-    text = id_text(value)
+    text = id_text(value)  # None and NaN give the empty text.
     if not text:
         return math.nan
     if column.kind == "category":
         return column.indices.get(text, UNKNOWN)
 
+    # A column of numbers also takes "NULL" for an empty cell and "True" for 1, ignoring case.
     text = text.lower()
     if text in EMPTY_CELL_SPELLINGS:
         return math.nan

@@ -1,4 +1,8 @@
-"""This module reads a history in any form that `Predictor` accepts: tuples, mappings or a table."""
+"""This module reads a history in any form that `Predictor` accepts: tuples, mappings or a table.
+
+The *standard* column names are `skill`, `correct`, `item` and `time`. A table may instead use the
+names that the model's training log had for these roles, which `export.notes.columns` lists.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -68,6 +72,7 @@ def _add_standard_columns(export: LoadedExport, frame: pd.DataFrame) -> pd.DataF
         values = frame[training_name]
         if role == "skill" and reading.skill_separator:
             values = _with_standard_separator(values, reading.skill_separator)
+        # A column that is called `correct` is taken to hold right and wrong already.
         if role == "correct" and training_name != "correct":
             values = _scores_as_outcomes(values, reading)
         if role not in frame or _prefers_training_column(export.vocabulary, role, values, frame):
@@ -97,11 +102,15 @@ def _scores_as_outcomes(values: pd.Series, reading: ReadOptions) -> pd.Series:
 def _prefers_training_column(
     vocabulary: Vocabulary, role: str, training_column: pd.Series, frame: pd.DataFrame
 ) -> bool:
-    """Tell whether the column named as in the training log beats `frame[role]`, its standard twin.
+    """Choose between two columns of `frame` that could both play `role`.
 
-    For times it always does, because a column `time` beside it is often a duration. For skills and
-    items it does if the model knows more of its ids, as with a `skill_id` beside a `skill` that
-    holds titles.
+    Return True for `training_column`, which has the training log's name, or False for
+    `frame[role]`, which has the standard name.
+
+    - For times the training column wins, because a column `time` beside it is often a duration.
+    - For answers the column `correct` wins.
+    - For skills and items the training column wins if the model knows more of its ids, as with a
+      `skill_id` beside a `skill` that holds titles.
     """
     if role == TIME:
         return True

@@ -3,6 +3,9 @@
 It takes two steps. `normalize_ids` spells each id as it would be spelled in a log that ktray has
 read, so that `7`, `7.0` and `" 7"` are all `"7"`. `encode_ids` looks those texts up in the model's
 vocabulary.
+
+An *exercise* is what a student is asked: one or more skills, and perhaps an item (a question). An
+id that the vocabulary lacks gets the index `UNKNOWN`, which is 0.
 """
 
 import unicodedata
@@ -48,7 +51,9 @@ def normalize_ids(
     item_ids = [id_text(entry) for entry in item_entries]
     skill_sets = [_split_skills(entry) for entry in skill_entries]
 
-    if not export.uses_format_2_rules:  # Those rules leave ids as they are written.
+    # Reading a log tidies ids, such as "12.0" to "12". A model from an older ktray was trained on
+    # ids as they were written, so it must get them untidied.
+    if not export.uses_format_2_rules:
         item_spellings = _respell_unknown_ids(item_ids, vocabulary.items)
         item_ids = [item_spellings.get(item, item) for item in item_ids]
         skill_spellings = _respell_unknown_ids(chain.from_iterable(skill_sets), vocabulary.skills)
@@ -94,7 +99,8 @@ def list_unknown_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[str]:
         named_skills = [skill for skill in skill_ids if skill != _NO_ID]
         unknown += [skill for skill in named_skills if skill not in vocabulary.skills]
 
-        # A model that was trained without items ignores an item, unless it had to give the skills.
+        # A model that was trained without items ignores an item, so that is not worth reporting.
+        # But if the exercise has no skill either, its item is all that identifies it.
         item_matters = bool(vocabulary.items) or not named_skills
         if item_matters and item != _NO_ID and item not in vocabulary.items:
             unknown.append(item)
@@ -147,7 +153,7 @@ def _split_skills(entry: Any) -> set[str]:
 def _respell_unknown_ids(ids: Iterable[str], known_ids: Mapping[str, int]) -> dict[str, str]:
     """Map each id that is not known to its spelling in a cleaned log: "12.0" → "12", "NULL" → "".
 
-    Known ids are skipped, because respelling is slow beside the rest of a live step.
+    Known ids are skipped, because respelling is slow beside one update or prediction.
     """
     unknown = list({text for text in ids if text != _NO_ID and text not in known_ids})
     if not unknown or not known_ids:
@@ -178,7 +184,9 @@ def _pad_rows(rows: list[list[int]]) -> np.ndarray:
 def _item_indices(vocabulary: Vocabulary, ids: ExerciseIds) -> np.ndarray:
     """Look up each exercise's item, giving [exercises]."""
     item_ids = ids.items
-    if vocabulary.items_are_skills:  # The training log had no skills, so a skill names an item.
+    if vocabulary.items_are_skills:
+        # The training log had no skills, so each item served as its own skill, under the same id.
+        # An exercise that was given only a skill therefore has that id as its item too.
         item_ids = [
             item or SKILL_SEPARATOR.join(skill_ids)
             for item, skill_ids in zip(ids.items, ids.skills, strict=True)

@@ -36,7 +36,8 @@ _TOLERANCE_SECONDS = 1e-5
 def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
     """Convert dates, texts and numbers to seconds [values]. A missing time becomes NaN.
 
-    A time that cannot be right, such as a date in the year 9999, raises an InputError.
+    A number is read in the unit of the model's training log. A time that cannot be right, such as a
+    date in the year 9999, raises an InputError.
     """
     reading = export.notes.reading
     column = _time_column(export.vocabulary)
@@ -47,6 +48,7 @@ def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
     seconds = np.full(len(times), np.nan)
     if number_indices:
         numbers = np.array([times[index] for index in number_indices])
+        # If the training log had dates, a number such as 45779.5 is a spreadsheet's day count.
         if export.notes.precedent.has_dates:
             _convert_spreadsheet_dates(numbers)
         seconds[number_indices] = column.seconds(numbers)
@@ -61,7 +63,8 @@ def encode_times(export: LoadedExport, values: Sequence[Any]) -> np.ndarray:
             "like those of the model's data, or leave it out."
         )
     if reading.time_column == NO_COLUMN:
-        # With `--time-column none`, a column called `time` often holds durations. Ignore them.
+        # The model was trained with `--time-column none`, so what is passed as `time` may well be
+        # durations. Values too small to be dates count as missing, and escape the check of order.
         seconds[seconds < EARLIEST_UNIX_SECONDS] = np.nan
     return seconds
 
@@ -71,6 +74,7 @@ def check_history_order(seconds: np.ndarray, last_time: float) -> None:
 
     `last_time` is the student's latest time before these responses. NaN times are not compared.
     """
+    # For each response, the latest of all the times before it. `fmax` skips NaN.
     latest_before = np.fmax.accumulate(np.append(last_time, seconds))[:-1]
     too_early = np.flatnonzero(seconds < latest_before - _TOLERANCE_SECONDS)
     if too_early.size:
