@@ -1,4 +1,9 @@
-"""Word the messages that open and close a search."""
+"""Word the messages that open and close a search.
+
+Two flags bound the time: `--time-budget` is for each model's trials, and `--time-limit` is for the
+whole command. With neither `--trials` nor `--time-limit`, a search "ends by itself", once more
+trials are unlikely to improve the score.
+"""
 
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
@@ -26,11 +31,11 @@ def announce_search(record: RunRecord, scheduler: SearchScheduler) -> None:
 
 
 def announce_spent_budgets(scheduler: SearchScheduler) -> None:
-    """After the last fit, say which limit kept a model from more trials, and how to raise it."""
+    """After training, say which limit kept a model from more trials, and how to raise it."""
     settings = scheduler.settings
     if settings.trials is not None:
         _announce_models_out_of_time(scheduler, settings.trials)
-    elif settings.resume and not scheduler.training_seconds:
+    elif settings.resume and not scheduler.training_seconds:  # The resume had nothing to train.
         flag = "--trials" if settings.ends_by_itself else "a larger --time-limit"
         scheduler.progress.say(
             f"The search had already ended. For more trials, resume with {flag}."
@@ -38,6 +43,7 @@ def announce_spent_budgets(scheduler: SearchScheduler) -> None:
 
 
 def _announce_models_out_of_time(scheduler: SearchScheduler, trials_wanted: int) -> None:
+    """Name each model that got fewer trials than `--trials`, and the time flag that stopped it."""
     budget = scheduler.budget
     now = scheduler.clock()
     for name, search in scheduler.searches.items():
@@ -58,8 +64,9 @@ def _announce_models_out_of_time(scheduler: SearchScheduler, trials_wanted: int)
 
 
 def _describe_budget(settings: SearchSettings) -> str:
+    """Return a phrase for how long the search goes on, such as "40 trials each" (of each model)."""
     if settings.ends_by_itself:
-        return "defaults first, and then more trials while a gain is likely"
+        return "default hyperparameters first, and then more trials while a gain is likely"
     trials = "1 trial each" if settings.trials == 1 else f"{settings.trials} trials each"
     if settings.time_limit is None:
         return trials

@@ -1,9 +1,24 @@
 """Spend a search's trials and time: given the clock, decide which fit is next, if any.
 
-Each model goes through the phases of `Phase`, and all the models do so side by side. A model's
-search phase ends at `--trials`, at `--time-budget`, when `--time-limit` has only enough time left
-for the later phases, or, with none of these flags, when a gain is no longer likely. "Later fits"
-are those of the later phases: confirmations and final fits.
+A *fit* is one training run. All the models go through these phases, side by side:
+
+1. Trials, of which the first has the default hyperparameters. A model's three best complete trials
+   are its *finalists*: one *winner* and two *runners-up*.
+2. *Confirmations*: with `--folds` or `--seeds`, each finalist is trained on the other folds and
+   seeds.
+3. *Final fits*: the winner is trained on the training and validation data together. So is a
+   runner-up that is good enough for the ensemble of all the models.
+
+The fits of 2 and 3 are the *later fits*. After them comes *publishing*: exporting and testing the
+winners, and writing the report. A *merit* is a validation score, signed so that higher is better.
+
+Two flags bound the time. The *time budget* (`--time-budget`) is for each model's trials alone. The
+*time limit* (`--time-limit`) is for the whole command, so trials must stop early enough to leave
+time for the later fits and publishing. With neither `--trials` nor a time limit, the search "ends
+by itself": a model gets trials for as long as a gain is likely.
+
+In estimates, *work* is the sum of the seconds of some fits, which the workers share. A *chain* is
+the seconds of fits that must follow one another, however many workers there are.
 
 Times are in seconds since 1970, because the workers that keep a deadline are on other machines.
 """
@@ -66,7 +81,7 @@ class Budget:
         started: float,
         responses: int,
     ) -> None:
-        """`started` is when this command began, and `responses` counts those outside the test."""
+        """`started` is when this command began. `responses` is the data's size without the test."""
         self.searches = searches
         self.settings = settings
         self.durations = Durations(searches, measure_slowness())
@@ -101,6 +116,8 @@ class Budget:
         if phase in (Phase.DEFAULTS, Phase.SEARCH):
             return self._new_trial(search, now)
         plan = self._startable_later_fits(phase, search, now)[0]
+        # A final fit gets a deadline, as it may be of use even if it is cut short. One that a
+        # resumed run owes is made in full, whatever the time.
         if plan.is_final and not self._is_owed_from_before_resume(search, plan):
             return replace(plan, deadline=self._fits_must_end_at())
         return plan
@@ -123,6 +140,7 @@ class Budget:
             for plan in unmade:
                 search.study.tell_skipped(fit_id(plan))
             if self.was_ended_by_time_limit(search, now):
+                # Count the whole limit as spent, or a resume would use the seconds left over.
                 search.study.tell_seconds_spent(self.ends_at - self._clock_start)
 
     def was_ended_by_time_limit(self, search: ModelSearch, now: float) -> bool:
@@ -135,7 +153,8 @@ class Budget:
             return math.inf
         spans = _finished_trial_spans(search)
         for fit in search.running.values():
-            if fit.began is not None and not fit.plan.is_repeat:
+            is_trial = not fit.plan.is_repeat
+            if is_trial and fit.began is not None:
                 spans.append((fit.began, now))
         return self.settings.time_budget - _covered_seconds(spans)
 
@@ -144,11 +163,16 @@ class Budget:
         return self.durations.publishing(searches, self.runner_up_threshold)
 
     def seconds_left(self, now: float) -> float | None:
-        """Estimate the rest of the command. There is no estimate until each model has had a fit."""
+        """Estimate the seconds until the command ends, for the progress display.
+
+        Return None while there is too little to go by: until every model that is still being
+        searched has finished a trial, and some trial has completed.
+        """
         for search in self.searches:
             if not search.study.trials and self._phases[search.name] != Phase.DONE:
                 return None
-        if not any(search.finalists for search in self.searches):  # Failures tell nothing.
+        has_complete_trial = any(search.finalists for search in self.searches)
+        if not has_complete_trial:  # A failed trial does not show how long a whole one takes.
             return None
 
         total_work = 0.0
@@ -159,13 +183,16 @@ class Budget:
             longest_chain = max(longest_chain, chain)
         publishing = _LIKELY_PUBLISHING_SHARE * self.publishing_seconds(self._begun_searches())
         estimate = max(total_work / self.workers, longest_chain) + publishing
-        allowed_by_limit = max(self.ends_at - now, publishing)
+        allowed_by_limit = max(self.ends_at - now, publishing)  # Publishing happens even if late.
         return min(estimate, allowed_by_limit)
 
     # Phases
 
     def _phase_at(self, search: ModelSearch, now: float) -> Phase:
-        """Return the model's phase, moving on from each that has no fit running or ready."""
+        """Return the model's phase, moving on from each that has no fit running or ready.
+
+        After its last phase, a model goes back to trials if it wants more and there is time left.
+        """
         trial_phase = Phase.SEARCH if search.trials_begun else Phase.DEFAULTS
         phase = self._phases[search.name]
         if phase == Phase.DEFAULTS:
@@ -175,7 +202,7 @@ class Budget:
                 return phase
             phase = Phase(phase.value + 1)
         if self._fits_ready_in(trial_phase, search, now):
-            return trial_phase  # Time that was reserved and not needed goes back to trials.
+            return trial_phase  # The later fits took less time than was reserved for them.
         return Phase.DONE
 
     def _fits_ready_in(self, phase: Phase, search: ModelSearch, now: float) -> float:
@@ -197,8 +224,10 @@ class Budget:
             startable = []
         else:
             missing = search.missing_final_fits(self.runner_up_threshold)
-            startable = search.lost_fits()  # The export needs these, whatever the time.
-            # A final fit that is cut short may ship once it has taken as many steps as its trial.
+            # The winner's fits whose weights are gone. The export needs them, whatever the time.
+            startable = search.lost_fits()
+            # A final fit has `DATA_GROWTH` times its trial's data. It can be exported once it has
+            # taken as many optimiser steps as the trial, so only that part of it must end in time.
             seconds_available *= DATA_GROWTH
         for plan in missing:
             ends_in_time = self.durations.planned_fit(search, plan) < seconds_available
@@ -215,17 +244,21 @@ class Budget:
         return search.name in self._resumed_models and not was_skipped
 
     def _priority(self, search: ModelSearch) -> tuple[float, ...]:
-        """Return the key by which models are ordered for a free worker. The lowest goes first."""
+        """Return the key by which models are ordered for a free worker. The lowest goes first.
+
+        The key is the urgency of the model's next fit, followed by what breaks a tie.
+        """
         phase = self._phases[search.name]
         has_time_limit = self.settings.time_limit is not None
 
         if phase == Phase.DEFAULTS:
+            # Quick models that are likely to win go first.
             penalty = 1 if _reads_history_features(search) else _NO_FEATURES_PENALTY
             return _Urgency.DEFAULTS, relative_cost(search) * penalty
 
         if phase == Phase.SEARCH:
             has_equal_budgets = not has_time_limit and not self.settings.ends_by_itself
-            if has_equal_budgets:
+            if has_equal_budgets:  # The models take turns.
                 return _Urgency.TRIAL, len(search.running), len(search.study.trials)
             if not search.finalists:
                 return _Urgency.TRIAL_OF_UNSCORED_MODEL, search.trials_begun
@@ -250,6 +283,7 @@ class Budget:
         return max(min(further_trials, search.study.combinations_left), 0)
 
     def _total_trials_wanted(self, search: ModelSearch) -> float:
+        """Return how many trials the model should get in all, leaving time aside."""
         if self.settings.trials is not None:
             return self.settings.trials
         if search.study.is_grid:
@@ -257,11 +291,15 @@ class Budget:
         if self.settings.ends_by_itself:
             return self._prospects.trials_worth_having(search, self.workers)
         if not search.finalists and len(search.study.trials) >= _MOST_FAILURES:
-            return 0
+            return 0  # All of its trials have failed, so give the model up.
         return math.inf  # until the time limit
 
     def _update_runner_up_threshold(self) -> None:
-        """Give close runners-up final fits, if an ensemble may use them and no --trials is set."""
+        """Set the merit from which a runner-up gets a final fit, so that the ensemble can use it.
+
+        It is a little below the best merit of any model. It stays infinite, so that only winners
+        get final fits, with `--trials`, `--max-latency`, a single model or a small log.
+        """
         settings = self.settings
         wants_ensemble = len(self.searches) > 1 and settings.max_latency is None
         is_budget_open = settings.trials is None
@@ -271,7 +309,11 @@ class Budget:
     # The time limit
 
     def _has_time_for_trial(self, search: ModelSearch, now: float) -> bool:
-        """Tell whether all later fits would still end in time, if a new trial were the best."""
+        """Tell whether the time limit leaves room for another trial of this model.
+
+        The running fits, every model's later fits and publishing must all end in time too. This
+        assumes the costliest case, in which the new trial wins and so needs later fits of its own.
+        """
         if self.settings.time_limit is None:
             return True
         expects_result = any(other.finalists or other.running for other in self.searches)
@@ -298,10 +340,11 @@ class Budget:
         exported = self._begun_searches(including=search)
         later_work = sum(self._later_work(other, new_trials=0) for other in exported)
         reserve = later_work / self.workers
-        if search.finalists:
+        if search.finalists:  # A complete trial shows how long this model's later fits take.
             reserve = max(reserve, self._later_chain(search))
         elif self.settings.final_fit:
-            # Nothing tells yet how long its final fit takes, so the trial goes by its own epochs.
+            # The length of the final fit is not known yet. So the worker stops the trial while
+            # this multiple of the trial's own time is still left before the deadline.
             plan = replace(plan, reserve_share=_RESERVE_MARGIN * DATA_GROWTH)
         return replace(plan, deadline=self.ends_at - self.publishing_seconds(exported) - reserve)
 
@@ -309,11 +352,10 @@ class Budget:
         """Return when the last fit must end, for the results to be published in time."""
         return self.ends_at - self.publishing_seconds(self._begun_searches())
 
-    # Estimates. "Work" is the sum of the seconds of some fits, which the workers share. A "chain"
-    # is the seconds of fits that must follow one another, however many workers there are.
+    # Estimates
 
     def _work_left(self, search: ModelSearch, now: float) -> tuple[float, float]:
-        """Estimate the work and the longest chain that are left of one model's search."""
+        """Estimate what is left of one model's search, as (work, longest chain) in seconds."""
         trials = self._trials_wanted(search, now)
         if self.settings.ends_by_itself:
             trials *= _LIKELY_TRIAL_GROWTH
@@ -324,21 +366,28 @@ class Budget:
         later_work = self._later_work(search, new_trials=trials)
 
         work = trial_work + sum(running) + later_work
+        # The longest running fit, then one more trial, then its later fits. Each `min` drops a
+        # step for which no work is left.
         trial_chain = min(trial_work, trial_seconds) + max(running, default=0)
         chain = trial_chain + min(later_work, self._later_chain(search))
         return work, chain
 
     def _later_work(self, search: ModelSearch, new_trials: float) -> float:
-        """Estimate the model's later fits, if its running and new trials turn out the best."""
+        """Estimate the seconds of the later fits that the model has yet to start.
+
+        This assumes the costliest case: its running trials, and `new_trials` more, all become
+        finalists and push out the worst of the present ones.
+        """
         new_finalists = int(min(search.trials_running + new_trials, FINALISTS))
-        surviving = {trial.number for trial in search.finalists[: FINALISTS - new_finalists]}
+        staying = {trial.number for trial in search.finalists[: FINALISTS - new_finalists]}
         confirmations = new_finalists * search.confirmations_per_finalist
-        confirmations += sum(plan.trial in surviving for plan in search.missing_confirmations())
+        confirmations += sum(plan.trial in staying for plan in search.missing_confirmations())
 
         final_fits = len(search.missing_final_fits(self.runner_up_threshold))
         winner_may_change = new_finalists > 0 or confirmations > 0
         if self.settings.final_fit and winner_may_change:
-            # The next winner needs final fits. A beaten one keeps its own only as a runner-up.
+            # A new winner needs a final fit for each seed. The final fits that are missing at
+            # present are then needed only if the beaten winner is good enough for the ensemble.
             kept_as_runner_up = final_fits if search.best_merit >= self.runner_up_threshold else 0
             per_trial = len(search.seeds)
             final_fits = min(kept_as_runner_up + per_trial, FINALISTS * per_trial)
@@ -360,11 +409,12 @@ class Budget:
         return [search for search in self.searches if search.trials_begun or search is including]
 
     def _seconds_spent_before_resume(self) -> float:
-        """Read from the journal how long earlier commands searched. It is 0 for a new run."""
+        """Read from the stored studies how long earlier commands searched, or 0 for a new run."""
+        # Each study holds the whole run's total as of its own last fit, so the largest is current.
         recorded = [search.study.seconds_spent or 0 for search in self.searches]
         if any(recorded):
             return max(recorded)
-        # A journal of format 1 or 2 has only the times of its trials.
+        # Runs from older releases (formats 1 and 2) stored no total, so estimate it from trials.
         spans = [span for search in self.searches for span in _finished_trial_spans(search)]
         if not spans:
             return 0
@@ -372,7 +422,7 @@ class Budget:
 
 
 def _reads_history_features(search: ModelSearch) -> bool:
-    """Tell whether the model reads history features with its default hyperparameters."""
+    """Tell whether the model, by default, takes engineered features of a student's past answers."""
     space = search.study.space
     default_settings = space.config(space.defaults).settings
     return find_model(space.reference).reads_features(default_settings)

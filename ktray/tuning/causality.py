@@ -30,7 +30,7 @@ def refuse_look_ahead(space: Space, data: TrainingData) -> None:
     if space.reference in MODELS:
         return
     histories = data.histories
-    shape = DataShape.of(data, histories.responses, with_ids=True)
+    shape = DataShape.of(data, histories.responses, with_ids=True)  # the sizes to build it for
     stride = histories.students // _MOST_SAMPLED_STUDENTS + 1
     sample = histories.take(np.arange(0, histories.students, stride))
     for overrides in _variants(space):
@@ -39,9 +39,9 @@ def refuse_look_ahead(space: Space, data: TrainingData) -> None:
             variant = "".join(f" with {name}={value}" for name, value in overrides.items())
             raise InputError(
                 f"{space.name}{variant} looks ahead: its predictions change with {leaked_input}. "
-                "Step t may use its own skills, item and features, and all of earlier steps. Look "
-                "for attention without a causal mask, a layer that runs both ways or pools over "
-                "time, or answers that are not shifted by a step."
+                "The prediction for step t may use that step's skills, item and features, and "
+                "everything from earlier steps. Look for attention without a causal mask, a layer "
+                "that runs both ways or pools over time, or answers that are not shifted by a step."
             )
 
 
@@ -60,7 +60,8 @@ def _find_leaked_input(
 ) -> str | None:
     """Build the model, and name the input that its predictions must not depend on but do.
 
-    Raise InputError if it breaks the contract of `Model` in another way that ktray can name.
+    Return None if there is none. Raise InputError if the model breaks another rule of `Model`, as
+    when its faster methods disagree with its `forward`.
     """
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,6 +1,13 @@
 """Run a search from start to end: hold the run folder, run the trials, and publish the results.
 
-The command line and `run_search` both call `drive`. The process that does so is the run's driver.
+The command line and `run_search` both call `drive`. The process that does so is the run's *driver*.
+It holds the run folder by writing a heartbeat there, and if that goes stale, another driver may
+take the run over.
+
+A *fit* is one training run, and a *launcher* is what runs fits: this process, or Ray. The *journal*
+is the file of the Optuna studies. A model's *finalists* are its three best complete trials: the
+*winner* and two *runners-up*. To *publish* is to export the winners, score them on the test set,
+and write the leaderboard and the report.
 """
 
 import functools
@@ -83,7 +90,7 @@ def drive(
         search = prepare(flags, start_ray=ray.open)
         if search.settings.launcher == "local" or not ray.has_cluster:
             check_this_machine(search.settings, search.workload)
-        if search.earlier:
+        if search.earlier:  # a resume
             wait_for_remote_driver(search.folder, progress.say)
         stop_requested = threading.Event()
         with (
@@ -123,7 +130,7 @@ class _Driver:
         self.taken_over = taken_over
 
         if search.earlier:
-            # The last driver may have died while it was publishing.
+            # This is a resume, and the last driver may have died while moving results into place.
             finish_pending_commit(self.folder)
         else:
             check_unused(self.folder)
@@ -131,7 +138,7 @@ class _Driver:
         self.scheduler = SearchScheduler(
             self.folder, search.spaces, self.settings, progress, started, responses
         )
-        self.baseline = fit_baseline(search.data, self.settings)
+        self.baseline = fit_baseline(search.data, self.settings)  # Every leaderboard has it.
         self._status_shown_at = -math.inf
         self._resources_seen: set[TrialResources] = set()
         self._has_saved_essentials = False
@@ -166,8 +173,9 @@ class _Driver:
             self.scheduler.writer.flush()
 
     def _run_fits_on_ray(self) -> None:
+        """Join the Ray cluster or start a local Ray, and run all fits through Ray Tune."""
         has_uri = "://" in (self.settings.results or "") or "://" in (self.settings.data or "")
-        uses_object_store = has_uri or not self.folder.root.is_local
+        uses_object_store = has_uri or not self.folder.root.is_local  # such as S3
         self.ray.open(uses_object_store)
         # These import Ray, which takes seconds, and which the local launcher does without.
         from ktray.tuning.ray.monitor import ClusterMonitor
@@ -177,7 +185,7 @@ class _Driver:
             self.search, self.scheduler, self._announce_resources, self.ray.has_cluster
         )
         run_tuner(monitor, self._tick, self._save_essentials)
-        if not self.ray.has_cluster:
+        if not self.ray.has_cluster:  # ktray started this Ray, and publishing does not use it.
             self.ray.close()
         if monitor.start_up_outweighed_training():
             self.progress.say(
@@ -197,6 +205,7 @@ class _Driver:
             self._status_shown_at = time.monotonic()
 
     def _record_new_worker_warnings(self) -> None:
+        """Add the workers' new warnings to run.json, where a resumed run also finds them."""
         recorded = self.record.worker_warnings
         new = [warning for warning in self.scheduler.worker_warnings if warning not in recorded]
         if new:
@@ -216,7 +225,8 @@ class _Driver:
         self._resources_seen.add(resources)
 
     def _check_that_a_trial_completed(self) -> None:
-        # It is empty if only the baseline is asked for.
+        """Raise if models were searched, and not one of their trials completed."""
+        # There are no searches if only the baseline is asked for, as it has nothing to tune.
         searches = self.scheduler.searches.values()
         if searches and not any(search.finalists for search in searches):
             raise _AllTrialsFailed("\n".join(failed_model_warnings(self.scheduler)))
@@ -231,7 +241,7 @@ class _Driver:
         self._save_essentials(error)
         # Decided afresh, since another driver may have taken over while Ray was shutting down.
         ending = decide_ending(self._gather_facts(error))
-        if ending.state is None:
+        if ending.state is None:  # The run folder must not be written to.
             return ending
 
         with suppress(KtrayError):
@@ -260,7 +270,7 @@ class _Driver:
             self.scheduler.writer.journal.save()
 
         ending = decide_ending(self._gather_facts(error))
-        if ending.state is None:
+        if ending.state is None:  # The run folder must not be written to.
             return
         with suppress(KtrayError):
             if ending.records_error:
@@ -290,7 +300,7 @@ class _Driver:
         except KtrayError:
             return facts(is_storage_failing=True)
 
-        earlier = self.search.earlier
+        earlier = self.search.earlier  # run.json as it was before this resume, if it is one
         unfinished = self.scheduler.unfinished_models()
         return facts(
             is_stored_as_complete=self.record.state == "complete",
@@ -304,7 +314,7 @@ class _Driver:
         )
 
     def _error_for_user(self, error: KtrayError, ending: Ending) -> KtrayError:
-        """Add to an error where the run is. The error in run.json goes without that path."""
+        """Return the error with the run folder's path added, and how to resume if that can help."""
         if ending.suggests_resume:
             return type(error)(
                 f"{error}\n{len(self.scheduler.trials)} finished trials are kept in "
@@ -320,11 +330,11 @@ class _Driver:
         """Export and test the winners, write the report, and delete what is no longer needed."""
         self._write_search_tables()
         publisher, models = self._prepare_publisher(state)
-        publisher.write_standings(models)
+        publisher.write_standings(models)  # a quick leaderboard, in case the rest is cut off
         pictures_deadline = self._pictures_deadline()
         with joblib.parallel_config(backend="threading", n_jobs=self._publishing_threads()):
             publisher.publish(models, read_runners_up(self.scheduler, self.search.data.vocabulary))
-            overview_warnings = refresh_overview(self.folder.root.parent)
+            overview_warnings = refresh_overview(self.folder.root.parent)  # of all the runs there
             report_warnings = finish_run(self.folder, pictures_deadline)
         for warning in (*overview_warnings, *report_warnings):
             self.progress.warn(warning)
@@ -332,7 +342,7 @@ class _Driver:
         writer = self.scheduler.writer
         self.scheduler.delete_beaten_fits()
         writer.delete(self.folder.staging)
-        if state == "complete":
+        if state == "complete":  # Otherwise a resume goes on from the checkpoints.
             writer.delete(self.folder.checkpoints)
         writer.flush()
 
@@ -345,7 +355,10 @@ class _Driver:
         self.folder.write_table("importance", importance_table(importances))
 
     def _prepare_publisher(self, state: FinalState) -> tuple[Publisher, dict[str, SavedModel]]:
-        """Return a publisher for the run in this state, and the winners with the baseline."""
+        """Return a publisher that will record the run as `state`, and the models to give it.
+
+        Those are each model's winner and the baseline, by their names on the leaderboard.
+        """
         data = self.search.data
         winners, warnings_by_model = read_winners(self.scheduler, data.vocabulary)
         run_warnings = (
@@ -359,16 +372,20 @@ class _Driver:
         return publisher, winners | {BASELINE: self.baseline}
 
     def _pictures_deadline(self) -> float:
-        """Return when to stop drawing concept pictures, so as to keep `--time-limit`."""
+        """Return when to stop charting the models' concepts (clusters of related skills).
+
+        The report can do without those charts, so they are cut short to keep `--time-limit`.
+        """
         if not self.scheduler.training_seconds:  # A resume that only publishes is in no hurry.
             return math.inf
         budget = self.scheduler.budget
         return budget.ends_at - budget.durations.report()
 
     def _publishing_threads(self) -> int:
-        """Count the threads that share the exports, the bootstrap and the concept pictures."""
-        cores = max(int(this_machine().cpus) // torch.get_num_threads(), 1)
-        return min(cores, self.settings.max_concurrent or cores, _MOST_PUBLISHING_THREADS)
+        """Count the threads that share the exports, the bootstrap and the charts of concepts."""
+        # Each of them may use all of PyTorch's own threads.
+        threads = max(int(this_machine().cpus) // torch.get_num_threads(), 1)
+        return min(threads, self.settings.max_concurrent or threads, _MOST_PUBLISHING_THREADS)
 
     def _say_publishing_goes_on(self) -> None:
         self.progress.say(

@@ -1,4 +1,10 @@
-"""Estimate how long the coming fits, and the publishing of the results, will take."""
+"""Estimate how long the coming fits (training runs), and the publishing of the results, will take.
+
+A model's *finalists* are its three best complete trials, best first. A *confirmation* trains one of
+them on another fold or seed. A *final fit* trains it on the training and validation data together,
+which is `DATA_GROWTH` times as much. *Publishing* is all that follows the last fit: exporting the
+best trials, scoring them on the test set, and writing the report.
+"""
 
 import statistics
 import time
@@ -39,7 +45,7 @@ def measure_slowness() -> float:
 
 
 def relative_cost(search: ModelSearch) -> float:
-    """Return the time of a fit with the model's defaults, as a multiple of DKVMN's."""
+    """Return the time of a fit with the model's defaults, as a multiple of the model DKVMN's."""
     return find_model(search.study.space.reference).fit_cost
 
 
@@ -89,8 +95,8 @@ class Durations:
         return _fit_seconds(best_trial.curve, DATA_GROWTH * epochs)
 
     def planned_fit(self, search: ModelSearch, plan: FitPlan) -> float:
-        """Estimate a particular fit. A confirmation or final fit is judged by its own trial."""
-        if not plan.is_repeat:
+        """Estimate a particular fit. A confirmation or final fit goes by the trial it repeats."""
+        if not plan.is_repeat:  # a new trial
             return self.trial(search)
         trial = next(trial for trial in search.study.trials if trial.number == plan.trial)
         epochs = DATA_GROWTH * plan.max_epochs if plan.is_final else len(trial.curve)
@@ -101,7 +107,11 @@ class Durations:
         return [self._rest_of_fit(search, fit, now) for fit in search.running.values()]
 
     def publishing(self, searches: Sequence[ModelSearch], runner_up_threshold: float) -> float:
-        """Estimate all that follows the last fit, if these models are to be exported."""
+        """Estimate all that follows the last fit, if these models are to be exported.
+
+        Each model's best trial is exported. So are its other finalists, for the ensemble, if their
+        merit (the score, signed so that higher is better) reaches `runner_up_threshold`.
+        """
         seconds = self._slowness * _FIXED_PUBLISHING_SECONDS
         for search in searches:
             runners_up = search.finalists[1:]
@@ -111,7 +121,7 @@ class Durations:
         return seconds
 
     def report(self) -> float:
-        """Estimate the last step of publishing: one model's concept pictures, and the report."""
+        """Estimate writing the report, with the charts of one model's skill clusters."""
         return self._slowness * _REPORT_SECONDS
 
     def _rest_of_fit(self, search: ModelSearch, fit: RunningFit, now: float) -> float:
@@ -119,7 +129,8 @@ class Durations:
         return max(self.planned_fit(search, fit.plan) - elapsed, elapsed / _OVERDUE_DIVISOR)
 
     def _export(self, search: ModelSearch) -> float:
-        """Estimate compiling one export of the model, and scoring the test with it."""
+        """Estimate compiling one export of the model, and scoring the test set with it."""
+        # An export averages a trial's final fits, or else its fits on each fold and seed.
         fits = len(search.seeds) if search.settings.final_fit else len(search.folds_and_seeds)
         if search.finalists:
             epoch_seconds = _epoch_seconds(search.finalists[0].curve)

@@ -1,4 +1,4 @@
-"""Name and plan a single fit, for a search and a refit alike."""
+"""Name and plan a single fit (one training run), for `ktray search` and `ktray refit` alike."""
 
 from typing import NamedTuple
 

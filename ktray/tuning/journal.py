@@ -92,7 +92,8 @@ class Journal(BaseJournalBackend):
 def open_journal(folder: RunFolder) -> Journal:
     """Open a run's journal, and refuse one that has lost trials.
 
-    The run's tables are written after the journal, so it must hold every trial that they list.
+    trials.csv and the leaderboard are written after the journal. So a journal with fewer trials
+    than they list has been damaged or replaced.
     """
     listed = _count_trials_in_tables(folder)
     journal = Journal(folder.study)
@@ -125,6 +126,7 @@ def trial_to_attribute(trial: Trial) -> dict[str, Any]:
 
 
 def _trial_from_optuna(model: str, stored: FrozenTrial) -> Trial:
+    """Rebuild ktray's record of a trial from what `trial_to_attribute` stored with Optuna's."""
     attributes = dict(stored.user_attrs[TRIAL_ATTRIBUTE])
     epoch_fields = [field.name for field in dataclasses.fields(Epoch)]
     curve = []
@@ -144,6 +146,7 @@ def _count_trials_in_tables(folder: RunFolder) -> int:
         count = len(folder.read_table("trials"))
     with suppress(KtrayError):
         leaderboard = read_leaderboard(folder)
+        # The ensemble's row is made from the other rows' models, so it adds no trials.
         single_models = leaderboard[leaderboard["model"] != ENSEMBLE]
         count = max(count, single_models["trials"].sum())
     return count

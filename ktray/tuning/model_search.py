@@ -1,8 +1,11 @@
 """One model's search so far: its trials, the fits that its best ones still need, and its winner.
 
-The three best complete trials are the finalists. With several folds or seeds, each finalist is
-confirmed: it is fitted on every other combination of fold and seed. The finalist with the best mean
-score is the winner, and the other two are runners-up.
+A fit is one training run, and its key is the name of its files. The three best complete trials are
+the finalists. With several cross-validation folds or seeds, each finalist is confirmed: it is
+fitted on every other combination of fold and seed. The finalist with the best mean score is the
+winner, and the other two are runners-up. The winner may then get a final fit for each seed, on the
+training and validation data together. Confirmations and final fits are the "later fits", and their
+plans have `is_repeat` set.
 
 Scores are compared as merits: the metric, with the sign that makes higher better. A runner-up whose
 merit reaches `runner_up_threshold` is wanted for the ensemble, and so gets a final fit too.
@@ -131,7 +134,11 @@ class ModelSearch:
     def on_result(
         self, plan: FitPlan, result: FitReport, now: float, runner_up_threshold: float = math.inf
     ) -> FitOutcome | None:
-        """Record a worker's report. Return how the fit has ended, or None if it goes on."""
+        """Record a worker's report, and decide whether to prune the fit.
+
+        Return how the fit has ended, or None if it goes on. A final fit that a deadline has ended
+        too early to be exported counts as pruned.
+        """
         running = self.running[plan.key]
         running.result = result
         if running.began is None:
@@ -151,7 +158,7 @@ class ModelSearch:
             self.study.tell_skipped(fit_id(plan))  # A resume with more time can try it again.
             return "pruned"
         if is_complete and self.objective.best_merit(result.curve) >= plan.keep_above:
-            self.stored_keys.add(plan.key)  # The worker has written its weights.
+            self.stored_keys.add(plan.key)  # The worker saves the weights on this same condition.
         if plan.is_repeat:
             self.study.tell_later_fit(fit_id(plan), result.curve if is_complete else ())
         else:
@@ -160,7 +167,11 @@ class ModelSearch:
         return outcome
 
     def winner(self) -> Trial | None:
-        """Return the finalist with the best mean score, among those with the most scored fits."""
+        """Return the finalist with the best mean validation score over folds and seeds.
+
+        Some confirmations may have failed or not have been made. So only the finalists that have
+        the most scores compete.
+        """
         if not self.finalists:
             return None
         scores = {trial.number: self._validation_scores(trial) for trial in self.finalists}
@@ -245,10 +256,12 @@ class ModelSearch:
         return [self.key(fit) for fit in fits if not self._has_score(fit)]
 
     def _should_prune(self, plan: FitPlan, result: FitReport, runner_up_threshold: float) -> bool:
+        """Tell whether to stop a running trial, because it is unlikely to end among the best."""
         uses_defaults = plan.trial == 0
-        if plan.is_repeat or uses_defaults or self.study.is_grid:  # These need their full score.
+        # Later fits, the default hyperparameters and the points of a grid are trained in full.
+        if plan.is_repeat or uses_defaults or self.study.is_grid:
             return False
-        merit_to_beat = self._merit_at_rank(FINALISTS)
+        merit_to_beat = self._merit_at_rank(FINALISTS)  # that of the worst finalist
         if not self.confirmations_per_finalist:
             # Without confirmations a runner-up cannot win. So the trial must beat the best one,
             # unless it can be a finalist that is good enough for the ensemble.
@@ -259,6 +272,7 @@ class ModelSearch:
         return is_hopeless(trial, peers, merit_to_beat, self.objective)
 
     def _update_finalists(self) -> None:
+        """Rank the complete trials again, and keep each new one's learning curve for the pruner."""
         complete = [trial for trial in self.study.trials if trial.state == "complete"]
         for trial in complete:
             if trial.number not in self._complete_curves:
@@ -291,7 +305,11 @@ class ModelSearch:
         return [self.key(fit) for fit in fits]
 
     def _plan_final_fits(self, trial: Trial) -> list[FitPlan]:
-        """Plan a final fit for each seed. Once one has failed, the trial gets no more."""
+        """Plan a final fit for each seed. Once one has failed, the trial gets no more.
+
+        A final fit has no held-out data to stop early on. So its number of epochs comes from the
+        best epochs of the trial and of its confirmations.
+        """
         if any(self.has_failed(fit) for fit in self.final_fits(trial)):
             return []
         best_epochs = [self.objective.best_epoch(trial.curve).epoch]

@@ -1,6 +1,10 @@
 """Read and check a search's flags, spaces and data, so that a mistake is refused before any trial.
 
 This is also where the settings that the user has left open are chosen to suit the data.
+
+A *space* is one model's hyperparameter search space. The *log* is the table of students' responses,
+in which an *item* is a question. A *fold* is one part of a cross-validation split. A *final fit*
+trains a model's best trial again, on the training and validation data together.
 """
 
 import dataclasses
@@ -108,6 +112,7 @@ def prepare(
     for space in spaces.values():
         refuse_look_ahead(space, data.training)
 
+    # The record gets `final_fit` undecided, so that a resume that adds folds can decide it anew.
     return PreparedSearch(
         settings=_with_final_fit_decided(settings, data.dataset),
         record=_new_record(settings, data.dataset, spaces),
@@ -125,23 +130,26 @@ def _prepare_resume(
     requested: SearchSettings,
     folder: RunFolder | None,
 ) -> PreparedSearch:
-    """Prepare to continue a stored run. Refuse what `resuming` does not allow to change."""
+    """Prepare to continue a stored run. Refuse what `resuming` does not allow to change.
+
+    `requested` is `flags` after parsing, and `frames` holds the flags that are DataFrames.
+    """
     if folder is None:
         raise InputError("--resume needs the run's --name.")
     earlier = _read_resumable_record(folder)
     settings = resuming.merge_settings(earlier, requested)
-    earlier.check_sources(earlier.sources)
+    earlier.check_sources(earlier.sources)  # The code of the user's own models must be unchanged.
     resuming.check_stored_files(earlier.settings, flags)
     settings = _with_data_source(settings, frames)
     settings = _with_launcher_for_models(settings)
     spaces = choose_spaces(settings, earlier)
-    data = _read_data(settings, frames, earlier.precedent.rules)
+    data = _read_data(settings, frames, earlier.precedent.rules)  # cleaned as it was at first
 
     spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
     workload = _workload(spaces, data)
     for name, space in spaces.items():
-        if name not in earlier.spaces:
+        if name not in earlier.spaces:  # Only a model that this resume adds is still unchecked.
             refuse_look_ahead(space, data.training)
     resuming.check_same_data(earlier, data.dataset)
     resuming.check_same_predictions(folder, data.histories)
@@ -162,7 +170,7 @@ def _prepare_resume(
 
 
 def _parse_flags(flags: Mapping[str, Any]) -> SearchSettings:
-    """Validate the flags that are not None, gathering the reading flags into their one field."""
+    """Validate the flags that are not None. Those on how to read the data go under `reading`."""
     values = {name: value for name, value in flags.items() if value is not None}
     reading_values = {}
     for field in dataclasses.fields(ReadOptions):
@@ -179,7 +187,7 @@ def _read_resumable_record(folder: RunFolder) -> RunRecord:
             "out --resume to start it."
         )
     record = folder.read_record()
-    if record.refit_of:
+    if record.refit_of:  # `ktray refit` made it, by training another run's winner on new data.
         raise InputError(f"{folder.root} is a refit, and holds no search that could be resumed.")
     return record
 
@@ -189,6 +197,7 @@ def _new_record(
 ) -> RunRecord:
     """Build the run.json with which the search starts."""
     references = {name: space.reference for name, space in spaces.items()}
+    # A space may have a name other than its model's, as in {"sakt-history": "sakt"}.
     models_of_named_spaces = {
         name: reference
         for name, reference in references.items()
@@ -231,7 +240,12 @@ def _with_launcher_for_models(settings: SearchSettings) -> SearchSettings:
 
 
 def _with_default_trials(settings: SearchSettings) -> SearchSettings:
-    """Set the default number of trials, if the user has named models or given a time budget."""
+    """Set the default number of trials, if the user has given `--model` or `--time-budget`.
+
+    `--time-budget` caps the time of each model's trials. `--time-limit` is another flag, a deadline
+    for the whole command: with it the number stays open, and trials go on until then. Without any
+    of these flags it stays open too, and trials go on while a gain is likely.
+    """
     if settings.trials is not None or settings.time_limit is not None:
         return settings
     if not settings.was_given("model") and settings.time_budget is None:
@@ -241,13 +255,17 @@ def _with_default_trials(settings: SearchSettings) -> SearchSettings:
 
 
 def _takes_more_models(settings: SearchSettings, data: EncodedDataset) -> bool:
-    """Tell whether the choice of models is left open, and the log is large enough for more."""
+    """Tell whether to search further models, which pay off only on a large log, by default."""
     is_left_open = settings.trials is None and not settings.was_given("model")
     return is_left_open and data.training.histories.responses >= LARGER_LOG
 
 
 def _with_folds_for_small_log(settings: SearchSettings, data: EncodedDataset) -> SearchSettings:
-    """Cross-validate if one fold is too small to validate on, and the budget is left open."""
+    """Turn cross-validation on if one fold is too small to validate on.
+
+    This is not done if the user has given `--trials`, `--folds`, a validation set or a date to
+    split at.
+    """
     dataset = data.dataset
     if settings.trials is not None or settings.was_given("folds"):
         return settings
@@ -259,12 +277,13 @@ def _with_folds_for_small_log(settings: SearchSettings, data: EncodedDataset) ->
     usable_folds = 0
     while usable_folds < FOLDS and _has_right_and_wrong_answers(data, usable_folds):
         usable_folds += 1
+    # By default, folds turn the final fit off. The user did not ask for these, so it stays on.
     final_fit = True if settings.final_fit is None else settings.final_fit
     return settings.model_copy(update={"folds": usable_folds, "final_fit": final_fit})
 
 
 def _with_final_fit_decided(settings: SearchSettings, dataset: Dataset) -> SearchSettings:
-    """Make `final_fit` True or False. run.json keeps it open, since a resume may add folds."""
+    """Return settings whose `final_fit` is True or False, and not None for "by default"."""
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     return settings.model_copy(update={"final_fit": final_fit})
 
@@ -294,8 +313,8 @@ def _read_data(
 def _can_start_ray_early(settings: SearchSettings, results: Location) -> bool:
     """Tell whether Ray is needed, and may start while the data is still being read.
 
-    That takes local files. The environment of a private Ray would cut off a download, and it moves
-    the home folder.
+    That is safe only if all files are local. Starting a local Ray turns DNS off in this process,
+    which would break a download, and points HOME elsewhere for a while.
     """
     sources = (settings.data, settings.valid, settings.test, settings.reading.items)
     # Unlike `Path.exists`, this does not raise for a URI that is too long for a file name.
@@ -319,6 +338,7 @@ def _read_while_starting_ray(
 
 
 def _check_split_by_time(settings: SearchSettings, has_own_split: bool) -> None:
+    """Refuse `--test-after`, which splits the log at a date, beside another way to split it."""
     if settings.test_after is None:
         return
     if has_own_split:
@@ -330,6 +350,7 @@ def _check_split_by_time(settings: SearchSettings, has_own_split: bool) -> None:
 
 
 def _check_folds(settings: SearchSettings, data: EncodedDataset) -> None:
+    """Refuse a fold whose answers are all right or all wrong, as it has no AUC."""
     for fold in range(1, settings.folds):  # Fold 0 was checked when the data was split.
         if not _has_right_and_wrong_answers(data, fold):
             raise InputError(
@@ -349,7 +370,7 @@ def _suit_spaces_to_data(spaces: Mapping[str, Space], data: EncodedDataset) -> d
 
 
 def _workload(spaces: Mapping[str, Space], data: EncodedDataset) -> Workload:
-    """Estimate the GPU memory of the largest trial that the spaces allow."""
+    """Estimate the GPU memory of the largest trial in the spaces. Refuse one that is too large."""
     histories = data.histories
     shape = DataShape(
         skills=histories.skill_count, items=histories.item_count, responses=histories.responses

@@ -1,8 +1,8 @@
 """Report the progress of a search or a refit, on stdout and through the `ktray` logger.
 
-Each message is printed and also logged: progress as INFO, warnings as WARNING, and a failed fit as
-ERROR with its traceback. ktray sets no level and installs no handler that writes anything, so a
-program that wants the records attaches its own:
+Each message is printed and also logged: progress as INFO, warnings as WARNING, and a failed fit
+(training run) as ERROR with its traceback. ktray sets no level and installs no handler that writes
+anything, so a program that wants the records attaches its own:
 
     logger = logging.getLogger("ktray")
     logger.setLevel(logging.INFO)

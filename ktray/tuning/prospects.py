@@ -3,6 +3,8 @@
 Differences in score are measured as shares of the best model's lead over chance, so that the same
 rules suit any metric and any log. If the best AUC is 0.80, the lead is 0.30, and a model at 0.797
 has a gap of 0.01.
+
+Scores are compared as merits: the metric, with the sign that makes higher better.
 """
 
 import math
@@ -30,15 +32,16 @@ class Prospects:
         self._objective = objective
 
     def trials_worth_having(self, search: ModelSearch, workers: int) -> int:
-        """Return how many trials in all the model should get, in a search without a set budget.
+        """Return how many trials in all the model should get, if no flag says how many.
 
-        It goes on while it is close to the best model and its latest trials have gained.
+        It goes on while it is close to the best model and its latest trials have gained. `workers`
+        is the number of trials that can run at once, over all models.
         """
         if not self._is_contender(search):
-            return 1  # its defaults
+            return 1  # only the trial with its default hyperparameters
         # Trials that run side by side take no longer than one, so a cluster is more patient.
         patience = max(_PATIENCE, math.ceil(workers / len(self._searches)))
-        trials_to_last_gain = self._last_gaining_trial(search) + 1
+        trials_to_last_gain = self._last_gaining_trial(search) + 1  # Trials are numbered from 0.
         most_trials = max(DEFAULT_TRIALS, patience)
         return min(trials_to_last_gain + patience, most_trials)
 
@@ -58,7 +61,7 @@ class Prospects:
 
     def _is_contender(self, search: ModelSearch) -> bool:
         """Tell whether the model is close to the best. The slower it is, the closer it must be."""
-        if not search.finalists:
+        if not search.finalists:  # It has no complete trial to be judged by.
             return True
         return self._gap_to_best(search) * max(relative_cost(search), 1) <= _CONTENDER_GAP
 

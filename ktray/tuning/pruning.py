@@ -6,7 +6,8 @@ and the smaller and fewer their optimiser steps, the longer they rest. Replayed 
 Optuna's median and Hyperband pruners saved about twice as much training as this one, but where
 plateaus were long they ended two to five times as far from the best trial.
 
-Scores are compared as merits: the metric, with the sign that makes higher better.
+Scores are compared as merits: the metric, with the sign that makes higher better. A trial's *peers*
+are the complete trials of the same model.
 """
 
 import statistics
@@ -34,7 +35,7 @@ class TrialCurve:
 def is_hopeless(
     trial: TrialCurve, peers: Sequence[TrialCurve], merit_to_beat: float, objective: Metric = AUC
 ) -> bool:
-    """Tell whether to prune a running trial. `peers` are the model's complete trials."""
+    """Tell whether to prune a running trial, which is of use only if it reaches `merit_to_beat`."""
     if len(trial.curve) < _FIRST_PRUNED_EPOCH or not peers:
         return False
     if _may_catch_up(trial, merit_to_beat, objective):
@@ -45,7 +46,10 @@ def is_hopeless(
 
 
 def _may_catch_up(trial: TrialCurve, merit_to_beat: float, objective: Metric) -> bool:
-    """Extrapolate the trial's recent gain over as many epochs again as it has had (ten or more)."""
+    """Tell whether the trial would reach `merit_to_beat` if it kept up its recent rate of gain.
+
+    The gain is extrapolated over as many epochs again as the trial has had, and over at least ten.
+    """
     merit = objective.best_merit(trial.curve)
     earlier_merit = objective.best_merit(trial.curve[:-_RECENT_EPOCHS])
     gain_per_epoch = (merit - earlier_merit) / _RECENT_EPOCHS
@@ -56,16 +60,24 @@ def _may_catch_up(trial: TrialCurve, merit_to_beat: float, objective: Metric) ->
 def _has_had_enough_epochs(
     trial: TrialCurve, peers: Sequence[TrialCurve], objective: Metric
 ) -> bool:
-    """Tell whether the best peer had nearly converged after as many epochs as the trial has had."""
+    """Tell whether the best peer had nearly converged after as many epochs as the trial has had.
+
+    Before that epoch even a winning trial may look poor, so it is too early to judge.
+    """
     best_curve = max((peer.curve for peer in peers), key=objective.best_merit)
     chance = objective.merit(objective.chance)
     lead_by_then = objective.best_merit(best_curve[: len(trial.curve)]) - chance
+    # With `abs`, the answer is no if even the best peer ends below chance.
     final_lead = abs(objective.best_merit(best_curve) - chance)
     return lead_by_then >= _NEARLY_CONVERGED * final_lead
 
 
 def _is_below_median(trial: TrialCurve, peers: Sequence[TrialCurve], objective: Metric) -> bool:
-    """Compare the trial with its peers' median. A faster peer is taken at an earlier epoch."""
+    """Tell whether the trial is worse than the median of its peers at the same stage of learning.
+
+    A peer with a higher pace (a larger learning rate, or smaller batches) gets to that stage in
+    fewer epochs, so it is taken at an earlier one. Any other peer is taken at the trial's epoch.
+    """
     peer_merits = []
     for peer in peers:
         relative_pace = trial.pace**_PACE_POWER / peer.pace**_PACE_POWER

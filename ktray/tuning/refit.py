@@ -1,6 +1,11 @@
 """Train a run's winning hyperparameters on new data, into a run folder of its own.
 
 There is no search, so this runs in the calling process and needs neither Ray nor Optuna.
+
+The *source* is the run whose hyperparameters are taken. A *member* is one of the models that an
+ensemble averages; any other model is its own only member. A *reference* names a model's class. A
+*fit* is one training run: a *validated fit* holds out one cross-validation fold for early stopping,
+and a *final fit* trains on that fold too, for as many epochs as the validated fits found best.
 """
 
 import os
@@ -60,7 +65,7 @@ def refit_run(
     holds only the model, and has no scores.
     """
     progress = Progress()
-    SearchSettings.check({"kernel": kernel})
+    SearchSettings.check({"kernel": kernel})  # This raises if there is no such choice of kernels.
     source = RunFolder.open(run)
     results_root = results_folder(results)
     model_name = find_model_row(source, model)["model"]
@@ -76,9 +81,10 @@ def refit_run(
     settings = _inherit_settings(source_record, references, data, dataset, kernel)
     record = _new_record(settings, dataset, references, all_students)
     record = record.changed(refit_of=source.name, refit_from=os.fspath(run))
+    # As in a search, the record keeps `final_fit` as it was asked for, which may be None.
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     settings = settings.model_copy(update={"final_fit": final_fit})
-    if all_students:
+    if all_students:  # The test students join the training data.
         folds = np.where(dataset.folds == TEST, _TRAINING_FOLD, dataset.folds)
         dataset = replace(dataset, folds=folds)
     encoded = EncodedDataset.of(dataset)
@@ -101,11 +107,12 @@ def refit_run(
 
 
 def _read_members(source: RunFolder, model: str) -> list[tuple[ModelConfig, float]]:
-    """Read the hyperparameters and weight of each member of a model. Only an ensemble has several.
+    """Read each member's hyperparameters, and its share of the ensemble's prediction.
 
     No trained model is built, so the model's code may have changed since the run.
     """
     saved = SavedModel.read(source.weights(model))
+    # A member's fits differ in fold and seed, and all have the same hyperparameters.
     return [(fits[0].config, share) for fits, share in saved.members.values()]
 
 
@@ -131,7 +138,11 @@ def _inherit_settings(
 def _new_record(
     settings: SearchSettings, dataset: Dataset, references: tuple[str, ...], all_students: bool
 ) -> RunRecord:
-    """Build the refit's run.json. Its summary describes the split only if that is kept."""
+    """Build the refit's run.json.
+
+    Its summary of the data has the sizes, the split and the notes on reading. With `all_students`
+    no test set is held out, so the line on the split is left out.
+    """
     record = RunRecord.of(settings, dataset, references)
     sizes_line, split_line, *_ = record.data_summary.splitlines()
     lines = [sizes_line] if all_students else [sizes_line, split_line]
@@ -142,10 +153,14 @@ def _new_record(
 def _publish(
     folder: RunFolder, record: RunRecord, data: EncodedDataset, models: dict[str, SavedModel]
 ) -> None:
-    """Write the new run. If that fails, leave nothing that would hold its name or disk space."""
+    """Export and score the models, and write the new run.
+
+    The files are first written to staging/. That is deleted even after an error, so that it does
+    not take up the run's name or disk space, unless run.json says that the results are still there.
+    """
     try:
         Publisher(folder, record, data).publish(models)
-        folder.write_trials([])
+        folder.write_trials([])  # A refit has no trials, so these tables are empty.
     finally:
         with suppress(KtrayError):
             is_served_from_staging = folder.exists() and folder.read_record().staged
@@ -166,7 +181,7 @@ class _Refitter:
         self.warnings: list[str] = []  # of all its fits
 
     def train_members(self, members: Sequence[tuple[ModelConfig, float]]) -> SavedModel:
-        """Train each member, and combine them with the weights that they had."""
+        """Train each (hyperparameters, share) of `members`, and average them by their shares."""
         has_items = bool(self.data.vocabulary.items)
         train_member = self._train_on_everyone if self.all_students else self._train_as_in_search
         trained = [(train_member(config.for_data(has_items)), share) for config, share in members]
@@ -183,13 +198,13 @@ class _Refitter:
         return self._train(plans, final_seeds=seeds if self.settings.final_fit else ())
 
     def _train_on_everyone(self, config: ModelConfig) -> SavedModel:
-        """Make as many final fits as the source's export averaged, on a log without a test.
+        """Train on all students: as many final fits as the source's exported model averages.
 
         The source's number of epochs suited another amount of data, so one fit that does hold the
         validation students out finds the number for this log.
         """
         fit_count = self.settings.seeds
-        if not self.settings.final_fit:
+        if not self.settings.final_fit:  # The export then averages a fit for each fold and seed.
             fit_count *= self.settings.folds
         epoch_finder = plan_fit(self.settings, config, fold=VALID, seed=self.settings.seed)
         return self._train([epoch_finder], final_seeds=self._seeds(fit_count))
@@ -198,7 +213,11 @@ class _Refitter:
         return range(self.settings.seed, self.settings.seed + count)
 
     def _train(self, plans: Sequence[FitPlan], final_seeds: Sequence[int]) -> SavedModel:
-        """Make the validated fits of `plans`, and then a final fit for each of `final_seeds`."""
+        """Make the validated fits of `plans`, and then a final fit for each of `final_seeds`.
+
+        The model returned averages the final fits, or else the validated ones, if there are no
+        final fits or one has diverged. All `plans` have the same hyperparameters.
+        """
         fits = []
         curves = []
         for plan in plans:

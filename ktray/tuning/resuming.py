@@ -3,6 +3,9 @@
 It may raise its budget and add models. It may change nothing that would make its new trials
 incomparable with its old ones: the data, the split, the seed, the metric, a search space or a
 model's code.
+
+`record` is the stored run's run.json. Of the two flags on time, `--time-budget` is for each model's
+trials, and `--time-limit` is a deadline for the whole command.
 """
 
 import dataclasses
@@ -47,11 +50,14 @@ def merge_settings(record: RunRecord, requested: SearchSettings) -> SearchSettin
     _check_same_meaning_of_time(record, requested)
 
     if stored.trials is None and "trials" in changes:
-        changes.setdefault("time_limit", None)  # A number of trials takes the place of the limit.
+        # The new --trials replaces any stored --time-limit, unless that flag is given again.
+        changes.setdefault("time_limit", None)
     models = [*record.requested_models(), *changes.get("model", ())]
     changes["model"] = tuple(dict.fromkeys(models))
-    changes["set"] = _keep_last_of_duplicates([*stored.set, *requested.set])  # The last pin wins.
-    changes["space"] = requested.space  # The stored spaces stand for the files given earlier.
+    # Of several --set flags for one hyperparameter, the last one wins.
+    changes["set"] = _keep_last_of_duplicates([*stored.set, *requested.set])
+    # Earlier --space files need not be read again, as run.json holds the spaces themselves.
+    changes["space"] = requested.space
     changes["reading"] = dataclasses.replace(
         stored.reading, **requested.reading.non_default_options
     )
@@ -59,11 +65,15 @@ def merge_settings(record: RunRecord, requested: SearchSettings) -> SearchSettin
 
 
 def all_space_files(record: RunRecord, requested_files: Sequence[str]) -> tuple[str, ...]:
-    """List the --space files that would repeat the run: its own, and those of added models."""
+    """List the --space files to store in run.json, so that its settings can repeat the whole run.
+
+    They are the files stored already, and those of `requested_files` whose model is new to the run.
+    """
     already_searched = {name.lower() for name in (*record.spaces, *record.settings.model)}
     files = list(record.settings.space)
     for path in dict.fromkeys(requested_files):
         space_file = read_space_file(path)
+        # `read_space_file` has put `name` in lower case, but leaves `model` as it was written.
         name = space_file.name or space_file.model.lower()
         if name not in already_searched:
             files.append(path)
@@ -75,7 +85,7 @@ def check_stored_files(stored: SearchSettings, flags: Mapping[str, Any]) -> None
 
     A run stores its paths as they were typed, so from another folder they may not be found.
     """
-    is_named_set = stored.data in (DEMO, *NAMED_SETS)
+    is_named_set = stored.data in (DEMO, *NAMED_SETS)  # a built-in data set's name, and not a path
     paths = {
         "data": None if is_named_set else stored.data,
         "valid": stored.valid,
@@ -112,14 +122,17 @@ def check_same_data(record: RunRecord, dataset: Dataset) -> None:
 def check_same_predictions(folder: RunFolder, histories: Histories) -> None:
     """Refuse a user's model whose current code, given the stored weights, differs from its export.
 
-    This finds what a digest of the code cannot: a changed configuration file or environment
-    variable, and the edits that formats 1 and 2 left out of their digests.
+    The export is the compiled model that the run has saved. run.json also holds a hash of the code,
+    but that misses a changed configuration file or environment variable. In runs from older
+    releases it misses some edits of the code too.
     """
+    # The sample is the first responses of the first few students.
     starts = histories.offsets[:-1][:_SAMPLE_STUDENTS]
     lengths = np.minimum(histories.lengths[:_SAMPLE_STUDENTS], _SAMPLE_RESPONSES_PER_STUDENT)
     sample = histories.cut(starts, lengths)
     for name in folder.saved_models():
-        if name not in (*MODELS, *NAMED_SPACES, ENSEMBLE):
+        is_built_in = name in (*MODELS, *NAMED_SPACES, ENSEMBLE)
+        if not is_built_in:
             _check_model_matches_export(folder, name, sample)
 
 
@@ -168,7 +181,8 @@ def _check_budget_not_lowered(stored: SearchSettings, changes: Mapping[str, Any]
             continue
         if name == "trials" and before is None:
             continue  # The run had no number of trials, so any number is a new budget.
-        if before is None or after < before:  # Only the time budget can be None here.
+        # Only --time-budget can be None here. That means unlimited, so any number is lower.
+        if before is None or after < before:
             limit = "unlimited time" if before is None else f"{before:g}"
             raise InputError(
                 f"{flag(name)} {after:g} is less than the run's {limit}. "
@@ -177,20 +191,22 @@ def _check_budget_not_lowered(stored: SearchSettings, changes: Mapping[str, Any]
 
 
 def _check_same_meaning_of_time(record: RunRecord, requested: SearchSettings) -> None:
-    before = record.precedent.time_is
+    """Refuse a change of `--time-is`: whether timestamps mark the question or the answer."""
+    before = record.precedent.time_is  # what the run used, whether it was given or inferred
     after = requested.reading.time_is
     if after is not None and after != before:
         raise InputError(f"--time-is was {before}, and is now {after}. {_ADVICE}")
 
 
 def _check_model_matches_export(folder: RunFolder, name: str, sample: Histories) -> None:
+    """Raise if the model's current code and its saved export predict differently on `sample`."""
     try:
         saved = SavedModel.read(folder.weights(name))
         export = load_export(folder.export(name).uri)
     except InputError:
         return  # It has no export, or a damaged file that the resume writes again.
     reference = saved.fits[0].config.model
-    if reference in MODELS:  # a named space of a built-in model
+    if reference in MODELS:  # The user has only given a new name to a search of a built-in model.
         return
     try:
         from_code = score_histories(Exported(saved.fits, saved.shares).eval(), sample)

@@ -2,6 +2,9 @@
 
 `decide_ending` is a pure function. The driver gathers the facts for it, and carries out the answer.
 A search that reaches its end needs no decision: it publishes its results as "complete".
+
+The driver is the process that runs the search. To publish is to export and test each model's best
+trial, and to replace the run's results with those. A resumed run may have published results before.
 """
 
 from dataclasses import dataclass
@@ -61,7 +64,7 @@ def decide_ending(facts: EndingFacts) -> Ending:
         return Ending(state=None, action=Action.NOTHING)
     if facts.is_run_missing:  # Tables without a run.json would only block the run's name.
         return Ending(state=None, action=Action.NOTHING)
-    if facts.is_storage_failing:  # A blind write could undo a publication.
+    if facts.is_storage_failing:  # Overwriting a run.json that cannot be read may lose its results.
         return Ending(state=None, action=Action.NOTHING, suggests_resume=_can_resume_help(facts))
 
     state = _final_state(facts)
@@ -74,6 +77,7 @@ def decide_ending(facts: EndingFacts) -> Ending:
 
 
 def _final_state(facts: EndingFacts) -> FinalState:
+    """Choose the state that run.json is to hold."""
     if facts.is_stored_as_complete:  # The results were published before the error came.
         return "complete"
     if facts.resumed_complete_run_unchanged:  # Its results still match its settings.
@@ -86,17 +90,18 @@ def _final_state(facts: EndingFacts) -> FinalState:
 
 
 def _action(facts: EndingFacts) -> Action:
+    """Choose what to do with the run folder. Only a search stopped by a signal still publishes."""
     if _was_refused_before_any_trial(facts) and not facts.is_resume:
         return Action.DELETE_RUN  # Nothing has run, so the name stays free.
     if facts.cause != Cause.SIGNAL:
         return Action.WRITE_SEARCH_TABLES
-    if facts.would_lose_published_model:  # Whole old results beat a part of the new ones.
+    if facts.would_lose_published_model:  # Publishing would replace full results by partial ones.
         return Action.WRITE_SEARCH_TABLES
     return Action.PUBLISH
 
 
 def _can_resume_help(facts: EndingFacts) -> bool:
-    if facts.cause == Cause.ALL_TRIALS_FAILED:  # The failed trials have used up the budget.
+    if facts.cause == Cause.ALL_TRIALS_FAILED:  # A resume does not run failed trials again.
         return False
     return not _was_refused_before_any_trial(facts)
 

@@ -1,4 +1,8 @@
-"""Write to the run folder on background threads, so that no worker waits for storage."""
+"""Write to the run folder on background threads, so that no worker waits for storage.
+
+The journal is the file of the Optuna studies, from which a search resumes. A fit is one training
+run, and its curve is its scores for each epoch so far.
+"""
 
 import math
 import time
@@ -98,7 +102,7 @@ class RunWriter:
 
     def _tensorboard_folder(self, plan: FitPlan) -> Location:
         name = f"trial-{plan.trial:03}"
-        if plan.is_repeat:
+        if plan.is_repeat:  # a finished trial, trained again on another fold or seed
             name += f"-fold{plan.fold}-seed{plan.seed}"
         return self.folder.tensorboard / plan.config.name / name
 

@@ -1,4 +1,10 @@
-"""Stand between a launcher and the models' searches: hand out fits, and act on their results."""
+"""Stand between a launcher and the models' searches: hand out fits, and act on their results.
+
+A *fit* is one training run, and its *key* is the name of its files. A *launcher* runs fits on
+workers. A model's *finalists* are its three best complete trials. They may be trained again
+(`is_repeat`): on other folds and seeds, or as a *final fit* on the training and validation data
+together. The *journal* is the file of the Optuna studies, from which a search resumes.
+"""
 
 import math
 import time
@@ -35,7 +41,10 @@ class SearchScheduler:
         responses: int,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """`started` and `responses` are for the `Budget`. Times are in seconds since 1970."""
+        """`started` is when the command began, in seconds since 1970, as `clock` gives them.
+
+        `responses` is the number of responses outside the test set.
+        """
         self.folder = folder
         self.settings = settings
         self.progress = progress
@@ -76,14 +85,15 @@ class SearchScheduler:
         self.searches[plan.config.name].running[plan.key] = RunningFit(plan)
         self.writer.save_journal()
         if plan.key in self._keys_with_deletions:
-            self.writer.flush()  # A queued deletion must not remove the files of this attempt.
+            # This fit has run before. The queued deletion of its old files must not hit new ones.
+            self.writer.flush()
         return plan
 
     def on_result(self, plan: FitPlan, result: FitReport) -> bool:
         """Act on a worker's report, and return whether the fit is over."""
-        if result.fatal is not None:
+        if result.fatal is not None:  # The node's storage or GPU has failed, which ends the search.
             raise result.fatal
-        if result.state == "waiting":
+        if result.state == "waiting":  # The fit's workers have yet to start.
             return False
         self._pass_on_worker_messages(result)
 
@@ -105,7 +115,7 @@ class SearchScheduler:
         """
         running = self.searches[plan.config.name].running[plan.key]
         last_result = running.result or FitReport(state="running")
-        running.result = None
+        running.result = None  # Until a new worker reports, the fit does not count as training.
         if again:
             self.progress.say(f"{_fit_title(plan)} lost its worker, and will go on with another.")
             return
@@ -235,7 +245,10 @@ class SearchScheduler:
         )
 
     def _delete_unknown_checkpoints(self) -> None:
-        """Delete the checkpoints of trials that the journal lacks, as their numbers are reused."""
+        """Delete the checkpoints of trials that the journal lacks.
+
+        A new trial will get such a trial's number, and must not go on from its checkpoint.
+        """
         known_keys = self._finalist_keys()
         for search in self.searches.values():
             for number in search.study.resumed_trial_numbers():

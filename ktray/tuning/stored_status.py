@@ -1,4 +1,7 @@
-"""Read how far a run has got from its folder alone, whether or not its driver is alive."""
+"""Read how far a run has got from its folder alone, whether or not its driver is alive.
+
+The driver is the process that runs the search. While it lives, it keeps a heartbeat file fresh.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +33,7 @@ def read_status(folder: RunFolder) -> RunStatus:
         trials_done=len(trials),
         metric=record.settings.metric,
         models=[_model_status(record, model, trials) for model in record.spaces],
-        inflated=inflation_of(record),
+        inflated=inflation_of(record),  # a warning, if a leak in the data flatters the scores
     )
 
 
@@ -54,4 +57,5 @@ def _searched_ranges(record: RunRecord, model: str) -> Space:
         for name, entry in record.spaces[model].items()
         if isinstance(entry, dict)  # Any other entry is a fixed value.
     }
-    return Space(reference=record.named.get(model, model), fixed={}, ranges=ranges, name=model)
+    reference = record.named.get(model, model)  # such as "sakt" for the space "sakt-history"
+    return Space(reference=reference, fixed={}, ranges=ranges, name=model)

@@ -3,8 +3,12 @@
 The sampler is TPE: together with the pruner, it beat random search by about .0016 in validation AUC
 for the same training time, on nine of ten seeds.
 
-Trials are Optuna's trials. The fits that follow a trial (its confirmations on other folds and
-seeds, and its final fits) are called later fits here, and are kept in the study's user attributes:
+The journal is the file that stores the studies. A grid is a space so small that each of its
+combinations is tried once, in order.
+
+Trials are Optuna's trials. The best of them are trained again: on other folds and seeds
+(confirmations), and on the training and validation data together (final fits). These training runs
+are called later fits here, and are kept in the study's user attributes:
 
     "[3, 1, 0]": 0.81           trial 3's validation score on fold 1 with seed 0; null if it failed
     "epochs [3, 1, 0]": 12      that fit's best epoch
@@ -63,7 +67,8 @@ def is_grid(space: Space, settings: SearchSettings) -> bool:
 def planned_trials(space: Space, settings: SearchSettings, trials_done: int) -> int | None:
     """Return how many trials a model is to have in all, or None if that is left open."""
     if is_grid(space, settings):
-        return max(int(space.size), trials_done)  # Runs of formats 1 and 2 tried some twice.
+        # A run from an older release may have more trials, as it tried some combinations twice.
+        return max(int(space.size), trials_done)
     return settings.trials
 
 
@@ -111,16 +116,17 @@ class Study:
         """How many more trials `ask` can give. It is infinite for most spaces."""
         if self.space.size == math.inf:
             return math.inf
+        # Trials that were unfinished when the run was interrupted are handed out again.
         return self.space.size - len(self._asked_combinations) + len(self._unfinished_numbers)
 
     def resumed_trial_numbers(self) -> range:
-        """Return the numbers of the trials that earlier drivers began. Call it before `ask`."""
+        """Return the numbers of the trials begun before this resume. Call it before `ask`."""
         return range(len(self.trials) + len(self._unfinished_numbers))
 
     def ask(self) -> tuple[int, dict[str, Any]]:
         """Return the next trial's number and hyperparameters.
 
-        Trials that an earlier driver left unfinished come first.
+        In a resumed run, the trials that were interrupted come first.
         """
         stored = self._study.get_trials(deepcopy=False)
         if self._unfinished_numbers:
@@ -209,7 +215,7 @@ class Study:
     ) -> dict[str, Any] | None:
         """Choose the next trial's hyperparameters, or return None to leave them to TPE."""
         number = len(stored)
-        if self.is_grid and number > 0:
+        if self.is_grid and number > 0:  # Trial 0 has the defaults, in a grid too.
             return self._next_untried_combination(start=0)
         if number < len(self.opening_hyperparameters):
             return self.opening_hyperparameters[number]
@@ -218,7 +224,7 @@ class Study:
         return None
 
     def _sample_untried_combination(self, stored: list[FrozenTrial], seed: int) -> dict[str, Any]:
-        """Ask TPE until it proposes something new, or else start from a random combination.
+        """Return an untried combination: TPE's, or a random one if TPE keeps repeating itself.
 
         TPE is asked in a copy of the study, where a rejected proposal leaves no trial behind.
         """
@@ -232,7 +238,7 @@ class Study:
         return self._next_untried_combination(start)
 
     def _next_untried_combination(self, start: int) -> dict[str, Any]:
-        """Walk a finite space from combination number `start`, wrapping round at its end."""
+        """Return the first untried combination from number `start` on, wrapping round to 0."""
         size = int(self.space.size)
         combinations = (self.space.combination((start + step) % size) for step in range(size))
         return next(combination for combination in combinations if self._is_untried(combination))

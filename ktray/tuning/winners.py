@@ -1,5 +1,10 @@
 """Turn the finished part of a search into the models and the warnings of its leaderboard.
 
+A model's *finalists* are its three best complete trials: the *winner* and two *runners-up*. A *fit*
+is one training run. A finalist has its trial's own fit, and may have *confirmations* on other folds
+and seeds, and *final fits* on the training and validation data together. The *export* is the saved
+model, which averages the final fits, or else the others (the *validated* fits).
+
 The warnings also reach the report, which people share. So they name a traceback's file by its place
 within the run folder, and hold neither the traceback nor the folder's own path.
 """
@@ -23,7 +28,7 @@ from ktray.tuning.space.boundary_warning import edge_warnings
 def read_winners(
     scheduler: SearchScheduler, vocabulary: Vocabulary
 ) -> tuple[dict[str, SavedModel], dict[str, list[str]]]:
-    """Return each model's winner, and the warnings about it, by the model's name."""
+    """Return two dicts by model name: each model's trained winner, and the warnings about it."""
     folder = scheduler.folder
     models = {}
     warnings = {}
@@ -38,7 +43,7 @@ def read_winners(
 def read_runners_up(
     scheduler: SearchScheduler, vocabulary: Vocabulary
 ) -> dict[str, dict[str, SavedModel]]:
-    """Return each model's other finalists, which the ensemble may take, named as MODEL#TRIAL."""
+    """Return each model's runners-up, which the ensemble may take: {"dkt": {"dkt#7": trial 7}}."""
     folder = scheduler.folder
     runners_up: dict[str, dict[str, SavedModel]] = {}
     for model, search in scheduler.searches.items():
@@ -53,7 +58,7 @@ def failed_model_warnings(scheduler: SearchScheduler) -> list[str]:
     """Return a warning for each model whose trials have all failed."""
     warnings = []
     for name, search in scheduler.searches.items():
-        if search.finalists or not search.study.trials:
+        if search.finalists or not search.study.trials:  # It has a complete trial, or none at all.
             continue
         first = search.study.trials[0]
         pointer = _traceback_pointer(scheduler.folder, search, [search.trial_fit(first.number)])
@@ -64,7 +69,10 @@ def failed_model_warnings(scheduler: SearchScheduler) -> list[str]:
 
 
 def time_limit_warnings(scheduler: SearchScheduler) -> list[str]:
-    """Return warnings about what `--time-limit` has done to the comparison of the models."""
+    """Return warnings if `--time-limit`, the whole command's deadline, has skewed the comparison.
+
+    It may have given the models unequal numbers of trials, left some without any, or cut all short.
+    """
     limit = scheduler.settings.time_limit
     if limit is None:
         return []
@@ -73,9 +81,9 @@ def time_limit_warnings(scheduler: SearchScheduler) -> list[str]:
     now = scheduler.clock()
     warnings = []
 
-    was_binding = any(scheduler.budget.was_ended_by_time_limit(search, now) for search in searches)
+    ran_out = any(scheduler.budget.was_ended_by_time_limit(search, now) for search in searches)
     trial_counts = {len(search.study.trials) for search in searches}
-    if was_binding and len(trial_counts) > 1:
+    if ran_out and len(trial_counts) > 1:
         warnings.append(
             f"Budgets were unequal, as {flag} gave the time to the models that gained most from "
             "it. For a fair comparison, give --trials in its place."
@@ -86,6 +94,7 @@ def time_limit_warnings(scheduler: SearchScheduler) -> list[str]:
         warnings.append(f"{flag} left no time for {', '.join(untried)}.")
 
     none_got_past_one_epoch = all(len(trial.curve) <= 1 for trial in scheduler.trials)
+    # With --max-epochs 1, a trial of one epoch is whole, so warn only if there is no trial at all.
     wanted_more = scheduler.settings.max_epochs > 1 or not scheduler.trials
     if none_got_past_one_epoch and wanted_more:
         warnings.append(f"{flag} is too short for one whole fit and its export.")
@@ -95,7 +104,10 @@ def time_limit_warnings(scheduler: SearchScheduler) -> list[str]:
 def _read_finalist(
     folder: RunFolder, search: ModelSearch, trial: Trial, vocabulary: Vocabulary, name: str
 ) -> SavedModel:
-    """Read a finalist's stored fits. If it has all its final fits, those are the ones exported."""
+    """Read a finalist's stored fits into a model called `name`.
+
+    The model averages the final fits if there is one for every seed, and else the validated fits.
+    """
 
     def read_stored(fit_ids: list[FitId]) -> list[Fitted]:
         keys = [search.key(fit) for fit in fit_ids]
@@ -103,7 +115,7 @@ def _read_finalist(
         return [replace(fit, config=replace(fit.config, name=name)) for fit in fits]
 
     validated_fits = read_stored(search.scored_fits(trial))
-    model = SavedModel.of([(validated_fits, 1)], vocabulary)  # one member, with the whole weight
+    model = SavedModel.of([(validated_fits, 1)], vocabulary)  # a single model, so its share is 1
     final_fits = read_stored(search.final_fits(trial))
     if len(final_fits) == len(search.seeds):
         return model.with_final_fits(final_fits)
@@ -137,6 +149,7 @@ def _failed_trial_warnings(folder: RunFolder, search: ModelSearch) -> list[str]:
 def _confirmation_warnings(
     folder: RunFolder, search: ModelSearch, winner: Trial, model: SavedModel
 ) -> list[str]:
+    """Warn if the winner was not trained on every combination of fold and seed."""
     made = len(model.validated.fits)
     planned = len(search.folds_and_seeds)
     if made >= planned:
@@ -152,6 +165,7 @@ def _confirmation_warnings(
 def _final_fit_warnings(
     folder: RunFolder, search: ModelSearch, winner: Trial, model: SavedModel
 ) -> list[str]:
+    """Warn if the winner was to have final fits, but they failed or were not made."""
     failed = [fit for fit in search.final_fits(winner) if search.has_failed(fit)]
     if failed:
         return [FINAL_FIT_FAILED_WARNING + _traceback_pointer(folder, search, failed)]
@@ -162,12 +176,13 @@ def _final_fit_warnings(
 
 def _unconverged_warnings(search: ModelSearch, winner: Trial, model: SavedModel) -> list[str]:
     """Warn if a limit on epochs or time, and not early stopping, ended the winning trial."""
-    if not was_cut_short(model.validated.fits[0], winner.curve, search.objective):
+    trials_own_fit = model.validated.fits[0]
+    if not was_cut_short(trials_own_fit, winner.curve, search.objective):
         return []
     limits = ["--max-epochs"]
-    if search.settings.time_budget:
+    if search.settings.time_budget:  # the time for each model's trials
         limits.append("--time-budget")
-    if search.settings.time_limit:
+    if search.settings.time_limit:  # the time for the whole command
         limits.append("--time-limit")
     return [
         f"Its best trial ended before it had stopped improving. Raise {' or '.join(limits)}; "
@@ -178,7 +193,7 @@ def _unconverged_warnings(search: ModelSearch, winner: Trial, model: SavedModel)
 def _traceback_pointer(folder: RunFolder, search: ModelSearch, failed: Sequence[FitId]) -> str:
     """Return a sentence, with a space before it, that says where the fits' tracebacks are.
 
-    It is empty if there is no such file, as in a run of an earlier format.
+    It is empty if there is no such file, as in a run from an older release.
     """
     if not failed:
         return ""

@@ -1,4 +1,7 @@
-"""The `local` launcher: fits run in this process, without Ray, where a debugger can reach them."""
+"""The `local` launcher: fits run in this process, without Ray, where a debugger can reach them.
+
+A fit is one training run, such as a trial.
+"""
 
 import socket
 from collections import deque
@@ -38,7 +41,7 @@ def run_locally(
         while turns or scheduler.has_work():
             while len(turns) < most_at_once and (plan := scheduler.suggest()):
                 turns.append((plan, _new_worker(search, resources, plan)))
-            if not turns:  # The time limit has just passed.
+            if not turns:  # --time-limit ran out between `has_work` and `suggest`.
                 break
             plan, worker = turns.popleft()
             has_ended = _take_turn(scheduler, plan, worker)
@@ -60,7 +63,7 @@ def _new_worker(search: PreparedSearch, resources: TrialResources, plan: FitPlan
 
 
 def _take_turn(scheduler: SearchScheduler, plan: FitPlan, worker: Worker) -> bool:
-    """Advance a fit by one step, and return whether it has ended."""
+    """Set a fit up or train its next epoch, and return whether it has ended."""
     try:
         result = worker.advance(plan)
     except GpuLost as error:  # There is no other process to take over, so the search ends too.

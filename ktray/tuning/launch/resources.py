@@ -2,6 +2,9 @@
 
 It also counts how many such trials the nodes hold at once. It does not import Ray, so it serves a
 single machine as well as a cluster.
+
+The launchers are `local` (this process), `actor` (a Ray Tune actor trains) and `train` (a group of
+one or more data-parallel Ray Train workers trains).
 """
 
 import math
@@ -69,11 +72,12 @@ class TrialResources:
 
         All trials of a search take the same CPUs, but only some may hold a GPU.
         """
-        cpu_slots = replace(self, gpus=0).slots(nodes)
-        if len(running) >= cpu_slots:
+        most_trials_by_cpus = replace(self, gpus=0).slots(nodes)
+        if len(running) >= most_trials_by_cpus:
             return False
         if not self.gpus:
             return True
+        # All trials have equally many workers, so both sides count one worker for each trial.
         gpus_needed = sum(trial.gpus for trial in running) + self.gpus
         gpus_usable = self.slots(nodes) * self.gpus
         return gpus_needed <= gpus_usable + _SUM_TOLERANCE
@@ -201,7 +205,7 @@ def _choose_launcher(settings: SearchSettings, gpus: float) -> tuple[Launcher, s
         return "train", "a trial has several workers"
     if gpus == 1:
         return "train", "a trial has a whole GPU"
-    if gpus and settings.gpus_per_worker is None:
+    if gpus and settings.gpus_per_worker is None:  # a share that ktray chose, and not the user
         return "train", "trials run on GPUs"
     return "actor", "actors start sooner and take less memory"
 

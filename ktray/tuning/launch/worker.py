@@ -1,4 +1,8 @@
-"""Train the fits of a search, an epoch at a time. Every launcher runs this same worker."""
+"""Train the fits of a search, an epoch at a time. This same worker runs with Ray and without.
+
+A fit is one training run, such as a trial. A `FitPlan` describes it, and a `Learner` holds its
+model, its optimiser and its learning curve.
+"""
 
 import time
 import traceback
@@ -77,7 +81,9 @@ class Worker:
             has_ended = self._run_epoch(plan, self._learner)
             return self._report("complete" if has_ended else "running")
         except PeerLost:
-            raise  # The whole group of workers ends, and the fit goes on from its checkpoint.
+            # Another data-parallel worker of this fit has died. The whole group of workers ends,
+            # and a new one goes on from the checkpoint.
+            raise
         except (StorageError, DeviceError) as error:
             fatal = type(error)(f"On node {self.node}: {error}")
             return replace(self._report("failed"), fatal=fatal)
@@ -123,10 +129,12 @@ class Worker:
             return has_ended
 
         if has_ended:
-            can_be_finalist = plan.objective.best_merit(learner.curve) >= plan.keep_above
-            if can_be_finalist:
+            # Only a model's three best trials can be exported, so worse ones are not stored.
+            is_worth_storing = plan.objective.best_merit(learner.curve) >= plan.keep_above
+            if is_worth_storing:
                 write_fit(learner.fitted(), self.folder.fit(plan.key))
             return True
+        # The seconds of training that a crash would lose, if the checkpoint waited another epoch.
         at_risk_after_next_epoch = now - self._checkpointed_at + learner.curve[-1].seconds
         if at_risk_after_next_epoch > _SECONDS_AT_RISK:
             self.folder.checkpoint(plan.key).write_bytes(learner.checkpoint())

@@ -57,8 +57,9 @@ def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
     cleanup.enter_context(environment(variables))
     cleanup.enter_context(reading_environment_anew())
 
-    # Ray's own processes get a scratch home, and must still find packages that are installed in the
-    # real one. Workers get the real home back, as they need the user's caches and credentials.
+    # Ray's own processes get a scratch home, with a file that keeps them from calling cloud
+    # metadata addresses. They must still find packages that are installed in the real home.
+    # Workers get the real home back, as they need the user's caches and credentials.
     scratch_home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ktray-")))
     ray_variables = {"PYTHONUSERBASE": site.getuserbase()} | quiet_home(scratch_home)
     worker_variables = {"HOME": str(Path.home())}

@@ -2,6 +2,10 @@
 
 `ClusterMonitor` starts a fit only when the nodes have room for it, asks the autoscaler for more
 nodes when further fits could run, and ends the search if it has had no room for `--max-wait`.
+
+A *fit* is one training run, such as a trial. A node is *joining* until it has passed ktray's
+checks, and is then *ready*. `TrialResources.slots` counts the fits that some nodes can run at once.
+A model's *backlog* is its fits that are running, or that could start if there were room.
 """
 
 import math
@@ -148,7 +152,7 @@ class ClusterMonitor:
         return backlogs
 
     def _trials_without_room(self, backlogs: list[_Backlog]) -> list[TrialResources]:
-        """Return the resources of each trial that is worth running now, but has no room."""
+        """List what to ask the autoscaler for: an entry for each useful trial that has no room."""
         nodes = self._nodes.ready + self._nodes.joining
         with_gpu = self._resources_on(nodes, uses_gpu=True)
         without_gpu = self._resources_on(nodes, uses_gpu=False)
@@ -157,6 +161,7 @@ class ClusterMonitor:
         wanted = []
         if with_gpu.gpus:
             wanted += _copies(with_gpu, gpu_trials - with_gpu.slots(nodes))
+        # Each request with a GPU brings a trial's CPUs too, so only the rest ask for CPUs alone.
         wanted += _copies(without_gpu, all_trials - without_gpu.slots(nodes) - len(wanted))
 
         # By default, trials ask for a GPU only once the cluster has one. So ask for a first GPU,
@@ -167,7 +172,11 @@ class ClusterMonitor:
         return wanted
 
     def _count_useful_trials(self, backlogs: list[_Backlog]) -> tuple[float, float]:
-        """Count the trials that are worth running at once: all, and those that can use a GPU."""
+        """Count the trials that are worth running at once: (all, those that can use a GPU).
+
+        Without `--max-concurrent`, that is at most a quarter of a model's trials, so that the
+        sampler can learn from each round before it proposes the next.
+        """
         trials_per_round = max((self._settings.trials or DEFAULT_TRIALS) // _MIN_SAMPLER_ROUNDS, 1)
         limit_per_model = self._settings.max_concurrent or trials_per_round
         all_trials = 0.0
@@ -180,12 +189,16 @@ class ClusterMonitor:
         return min(all_trials, self._max_concurrent), min(gpu_trials, self._max_concurrent)
 
     def _check_progress(self, backlogs: list[_Backlog], now: float) -> None:
-        """Start or continue the wait of `--max-wait` if fits are due and none is training."""
+        """Notice when the search is stuck, and then start or continue the wait of `--max-wait`.
+
+        It is stuck if fits are due and none is training, because the nodes are too small for any of
+        them, or because the nodes are large enough but no worker has started for two minutes.
+        """
         nodes = self._nodes.ready + self._nodes.joining
         needed = [self._resources_for(backlog.space) for backlog in backlogs]
         has_room = any(resources.slots(nodes) > 0 for resources in needed)
         has_just_got_room = has_room and not self._had_room  # Its workers need time to start.
-        is_training = any(fit.result for fit in self.scheduler.running)
+        is_training = any(fit.result for fit in self.scheduler.running)  # A worker has reported.
         self._had_room = has_room
 
         if is_training or not backlogs or has_just_got_room:

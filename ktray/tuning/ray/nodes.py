@@ -78,19 +78,19 @@ class ClusterNodes:
             ray.cancel(pending.result, force=True)
 
     def _start_probe(self, node_id: str, *, with_gpu: bool) -> None:
-        """Send the probe to a node. The driver's own node passes at once, unless it has a GPU."""
+        """Send the probe to a node. The driver's own passes at once, unless a GPU needs a check."""
         is_drivers_node = node_id == ray.get_runtime_context().get_node_id()
         if is_drivers_node and not with_gpu:
-            self._gpu_memory_of_passed[node_id] = 0
+            self._gpu_memory_of_passed[node_id] = 0  # passed, with no GPU measured
             return
         task: Any = ray.remote(
             num_cpus=0,
             num_gpus=_PROBE_GPU_SHARE if with_gpu else 0,
-            max_calls=1
-            if with_gpu
-            else 0,  # With 1, the process ends, and so frees its GPU memory.
+            # With 1, the process ends after the task, and so frees its GPU memory. 0 is no limit.
+            max_calls=1 if with_gpu else 0,
         )(probe)
         on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        # The node writes this file. If the driver then sees it, the two share the run folder.
         marker = self._run_folder / f".probe-{uuid.uuid4().hex}"
         result = task.options(scheduling_strategy=on_that_node).remote(marker, with_gpu)
         self._pending[node_id] = _PendingProbe(result, marker, time.monotonic())
@@ -109,7 +109,7 @@ class ClusterNodes:
             # It is safe to let the node pass, as each worker makes these checks before it trains.
             del self._pending[node_id]
             ray.cancel(pending.result, force=True)
-            self._gpu_memory_of_passed[node_id] = 0
+            self._gpu_memory_of_passed[node_id] = 0  # passed, with no GPU measured
 
     def _check_probe(self, pending: _PendingProbe, address: str) -> float:
         """Raise if a finished probe has found a fault. Otherwise return the node's GPU memory."""
@@ -127,6 +127,7 @@ class ClusterNodes:
         except ray.exceptions.RayError:
             return 0  # The node has left the cluster.
 
+        # The marker is the file that the probe wrote in the run folder.
         if result.storage_error or not pending.marker.exists():
             problem = result.storage_error or "what it writes there is not seen here"
             raise InputError(

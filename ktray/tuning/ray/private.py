@@ -17,7 +17,7 @@ def reading_environment_anew() -> Iterator[None]:
     Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER and its token only once in a process. So setting
     their variables is not enough if the calling program has imported or used Ray before.
     """
-    was_enabled = ray_constants.ENABLE_RAY_CLUSTER
+    was_enabled = ray_constants.ENABLE_RAY_CLUSTER  # what Ray read from that variable at import
     ray_constants.ENABLE_RAY_CLUSTER = False
     AuthenticationTokenLoader.instance().reset_cache()
     try:

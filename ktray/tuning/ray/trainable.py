@@ -1,4 +1,4 @@
-"""This module defines the Tune actor that runs a fit. Each actor is a process on some node.
+"""This module defines the Tune actor that runs a fit (one training run) in a process on some node.
 
 With the `actor` launcher, the actor holds the fit's CPUs and GPU share, and trains in its own
 process. With the `train` launcher, it holds only some memory, and passes each step on to a
@@ -13,9 +13,7 @@ from ktray.tuning.launch.resources import TrialResources
 from ktray.tuning.launch.worker import Worker
 from ktray.tuning.ray.worker_group import WorkerContext, WorkerGroup
 
-# Tune reuses an actor for any fit with an equal request. A fit with GPUs asks for this much less
-# memory, only so that its actor and group are not reused for a fit without.
-_GPU_TAG_BYTES = 1
+_GPU_TAG_BYTES = 1  # makes the request of a fit with GPUs differ from that of a fit without
 
 
 class FitTrainable(tune.Trainable):
@@ -34,6 +32,8 @@ class FitTrainable(tune.Trainable):
         # over the nodes. Asking for a CPU would leave a small cluster none for the workers.
         memory = resources.group_bytes
         if resources.gpus:
+            # Tune reuses an actor for any equal request. One byte less keeps an actor whose workers
+            # hold GPUs from being reused for a fit without.
             memory -= _GPU_TAG_BYTES
         return tune.PlacementGroupFactory([{"memory": memory}])
 

@@ -1,4 +1,4 @@
-"""This module runs a search's fits through Ray Tune. All of it runs in the driver.
+"""This module runs a search's fits (training runs) through Ray Tune. All of it runs in the driver.
 
 Tune places each fit on a node, reuses actors, and retries a fit whose worker has died. It decides
 nothing about the search: its four hooks pass every question on to ktray's own objects.
@@ -181,6 +181,7 @@ class _TrialScheduler(FIFOScheduler):
         return None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        """Pass on the worker's `FitReport`, which `FitTrainable.step` has put under "result"."""
         on_result = self.bridge.scheduler.on_result
         is_over = self.bridge.call_guarded(on_result, trial.config["plan"], result["result"])
         return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
@@ -198,7 +199,7 @@ class _Callback(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
-        """Drop a result that the scheduler has seen, or Tune would keep a copy of every curve."""
+        """Drop the `FitReport`, which the scheduler has seen, or Tune would keep every curve."""
         del result["result"]
 
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:

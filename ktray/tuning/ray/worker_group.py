@@ -1,4 +1,4 @@
-"""This module is the `train` launcher: a fit runs in a Ray Train group of one or more workers.
+"""This module is the `train` launcher: a fit (training run) runs in a group of Ray Train workers.
 
 A group takes many seconds to start, so a Tune actor keeps its group from one fit to the next. Each
 worker runs a loop that takes plans from a `Mailbox`, for as long as the group is open:
@@ -66,6 +66,7 @@ class WorkerGroup:
         self._stop_reason = "its workers have ended"
         self._idle_timer: threading.Timer | None = None
 
+        # The mailbox actor is placed on the same node as this Tune actor.
         this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         mailbox_class: Any = ray.remote(num_cpus=0)(Mailbox).options(label_selector=this_node)
         self._mailbox = mailbox_class.remote(resources.workers)
@@ -91,7 +92,7 @@ class WorkerGroup:
         self._has_started = True
         self._start_idle_timer()
         if result.state == "failed" and self._resources.workers > 1:
-            self.close()  # The other workers may be waiting for the one that failed.
+            self.close()  # The others may be stuck, waiting for the failed worker's gradients.
         return result
 
     def cancel_idle_timer(self) -> None:

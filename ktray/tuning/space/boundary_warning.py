@@ -28,6 +28,7 @@ def edge_warnings(space: Space, ranked: Sequence[Mapping[str, Any]]) -> list[str
         edges = [_edge_of(trial[name], value_range, field.metadata) for trial in ranked]
         best_edge = edges[0]
         best_trials_agree = all(edge == best_edge for edge in edges[:_BEST_TRIALS])
+        # If every trial lies on that edge, nothing shows that it is better than the rest.
         others_differ = any(edge != best_edge for edge in edges)
         if best_edge is not None and best_trials_agree and others_differ:
             on_an_edge.append(f"{name}={ranked[0][name]:.3g} ({best_edge})")

@@ -39,6 +39,7 @@ class _SkipInitialisation(TorchFunctionMode):
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Stand in for `tensor * number`, `logit`, `linspace` and `randn`, and run all else."""
         kwargs = kwargs or {}
         is_scaling = func is torch.Tensor.mul and isinstance(args[1], float | bool)
         if is_scaling or func is torch.logit:

@@ -1,6 +1,9 @@
 """This module reads the `--set` flags, each of which pins a hyperparameter to one value.
 
 `--set dropout=0.2` pins `dropout` in every model that has it, and `--set sakt.heads=4` in one.
+
+`references` maps the name of each searched model to the class that it trains, given as a built-in
+name or `package.module:Class`: `{"sakt": "sakt", "sakt-history": "sakt"}`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,8 +31,7 @@ class _Pin(NamedTuple):
 def pinned_values(flags: Sequence[str], references: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """Return the values that the `--set` flags pin, by model name and then by hyperparameter.
 
-    `references` maps the name of each searched model to its reference. A flag that names its model
-    overrides one that does not, whatever their order.
+    A flag that names its model overrides one that does not, whatever their order.
     """
     pins = [_parse_pin(text) for text in flags]
     for_all_models = [pin for pin in pins if not pin.model]
@@ -67,13 +69,15 @@ def _find_targets(pin: _Pin, references: Mapping[str, str]) -> tuple[str, list[s
     # The exact spelling comes first, because a user's model may have both `N` and `n`.
     name = pin.hyperparameter if pin.hyperparameter in known_names else pin.hyperparameter.lower()
     if name not in known_names:
-        searched = " or ".join(candidates) or BASELINE
+        searched = " or ".join(candidates) or BASELINE  # The user may have asked only for that.
         suggestion = suggest_name(name, known_names) if known_names else ""
         raise InputError(
             f"--set {pin.text}: {name!r} is not a hyperparameter of {searched}. {suggestion}"
         )
 
     models = [model for model in candidates if name in fields[model]]
+    # A learning rate meant for neural models would not suit boosted trees. So the trees take such
+    # a value only if the flag names them, or if no neural model has the hyperparameter.
     neural = [model for model in models if not issubclass(find_model(references[model]), Trees)]
     if name in _SCALED_DIFFERENTLY_IN_TREES and neural:
         return name, neural

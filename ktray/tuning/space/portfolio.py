@@ -19,6 +19,7 @@ def starting_hyperparameters(space: Space) -> list[dict[str, Any]]:
     configuration is returned twice.
     """
     portfolio = _read_portfolio()
+    # A space without entries under its own name takes those of the model that it searches.
     entries = portfolio.get(space.name) or portfolio.get(space.reference, [])
     configurations = [space.defaults]
     for entry in entries:

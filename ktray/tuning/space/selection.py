@@ -65,7 +65,11 @@ def check_largest_model_size(space: Space, shape: DataShape) -> int:
 def _references_by_name(
     models: Sequence[str], files: Sequence[SpaceFile], earlier: RunRecord | None
 ) -> dict[str, str]:
-    """Return each row's reference by name: first those of `--model`, then the user's spaces."""
+    """Return each row's reference by name, as in `{"dkt": "dkt", "my-small-dkt": "dkt"}`.
+
+    The rows of `--model` come first. Then come the named spaces, of the `--space` files and of
+    `earlier`, the run that is being resumed.
+    """
     model_of_named_space = dict(earlier.named) if earlier else {}
     for file in files:
         if file.name:
@@ -103,7 +107,7 @@ def _resolve_model_of_named_space(model: str, references: Mapping[str, str]) -> 
 
     That key may hold `package.module:Class`, a name in `references`, or a built-in name.
     """
-    if ":" in model:
+    if ":" in model:  # Case matters in an import path, but not in a name.
         reference = model
     else:
         known = {**NAMED_SPACES, **references}
@@ -128,7 +132,7 @@ def _spaces_from_files(
                 f"{file.place} is the second --space for {name}. Give one file for each model, or "
                 "put a `name` in each."
             )
-        defaults = standard_defaults(file.model.lower())
+        defaults = standard_defaults(file.model.lower())  # for what the file leaves out
         spaces[name] = parse_space(references[name], file.settings, file.place, defaults)
     return spaces
 
@@ -137,7 +141,7 @@ def _row_name(file: SpaceFile, references: Mapping[str, str]) -> str:
     """Return the name of the leaderboard row whose space `file` describes."""
     if file.name:
         return file.name
-    if ":" in file.model:
+    if ":" in file.model:  # an import path, whose row has the name that the class gives itself
         for name, reference in references.items():
             if reference == file.model:
                 return name

@@ -43,6 +43,7 @@ class _DecimalResolver(VersionedResolver):
         return (1, 2)  # A `%YAML 1.1` line would otherwise make `064` an octal number.
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """Return the YAML tag (type) of a value. `DEFAULT_SCALAR_TAG` is that of text."""
         tag = super().resolve(kind, value, implicit)
         type_name = str(tag).removeprefix("tag:yaml.org,2002:")
         if type_name in ("timestamp", "value"):  # `value` is YAML's type for a lone `=`.
@@ -89,7 +90,7 @@ def _check_tree(root: Node) -> None:
                 raise _error_at(node.start_mark, problem)
         elif isinstance(node, MappingNode):
             _check_keys_are_unique(node)
-            for key, value in reversed(node.value):
+            for key, value in reversed(node.value):  # so that they are popped in the file's order
                 unvisited += [value, key]
         else:
             unvisited += reversed(node.value)

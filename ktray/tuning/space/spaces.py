@@ -7,6 +7,9 @@ This module defines `Space`, and builds one from the YAML of a space file:
       distance_bias: false                                # fixed
       dim: [32, 64]                                       # searched among choices
       learning_rate: {low: 0.001, high: 0.02, log: true}  # searched in an interval
+
+A *reference* names a model's class: a built-in name such as `sakt`, or `package.module:Class`. A
+*named space* is a space with a leaderboard row of its own, such as `sakt-history` for `sakt`.
 """
 
 import dataclasses
@@ -146,8 +149,8 @@ class Space:
     def for_data(self, has_items: bool) -> Self:
         """Adapt the space to the data.
 
-        If the data has no items, hyperparameters that need items are not searched, and options that
-        need them are turned off.
+        If the data has no items (question ids), hyperparameters that need items are not searched,
+        and options that need them are turned off.
         """
         if has_items:
             return self
@@ -200,13 +203,17 @@ class Space:
                 )
 
     def _combinations_to_check(self) -> Iterator[dict[str, Any]]:
-        """Yield the defaults, and the defaults with each one or two set to an extreme value."""
+        """Yield the defaults, and then copies with one or two hyperparameters at an extreme value.
+
+        That finds conflicts between two hyperparameters without trying every combination.
+        """
         yield self.defaults
         changes = []  # pairs of a hyperparameter's name and a value
         for name, value_range in self.ranges.items():
             changes += [(name, value) for value in value_range.extremes]
             if type(value_range.low) is int:
-                # Of two neighbouring integers, one breaks any rule such as "a multiple of heads".
+                # Both ends may keep a rule such as "dim is a multiple of heads" that values between
+                # them break. Of `low` and `low + 1`, at least one breaks it.
                 changes.append((name, value_range.low + 1))
         for two_changes in itertools.combinations_with_replacement(changes, 2):
             yield self.defaults | dict(two_changes)
@@ -309,6 +316,7 @@ def convert_value(reference: str, name: str, value: Any) -> Any:
     if isinstance(value, bool) and value_type in (int, float):
         raise ValueError(f"{str(value).lower()} is not valid. Give a number")
 
+    # A hyperparameter's dataclass field may give bounds, under pydantic's names for >=, >, <=, <.
     bounds = [bound for bound in ("ge", "gt", "le", "lt") if bound in field.metadata]
     constraints = {bound: field.metadata[bound] for bound in bounds}
     if value_type is float:
