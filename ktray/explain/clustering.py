@@ -44,7 +44,8 @@ def cluster(weights: np.ndarray, count: int | None = None) -> np.ndarray:
 
 def _leading_eigenvectors(weights: np.ndarray, degrees: np.ndarray, count: int) -> np.ndarray:
     """Return the top eigenvectors [nodes, count] of the normalised weights, the largest first."""
-    # Without the added mean degree, each stray pair in a sparse graph would take an eigenvector.
+    # Adding the mean degree regularises the normalisation. Without it, any two nodes that are
+    # linked only to each other would get a top eigenvector, and so a cluster, of their own.
     scale = 1 / np.sqrt(degrees + degrees.mean())
     top_indices = (len(weights) - count, len(weights) - 1)
     _, ascending = eigh(weights * np.outer(scale, scale), subset_by_index=top_indices)
@@ -56,7 +57,8 @@ def _ward_clusters(eigenvectors: np.ndarray) -> np.ndarray:
     cluster_count = eigenvectors.shape[1]
     directions = eigenvectors / np.linalg.norm(eigenvectors, axis=1, keepdims=True).clip(1e-12)
     linkage = hierarchy.ward(directions)
-    # If no two merges have the same height, the tree can be cut into any number of clusters.
+    # `fcluster` cuts the tree at one height, so merges of equal height could leave it with fewer
+    # than k clusters. Replacing each height by its merge's rank removes the ties.
     linkage[:, _HEIGHT_COLUMN] = np.arange(len(linkage))
     return hierarchy.fcluster(linkage, cluster_count, "maxclust").astype(np.int64) - 1
 

@@ -1,7 +1,8 @@
 """Group skills into *concepts*: sets of skills whose answers move one another's predictions.
 
-The skills are clustered by the influence that `relevance.py` measured between them. A skill for
-which none was measured then joins the concept whose skills move its prediction most.
+The skills are clustered by their *influence*, which `relevance.py` measures: how much flipping an
+answer on one skill changes the later logits for another. A skill for which none was measured then
+joins the concept whose skills move its prediction most. A `member` is one trained model.
 """
 
 from dataclasses import dataclass
@@ -41,7 +42,10 @@ class Concepts:
         return self.skills[self.numbers == number]
 
     def most_typical(self, among: np.ndarray, limit: int) -> "Concepts":
-        """Keep up to `limit` of the skills in `among`, taking one from each concept in turn."""
+        """Keep up to `limit` of the skills in `among`, taking one from each concept in turn.
+
+        Every concept's most typical skill is taken before any concept's second. The order is kept.
+        """
         eligible = np.flatnonzero(np.isin(self.skills, among))
         rank_in_concept = rank_within_group(self.numbers[eligible])
         kept = np.sort(eligible[np.argsort(rank_in_concept, kind="stable")[:limit]])
@@ -54,14 +58,14 @@ def find_concepts(member: Member, relevance: Relevance, count: int | None = None
     Without `count`, the number that fits the influence best is used.
     """
     weights = affinity(relevance)
-    is_linked = weights.any(axis=1)
+    is_linked = weights.any(axis=1)  # Only a skill with an edge to another can be clustered.
     linked_count = is_linked.sum()
     if count and count > max(linked_count, 1):
         raise InputError(
             f"--concepts {count} is too many: {member.name} relates {linked_count:,} "
             "skills to others. Ask for fewer, or leave it out."
         )
-    if linked_count == 0:
+    if linked_count == 0:  # All skills then form the one concept 1.
         return Concepts(member.trained_skills, np.ones_like(member.trained_skills))
 
     weights = weights[np.ix_(is_linked, is_linked)]
@@ -76,6 +80,7 @@ def find_concepts(member: Member, relevance: Relevance, count: int | None = None
         labels = np.append(labels, _nearest_clusters(member, unclustered, skills, labels))
         skills = np.append(skills, unclustered)
 
+    # Renumber the clusters from 1 by size. The stable sort keeps typical skills first within each.
     largest_first = np.argsort(-np.bincount(labels), kind="stable")
     number_of_label = np.argsort(largest_first) + 1
     numbers = number_of_label[labels]
@@ -89,7 +94,7 @@ def affinity(relevance: Relevance) -> np.ndarray:
     Negative influence, and that of a skill on itself, become 0.
     """
     total_influence, pair_counts = relevance.totals_in_both_directions()
-    # Adding one imaginary pair without influence keeps a pair seen once from counting in full.
+    # The + 1 shrinks a mean towards 0 if it rests on only a few sampled pairs of responses.
     weights = total_influence / (pair_counts + 1)
     np.fill_diagonal(weights, 0)
     return np.where(weights > _ROUNDING_NOISE, weights, 0)
@@ -122,7 +127,7 @@ def _nearest_clusters(
     typical = [np.flatnonzero(labels == label)[:per_cluster] for label in range(cluster_count)]
     probe = np.random.default_rng(0).permutation(np.concatenate(typical))
     probe_skills = clustered[probe]
-    alternating_answers = np.arange(len(probe)) % 2
+    alternating_answers = np.arange(len(probe)) % 2  # a neutral record for the other clusters
     asked = np.append(unclustered, clustered)
 
     relative_effects = []  # [clusters, unclustered skills]

@@ -176,7 +176,8 @@ def _font_families_covering(letters: set[str]) -> list[str] | None:
     missing = letters - {"\n"}
     families = []
     for font in sorted(upright_fonts, key=_font_preference):
-        # Last Resort has a box for every letter, and matplotlib's list outlives removed fonts.
+        # The font "Last Resort" claims every letter, but draws only placeholder boxes. And
+        # matplotlib's cached list may name fonts that have since been uninstalled.
         if font.name.startswith("Last Resort") or not Path(font.fname).exists():
             continue
         face = font_manager.get_font(font.fname)

@@ -41,7 +41,7 @@ def read_first_predictions(
 
 
 def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
-    """Read up to 500,000 responses of the validation students whose histories have no gaps."""
+    """Read up to 500,000 stored validation responses, of the students who have no gap in them."""
     rows = read_first_predictions(
         folder, model, _HISTORY_COLUMNS, _MAX_VALIDATION_RESPONSES, split="valid"
     )
@@ -81,7 +81,11 @@ def as_histories(responses: pd.DataFrame, vocabulary: Vocabulary) -> Histories:
 
 
 def _drop_students_with_gaps(rows: pd.DataFrame) -> pd.DataFrame:
-    """Drop the students whose positions have gaps, which unscored responses leave in the file."""
+    """Drop the students whose positions have gaps, as in 0, 1, 4, 5.
+
+    Only scored responses are stored, and of several answers that were submitted at once, only the
+    first is scored. A history with such gaps is not the one that the model read.
+    """
     positions = rows.groupby("student", observed=True)["position"]
     count_without_gaps = positions.transform("max") - positions.transform("min") + 1
     return rows[positions.transform("nunique") == count_without_gaps]

@@ -1,6 +1,12 @@
 """Build the exhibits about a model's skills: concepts, the relevance graph and mean attention.
 
-None of them shows any student's data, so they can go into the report.
+An *exhibit* is a table with its picture. None of these shows any student's data, so they can go
+into the report.
+
+A skill's *influence* on another is how much flipping an answer on it changes the model's later
+logits for the other. A `Relevance` holds that, and the mean attention, as matrices [source skill,
+target skill]. A *concept* is a cluster of skills that influence one another, and its most *typical*
+skills do so most. A `member` is one trained model.
 """
 
 from dataclasses import dataclass
@@ -82,7 +88,7 @@ class SkillStructure:
         """List the skills that each skill attends to most, and draw attention as a heatmap."""
         name = self.member.name
         picture = self._heatmap(
-            attention.T,
+            attention.T,  # [target, source], so that a row shows what its skill attends to
             title=f"{name}: mean attention",
             colour_label="attention of row on column (grey: not measured)",
             x_label="the skill answered earlier, by concept",
@@ -93,6 +99,7 @@ class SkillStructure:
     def _select_skills(self) -> _Selection:
         """Choose the skills to draw: all measured ones, or the most typical of each concept."""
         shown = self.concepts.most_typical(self.relevance.skills, MAX_PLOT_ROWS)
+        # From indices into the vocabulary to rows of the matrices, which cover only some skills
         indices = np.searchsorted(self.relevance.skills, shown.skills)
         total = len(self.concepts.skills)
         if len(shown.skills) == total:
@@ -109,6 +116,7 @@ class SkillStructure:
         numbers, first_rows, sizes = np.unique(
             selection.concepts.numbers, return_index=True, return_counts=True
         )
+        # The x axis has a concept's number below the middle of its block, or every few if many.
         centres = (first_rows + (sizes - 1) / 2).tolist()
         tick_step = 1 + len(numbers) // _MAX_CONCEPT_TICKS
         ticks = {centres[index]: str(numbers[index]) for index in range(0, len(numbers), tick_step)}
@@ -128,6 +136,7 @@ class SkillStructure:
         selection = self._select_skills()
         weights = affinity(self.relevance)[selection.submatrix]
         sources, targets = _strongest_sources(weights, _DRAWN_EDGES_PER_SKILL)
+        # Each edge once, as (upper row, lower row) of the picture, which has a row for each skill
         undirected = {(min(ends), max(ends)) for ends in zip(sources, targets, strict=True)}
         edges = [
             Edge(int(upper), int(lower), float(weights[upper, lower]))
@@ -143,7 +152,11 @@ class SkillStructure:
         )
 
     def _strongest_pairs_table(self, weights: np.ndarray, per_target: int) -> pd.DataFrame:
-        """List the influence and attention of the skill pairs that rank highest by `weights`."""
+        """List the `per_target` source skills with the largest `weights` for each target skill.
+
+        Each row has the pair's influence, its attention, and the number of sampled pairs of
+        responses behind them. Only a model with attention gets such tables.
+        """
         relevance = self.relevance
         vocabulary = self.member.vocabulary
         assert relevance.attention is not None

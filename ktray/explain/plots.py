@@ -119,7 +119,11 @@ class Heatmap(_RowPlot):
         return figure
 
     def _darkest_value(self) -> float:
-        """Choose the top of the colour scale, which is always above 0."""
+        """Choose the top of the colour scale, which is always above 0.
+
+        It is a high quantile and not the maximum, so that a few extreme values do not leave all the
+        others pale.
+        """
         measured = self.values[np.isfinite(self.values)]
         high = float(np.quantile(measured, _COLOUR_SCALE_QUANTILE)) if len(measured) else 0
         return max(high, 1e-3)

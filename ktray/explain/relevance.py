@@ -4,6 +4,10 @@ One answer in a real history is *flipped* from right to wrong, or the reverse, a
 the history again. The change in each later logit is the *influence* of the flipped response's skill
 (the source) on the later response's skill (the target). That needs nothing but predictions. For a
 model with attention, the attention that the target pays to the source is averaged as well.
+
+Histories are cut into short *windows*, and only a flip's own window is read again. A response may
+exercise several skills, its *skill set*, and then counts 1/n for each of the n. A `member` is one
+trained model.
 """
 
 from dataclasses import dataclass
@@ -64,7 +68,8 @@ class _Flips(NamedTuple):
 def measure_relevance(member: Member, histories: Histories, rng: np.random.Generator) -> Relevance:
     """Flip a sample of the answers in `histories`, and average the effects by pair of skills."""
     skills = _most_practised_skills(member, histories)
-    skill_shares = _skill_shares(histories)[:, skills]
+    skill_shares = _skill_shares(histories)[:, skills]  # [skill sets, measured skills]
+    # A model's own `window` is the most responses that it can read at once, or 0 for no limit.
     window_length = min(member.model.window or _WINDOW_LENGTH, _WINDOW_LENGTH)
     everyone = whole_histories(histories.offsets, np.arange(histories.students))
     windows = training_windows(everyone, window_length, rng)
@@ -80,7 +85,7 @@ def measure_relevance(member: Member, histories: Histories, rng: np.random.Gener
 
     sources = skill_shares[histories.skill_set[source_rows]]  # [pairs, skills], sparse
     targets = skill_shares[histories.skill_set[target_rows]]
-    pair_counts = (sources.T @ targets).toarray()
+    pair_counts = (sources.T @ targets).toarray()  # [source skill, target skill]
 
     def mean_by_skills(values: np.ndarray) -> np.ndarray:
         """Average values [flips, time] into a matrix [source skill, target skill]."""
@@ -144,15 +149,20 @@ def _skill_shares(histories: Histories) -> sparse.csr_array:
 def _choose_flips(
     histories: Histories, windows: Windows, skill_shares: sparse.csr_array, rng: np.random.Generator
 ) -> _Flips:
-    """Sample the responses to flip, evenly over skill sets so that rare skills are measured too."""
+    """Sample the responses to flip, evenly over skill sets so that rare skills are measured too.
+
+    `skill_shares` is [skill sets, measured skills]. A set without any such skill is never flipped.
+    """
     # Any response can be flipped but a window's last, which has nothing after it to influence.
     flippable_counts = windows.lengths - 1
+    # The next four arrays are [flippable responses].
     window = np.repeat(np.arange(len(windows)), flippable_counts)
     position = spans(np.zeros_like(windows.starts), flippable_counts)
     skill_sets = histories.skill_set[windows.starts[window] + position]
     has_measured_skill = skill_shares.sum(axis=1)[skill_sets] > 0
 
-    # Each skill set gets a first flip before any gets a second. Within a round, chance decides.
+    # Each skill set gets a first flip before any gets a second. `rounds` numbers the responses of
+    # each set 0, 1, 2, … in random order, and the noise below 1 shuffles those of the same round.
     shuffled = rng.permutation(np.flatnonzero(has_measured_skill))
     by_skill_set = shuffled[np.argsort(skill_sets[shuffled], kind="stable")]
     rounds = rank_within_group(skill_sets[by_skill_set])
@@ -175,9 +185,11 @@ def _replay_flips(
     for group in group_by_similar_length(windows.lengths[flipped_windows], _RESPONSES_PER_BATCH):
         batch_windows = np.sort(flipped_windows[group])
         rows = _padded_rows(windows[batch_windows])
+        # Skills and items that the model never trained on are mapped to its unknown id.
         inputs = member.with_known_ids(responses_at(histories, rows))
         time = rows.shape[1]
 
+        # The flips that lie in this batch, and for each the row of `inputs` that holds its window
         batch_flips = np.flatnonzero(np.isin(flips.window, batch_windows))
         batch_rows = np.searchsorted(batch_windows, flips.window[batch_flips])
         positions = flips.position[batch_flips]
@@ -208,7 +220,7 @@ def _influence_of_flips(
     influences = []
     for start in range(0, len(batch_rows), flips_at_once):
         chunk = slice(start, start + flips_at_once)
-        # [flips, time]
+        # Each flip gets its own copy of its window, in all the input tensors: [flips, time]
         copies = responses_from_tensors([part[batch_rows[chunk]] for part in inputs])
         flipped, new_answers = _flip_answers(copies, positions[chunk])
         flipped_logits = torch.logit(member(flipped), LOGIT_EPSILON)

@@ -1,7 +1,11 @@
 """Fill a run's `explain/` folder, for `ktray explain` and for the report.
 
-A stored model is loaded as a list of `Member`s. An ensemble has several, and any other model has
-one.
+The folder holds *exhibits*, each a table with its picture. Some show a model's *concepts*, which
+are clusters of skills that it treats as related. The others *trace* one student: they show how the
+model's beliefs change with each answer.
+
+A stored model is loaded as a list of `Member`s, each one trained model. An ensemble has several,
+and any other model has one. A run stores no log, only its predictions for held-out responses.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,6 +56,7 @@ def explain_run(
     is given, and otherwise from the run's stored predictions. `concepts` fixes the number of
     concepts. Any mistake in these is refused before a file is written.
     """
+    # All that can refuse an argument comes first, and the loop at the end writes the files.
     models = {name: _load_members(folder, name) for name in _models_to_explain(folder, model)}
     with_concepts = [name for name, members in models.items() if _has_concepts(name, members)]
     if concepts and not with_concepts:
@@ -63,14 +68,14 @@ def explain_run(
         student = _typical_student(folder, first_model, written.warnings)
     history = None
     if student is not None:
-        vocabulary = models[first_model][0].vocabulary
+        vocabulary = models[first_model][0].vocabulary  # A run's models all share one.
         if log is None:
             history = _stored_history(folder, first_model, vocabulary, student)
             _warn_of_missing_columns(models, written.warnings)
         else:
             history = _history_in_log(log, vocabulary, student)
         history = _truncate_long_history(history, student, written.warnings)
-    structures = {
+    structures = {  # A model with concepts is no ensemble, so it has only one member.
         name: _measure_structure(folder, name, models[name][0], concepts) for name in with_concepts
     }
 
@@ -102,8 +107,11 @@ def searched_models(folder: RunFolder) -> list[str]:
 
 
 def _models_to_explain(folder: RunFolder, model: str | None) -> list[str]:
-    """Return the named model, or else the searched ones, or else all that the run has."""
-    # This also refuses a run without results, so it is called even if no model is named.
+    """Return `model` if it is given, and else all the models but the baseline and the ensemble.
+
+    A run that has no others, such as a retrained ensemble, gives those two instead.
+    """
+    # This raises an error for a run without results, so it is called even if no model is named.
     leaderboard_row = find_model_row(folder, model)
     if model:
         return [leaderboard_row["model"]]
@@ -122,7 +130,10 @@ def _has_concepts(model: str, members: Sequence[Member]) -> bool:
 def _measure_structure(
     folder: RunFolder, model: str, member: Member, concept_count: int | None = None
 ) -> SkillStructure:
-    """Find a model's concepts on the stored validation histories, or on random ones if none."""
+    """Measure how a model's skills influence one another, and cluster them into concepts.
+
+    The model reads the stored validation histories, or random ones if the run stores none.
+    """
     responses = held_out.validation_responses(folder, model)
     histories = held_out.as_histories(responses, member.vocabulary) if len(responses) else None
     return SkillStructure.of(member, histories, concept_count)
@@ -156,9 +167,9 @@ def _stored_history(
     responses = held_out.student_responses(folder, model, student)
     if len(responses):
         return held_out.as_histories(responses, vocabulary)
-    examples = held_out.read_first_predictions(folder, model, ["student"], 1, split="test")[
-        "student"
-    ]
+    # The error shows the id of one stored student, so that the user can see what ids look like.
+    first_row = held_out.read_first_predictions(folder, model, ["student"], 1, split="test")
+    examples = first_row["student"]
     whom = f"held-out students, such as {examples[0]!r}" if len(examples) else "no student"
     raise InputError(
         f"The run {folder.name} has no whole history of the student {student!r}: it stores "
@@ -185,7 +196,8 @@ def _truncate_long_history(history: Histories, student: str, warnings: list[str]
         return history
     warnings.append(
         f"The student {student!r} has {history.responses:,} responses, of which the first "
-        f"{_MAX_TRACED_RESPONSES:,} are traced. For a later stretch, give it alone with --data."
+        f"{_MAX_TRACED_RESPONSES:,} are traced. To trace later ones, give --data a file that has "
+        "only those."
     )
     return history.cut(starts=np.array([0]), lengths=np.array([_MAX_TRACED_RESPONSES]))
 
@@ -193,7 +205,11 @@ def _truncate_long_history(history: Histories, student: str, warnings: list[str]
 def _student_exhibits(
     builder: StudentExhibits, members: Sequence[Member], structure: SkillStructure | None
 ) -> Iterator[Exhibit]:
-    """Yield every exhibit about a student that this kind of model can show."""
+    """Yield every exhibit about a student that this kind of model can show.
+
+    `structure` has the model's concepts. It is None for an ensemble, and for a model with neither
+    a memory nor attention, which can show only their predictions.
+    """
     yield builder.skills(members)
     if structure is None:
         return

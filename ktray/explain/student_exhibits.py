@@ -1,4 +1,10 @@
-"""Build the exhibits about one student: predicted success, mastery and attention over time."""
+"""Build the exhibits about one student: predicted success, mastery and attention over time.
+
+An *exhibit* is a table with its picture. A *trace* has values [rows, positions]: a row for each
+skill, concept or slot, and a column for each number of responses seen. A *concept* is a cluster of
+related skills, numbered from 1. A *slot* is one cell in the memory of a model such as DKVMN. A
+`Member` is one trained model, of which an ensemble has several.
+"""
 
 import hashlib
 import re
@@ -34,7 +40,11 @@ class StudentExhibits:
     model_name: str
 
     def skills(self, members: Sequence[Member]) -> Exhibit:
-        """Show the chance of a right answer on each skill, after each response."""
+        """Show the chance of a right answer on each skill, after each response.
+
+        The picture has all the skills if they fit, and otherwise only those that the student
+        practised most.
+        """
         vocabulary = members[0].vocabulary
         trace = traces.trace_skills(members, self.history)
         table = _long_table(trace, vocabulary.skill_ids[trace.rows], "skill", "probability")
@@ -58,7 +68,7 @@ class StudentExhibits:
             note=note,
             rows=vocabulary.labels(drawn_skills),
             positions=trace.positions,
-            values=trace.values[alphabetical],
+            values=trace.values[alphabetical],  # The drawn skills are the trace's first rows.
             colour_label="chance of a right answer on the skill",
             answers=self._answer_marks(drawn_skills, np.arange(len(drawn_skills))),
         )
@@ -71,6 +81,7 @@ class StudentExhibits:
         for number in trace.rows[:MAX_PLOT_ROWS]:
             [most_typical_skill] = member.vocabulary.labels(concepts.skills_of(number)[:1])
             row_labels.append(f"{number}: {most_typical_skill}")
+        # An answer is marked on the row of its skill's concept, and concept n has the row n − 1.
         is_drawn = concepts.numbers <= MAX_PLOT_ROWS  # [skills]
         picture = Timeline(
             title=self._title("mastery of concepts"),
@@ -89,6 +100,7 @@ class StudentExhibits:
         trace = traces.trace_slots(member, self.history)
         most_changed_first = np.argsort(-np.ptp(trace.values, axis=1), kind="stable")
         drawn_slots = np.sort(most_changed_first[:MAX_PLOT_ROWS])
+        # An answer is marked on the slot that its skill weighs most, if that slot is drawn.
         skills = member.trained_skills
         main_slot = traces.slot_weights(member, skills).argmax(dim=1).numpy()  # [skills]
         is_drawn = np.isin(main_slot, drawn_slots)
@@ -152,19 +164,21 @@ class StudentExhibits:
         return f"{self.model_name}-student-{safe_id}-{subject}"
 
     def _answer_marks(self, skills: np.ndarray, plot_rows: np.ndarray) -> AnswerMarks:
-        """Mark the student's answers on each of `skills`, in the matching one of `plot_rows`.
+        """Place a dot for each of the student's answers on one of `skills`.
 
-        A very long history gets no marks.
+        An answer on `skills[i]` goes in the picture's row `plot_rows[i]`, and one with several
+        skills gets several dots. A very long history gets no dots, as they would blur together.
         """
         history = self.history
-        # The extra last entry is for the −1 that pads a skill set.
+        # Each response's list of skills is padded with −1, which indexes the extra last entry.
         plot_row_of_skill = np.full(history.skill_count + 1, _NOT_DRAWN)
         if history.responses <= _MAX_MARKED_RESPONSES:
             plot_row_of_skill[skills] = plot_rows
-        rows = plot_row_of_skill[history.sets[history.skill_set]]  # [responses, k]
+        rows = plot_row_of_skill[history.sets[history.skill_set]]  # [responses, skills of one]
         is_marked = rows != _NOT_DRAWN
         responses, _ = np.nonzero(is_marked)
-        return AnswerMarks(rows[is_marked], responses + 1, history.correct[responses])
+        responses_so_far = responses + 1
+        return AnswerMarks(rows[is_marked], responses_so_far, history.correct[responses])
 
 
 def _long_table(
@@ -183,7 +197,8 @@ def _long_table(
 def _attention_table(positions: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
     """List the attention `weights` [queries, keys] of the last responses on all before them.
 
-    `attended_position` is empty for key 0, which is the start token.
+    Query t is the response at `positions[t]` in the history. Key 0 is the start token, whose
+    `attended_position` is empty, and key t + 1 is the response of query t.
     """
     queries, keys = np.tril_indices(len(positions))
     is_listed = queries >= len(positions) - _MAX_LISTED_QUERIES
@@ -201,6 +216,7 @@ def _attention_table(positions: np.ndarray, weights: np.ndarray) -> pd.DataFrame
 def _attention_between_responses(weights: np.ndarray) -> np.ndarray:
     """Convert attention [queries, keys] to [response, earlier response], with NaN elsewhere."""
     visible = np.where(np.tri(len(weights)), weights, np.nan)
-    # Key 0 is the start token, and the last response is nobody's key.
+    # Key 0 is the start token, and key t + 1 is response t. No query comes after the last response,
+    # so that has no key, and a column of NaN makes the matrix square again.
     without_start = visible[:, 1:]
     return np.pad(without_start, [(0, 0), (0, 1)], constant_values=np.nan)

@@ -1,6 +1,8 @@
 """Trace what a model believes about one student, as that student's answers come in.
 
-`history` is always a `Histories` that holds this one student.
+`history` is always a `Histories` that holds this one student. A `Member` is one trained model, of
+which an ensemble has several. A model such as DKVMN has a memory of *slots*, and reads a skill's
+*mastery* (0 to 1) from a weighted mix of them. A *concept* is a cluster of related skills.
 """
 
 from collections.abc import Callable, Sequence
@@ -83,9 +85,10 @@ def slot_weights(member: Member, skills: np.ndarray) -> Tensor:
 
 
 def trace_attention(member: Member, history: Histories) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions in the history's last scoring window, and their attention.
+    """Return the positions [queries] of the history's last responses, and their attention.
 
-    The attention is [queries, keys], where key 0 is the start token and key t + 1 is query t.
+    A model reads a long history in windows of limited length, and only the last one is shown. The
+    attention is [queries, keys], where key 0 is the start token and key t + 1 is query t.
     """
     assert isinstance(member.model, HasAttention)
     whole_history = whole_histories(history.offsets, students=np.array([0]))
@@ -98,7 +101,11 @@ def trace_attention(member: Member, history: Histories) -> tuple[np.ndarray, np.
 def _affordable_size(
     members: Sequence[Member], history: Histories, skill_count: int
 ) -> tuple[int, int]:
-    """Return how many of `skill_count` skills can be traced in good time, and at how many steps."""
+    """Return how many of `skill_count` skills can be traced in good time, and at how many steps.
+
+    A model that does not override `predict_next` reads the history again, up to its `window`, for
+    every prediction. Its trace is kept small, so that all that reading stays within a fixed budget.
+    """
     models = [member.model for member in members]
     replaying = [model for model in models if type(model).predict_next is Model.predict_next]
     if not replaying:

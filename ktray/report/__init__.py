@@ -46,7 +46,7 @@ def write_report(folder: RunFolder) -> list[str]:
 
 
 def _write_all_concepts(folder: RunFolder, deadline: float) -> list[str]:
-    """Write the concepts of every searched model, in threads, and return all their warnings."""
+    """Write each tuned model's clusters of related skills, in threads. Return all the warnings."""
     from ktray.explain.run import searched_models
 
     jobs = [delayed(_write_concepts)(folder, model, deadline) for model in searched_models(folder)]

@@ -61,6 +61,7 @@ def search_progress_charts(trials: pd.DataFrame, colours: Mapping[str, str]) -> 
     lines_by_time = []
     for model, colour in colours.items():
         model_trials = trials[trials["model"] == model].sort_values("trial")
+        # `fmax` skips the NaN of a failed trial.
         best_so_far = np.fmax.accumulate(model_trials["valid_auc"].to_numpy(float))
         if not np.isfinite(best_so_far).any():
             continue
@@ -99,7 +100,7 @@ def search_progress_charts(trials: pd.DataFrame, colours: Mapping[str, str]) -> 
 def learning_curve_charts(
     trials: pd.DataFrame, curves: pd.DataFrame, colours: Mapping[str, str]
 ) -> list[LineChart]:
-    """Chart training and validation AUC by epoch, for each model's best trial on validation."""
+    """Chart training and validation AUC by epoch, for each model's trial with the best AUC."""
     charts = []
     for model, colour in colours.items():
         scored_trials = trials[(trials["model"] == model) & trials["valid_auc"].notna()]

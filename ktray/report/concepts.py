@@ -101,6 +101,7 @@ def _parse_concepts(concepts_csv: bytes) -> list[Concept]:
     """Group the rows of MODEL-concepts.csv by concept. The file has typical skills first."""
     skills = pd.read_csv(io.BytesIO(concepts_csv), dtype="str", keep_default_na=False)
     names_or_ids = skills["skill_name"].mask(skills["skill_name"] == "", skills["skill"])
+    # ktray's CSV files put an apostrophe before text that a spreadsheet would run as a formula.
     skills["label"] = unescape_formulas(pa.array(names_or_ids.tolist())).to_pylist()
 
     concepts = []

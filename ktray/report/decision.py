@@ -1,7 +1,12 @@
 """This module writes the top of the report, for a product manager: which model to ship, and why.
 
-Everything here describes the leaderboard's default model, which is the one that `Predictor.load`
-picks. It was chosen on validation, so its test scores are only reported, and decide nothing.
+Everything here describes the leaderboard's *default* model, which is the one that `Predictor.load`
+picks. It was chosen on validation, so its test scores are only reported, and decide nothing. It is
+also *recommended* if it clearly beats the baseline and meets --max-latency.
+
+A *refit* is a run that retrains an earlier run's model on new data, without a search. A *slice* is
+a kind of test response, such as those to rare items. A *group* is one value of the column that --by
+names, such as one school.
 """
 
 import math
@@ -93,10 +98,11 @@ def reasons(
 
     all_reasons = []
     too_slow = is_too_slow(default, record.settings)
+    # If a model is quick enough and still not recommended, its lead over the baseline is unproven.
     could_be_luck = not default["recommended"] and not too_slow and default["model"] != BASELINE
     if could_be_luck:
         all_reasons.append(Reason("Why none?", _why_it_could_be_luck(record, leaderboard, default)))
-    elif not record.refit_of:  # A refit is told its model, and chooses nothing.
+    elif not record.refit_of:  # A refit has only the model that it was asked to retrain.
         all_reasons.append(Reason("Why this one?", [_why_chosen(record, default)]))
 
     default_slices = slices[slices["model"] == default["model"]]
@@ -115,12 +121,16 @@ def _tested_default_row(leaderboard: pd.DataFrame) -> pd.Series | None:
 
 
 def _describe_test_auc(record: RunRecord, leaderboard: pd.DataFrame, default: pd.Series) -> str:
-    """Word the default model's test AUC, with every caveat that belongs with the figure."""
+    """Word the default model's test AUC, with every caveat that belongs with the figure.
+
+    The AUC is called inflated if the data has copied rows that give answers away. If it is notably
+    lower without retries of the same question, that figure is given too.
+    """
     kind = "an inflated test AUC" if inflation_of(record) else "a test AUC"
     text = f"{kind} of {default['test_auc']:.3f}"
     if pd.notna(default["test_auc_low"]):
         text += f" (95% interval {default['test_auc_low']:.3f} to {default['test_auc_high']:.3f})"
-    if not flattered_by_retries(leaderboard).empty:
+    if not flattered_by_retries(leaderboard).empty:  # It looks at the default model's row only.
         text += (
             ". Retries of the same question raise that score: on first attempts alone, "
             f"it is {default['test_auc_first_attempts']:.3f}"
@@ -131,7 +141,7 @@ def _describe_test_auc(record: RunRecord, leaderboard: pd.DataFrame, default: pd
 def _why_not_recommended(record: RunRecord, default: pd.Series) -> str:
     """Return a clause that says why not even the default model is recommended."""
     max_latency = record.settings.max_latency
-    if is_too_slow(default, record.settings):
+    if is_too_slow(default, record.settings):  # A slow model is the default only if all are slow.
         return f"every trained model is slower than --max-latency {max_latency:g}"
     models = "none" if max_latency is None else "none that meets --max-latency"
     return f"on the validation data, {models} beats the baseline (mean) beyond noise"
@@ -157,11 +167,12 @@ def _why_higher_ranks_were_passed_over(
 
 def _why_chosen(record: RunRecord, default: pd.Series) -> str:
     """Say how the default model was chosen."""
+    # If no trained model meets --max-latency, the fastest of them becomes the default.
     if is_too_slow(default, record.settings) and default["model"] != BASELINE:
         return "It is the fastest of the trained models."
     if default["rank"] == 1:
         choice = "It scored best on the validation data, which is set aside for choosing a model."
-    else:
+    else:  # Higher ranks were passed over, for example as too slow or without an export.
         choice = "Of the remaining models, it scored best on the validation data."
     if default["model"] == ENSEMBLE:
         return f"The ensemble combines the predictions of several trained models. {choice}"
@@ -178,6 +189,7 @@ def _why_it_could_be_luck(
         f"has {baseline_auc:.3f}. The difference could be luck, since training keeps the best of "
         "many tries."
     ]
+    # Neither a refit nor a split by date (--test-after) takes --folds.
     can_cross_validate = not record.refit_of and not record.settings.test_after
     if can_cross_validate and record.settings.folds == 1:
         paragraphs.append(
@@ -210,7 +222,7 @@ def _leads(leaderboard: pd.DataFrame, comparisons: pd.DataFrame, default: pd.Ser
 
 def _smallest_rival(leaderboard: pd.DataFrame, default: pd.Series) -> str | None:
     """Name the tested single model with the fewest parameters, if it has fewer than the default."""
-    is_compared = leaderboard["verdict"].notna()
+    is_compared = leaderboard["verdict"].notna()  # Only these have rows in comparisons.csv.
     is_rival = ~leaderboard["model"].isin([default["model"], BASELINE, ENSEMBLE])
     is_smaller = leaderboard["parameters"] < default["parameters"]
     rivals = leaderboard[is_compared & is_rival & is_smaller]
@@ -231,7 +243,7 @@ def _serving_costs(default: pd.Series, export_megabytes: float) -> list[str]:
     """Describe the default model's latency and file size, as far as they are known."""
     paragraphs = []
     milliseconds = default["step_milliseconds"]
-    if milliseconds > 0:
+    if milliseconds > 0:  # False for NaN, which means that it was not timed
         answers_per_second = float(f"{1000 / milliseconds:.2g}")  # to two significant digits
         paragraphs.append(
             f"It takes {milliseconds:.1f} ms to process an answer and score 50 possible next "
@@ -248,7 +260,7 @@ def _weaknesses(slices: pd.DataFrame, default: pd.Series) -> list[str]:
     """Describe where the default model clearly does badly. `slices` has only that model's rows."""
     paragraphs = []
     if not slices.empty:
-        is_group = slices["groups"].notna()
+        is_group = slices["groups"].notna()  # The table holds both, and only groups fill this in.
         paragraphs += _weak_slices(slices[~is_group], default["test_auc"])
         paragraphs += _weak_groups(slices[is_group])
 
@@ -283,7 +295,10 @@ def _weak_slices(slices: pd.DataFrame, overall_auc: float) -> list[str]:
 
 
 def _weak_groups(groups: pd.DataFrame) -> list[str]:
-    """Return a sentence for each of the few groups whose AUC lags most, if that is significant."""
+    """Return a sentence for each of the few groups whose AUC lags most, if that is significant.
+
+    `gap` is a group's AUC minus the mean AUC of the others, and `slice` is the group's name.
+    """
     weak_groups = groups[(groups["gap"] < 0) & (groups["p_holm"] < ALPHA)]
     return [
         f"For {row.slice[:_MAX_GROUP_NAME_LENGTH]}, its AUC is {-row.gap:.2f} lower than for the "

@@ -71,7 +71,8 @@ def reliable_importances(
 ) -> pd.DataFrame:
     """Keep the rows of importance.csv whose model has enough complete trials to trust them.
 
-    Runs of formats 1 and 2 stored importances from as few as four trials.
+    Earlier versions of ktray stored importances from as few as four trials, so the rule is applied
+    again when a run is read.
     """
     complete_trial_counts = trials.loc[trials["state"] == "complete", "model"].value_counts()
     reliable_models = [
@@ -85,7 +86,11 @@ def reliable_importances(
 def winning_hyperparameters(
     leaderboard: pd.DataFrame, importances: pd.DataFrame
 ) -> list[WinningHyperparameters]:
-    """Pair each single model's winning hyperparameters with their rows of importance.csv."""
+    """Pair each single model's winning hyperparameters with their rows of importance.csv.
+
+    In that file, the column `setting` names the hyperparameter. Those without a row, such as fixed
+    ones, are `unrated`. The ensemble and the baseline have no hyperparameters, and are left out.
+    """
     importances = importances.sort_values("importance", ascending=False, kind="stable")
     winners = []
     for row in leaderboard.itertuples():

@@ -74,11 +74,13 @@ class _RunTables:
     def read(self, name: str, columns_if_missing: Sequence[str] = ()) -> pd.DataFrame:
         """Read NAME.csv. If the run has none, return an empty table with the given columns.
 
-        A finished search must have all of its tables, so there a missing one is an error.
+        A finished search must have all of its tables, so there a missing one is an error. That does
+        not hold for a refit, which has no trials, or for a table that is newer than the run.
         """
         file = self.folder.table(name)
         if file.exists():
-            return self.folder.read_table(name, self.record.table_lines.get(name, 0))
+            expected_lines = self.record.table_lines.get(name, 0)  # to notice a file cut short
+            return self.folder.read_table(name, expected_lines)
         is_finished_search = self.record.state == "complete" and not self.record.refit_of
         if is_finished_search and format_has_table(self.record.format_version, name):
             raise InputError(f"{file.name} is missing.")
@@ -130,19 +132,22 @@ class _OptionalParts:
 
 def build_page(folder: RunFolder) -> Page:
     """Build a run's report and its charts in memory."""
+    # run.json still says "running" if the search was killed, and `read_run_state` detects that.
     record = folder.read_record().changed(state=read_run_state(folder))
     tables = _RunTables(folder, record)
+    # This is empty unless the data has copied rows, which give answers away and inflate all scores.
     inflation_warning = redact(inflation_of(record) or "")
     parts = _OptionalParts(chart_note=inflation_warning)
 
     leaderboard = read_leaderboard(folder)
-    is_older_format = leaderboard["recommended"].isna().any()
-    if is_older_format:
-        leaderboard = _add_columns_of_format_3(leaderboard, tables, parts)
+    is_from_older_ktray = leaderboard["recommended"].isna().any()
+    if is_from_older_ktray:
+        leaderboard = _fill_in_newer_columns(leaderboard, tables, parts)
     colours = _model_colours(leaderboard)
-    # A model that looks ahead at the answers has void scores, so it is only on the leaderboard.
-    valid_rows = leaderboard[~is_void(leaderboard)]
-    tested_rows = valid_rows[valid_rows["test_auc"].notna()]
+    # The scores of a model that looks ahead at the answers mean nothing, so it is shown only on
+    # the leaderboard.
+    honest_rows = leaderboard[~is_void(leaderboard)]
+    tested_rows = honest_rows[honest_rows["test_auc"].notna()]
 
     variables = {
         "run_name": folder.name,
@@ -150,15 +155,15 @@ def build_page(folder: RunFolder) -> Page:
         "colours": colours,
         "inflation_warning": inflation_warning,
         "tested_rows": tested_rows.to_dict("records"),
-        "auc_axis": _auc_axis_limits(valid_rows),
+        "auc_axis": _auc_axis_limits(honest_rows),
         "alpha": decision.ALPHA,
     }
     variables |= _run_variables(record, leaderboard)
-    variables |= _tuning_variables(valid_rows, colours, tables, parts)
+    variables |= _tuning_variables(honest_rows, colours, tables, parts)
     if not tested_rows.empty:
         variables |= _test_variables(leaderboard, tested_rows, colours, tables, parts)
     variables["concepts"] = parts.build(
-        "the concepts", lambda: read_concepts(folder, valid_rows["model"], parts.warnings)
+        "the concepts", lambda: read_concepts(folder, honest_rows["model"], parts.warnings)
     )
     variables["page_warnings"] = [redact(warning) for warning in parts.warnings]
     return Page(_fill_template(variables), parts.chart_files, parts.warnings)
@@ -259,10 +264,14 @@ def _test_variables(
     }
 
 
-def _add_columns_of_format_3(
+def _fill_in_newer_columns(
     leaderboard: pd.DataFrame, tables: _RunTables, parts: _OptionalParts
 ) -> pd.DataFrame:
-    """Compute `recommended` and `test_auc_first_attempts` from an older run's predictions."""
+    """Compute two leaderboard columns that older versions of ktray did not store.
+
+    They are `recommended` and `test_auc_first_attempts`, and both follow from the run's stored
+    predictions. If that fails, the page gets a warning, and the column is False or NaN.
+    """
     from ktray.results.recommendation import recommended_rows  # It loads Numba, which is slow.
 
     folder = tables.folder
@@ -280,7 +289,7 @@ def _add_columns_of_format_3(
 
 
 def _first_attempt_aucs(folder: RunFolder, leaderboard: pd.DataFrame) -> pd.Series:
-    """Compute each row's test AUC without retries. It is NaN for a model that was not tested."""
+    """Compute each row's test AUC on students' first attempts at an item. It is NaN if untested."""
     aucs = pd.Series(math.nan, index=leaderboard.index)
     for row in leaderboard[leaderboard["test_auc"].notna()].itertuples():
         test = folder.read_predictions(row.model, "test")
@@ -306,7 +315,8 @@ def _default_export_megabytes(
         return 0
     export = folder.export(default["model"])
     content = export.read_if_exists()
-    if content and zipfile.is_zipfile(io.BytesIO(content)):  # as a whole TorchScript file is
+    # A TorchScript file is a zip archive, and one that is cut short fails this check.
+    if content and zipfile.is_zipfile(io.BytesIO(content)):
         return len(content) / 1e6
     warnings.append(f"The default model's file, {export.name}, is missing or cut short.")
     return 0
@@ -327,7 +337,10 @@ def _auc_axis_limits(rows: pd.DataFrame) -> tuple[float, float]:
 
 
 def _history_gains(leaderboard: pd.DataFrame) -> list[HistoryGain]:
-    """Compare each `-history` model with its plain model, if both have a validation AUC."""
+    """Compare each `-history` model with its plain model, if both have a validation AUC.
+
+    For example, `dkt-history` is `dkt` with extra features computed from a student's past answers.
+    """
     valid_auc = leaderboard.set_index("model")["valid_auc"].dropna()
     gains = []
     for history_model, plain_model in NAMED_SPACES.items():

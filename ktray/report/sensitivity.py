@@ -78,7 +78,7 @@ class SensitivityChart:
         """Tabulate the scores if the search tried every combination of two hyperparameters."""
         if len(self.ranges) != 2:
             return None
-        row_hyperparameter, column_hyperparameter = self.ranges
+        row_hyperparameter, column_hyperparameter = self.ranges.keys()
         complete_trials = self.trials[self.trials["state"] == "complete"]
         scores = complete_trials.pivot_table(
             values=self.objective.valid_column,
@@ -182,8 +182,9 @@ def _restore_dtype(values: pd.Series, searched_range: SearchedRange) -> pd.Serie
     if all(isinstance(example, bool) for example in examples):
         return values.astype(str) == "True"
     if all(isinstance(example, int | float) for example in examples):
+        # The type is int if all the examples are, and float otherwise.
         return values.astype(float).astype(np.result_type(*examples))
-    return values.fillna("None").astype(str)
+    return values.fillna("None").astype(str)  # A choice of None is stored as an empty cell.
 
 
 def _categorical_axis(values: pd.Series) -> tuple[np.ndarray, Ticks]:

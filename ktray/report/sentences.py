@@ -1,4 +1,8 @@
-"""This module words what the report says about a run: its warnings, its data and its command."""
+"""This module words what the report says about a run: its warnings, its data and its command.
+
+A run is either a search, or a *refit*, which retrains an earlier run's model on new data. Its
+`record` is its run.json.
+"""
 
 import dataclasses
 import json
@@ -57,7 +61,8 @@ def _model_warnings(record: RunRecord, leaderboard: pd.DataFrame) -> list[str]:
         for warning in split_warnings(cell):
             models_by_warning[warning].append(model)
 
-    # Storing a warning in a cell can alter it, so the run's warnings are put through the same.
+    # A cell holds warnings joined by " | ", and joining rewrites any such separator within one. The
+    # run's warnings take the same round trip, so that they equal their copies in the cells.
     run_warnings = split_warnings(join_warnings(record.warnings))
     warnings = []
     for warning, models in models_by_warning.items():
@@ -77,17 +82,18 @@ def repeat_command(record: RunRecord, leaderboard: pd.DataFrame) -> str:
     settings = record.settings
     options: dict[str, Any] = {"data": settings.data or "FILE"}
     if record.refit_of:
-        original_run = record.refit_from or record.refit_of
+        original_run = record.refit_from or record.refit_of  # its path if stored, or else its name
         words = ["ktray", "refit", redact_uris(original_run)]
         options |= _refit_options(record, leaderboard)
     else:
         words = ["ktray", "search"]
         options |= _search_options(record)
-    options |= dataclasses.asdict(settings.reading)
+    options |= dataclasses.asdict(settings.reading)  # the flags for reading the data file
 
     for name, value in options.items():
         words += _flag_words(flag(name), value)
-    # For these two, None means that ktray decides, so False needs a flag of its own.
+    # `_flag_words` writes nothing for False. Without these two flags ktray decides by itself, so
+    # False must be spelled out. `ktray refit` has no --no-final-fit.
     if settings.reading.merge_repeats is False:
         words.append("--no-merge-repeats")
     if settings.final_fit is False and not record.refit_of:
@@ -97,10 +103,11 @@ def repeat_command(record: RunRecord, leaderboard: pd.DataFrame) -> str:
 
 def _refit_options(record: RunRecord, leaderboard: pd.DataFrame) -> dict[str, Any]:
     """Return the options that `ktray refit` was run with, apart from those about the data."""
+    # A refit's leaderboard has the baseline, and at most one other model.
     trained_models = [model for model in leaderboard["model"] if model != BASELINE]
     return {
         "model": trained_models[0] if trained_models else BASELINE,
-        "all_students": record.unscored,
+        "all_students": record.unscored,  # Only this flag leaves no students to score on.
         "kernel": record.ran_with.get("kernel"),
     }
 
@@ -114,10 +121,12 @@ def _search_options(record: RunRecord) -> dict[str, Any]:
         if not is_default or name in _SETTINGS_ALWAYS_IN_COMMAND:
             options[name] = value
 
-    # A search without flags shares its trials among the models as it goes. Naming those same
-    # models with --model would give each of them the usual number of trials instead.
+    # Without --model, --trials and --time-limit, a search picks its models and decides as it goes
+    # how many trials each gets. Naming those same models with --model would give each a fixed
+    # number of trials instead, so the flag is left out.
     chose_its_models = settings.ends_by_itself and settings.model in _AUTOMATIC_MODEL_LISTS
     options["model"] = None if chose_its_models else ",".join(record.requested_models())
+    # `ran_with` has flags such as --launcher, which can change a result but are stored apart.
     return options | record.ran_with
 
 
@@ -138,14 +147,16 @@ def _flag_words(flag_name: str, value: Any) -> list[str]:
 def is_reproducible(record: RunRecord) -> bool:
     """Tell whether running the same command again on a CPU would try the same hyperparameters.
 
-    The sampler proposes other ones if trials finish in another order, or if time decides what runs.
+    Optuna's sampler proposes other ones if trials finish in another order, or if the clock decides
+    which trials run. A refit samples nothing.
     """
     if record.refit_of:
         return True
     settings = record.settings
-    has_time_limit = any(value for name, value in settings if name.startswith("time_"))
-    # In a search that ends by itself, the models take turns according to their training times.
-    if has_time_limit or settings.ends_by_itself:
+    has_time_flag = settings.time_limit is not None or settings.time_budget is not None
+    # A search "ends by itself" if it has neither a number of trials nor a time limit. Its models
+    # then take turns according to their measured training times.
+    if has_time_flag or settings.ends_by_itself:
         return False
     ran_one_trial_at_a_time = (
         record.ran_with.get("launcher") == "local" or record.ran_with.get("max_concurrent") == 1

@@ -26,11 +26,16 @@ class SliceScores:
 
 
 def slice_scores(slices: pd.DataFrame, leaderboard: pd.DataFrame) -> SliceScores | None:
-    """Sort the rows of slices.csv into slices and groups. Return None if there are no rows."""
+    """Sort the rows of slices.csv into slices and groups. Return None if there are no rows.
+
+    Slices are shown for every model, and groups only for the best. The same section also shows the
+    leaderboard's `right_answer_lowers`: how often a right answer lowers a model's prediction.
+    """
     if slices.empty:
         return None
+    # ktray's CSV files put an apostrophe before text that a spreadsheet would run as a formula.
     slices = slices.assign(slice=unescape_formulas(pa.array(slices["slice"])).to_pylist())
-    models = slices["model"].unique().tolist()
+    models = slices["model"].unique().tolist()  # in the leaderboard's order, the best first
     is_group = slices["groups"].notna()
     is_of_top_model = slices["model"] == models[0]
     slices_by_model = {

@@ -1,4 +1,8 @@
-"""Gather the leaderboards of all the runs in a results folder, and rank their rows together."""
+"""Gather the leaderboards of all the runs in a results folder, and rank their rows together.
+
+A row is one model of one run. Its column `scored` is a hash of the responses that it was validated
+and tested on. Only rows with the same hash can be compared, and together they form one *ranking*.
+"""
 
 import json
 from collections.abc import Sequence
@@ -39,8 +43,9 @@ _INTEGER_COLUMNS = ("test_responses", "trials", "parameters", "max_epochs", "val
 def gather(results: Location, outside: Sequence[OutsidePredictions] = ()) -> Gathered:
     """Read a folder of runs, or one run, and rank the rows that scored the same responses.
 
-    `outside` adds predictions made elsewhere. Rows that are ranked with those of another run lose
-    their verdicts, which `verdicts.with_verdicts` computes again.
+    `outside` adds a row for each file of predictions that another toolkit made. A stored verdict
+    ("better", "worse", …) holds only within its run, so it is cleared in a ranking that joins
+    several. `verdicts.with_verdicts` computes new ones.
     """
     gathered = _read_runs(results)
     rankings = {}
@@ -48,7 +53,7 @@ def gather(results: Location, outside: Sequence[OutsidePredictions] = ()) -> Gat
         rankings[str(scored)] = _rescored_on_shared_folds(rows, gathered)
 
     outside_fits = {}
-    if rankings:  # Without any, the caller has a better error to give.
+    if rankings:  # Otherwise the table is empty, and the caller reports that there is no run.
         for predictions in outside:
             row, fits = score_outside_predictions(predictions, rankings, gathered)
             scored = row["scored"]
@@ -62,13 +67,16 @@ def gather(results: Location, outside: Sequence[OutsidePredictions] = ()) -> Gat
 
 
 def refresh_overview(results: Location) -> list[str]:
-    """Rewrite RESULTS/leaderboard.csv, and return warnings for the user.
+    """Rewrite RESULTS/leaderboard.csv, which lists the models of all runs. Return any warning.
 
-    A storage error is only a warning: a complete run must not fail for the folder around it.
+    A storage error is only a warning, because the run that has just ended is complete even if this
+    shared file cannot be written.
     """
     written = None
     try:
-        while True:  # Another run may end in the meantime, so repeat until nothing has changed.
+        # Another run may end while this one writes, and its rows must not be overwritten by a
+        # table that lacks them. So gather again after each write, until nothing has changed.
+        while True:
             content = csv_bytes(gather(results).table)
             if content == written:
                 return []
@@ -97,7 +105,7 @@ def _read_runs(results: Location) -> Gathered:
             notes.append(f"The run {name} is left out. {error}")
             continue
         if table.empty:
-            if is_one_run:
+            if is_one_run:  # The caller adds this note to its error that there is no leaderboard.
                 notes.append(f"Its state is {state}.")
             continue
         if state != "complete":
@@ -120,6 +128,8 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
 
     `config` is the JSON of all the hyperparameters that won.
     """
+    # --set accepts a key in any case and with dashes, so keys are compared in lower case. A flag
+    # for another model keeps its "MODEL." prefix, and so matches nothing.
     pinned_keys = set()
     for pin in record.settings.set:
         target, _, _ = pin.partition("=")
@@ -127,7 +137,8 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
     space = record.spaces.get(model, {})
     pinned = {}
     for key, value in json.loads(config).items():
-        # A pin may pass a model by, as --set learning_rate does the trees.
+        # A flag need not apply to every model: --set learning_rate=… skips boosted trees if neural
+        # models are searched too. The space then holds a range for the key, and not this value.
         was_fixed = space.get(key, value) == value
         if key.lower() in pinned_keys and was_fixed:
             pinned[key] = value
@@ -135,9 +146,10 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
 
 
 def _rescored_on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
-    """Compute each row's validation scores on the folds that all of the rows have.
+    """Recompute the validation scores of any row that has more folds than the others.
 
-    Folds differ more than models do, so means over different folds cannot be ranked.
+    If one run had --folds 5 and another only fold 0, both are scored on fold 0. Scores differ more
+    between folds than between models, so means over different folds cannot be ranked.
     """
     rows = rows.copy()
     shared_folds = rows["valid_folds"].min()
@@ -151,8 +163,8 @@ def _rescored_on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.Data
             rows.loc[row.Index, ["valid_auc", "valid_loss"]] = np.nan
             continue
         predictions = {
-            repeat: fit["probability"].to_numpy()
-            for repeat, fit in stored.groupby(["fold", "seed"])
+            fold_and_seed: fit["probability"].to_numpy()
+            for fold_and_seed, fit in stored.groupby(["fold", "seed"])
         }
         folds = responses_by_fold(stored, int(shared_folds))
         scores = validation_scores([fold["correct"].to_numpy() for fold in folds], predictions)
@@ -162,6 +174,7 @@ def _rescored_on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.Data
 
 def _ranked_together(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
     """Rank rows that scored the same responses. Rows of a single run stay as they were stored."""
+    # A row of predictions made elsewhere has NaN as its run, which counts as another run here.
     if rows["run"].nunique(dropna=False) == 1:
         return rows
     run_settings = [gathered.records[run].settings for run in rows["run"].dropna()]
@@ -175,11 +188,14 @@ def _ranked_together(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
         )
     ranking = rank_rows(_without_repeated_baselines(rows), objective)
     gathered.notes.extend(notes_on_one_ranking(ranking))
-    return ranking.assign(verdict=None)
+    return ranking.assign(verdict=None)  # Each stored verdict was against its own run's best model.
 
 
 def _without_repeated_baselines(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep one row of a baseline that several runs share, and prefer one that was tested."""
+    """Drop the copies of the baseline's row, keeping one with a test score if there is one.
+
+    Every run has a row for the baseline. Those with the same validation AUC count as copies.
+    """
     tested_first = rows.sort_values("test_auc", key=pd.isna, kind="stable")
     is_repeat = tested_first.duplicated(["model", "valid_auc"])
     return tested_first[~(is_repeat & (tested_first["model"] == BASELINE))]

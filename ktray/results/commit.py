@@ -1,4 +1,8 @@
-"""Write a run's results to its folder and put them in service. This is step 3 of publishing."""
+"""Write a run's new results to its folder, in place of the old ones (step 3 of `publish.py`).
+
+The files first go to a *stage*, a subfolder that is laid out like the run. One write of run.json
+then makes them the run's results. A *fit* is one training of a model, on one fold with one seed.
+"""
 
 import pandas as pd
 
@@ -19,14 +23,14 @@ def commit_results(
     evaluations: Evaluations,
     leaderboard: Leaderboard,
 ) -> None:
-    """Write the models, predictions and tables to a stage, and then put the stage in service.
+    """Write the models, predictions and tables to a stage, and then make them the run's results.
 
-    Until the last line, readers of the run see its previous results, whole.
+    Until `commit_stage`, anyone who reads the run still sees all of its previous results.
     """
     stage = new_stage(folder)
     for name, evaluation in evaluations.items():
         _write_model(stage, name, evaluation)
-        if not record.unscored:
+        if not record.unscored:  # A model that trained on all students has nobody to predict.
             predictions = evaluation.predictions_table(data, record.settings.seed)
             write_table(predictions, stage.predictions(name))
         if evaluation.single_fits:
@@ -50,6 +54,7 @@ def _single_fits_table(evaluation: ModelEvaluation) -> pd.DataFrame:
     """Build predictions/MODEL.fits.parquet: a column of test predictions for each fit."""
     columns = {}
     for (fold, seed), predictions in evaluation.single_fits.items():
+        # A final fit has held out no fold: it trained on everything but the test set.
         trained_for = "final" if fold == FINAL_FOLD else f"fold{fold}"
         columns[f"{trained_for}-seed{seed}"] = predictions
     return pd.DataFrame(columns)

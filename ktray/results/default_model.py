@@ -26,20 +26,22 @@ def choose_default(
 ) -> DefaultChoice:
     """Choose the best row of a ranked leaderboard that has an export and meets --max-latency.
 
-    An ensemble's step costs as much as those of all its members, so it is chosen only if it beats
-    the best single model beyond noise. If every model but the baseline is too slow, the quickest
-    of them is chosen, with a warning.
+    --max-latency limits a model's *step*: the time to take in one answer and predict the next ones.
+    If every model but the baseline is too slow, the quickest of them is chosen, with a warning.
+
+    An ensemble is as slow as all its members together, so it is chosen only if it is significantly
+    better on validation than the best single model.
     """
-    exported = table[table["export"].astype(bool)]
+    exported = table[table["export"].astype(bool)]  # The cell is the file's path, or "".
     steps = exported.set_index("model")["step_milliseconds"]
     limit = settings.max_latency or math.inf
     is_too_slow = steps > limit
 
-    learning_steps = steps.drop(BASELINE, errors="ignore")
-    if len(learning_steps) and is_too_slow[learning_steps.index].all():
-        quickest = learning_steps.idxmin()
+    steps_without_baseline = steps.drop(BASELINE, errors="ignore")
+    if len(steps_without_baseline) and is_too_slow[steps_without_baseline.index].all():
+        quickest = steps_without_baseline.idxmin()
         warning = (
-            f"No model that learns meets --max-latency {limit:g}. The default is the quickest, "
+            f"No trained model meets --max-latency {limit:g}. The default is the quickest, "
             f"{quickest}, at {steps[quickest]:g} ms."
         )
         return DefaultChoice(quickest, warning)
@@ -48,7 +50,8 @@ def choose_default(
     singles = [name for name in candidates if name not in (BASELINE, ENSEMBLE)]
     if singles and candidates[0] == ENSEMBLE:
         validation = Validation.of({name: models[name] for name in (ENSEMBLE, singles[0])}, data)
-        ensemble, single = validation.predictions.values()
+        ensemble = validation.predictions[ENSEMBLE]
+        single = validation.predictions[singles[0]]
         if not validation.is_clearly_better(ensemble, single, settings.objective):
             candidates.remove(ENSEMBLE)
     return DefaultChoice(candidates[0] if candidates else None)

@@ -1,6 +1,8 @@
 """Choose the members of an ensemble, and their shares, from their validation predictions.
 
-An ensemble predicts the weighted mean of its members' logits. A "repeat" is a (fold, seed) pair.
+An ensemble predicts the weighted mean of the logits of its *members*, which are single models. A
+member's *share* is its weight. A *fit* is one training of a model, and a `Repeat` is the
+(fold, seed) of a fit. A model's best trial is its *winner*, and the next two are *runners-up*.
 """
 
 import math
@@ -28,13 +30,17 @@ _GROUPS_A_FOLD = 20  # A fold's students are dealt into groups, each one sample 
 def validation_predictions_of(model: SavedModel) -> dict[Repeat, np.ndarray]:
     """Return a model's validation predictions by (fold, seed).
 
-    A final fit has trained on the validation students, so the fits before it give these.
+    A model that is exported as a final fit has trained on the validation students too. Its
+    predictions come from the earlier fits that held them out, which `validated` returns.
     """
     return predictions_by_repeat(model.validated)
 
 
 def predictions_by_repeat(model: SavedModel) -> dict[Repeat, np.ndarray]:
-    """Average the predictions of a model's members, for each (fold, seed) that all of them have."""
+    """Average the predictions of a model's members, for each (fold, seed) that all of them have.
+
+    The members' logits are weighted by their shares. A model that is no ensemble has one member.
+    """
     by_member = []
     for member in model.members.values():
         by_member.append({(fit.fold, fit.seed): fit.predictions for fit in member.fits})
@@ -57,6 +63,10 @@ class Validation:
 
     @classmethod
     def of(cls, models: Mapping[str, SavedModel], data: EncodedDataset) -> Self:
+        """Line up the models' validation predictions with the answers and the student groups.
+
+        With several seeds, a fold's responses appear once for each seed.
+        """
         validations = {name: validation_predictions_of(model) for name, model in models.items()}
         repeats = _shared_repeats(validations.values())
         predictions = {}
@@ -71,7 +81,8 @@ class Validation:
     def is_clearly_better(self, first: np.ndarray, second: np.ndarray, objective: Metric) -> bool:
         """Tell whether the `first` predictions beat the `second` beyond noise.
 
-        This is a two-sided t-test at 5% of the difference in score within each group of students.
+        Both are [responses]. The students are dealt into groups, and each group gives one sample of
+        the difference in score. The mean difference must pass a two-sided t-test at 5%.
         """
         group_leads = []
         for group in np.unique(self.groups):
@@ -79,7 +90,7 @@ class Validation:
             first_score = objective.measure(self.correct[in_group], first[in_group])
             second_score = objective.measure(self.correct[in_group], second[in_group])
             group_leads.append(objective.direction * (first_score - second_score))
-        leads = pd.Series(group_leads).dropna()  # A group with one outcome has no AUC.
+        leads = pd.Series(group_leads).dropna()  # AUC is NaN if all answers are right, or wrong.
         if len(leads) < 2:
             return False
         critical_t = stdtrit(len(leads) - 1, 1 - ALPHA / 2)
@@ -105,12 +116,14 @@ def choose_ensemble(
 ) -> SavedModel:
     """Build the ensemble of `candidates` that greedy selection finds best on validation.
 
-    The live steps of its members add up to no more than --max-latency. If even the quickest
-    candidate is too slow, that candidate's step is the limit.
+    `step_milliseconds` has the time that each candidate takes to serve one answer. The members'
+    times add up to no more than --max-latency. If even the quickest candidate is too slow, its time
+    is the limit, so that an ensemble can still be built.
     """
     limit = max(settings.max_latency or math.inf, min(step_milliseconds.values()))
 
     def is_quick_enough(members: set[str]) -> bool:
+        # Runners-up have not been timed, but they are only candidates when there is no limit.
         return sum(step_milliseconds.get(name, 0) for name in members) <= limit
 
     validation = Validation.of(candidates, data)
@@ -124,8 +137,9 @@ def choose_ensemble(
 def runners_up_help(validation: Validation, winners: Collection[str], objective: Metric) -> bool:
     """Tell whether an ensemble of all the models in `validation` beats one of the `winners` alone.
 
-    More candidates always score higher on the students that chose them. So both ensembles are
-    chosen on one half of the students, and compared on the other.
+    The other models in `validation` are the runners-up. An ensemble with more candidates tends to
+    score higher on the students that it was chosen on, even if it is no better. So both ensembles
+    are chosen on one half of the students, and compared on the other.
     """
     everyone = list(validation.predictions)
     has_runners_up = len(everyone) > len(winners)
@@ -145,13 +159,14 @@ def choose_members(
 ) -> dict[str, float]:
     """Return each member's share, by greedy selection with replacement (Caruana et al., 2004).
 
-    Each round adds the model that improves the mean logit most, and the best round is kept.
-    Such coarse shares overfit the validation students less than free weights would.
+    Each round adds the model that improves the score of the mean logit most, and the best round is
+    kept. The picks a, b, a, a give {a: 0.75, b: 0.25}. Such coarse shares overfit the validation
+    students less than free weights would. `is_allowed` can rule out a set of members.
     """
     logits = {model: clipped_logit(probability) for model, probability in predictions.items()}
     logit_sum = np.zeros(len(correct), np.float32)
     picks: list[str] = []
-    merit_by_round = []
+    merit_by_round = []  # A merit is a score with the sign that makes higher better.
     for size in range(1, _SELECTION_ROUNDS + 1):
         merits = {}
         for model, model_logits in logits.items():
@@ -167,8 +182,11 @@ def choose_members(
 
 
 def _student_groups(data: EncodedDataset, fold: int) -> np.ndarray:
-    """Number the group of each scored response of a fold. No two folds share a number."""
-    student = data.scored_windows(fold).window_of_scored()
+    """Deal a fold's students into groups in turn, and return each scored response's group.
+
+    Fold 0 has the groups 0 to 19, fold 1 has 20 to 39, and so on.
+    """
+    student = data.scored_windows(fold).window_of_scored()  # There is one window for each student.
     return student % _GROUPS_A_FOLD + fold * _GROUPS_A_FOLD
 
 

@@ -1,4 +1,8 @@
-"""Export a run's models, and score the test students with them. This is step 1 of publishing.
+"""Export a run's models, and score the test students with them (step 1 of `publish.py`).
+
+A *fit* is one training of a model, on one fold with one seed. A model's *export* is a TorchScript
+file that averages the logits of its fits. An ensemble's *members* are the models that it averages.
+A model *leaks* if its predictions depend on what it should not know yet, such as the answer.
 
 The code of a model may be the user's, so an error in it is caught and becomes that model's
 status and warning. Nothing here touches a file, so no storage error can be caught by mistake.
@@ -59,7 +63,11 @@ class ModelEvaluation:
         return right_answer_lowers(self.around_right_answers)
 
     def predictions_table(self, data: EncodedDataset, seed: int) -> pd.DataFrame:
-        """Build predictions/MODEL.parquet. Its test rows are labelled with the run's `seed`."""
+        """Build predictions/MODEL.parquet: the validation predictions, and then those on the test.
+
+        Every row needs a fold and a seed. The test predictions may average several seeds, so they
+        are stored under the fold `TEST` and the run's own `seed`.
+        """
         predictions = validation_predictions_of(self.model)
         if self.test is not None:
             predictions[TEST, seed] = self.test
@@ -90,7 +98,11 @@ class Evaluator:
     )
 
     def evaluate_all(self, models: Mapping[str, SavedModel]) -> dict[str, ModelEvaluation]:
-        """Evaluate several models, on parallel threads where that is safe and quicker."""
+        """Evaluate several models, each on a thread of its own if possible.
+
+        They take turns if a user's code may not be thread-safe, if --max-latency needs timings
+        that other threads do not disturb, or if one model alone will use all the threads.
+        """
         has_user_code = any(_users_fits(model) for model in models.values())
         needs_exact_timing = self.record.settings.max_latency is not None
         test_responses = int(self.data.scored_windows(TEST).lengths.sum())
@@ -105,29 +117,34 @@ class Evaluator:
     ) -> ModelEvaluation | None:
         """Choose an ensemble on validation and evaluate it. Return None if there is no ensemble.
 
-        `winners` has the best trial of each model. If no runner-up is chosen, or a chosen one has
-        a fault, the ensemble is chosen from the winners alone. That needs two winners, or one
-        if an ensemble `is_required`.
+        `winners` has each model's best trial, already evaluated. `runners_up` has second and third
+        best trials, which are evaluated only if they are chosen. If none is chosen, or a chosen one
+        fails its export or test, the ensemble is chosen from the winners alone. That needs two
+        winners, or one if an ensemble `is_required`.
         """
         settings = self.record.settings
         models = {name: winner.model for name, winner in winners.items()}
-        steps = {name: winner.step_milliseconds for name, winner in winners.items()}
+        latencies = {name: winner.step_milliseconds for name, winner in winners.items()}
         if runners_up:
-            ensemble = choose_ensemble({**models, **runners_up}, self.data, settings, steps)
+            ensemble = choose_ensemble({**models, **runners_up}, self.data, settings, latencies)
             chosen = {name: runners_up[name] for name in ensemble.members if name in runners_up}
-            joined = self.evaluate_all(chosen)
-            if joined and all(member.status == "ok" for member in joined.values()):
-                return self.evaluate(ENSEMBLE, ensemble, members={**winners, **joined})
+            evaluated = self.evaluate_all(chosen)
+            if chosen and all(runner_up.status == "ok" for runner_up in evaluated.values()):
+                return self.evaluate(ENSEMBLE, ensemble, members={**winners, **evaluated})
         fewest_winners = 1 if is_required else 2
         if len(winners) < fewest_winners:
             return None
-        ensemble = choose_ensemble(models, self.data, settings, steps)
+        ensemble = choose_ensemble(models, self.data, settings, latencies)
         return self.evaluate(ENSEMBLE, ensemble, members=winners)
 
     def evaluate(
         self, name: str, model: SavedModel, members: Evaluations | None = None
     ) -> ModelEvaluation:
-        """Export and test one model. An ensemble's test is averaged from that of its `members`."""
+        """Export and test one model. If that fails, its status and warnings say so.
+
+        An ensemble comes with the evaluations of its `members`, and averages their predictions.
+        """
+        # The notes go into the export, and say how its training data was read.
         notes = self._shared_notes.model_copy(update={"model": name}).model_dump()
         samples = self._parity_samples(model)
         leak = None
@@ -137,7 +154,7 @@ class Evaluator:
             export = _void_export(model, leak) if leak else build_export(model, samples, notes)
             evaluation = self._evaluate_export(model, export, bool(leak), members)
         except Exception as error:  # One model's fault must not cost the others their results.
-            if name == BASELINE:
+            if name == BASELINE:  # It is ktray's own code, and all models are compared with it.
                 raise
             warnings = export.warnings if export else ()
             failure = (
@@ -145,7 +162,7 @@ class Evaluator:
                 f"{summarise_error(error)}"
             )
             evaluation = ModelEvaluation(model, "leaks" if leak else "failed", (*warnings, failure))
-        if evaluation.export is None:
+        if evaluation.export is None:  # It can then be served from its weights, given the notes.
             return replace(evaluation, notes_for_weights=notes)
         return evaluation
 
@@ -155,7 +172,10 @@ class Evaluator:
         return ExportNotes.of("", self.record, self.data.dataset)
 
     def _parity_samples(self, model: SavedModel) -> list[ParitySample]:
-        """Take a sample of each fit's stored predictions, which its export must reproduce."""
+        """Pair each fit's stored predictions with their inputs, to check that the export agrees.
+
+        A final fit has held out no fold. Its stored predictions are for the fold `VALID`.
+        """
         return [
             ParitySample.of(self.data, VALID if fit.is_final else fit.fold, fit.predictions)
             for fit in model.fits
@@ -171,7 +191,10 @@ class Evaluator:
     def _evaluate_export(
         self, model: SavedModel, export: Export, leaks: bool, members: Evaluations | None
     ) -> ModelEvaluation:
-        """Give the model its status, time its live step, and test it if the run has a test."""
+        """Give the model its status, time how long it takes to serve one answer, and test it.
+
+        An "unscored" run trained on all students, so it has no test set.
+        """
         status: Status
         if leaks:
             status = "leaks"
@@ -192,11 +215,15 @@ class Evaluator:
         return self._with_test(evaluation, export)
 
     def _with_test(self, evaluation: ModelEvaluation, export: Export) -> ModelEvaluation:
-        """Add the export's test predictions and, unless the model leaks, the further checks."""
+        """Add the export's test predictions and its time for each of them.
+
+        Unless the model leaks, also add the test predictions of each single fit, and its
+        predictions just before and after right answers, which show whether those raise them.
+        """
         histories = self.data.fold_histories(TEST)
         windows = self.data.scored_windows(TEST)
         predictions, seconds = score_in_parts(export.module, export.content, histories)
-        predictions = predictions[windows.scored_mask()]
+        predictions = predictions[windows.scored_mask()]  # The others only serve as history.
         if not np.isfinite(predictions).all():
             raise ValueError("It predicted NaN.")
         microseconds = round(1e6 * seconds / histories.responses, 2)
@@ -214,7 +241,7 @@ class Evaluator:
     ) -> ModelEvaluation:
         """Add an ensemble's test predictions by averaging those of its members, which is quick."""
         shares = [member.share for member in ensemble.model.members.values()]
-        # Any, because the members are all sound, so that none of their arrays is None.
+        # Typed as Any, because every member has the status "ok", so none of its arrays is None.
         members: list[Any] = [evaluations[name] for name in ensemble.model.members]
         around_answers = [member.around_right_answers for member in members]
         return replace(
@@ -226,7 +253,11 @@ class Evaluator:
         )
 
     def _test_single_fits(self, model: SavedModel) -> dict[Repeat, np.ndarray]:
-        """Predict the test for each fold and seed. It is empty if a member has only one fit."""
+        """Return test predictions by (fold, seed), from those fits alone and not from their mean.
+
+        They show how much the test score varies between fits. An ensemble's are averaged over its
+        members. The result is empty if the model, or any member, has only one fit.
+        """
         if any(len(member.fits) == 1 for member in model.members.values()):
             return {}
         histories = self.data.fold_histories(TEST)
@@ -235,7 +266,7 @@ class Evaluator:
         for fit in model.fits:
             key = (fit.config.name, fit.fold, fit.seed)
             if key not in self._fit_predictions:
-                module = Exported([fit], [1]).eval()
+                module = Exported([fit], [1]).eval()  # this fit alone, with all the weight
                 self._fit_predictions[key] = score_histories(module, histories)[is_scored]
             tested_fits.append(replace(fit, predictions=self._fit_predictions[key]))
         return predictions_by_repeat(replace(model, fits=tested_fits))
@@ -247,6 +278,9 @@ def _users_fits(model: SavedModel) -> list[Fitted]:
 
 
 def _void_export(model: SavedModel, leak: str) -> Export:
-    """Wrap a model that looks ahead, so that it can be scored but has no file to ship."""
+    """Make an `Export` without a file for a model that leaks, so it is scored but never shipped.
+
+    `leak` names what the model sees too early, such as "later skills".
+    """
     warning = f"Its predictions change with {leak}, so its scores are void."
     return Export(Exported(model.fits, model.shares).eval(), None, (warning,))

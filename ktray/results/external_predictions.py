@@ -1,4 +1,9 @@
-"""Read predictions made elsewhere, and align them with the responses that a run has scored."""
+"""Read predictions made elsewhere, and align them with the responses that a run has scored.
+
+The file comes from another toolkit. A response is identified by its student and its `position` in
+that student's history, from 0. A file may hold several *fits*: trainings of the same model, which
+its columns `fold` and `seed` tell apart. Rows whose `split` is "valid" are for validation.
+"""
 
 import io
 from collections.abc import Sequence
@@ -69,12 +74,16 @@ class OutsidePredictions:
         return _align(self.rows[~self._is_validation], responses, fit_columns=["fold", "seed"])
 
     def align_validation(self, folds: Sequence[pd.DataFrame]) -> dict[Repeat, np.ndarray]:
-        """Return the predictions for each fold's responses, by (fold, number of the seed)."""
+        """Return the file's validation predictions by (fold, seed), in the order of the run's rows.
+
+        `folds` has the run's validation responses of fold 0, 1, … Rows are matched to those by
+        student and position, whatever the file calls its folds. Its seeds are renumbered from 0.
+        """
         predictions = {}
         for fold, responses in enumerate(folds):
             aligned = _align(self.rows[self._is_validation], responses, fit_columns=["seed"])
             if aligned.faults:
-                advice = "Without any row whose split is valid, it is tested but not ranked."
+                advice = "To have it tested but not ranked, remove all rows whose split is 'valid'."
                 raise self.misfit_error(aligned, f"the validation responses of fold {fold}", advice)
             for seed, fit in enumerate(aligned.fits):
                 predictions[fold, seed] = fit
@@ -124,10 +133,11 @@ def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) 
         fits[index, fit["response"]] = fit["probability"]
         is_missing[index, fit["response"]] = False
 
+    # These are counted apart, because some toolkits never predict a student's first response.
     missing_firsts = np.count_nonzero(is_missing & (responses["position"] == 0).to_numpy())
     runs_answers = responses["correct"].to_numpy()[matched["response"]]
     has_other_answer = matched["correct"].notna() & (matched["correct"] != runs_answers)
-    counts = {
+    counts = {  # In the error, each key follows its count, as in "4 doubled".
         f"missing ({missing_firsts:,} of them a student's first)": is_missing.sum(),
         "doubled": matched.duplicated([*fit_columns, "response"]).sum(),
         "at a position that the student's history does not have": unmatched_count,
@@ -135,6 +145,7 @@ def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) 
         "with another answer than the run's": has_other_answer.sum(),
     }
     faults = {fault: int(count) for fault, count in counts.items() if count}
+    # If the file fits none of several test sets, the error is about the one that it is closest to.
     covered_count = np.count_nonzero(~is_missing[0])
     return Aligned(list(fits), faults, closeness=int(covered_count) - unmatched_count)
 
@@ -142,7 +153,9 @@ def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) 
 def _match_to_responses(rows: pd.DataFrame, responses: pd.DataFrame) -> pd.DataFrame:
     """Add the column `response`: the index of each row among `responses`, or `_NO_MATCH`.
 
-    Rows of other students, and of responses that the run does not score, are dropped.
+    A file may predict more than the run scores, which is no mistake, so such rows are dropped:
+    those of other students, those before a student's first scored response (in a split by date),
+    and those that the run skips within a history.
     """
     positions = responses.groupby("student")["position"]
     first_scored = rows["student"].map(positions.min()).astype(float)
@@ -151,7 +164,8 @@ def _match_to_responses(rows: pd.DataFrame, responses: pd.DataFrame) -> pd.DataF
     rows = rows[~is_other_student & ~is_earlier_history]
     rows = rows.assign(response=_response_keys(responses).get_indexer(_response_keys(rows)))
 
-    # Of responses that were handed in together, a run scores only the first.
+    # If several answers were submitted at once, a run scores only the first, which leaves gaps in
+    # its positions. An unmatched row may then be one of the others, unless its position is invalid.
     has_unscored_gaps = (positions.diff() > 1).any()
     if has_unscored_gaps:
         is_unscored = (rows["response"] == _NO_MATCH) & (rows["position"] >= 0)

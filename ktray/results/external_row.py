@@ -1,4 +1,8 @@
-"""Find the test that a file of predictions made elsewhere belongs to, and score it as a row."""
+"""Score a file of predictions from another toolkit, as a row for the leaderboard of all runs.
+
+The runs may have different test sets, each known by a hash of its responses, called `scored`. The
+file may hold several *fits*, which are trainings of one model on different folds or seeds.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,8 +30,9 @@ def score_outside_predictions(
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Return the file's leaderboard row, and the test predictions of each of its fits.
 
-    `rankings` has the runs' rows by their hash of scored responses. The file must cover the test
-    of exactly one ranking, whose hash the row gets in its column `scored`.
+    `rankings` has the runs' leaderboard rows, grouped by `scored`. The file must cover exactly one
+    of those test sets, and its row gets that hash. Only validation scores decide a rank, so a file
+    without validation predictions adds a note to `gathered.notes`.
     """
     tests = {
         scored: gathered.responses(rows, "test")
@@ -56,7 +61,7 @@ def score_outside_predictions(
         answers = [fold["correct"].to_numpy() for fold in folds]
         row |= validation_scores(answers, outside.align_validation(folds))
     else:
-        gathered.notes.append(f"{outside.name} has no rows whose split is valid, so it ranks last.")
+        gathered.notes.append(f"{outside.name} has no validation predictions, so it ranks last.")
     return row, aligned.fits
 
 
@@ -85,8 +90,13 @@ def _find_matching_test(
 
 
 def _test_columns(name: str, responses: pd.DataFrame, fits: list[np.ndarray]) -> dict[str, Any]:
-    """Score the mean logit of the fits as a run scores an export, and each fit by itself."""
+    """Compute the leaderboard's test columns from each fit's predictions [responses].
+
+    As for ktray's own models, the main scores are those of the fits' mean logit. The columns
+    `fold_test_auc_*` have the mean and standard deviation of the single fits' AUCs.
+    """
     probability = mean_logit(fits)
+    # It is scored alone, so it is its own reference. Verdicts against other models come later.
     scores = score_models(responses, {name: probability}, reference=name)
     return {
         **scores.table.loc[name].to_dict(),

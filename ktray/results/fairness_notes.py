@@ -12,15 +12,20 @@ from ktray.runs.record import RunRecord
 
 
 def notes_on_one_ranking(rows: pd.DataFrame) -> list[str]:
-    """Point out unequal budgets and unequal training data among rows that are ranked together."""
+    """Point out unequal budgets and unequal training data among rows that are ranked together.
+
+    `rows` has a row for each model of each run. `fits` counts the trained copies that its export
+    averages. A *final fit* has also trained on the validation data, so it has seen more students.
+    """
     data_name = rows["data"].iloc[0]
+    # Predictions made elsewhere have no run, and the baseline and ensemble no trials of their own.
     searched = rows[rows["run"].notna() & ~rows["model"].isin([BASELINE, ENSEMBLE])]
     notes = []
 
     budgets = []
-    for (trials, epochs, fits), equals in searched.groupby(["trials", "max_epochs", "fits"]):
+    for (trials, epochs, fits), same_budget in searched.groupby(["trials", "max_epochs", "fits"]):
         budgets.append(
-            f"{', '.join(row_names(equals))} had {_count(trials, 'trial')} of up to "
+            f"{', '.join(row_names(same_budget))} had {_count(trials, 'trial')} of up to "
             f"{_count(epochs, 'epoch')} and {_count(fits, 'fit')} in the export"
         )
     if len(budgets) > 1:
@@ -34,7 +39,10 @@ def notes_on_one_ranking(rows: pd.DataFrame) -> list[str]:
 
 
 def notes_across_runs(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> list[str]:
-    """Point out data that was split in several ways, and a user's model whose code has changed."""
+    """Point out data that was split in several ways, and a user's model whose code has changed.
+
+    `rows` has a row for each model of each run. `scored` is a hash of its held-out responses.
+    """
     notes = []
     for data_name, splits in rows.groupby("data")["scored"].nunique().items():
         if splits > 1:
@@ -51,8 +59,10 @@ def notes_across_runs(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> l
 
 
 def _models_with_changed_code(records: Mapping[str, RunRecord]) -> list[str]:
-    """Name the user's models whose source code has different digests in different runs."""
-    digests = defaultdict(set)  # by model and method, as only digests of one method compare
+    """Name the user's models whose source code has different hashes in different runs."""
+    # Versions of ktray hash code by different methods, which give different digests of the same
+    # code. So the digests are grouped by (model, method).
+    digests = defaultdict(set)
     for record in records.values():
         for model, digest in record.sources.items():
             digests[model, digest_method(digest)].add(digest)

@@ -1,7 +1,8 @@
 """Measure how much a model relies on the items, the time and each extra column of the log.
 
-A model that reads history features is trained with these inputs withheld at random, so it can
-predict without them. The worth of an input is the validation AUC that is lost without it.
+Some models read *history features*, which ktray computes from a student's earlier responses. They
+are trained with the items, the time and the columns withheld at random, so they can predict without
+them. The *worth* of an input is the validation AUC that is lost without it.
 """
 
 from dataclasses import replace
@@ -22,11 +23,12 @@ _SAMPLED_RESPONSES = 30_000
 
 
 def measure_feature_worth(fit: Fitted, data: EncodedDataset) -> FeatureWorth | None:
-    """Score a sample of the fit's validation students with each input withheld in turn.
+    """Score one trained model on a sample of its validation students, without each input in turn.
 
-    Return None if the model reads no features, the log has no such input, or there is no AUC.
+    Return None if the model reads no history features, if the log has nothing to withhold, or if
+    the sample has no AUC.
     """
-    module = Exported([fit], [1.0]).eval()
+    module = Exported([fit], [1.0]).eval()  # a predictor with this fit as its only member
     if featurizer_of(module.members[0].model) is None:
         return None
     windows = _sample_students(data.scored_windows(fit.fold))
@@ -56,7 +58,11 @@ def _sample_students(windows: Windows) -> Windows:
 
 
 def _ablations(histories: Histories) -> dict[str, Histories]:
-    """Copy the histories once for each input, without it. The keys are words for the report."""
+    """Copy the histories once for each input, with that input withheld.
+
+    A withheld item becomes the unknown item, and a withheld column becomes NaN. The keys are the
+    words by which the report names the inputs.
+    """
     unknown_items = np.zeros_like(histories.item)
     ablations = {}
     if histories.item_count > 1:  # Index 0 is the unknown item.

@@ -19,7 +19,10 @@ def is_retry(responses: pd.DataFrame) -> np.ndarray:
 
 
 def first_attempt_auc(correct: np.ndarray, probability: np.ndarray, retries: np.ndarray) -> float:
-    """Compute the AUC without the responses that `retries` masks. Return NaN if it masks none."""
+    """Compute the AUC without the responses that the mask `retries` marks.
+
+    Return NaN if there are no retries, since the result would only repeat the overall AUC.
+    """
     if not retries.any():
         return math.nan
     return auc(correct[~retries], probability[~retries])

@@ -21,6 +21,8 @@ class Gathered:
     The column `scored` is a hash of the responses that a row was scored on. Only rows with the
     same hash are ranked or tested together. A row with the status "outside" holds predictions made
     elsewhere, and has no run. A `row` is a tuple from `table.itertuples()`.
+
+    A *fit* is one training of a model, on one fold with one seed. A row may average several.
     """
 
     table: pd.DataFrame
@@ -31,9 +33,14 @@ class Gathered:
     outside_fits: Mapping[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
 
     def comparable(self) -> pd.DataFrame:
-        """Return the rows with test scores that count, and one baseline for each `scored`."""
+        """Return the rows that can be compared on the test set.
+
+        Untested models and those that look ahead at the answers are left out, and each `scored`
+        keeps only its best baseline.
+        """
         rows = with_test_scores(self.table)
-        # Runs with and without items have different baselines. The better one comes first.
+        # Each run has a baseline, and those of runs with and without item ids differ. The table is
+        # in order of rank, so the first is the best.
         is_worse_baseline = (rows["model"] == BASELINE) & rows.duplicated(["scored", "model"])
         return rows[~is_worse_baseline]
 
@@ -52,6 +59,7 @@ class Gathered:
         """Return a row's test predictions from the fit of each fold and seed."""
         if row.status == "outside":
             return self.outside_fits[row.scored, row.model]
+        # The column is filled only if each fit's predictions were stored, beside their average.
         has_single_fits = pd.notna(row.fold_test_auc_mean)
         if not has_single_fits:
             return [self.test_predictions(row)]
@@ -59,7 +67,7 @@ class Gathered:
 
 
 def with_test_scores(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep the rows that were tested, and whose scores are not void."""
+    """Keep the rows that were tested, except those of models that look ahead at the answers."""
     return rows[rows["test_auc"].notna() & ~is_void(rows)]
 
 

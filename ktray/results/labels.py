@@ -1,10 +1,12 @@
 """Name the rows and columns of a table over several runs. Equal labels share a row.
 
-A label is the name on the run's leaderboard, with any values that --set pinned: `dkt`, or
+The table has a row for each label and a column for each data set. A label is the model's name on
+its run's leaderboard, with any hyperparameters that --set *pinned* to one value: `dkt`, or
 `dkt (dropout=0.0)`. If two runs on one data set would share a cell, each label also gets the name
 of its run: `dkt (first)` and `dkt (second-try)`.
 
-`rows` is always part of `Gathered.table`.
+`rows` always has a row for each model of each run, as `Gathered.table` does. Its column `scored` is
+a hash of the held-out responses, which identifies a data set with its split.
 """
 
 import json
@@ -30,7 +32,8 @@ def row_labels(rows: pd.DataFrame) -> pd.Series:
     )
     for row in rows[_shares_a_cell(rows, labels)].itertuples():
         labels[row.Index] = model_label(row.model, row.pinned, row.run)
-    # A run may be named like a pinned value, and predictions made elsewhere like a label.
+    # Labels can still clash, if a user names a run "dropout=0.0", or predictions made elsewhere
+    # "dkt (first)". Those rows fall back on RUN/MODEL, which is unique.
     return labels.mask(_shares_a_cell(rows, labels), row_names(rows))
 
 
@@ -50,7 +53,7 @@ def model_label(model: str, pinned: object, run: object = None) -> str:
 
 
 def column_titles(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
-    """Title each set of scored responses, by its hash in the column `scored`.
+    """Return a distinct title for each data set and split, by its hash in the column `scored`.
 
     A title is the name of the data. Equal names get their folder or their split, and if those are
     equal too, the name of a run.
@@ -71,7 +74,10 @@ def _shares_a_cell(rows: pd.DataFrame, labels: pd.Series) -> pd.Series:
 
 
 def _with_folder_and_split(data_name: str, runs: Sequence[SearchSettings]) -> list[str]:
-    """Title runs whose data has one name, such as `maths/log` or `log (split 1)`."""
+    """Tell apart runs whose data has the same name, as in `maths/log` or `log (split 1)`.
+
+    Return a title for each run. Folders and split seeds are shown only if they differ.
+    """
     folders = _shortest_distinct_ends([PurePosixPath(run.data or "").parent.parts for run in runs])
     split_seeds = {run.split_seed for run in runs if run.test_after is None}
     titles = []
@@ -86,7 +92,11 @@ def _with_folder_and_split(data_name: str, runs: Sequence[SearchSettings]) -> li
 
 
 def _shortest_distinct_ends(paths: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """Keep the fewest last parts of each path that still tell different paths apart."""
+    """Keep the fewest last parts of each path that still tell different paths apart.
+
+    For example, (home, maths) and (home, physics) give (maths,) and (physics,). If all the paths
+    are equal, nothing is kept of them.
+    """
     for length in range(max(len(path) for path in paths)):
         ends = [path[-length:] if length else () for path in paths]
         if len(set(ends)) == len(set(paths)):

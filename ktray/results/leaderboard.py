@@ -1,7 +1,11 @@
-"""Build a run's result tables from the evaluations of its models. This is step 2 of publishing.
+"""Build a run's result tables from the evaluations of its models (step 2 of `publish.py`).
 
-Nothing here reads or writes a file. Ranks, the default model and the recommendation come from
-validation alone. The test adds scores, intervals and verdicts, and decides nothing.
+Nothing here reads or writes a file. Ranks, the *default* model (the one that `Predictor` loads) and
+the recommendation to ship it come from validation alone. The test adds scores, intervals and
+*verdicts* (better or worse than the best single model), and decides nothing.
+
+A *fit* is one training of a model, on one fold with one seed. A model's export averages its fits.
+An ensemble has several single models as *members*, and any other model is its own only member.
 """
 
 import json
@@ -65,11 +69,13 @@ def build_leaderboard(evaluations: Evaluations, run: RunFacts) -> Leaderboard:
         return Leaderboard(table, None, None, feature_worth)
 
     tested_rows = table[table["model"].isin(list(predictions))]
+    # All models are tested on the same responses, so any model's table can supply them.
     responses = _prediction_rows(evaluations[tested_rows["model"].iloc[0]], "test", run)
-    void = {name for name in predictions if evaluations[name].status == "leaks"}
-    scores = score_models(responses, predictions, best_single(tested_rows)["model"], void)
+    # A model that looks ahead at the answers gets test scores, but is compared with nothing.
+    leaking = {name for name in predictions if evaluations[name].status == "leaks"}
+    scores = score_models(responses, predictions, best_single(tested_rows)["model"], leaking)
     table = _with_test_scores(table, scores.table, predictions, run.data)
-    honest = {name: test for name, test in predictions.items() if name not in void}
+    honest = {name: test for name, test in predictions.items() if name not in leaking}
     slices = _slices_table(responses, honest, run.data)
     return Leaderboard(table, scores.comparisons, slices, feature_worth)
 
@@ -103,11 +109,13 @@ def _ranked_table(evaluations: Evaluations, run: RunFacts) -> pd.DataFrame:
 
 
 def _validation_columns(evaluations: Evaluations, run: RunFacts) -> dict[str, dict[str, Any]]:
-    """Compute each model's validation scores.
+    """Compute each model's validation columns, by the model's name.
 
-    A model may lack some of its fits, so the scores that rank are over the folds that all have.
+    A model lacks some folds if their fits failed or never ran. So the scores that rank the models
+    are over the folds that all of them have, while `cv_auc_*` covers all of a model's own fits.
+    The column `scored` is a hash of the held-out responses, and says which runs can be compared.
     """
-    if run.record.unscored:
+    if run.record.unscored:  # It trained on all students, so there is nothing to validate on.
         return {name: {"scored": f"unscored-{run.record.data_hash}"} for name in evaluations}
     data = run.data
     validations = {name: validation_predictions_of(evaluations[name].model) for name in evaluations}
@@ -146,11 +154,12 @@ def _model_columns(name: str, model: SavedModel) -> dict[str, Any]:
         config = {"members": dict(largest_first)}
     else:
         config = model.fits[0].config.values
-    parameters = 0
+    parameters = 0  # A member's fits all have the same size, so only one of each is counted.
     for member in model.members.values():
         parameters += sum(tensor.numel() for tensor in member.fits[0].weights.values())
     return {
         "config": json.dumps(config),
+        # The options are the boolean hyperparameters that are switched on.
         "options": ", ".join(key for key, value in config.items() if value is True),
         "parameters": parameters,
         "fits": len(model.fits),
@@ -161,7 +170,11 @@ def _model_columns(name: str, model: SavedModel) -> dict[str, Any]:
 def _search_columns(
     name: str, ensemble_candidates: Collection[str], run: RunFacts
 ) -> dict[str, Any]:
-    """Describe the search for a model. An ensemble has cost the trials of all its candidates."""
+    """Return a model's number of trials, their seconds, and the AUC of its untuned first trial.
+
+    The ensemble has no trials of its own. It is charged those of all the models that it was chosen
+    from, which are the `ensemble_candidates`.
+    """
     searched = ensemble_candidates if name == ENSEMBLE else [name]
     trials = [trial for trial in run.trials if trial.model in searched]
     default_valid_auc = math.nan
@@ -248,9 +261,14 @@ def _slices_table(
 def _feature_worth(
     table: pd.DataFrame, evaluations: Evaluations, data: EncodedDataset
 ) -> FeatureWorth | None:
-    """Measure what each input is worth to the best single model that reads history features."""
+    """Measure the validation AUC that a model loses without the items, the time or another column.
+
+    Only models that read history features can predict without those. The best-ranked such model is
+    measured, by its first fit that held out validation students. Return None if there is none.
+    """
     sound = sound_models(evaluations)
-    # An ensemble that stands alone, as in a refit, is represented by its first member.
+    # The ensemble is skipped, since its members have rows of their own. After `ktray refit` it
+    # may be the only model, and then its first member is measured.
     if len(sound) > 1 and ENSEMBLE in sound:
         sound.remove(ENSEMBLE)
     for name in table["model"]:

@@ -46,6 +46,8 @@ def around_right_answers(
     count = min(len(scored_rows) // _RESPONSES_AN_ANSWER + 1, len(right_rows), _MOST_ANSWERS)
     answer_rows = np.random.default_rng(0).choice(right_rows, count, replace=False)
 
+    # The model reads the responses just before each answer, back to the start of that student's
+    # window at most. One more row, `lengths + 1`, takes in the right answer itself.
     window_of_answer = windows.starts.searchsorted(answer_rows, "right") - 1
     starts = np.maximum(windows.starts[window_of_answer], answer_rows - _LONGEST_HISTORY)
     lengths = answer_rows - starts
@@ -61,14 +63,16 @@ def _predict_after(
     lengths: np.ndarray,
     question_rows: np.ndarray,
 ) -> np.ndarray:
-    """Predict one question after each stretch of `lengths` rows from `starts`.
+    """Return [stretches]: P(correct) for one question after each stretch of `histories`.
 
-    A question is a copy of its row of `histories`, without the item. All arrays are [stretches].
+    Stretch i has the `lengths[i]` rows from `starts[i]`. Its question is a copy of the row
+    `question_rows[i]` without the item, and is appended to it as a last step.
     """
     offsets = np.append(0, np.cumsum(lengths + 1))
     last_steps = offsets[1:] - 1
     rows = spans(starts, lengths + 1)
     rows[last_steps] = question_rows
+    # `cut` copies each row as a history of its own. The offsets then group them into stretches.
     single_responses = histories.cut(rows, np.ones_like(rows))
     stretches = replace(single_responses, offsets=offsets)
     stretches.item[last_steps] = _UNKNOWN_ITEM

@@ -1,6 +1,9 @@
 """Build the table for a paper: test scores, with models as rows and data sets as columns.
 
 `table_caption.py` writes its caption, and `table_formats.py` turns it into Markdown or LaTeX.
+
+A model may have several *fits*: trainings on different folds or seeds. In the runs' leaderboard
+rows, `scored` is a hash that identifies the data set and its split, and so the table's column.
 """
 
 from dataclasses import dataclass
@@ -36,14 +39,16 @@ class PaperTable:
 def paper_table(gathered: Gathered, metric: Metric = AUC, against: str | None = None) -> PaperTable:
     """Lay out the gathered runs as models by data sets.
 
-    A cell and its mark describe a model's single fits, as published scores do. The export, which
-    averages those fits, scores higher.
+    A cell has the mean score of a model's fits, as is usual in papers. It is not the score of the
+    exported model, which averages their predictions and so scores higher. `against` names a model,
+    and cells that differ significantly from that model's get a mark.
     """
     rows = gathered.comparable()
     titles = column_titles(rows, gathered.records)
     rows = rows.assign(
         label=row_labels(rows), name=row_names(rows), title=rows["scored"].map(titles)
     )
+    # For each column, the RUN/MODEL name of the row that the others are tested against
     references = find_references(gathered, against) if against else {}
     columns = [
         _column_cells(rows[rows["scored"] == scored], gathered, metric, references.get(scored))
@@ -53,6 +58,7 @@ def paper_table(gathered: Gathered, metric: Metric = AUC, against: str | None = 
     for label in _labels_in_order(rows):
         table_rows[label] = [column.get(label, Cell()) for column in columns]
 
+    # Scores are inflated on data whose copied rows give answers away.
     inflated = inflation_by_title(rows, gathered.records)
     headers = [f"{title} (inflated)" if title in inflated else title for title in titles.values()]
     reference_rows = rows[rows["name"] == rows["scored"].map(references)]
@@ -63,7 +69,11 @@ def paper_table(gathered: Gathered, metric: Metric = AUC, against: str | None = 
 def _column_cells(
     rows: pd.DataFrame, gathered: Gathered, metric: Metric, reference: str | None
 ) -> dict[str, Cell]:
-    """Score the rows of one data set, by label. Marks are against the row named `reference`."""
+    """Build the cells of one data set's column, by the label of their row in the table.
+
+    `reference` is the RUN/MODEL name of one of the `rows`. Cells that are significantly better or
+    worse than it are marked. The cell of the best rank, which validation decides, is bold.
+    """
     responses = gathered.responses(rows, "test")
     fits = {row.name: gathered.single_fits(row) for row in rows.itertuples()}
     marks = {}

@@ -1,8 +1,11 @@
-"""Turn the trained models of a run into its results, in three steps.
+"""*Publish* a run: turn its trained models into its results, in three steps.
 
 1. `evaluation.py` exports each model and scores the test students with the export.
 2. `leaderboard.py` builds the result tables from those evaluations, and touches no storage.
-3. `commit.py` writes everything to the run folder, and puts it in service in one step.
+3. `commit.py` writes everything to the run folder, replacing the old results in one step.
+
+A model's *winner* is its best trial, and its *runners-up* are the next two, which only the ensemble
+can use. A *final fit* retrains a trial on the training and validation data together.
 """
 
 from collections.abc import Mapping, Sequence
@@ -69,7 +72,8 @@ class Publisher:
         ensemble = evaluator.evaluate_ensemble(
             {name: evaluations[name] for name in winners},
             self._admitted_runners_up(winners, runners_up),
-            # A service may be loading the run's ensemble, so it must not disappear.
+            # A resumed run may have published an ensemble before. A service may be loading that
+            # file, so the new results must have one too.
             is_required=ENSEMBLE in self.folder.saved_models(),
         )
         if ensemble is not None:
@@ -79,14 +83,19 @@ class Publisher:
     def _admitted_runners_up(
         self, winners: Mapping[str, SavedModel], runners_up: RunnersUp
     ) -> dict[str, SavedModel]:
-        """Return the runners-up that may join the ensemble: all of the winners' own, or none."""
+        """Return the runners-up that the ensemble may choose from, by names such as "sakt#7".
+
+        These are either all the runners-up of the models in `winners`, or none.
+        """
         settings = self.record.settings
-        if settings.max_latency is not None:  # The limit on a step is spent on winners.
+        # Each member makes the ensemble slower, so under a limit only the winners are candidates.
+        if settings.max_latency is not None:
             return {}
         candidates: dict[str, SavedModel] = {}
         for name in winners:
             candidates.update(runners_up.get(name, {}))
-        # A search gives runners-up a final fit only because it wants them in the ensemble.
+        # A search gives a runner-up a final fit only if it has already judged it good enough for
+        # the ensemble. Without that, the runners-up must be shown to help on validation.
         if all(model.has_final_fit for model in candidates.values()):
             return candidates
         validation = Validation.of({**winners, **candidates}, self.data)
@@ -101,7 +110,7 @@ def fit_baseline(data: EncodedDataset, settings: SearchSettings) -> SavedModel:
         return train(plan, data.training).fitted()
 
     fits = [fit(fold) for fold in range(settings.folds)]
-    baseline = SavedModel.of([(fits, 1)], data.vocabulary)
+    baseline = SavedModel.of([(fits, 1)], data.vocabulary)  # one member, with all the weight
     if settings.final_fit:
         return baseline.with_final_fits([fit(FINAL_FOLD)])
     return baseline

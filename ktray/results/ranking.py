@@ -1,4 +1,8 @@
-"""Put the rows of a leaderboard in order, and explain to the user how to read them."""
+"""Put the rows of a leaderboard in order, and explain to the user how to read them.
+
+A *fit* is one training of a model, and a model's *export* is the file that averages its fits. A
+*final fit* retrains the best hyperparameters on the training and validation data together.
+"""
 
 import numpy as np
 import pandas as pd
@@ -13,8 +17,9 @@ _DECIMALS_OF_A_TIE = 7  # Scores that agree this far differ only by float32 roun
 def rank_rows(rows: pd.DataFrame, objective: Metric = AUC) -> pd.DataFrame:
     """Sort the rows, best on validation first, and number them from 1 in the column `rank`.
 
-    Models whose scores are void come last. In a tie, a single model comes before an ensemble.
+    Models that look ahead at the answers come last. In a tie, a single model precedes an ensemble.
     """
+    # `merit` flips the sign of a loss, so that higher is better, and makes NaN the lowest.
     merit = rows[objective.valid_column].round(_DECIMALS_OF_A_TIE).map(objective.merit)
     is_ensemble = rows["model"] == ENSEMBLE
     order = np.lexsort([is_ensemble, -merit, is_void(rows)])  # The last key counts most.
@@ -28,9 +33,10 @@ def is_void(rows: pd.DataFrame) -> np.ndarray:
 
 
 def best_single(table: pd.DataFrame) -> pd.Series:
-    """Return the best row of a ranked table that is not an ensemble. Verdicts are against it.
+    """Return the best row of a ranked table that is not an ensemble, to test the others against.
 
-    An ensemble with only the baseline beside it, as in a refit, counts as a single model.
+    If the table has only an ensemble and the baseline, as after `ktray refit` of an ensemble, the
+    ensemble's row is returned.
     """
     is_ensemble = table["model"] == ENSEMBLE
     singles = table[~is_ensemble]
@@ -49,7 +55,7 @@ def how_to_read(settings: SearchSettings, table: pd.DataFrame) -> str:
     ]
     if settings.seeds == 1:
         sentences.append(
-            "With one seed, it concerns these fits, not the architectures (see --seeds)."
+            "With one seed, it is about these trained models, not the architectures (see --seeds)."
         )
     return " ".join(sentences)
 

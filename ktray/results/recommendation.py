@@ -1,6 +1,7 @@
 """Decide whether to recommend a run's default model: it must beat the baseline beyond noise.
 
-The decision uses the validation students alone.
+The default model is the one that `Predictor` loads. The decision uses the validation students
+alone. Trials are validated on the fold `VALID`, and only the best are trained on other folds too.
 """
 
 import math
@@ -22,7 +23,10 @@ from ktray.training.metrics import AUC, auc
 def recommended_rows(
     table: pd.DataFrame, folder: RunFolder, curves: pd.DataFrame, settings: SearchSettings
 ) -> pd.Series:
-    """Compute the leaderboard's column `recommended` from the predictions stored in a run."""
+    """Compute the leaderboard's column `recommended` from the predictions stored in a run.
+
+    It is True in the default model's row if that is worth shipping, and False in all others.
+    """
 
     def validation_rows(model: str) -> pd.DataFrame:
         return folder.read_predictions(model, "valid")
@@ -41,7 +45,7 @@ def is_default_recommended(
     `validation_rows` takes a model's name and returns the validation rows of its
     predictions/MODEL.parquet. `curves` is the run's curves.csv.
     """
-    sound = table[table["status"] == "ok"]
+    sound = table[table["status"] == "ok"]  # exported and tested without a fault
     defaults = sound[sound["default"]]
     if defaults.empty:
         return False
@@ -49,6 +53,7 @@ def is_default_recommended(
     if default["model"] == BASELINE or is_too_slow(default, settings):
         return False
 
+    # The default was picked from the trials of all these models, so the test must allow for all.
     sound_curves = curves[curves["model"].isin(sound["model"])]
     last_aucs = sound_curves.groupby(["model", "trial"])["valid_auc"].last().dropna()
     return beats_baseline(
@@ -59,18 +64,21 @@ def is_default_recommended(
 def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.ndarray) -> bool:
     """Test a model's lead in AUC by a paired bootstrap over the validation students.
 
-    The tables are rows of predictions/MODEL.parquet. `last_aucs` has each trial's validation AUC
-    at its last epoch.
+    The tables are validation rows of predictions/MODEL.parquet. `last_aucs` [trials] has each
+    trial's validation AUC at its last epoch.
 
     The model is the best of many epochs and trials, chosen on these same students, so part of its
-    lead is luck. A trial's last epoch was not chosen for its score. The lead is therefore cut to
-    what each trial had at its last epoch, and Simes's test corrects for the number of trials.
-    One lucky trial needs a large lead to pass, while a modest lead is enough if many share it.
+    lead is luck. A trial's last epoch was not chosen for its score. So one lead is tested for each
+    trial: the model's, minus the amount by which the model beats that trial's last epoch. Simes's
+    method combines their p-values. One lucky trial then needs a large lead to pass, while a modest
+    lead is enough if many trials share it.
 
-    The test is of AUC under any --metric: a constant beats the baseline's log loss on coin flips.
+    AUC is tested under any --metric. On answers that are pure noise the baseline overfits, so that
+    even a constant prediction would beat its log loss.
     """
     if not len(last_aucs):
-        # A refit has no trials. The luck of early stopping would add up over its folds and seeds.
+        # `ktray refit` has no trials, so no luck can be subtracted. Each of its folds and seeds
+        # kept its best epoch, and that luck would add up, so only the first of them is tested.
         model = model[(model["fold"] == VALID) & (model["seed"] == model["seed"].min())]
     responses = _average_seeds(model)
     baseline = _average_seeds(baseline[baseline["fold"].isin(responses["fold"])])
@@ -81,17 +89,21 @@ def beats_baseline(model: pd.DataFrame, baseline: pd.DataFrame, last_aucs: np.nd
     # A baseline that falls below 0.5 by bad luck is easy to beat, so a coin toss is a rival too.
     rivals = [baseline["probability"].to_numpy(), np.full_like(predicted, 0.5)]
     model_draws, *draws_by_rival = bootstrap_scores(AUC, responses, [predicted, *rivals])
-    lengths = responses.groupby("student", observed=True).size().to_numpy()
+    history_lengths = responses.groupby("student", observed=True).size().to_numpy()
     for rival, rival_draws in zip(rivals, draws_by_rival, strict=True):
         leads = auc(correct, predicted) - auc(correct, rival) - luck  # [trials]
-        p_value = simes(lead_p_values(leads, model_draws - rival_draws, lengths))
+        p_value = simes(lead_p_values(leads, model_draws - rival_draws, history_lengths))
         if math.isnan(p_value) or p_value >= ALPHA:
             return False
     return True
 
 
 def _luck_of_selection(responses: pd.DataFrame, last_aucs: np.ndarray) -> np.ndarray:
-    """Return [trials]: how far the chosen model's AUC lies above each trial's at its last epoch."""
+    """Return [trials]: how far the chosen model's AUC lies above each trial's at its last epoch.
+
+    That margin may come only from picking the best epoch and trial, so it is counted as luck.
+    `responses` has the chosen model's validation predictions. Without trials, the result is [0].
+    """
     if not len(last_aucs):
         return np.zeros(1)
     searched = responses[responses["fold"] == VALID]  # Trials validate on this fold only.

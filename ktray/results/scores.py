@@ -1,7 +1,8 @@
 """Compute a leaderboard's scores and paired tests from predictions.
 
 `responses` is always a table with the columns student, position and correct. A model's
-predictions are an array with one probability for each of its rows.
+predictions are an array with one probability for each of its rows. A *fit* is one training of a
+model, on one fold with one seed. A *draw* is one bootstrap sample of the students.
 """
 
 import dataclasses
@@ -44,8 +45,9 @@ def score_models(
 ) -> Scores:
     """Score each model by every metric, and test the difference in AUC of each pair of models.
 
-    Verdicts are against `reference`, which must have been chosen without these responses.
-    The `void` models are scored, but are in no pair and get no verdict.
+    A model's verdict says whether it is significantly better or worse than the model `reference`,
+    which must have been chosen without these responses. `void` names the models that look ahead at
+    the answers. They are scored, but are in no pair and get no verdict.
     """
     names = list(probabilities)
     predictions = list(probabilities.values())
@@ -54,7 +56,7 @@ def score_models(
         scores[metric.test_column] = [
             score_by(metric, responses, probability) for probability in predictions
         ]
-    aucs = np.array(scores.pop(AUC.test_column))
+    aucs = np.array(scores.pop(AUC.test_column))  # Its column goes first, beside its interval.
     draws = bootstrap_scores(AUC, responses, predictions)
     intervals = [interval(model_draws) for model_draws in draws]
 
@@ -77,9 +79,10 @@ def paired_tests(
     metric: Metric = AUC,
     against: str | None = None,
 ) -> list[Comparison]:
-    """Compare models by the mean score of their fits, each of which has its own predictions.
+    """Test the differences between models in the mean score of their fits.
 
-    Every pair of models is tested, or with `against`, each other model against that one.
+    `fits` maps each model to the predictions of each of its fits. Every pair of models is tested,
+    or with `against`, each other model against that one.
     """
     mean_scores = []
     mean_draws = []
@@ -102,14 +105,20 @@ def score_by(metric: Metric, responses: pd.DataFrame, probability: np.ndarray) -
 def bootstrap_scores(
     metric: Metric, responses: pd.DataFrame, predictions: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """Return scores [models, draws] on resampled students, who are the same in every call."""
+    """Return the scores [models, draws] of each model's predictions on resampled students.
+
+    The seed is fixed, so draws from separate calls on the same responses can be paired too.
+    """
     is_scored = responses["position"].to_numpy() >= metric.first_position
     correct = responses["correct"].to_numpy()[is_scored]
     students = student_codes(responses)[is_scored]
     predictions = [probability[is_scored] for probability in predictions]
     rng = np.random.default_rng(0)
-    if metric.terms is None:  # AUC is the one metric that is no function of means over responses.
+    if metric.terms is None:  # Only AUC has no terms.
         return bootstrap_aucs(correct, predictions, students, rng)
+    # Any other metric follows from the mean of one term for each response, such as its squared
+    # error. The calibration error needs that mean split by bin of probability. For the others,
+    # `of_means` adds the bins up again.
     terms = [metric.terms(correct, probability.astype(np.float64)) for probability in predictions]
     bins = [_calibration_bin(probability) for probability in predictions]
     means_by_model = bootstrap_means(terms, bins, students, rng)

@@ -1,7 +1,7 @@
 """Build slices.csv: each model's scores on the hard parts of the test, and on each group of --by.
 
-A slice is a mask over the scored test responses. A group, such as one school, is a slice that is
-also compared with the other groups.
+A *slice* is a mask over the scored test responses. `--by school` makes a *group* of each value in
+the log's column `school`. A group is a slice that is also compared with the other groups.
 """
 
 from collections.abc import Mapping, Sequence
@@ -39,8 +39,10 @@ class _Group(NamedTuple):
 def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
     """Mask the kinds of test response that are hard to predict, by the name of each slice.
 
-    Skills and retries go by the ids in the log, whether or not the model knows them.
+    What is new to a student is decided by the ids in the log, and not by the model's indices, in
+    which all the ids that it never trained on look alike.
     """
+    # The masks are made on whole histories, and cut down to the scored responses at the end.
     windows = data.scored_windows(TEST)
     log = data.dataset.interactions.table.iloc[windows.rows()].reset_index(drop=True)
     slices = {
@@ -49,7 +51,7 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
     }
     if "item" in log:
         counts = np.bincount(data.training.histories.item, minlength=data.histories.item_count)
-        counts[_UNKNOWN_ITEM] = 0
+        counts[_UNKNOWN_ITEM] = 0  # Every unseen item has this index, so it must count as unseen.
         times_trained = counts[data.histories.item[windows.rows()]]
         slices["rare items"] = (times_trained > 0) & (times_trained < _RARE_BELOW)
         slices["unseen items"] = log["item"].notna() & (times_trained == 0)
@@ -59,7 +61,7 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
 
 
 def retries_in_test(data: EncodedDataset) -> np.ndarray:
-    """Mask the scored test responses that are retries.
+    """Mask the scored test responses whose item the student has answered before.
 
     An earlier attempt counts even if it is not scored, such as one before --test-after.
     """
@@ -85,6 +87,7 @@ def score_slices(
     masks |= {name: group.mask for name, group in named_groups.items()}
 
     rng = np.random.default_rng(0)
+    # By model and then by slice: its row of the table, and its AUC in each bootstrap draw
     rows: dict[str, dict[str, dict[str, Any]]] = {model: {} for model in probabilities}
     draws: dict[str, dict[str, np.ndarray]] = {model: {} for model in probabilities}
     for name, mask in masks.items():
@@ -107,7 +110,8 @@ def score_slices(
 
 def _is_first_on_a_skill(log: pd.DataFrame) -> np.ndarray:
     """Mask the responses that have at least one skill that is new to the student."""
-    # Repeated sets of skills are dropped first, because splitting the text is slow.
+    # A cell may list several skills, and `explode` gives each a row with the response's index.
+    # A student's repeated cells are dropped first, because splitting the text is slow.
     firsts = log.drop_duplicates(["student", "skill"])[["student", "skill"]]
     skill_lists = firsts["skill"].astype("str").str.split(SKILL_SEPARATOR)
     first_rows = firsts.assign(skill=skill_lists).explode("skill").drop_duplicates().index
@@ -117,7 +121,8 @@ def _is_first_on_a_skill(log: pd.DataFrame) -> np.ndarray:
 def _split_into_groups(column: pd.Series, students: np.ndarray) -> dict[str, _Group]:
     """Make a group of each common value of the column, and pool the others into one.
 
-    Only a large group is named, so that no row of the table describes a handful of students.
+    `column` and `students` are [responses]. Only a large group is named, so that no row of the
+    table describes a handful of students.
     """
     codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
     sizes = pd.Series(students).groupby(codes).agg(responses="size", students="nunique")
@@ -126,7 +131,7 @@ def _split_into_groups(column: pd.Series, students: np.ndarray) -> dict[str, _Gr
     groups = {}
     for code in large_codes:
         condition = "is empty" if pd.isna(values[code]) else f"= {values[code]}"
-        groups[f"{column.name} {condition}"] = _Group(codes == code, 1)
+        groups[f"{column.name} {condition}"] = _Group(codes == code, value_count=1)
     small_count = len(values) - len(large_codes)
     if small_count:
         noun = "group" if small_count == 1 else "groups"
@@ -164,15 +169,16 @@ def _add_gaps(
 ) -> None:
     """Add to the row of each group how far its AUC lies from that of the other groups.
 
-    `rows` and `auc_draws` are those of one model, by slice. `lengths` follows `groups`.
+    `rows` (changed in place) and the bootstrap's `auc_draws` are those of one model, by slice.
+    `lengths` has an array for each group, in order, with each of its students' number of responses.
     """
     aucs = np.array([rows[name]["auc"] for name in groups])
     draws = np.array([auc_draws[name] for name in groups])
     for name, gap in zip(groups, group_gaps(aucs, lengths, draws), strict=True):
         rows[name].update(
-            groups=groups[name].value_count,
+            groups=groups[name].value_count,  # more than 1 if small groups were pooled
             gap=gap.difference,
             gap_low=gap.low,
             gap_high=gap.high,
-            p_holm=gap.p_value,
+            p_holm=gap.p_value,  # `group_gaps` has applied Holm's correction.
         )

@@ -75,6 +75,8 @@ def bootstrap_aucs(
     size = _resample_size(lengths)
     if size is None:
         return np.full((len(probabilities), draws), np.nan)
+    # How often each student is drawn, one byte for each student and draw. If that fits in memory
+    # it is computed once, and otherwise again for each model, from the same seed.
     blocks: Iterable[np.ndarray] = _Draws(len(lengths), size, draws, int(rng.integers(2**63)))
     if len(lengths) * draws <= _MOST_KEPT_BYTES:
         blocks = list(blocks)
@@ -95,7 +97,11 @@ def bootstrap_means(
     rng: np.random.Generator,
     draws: int = 2000,
 ) -> Iterator[np.ndarray]:
-    """Yield [draws, bins] for each model: a bin's sum of terms over the draw's response count."""
+    """Bootstrap the mean of each model's `terms`, and yield it split by bin, as [draws, bins].
+
+    An entry is the sum of the drawn terms in that bin, divided by the number of all drawn
+    responses. So a row adds up to that draw's mean. It is NaN if there are too few students.
+    """
     _, students, lengths = np.unique(students, return_inverse=True, return_counts=True)
     size = _resample_size(lengths)
     seed = int(rng.integers(2**63))
@@ -106,7 +112,7 @@ def bootstrap_means(
         sums = np.zeros((len(lengths), model_bins.max() + 1))  # [students, bins]
         np.add.at(sums, (students, model_bins), model_terms)
         means = []
-        for times_drawn in _Draws(len(lengths), size, draws, seed):
+        for times_drawn in _Draws(len(lengths), size, draws, seed):  # [students, some draws]
             response_counts = times_drawn.T @ lengths
             means.append(times_drawn.T @ sums / response_counts[:, None])
         yield np.concatenate(means)
@@ -117,7 +123,8 @@ def interval(draws: np.ndarray) -> tuple[float, float]:
     finite = _finite_draws(draws)
     if finite is None:
         return math.nan, math.nan
-    # At rank p · (draws + 1). NumPy's default lies further in, and so covers less than 95%.
+    # "weibull" takes the quantile p at rank p · (draws + 1). NumPy's default method lies nearer
+    # the middle, and so covers less than 95%.
     low, high = np.quantile(finite, [ALPHA / 2, 1 - ALPHA / 2], method="weibull")
     return float(low), float(high)
 
@@ -151,9 +158,10 @@ def compare(
 def verdict(
     model: str, reference: str, comparisons: Sequence[Comparison], direction: int = 1
 ) -> Verdict:
-    """Say whether `model` is significantly better or worse than `reference`, which is "best".
+    """Say whether `model` is significantly "better" or "worse" than `reference`, or "unresolved".
 
-    `direction` is 1 if a higher score is better, and −1 if a lower one is.
+    The reference itself gets "best", as it is normally the best model on validation. `direction` is
+    1 if a higher score is better, and −1 if a lower one is.
     """
     if model == reference:
         return "best"
@@ -171,9 +179,11 @@ def group_gaps(
 ) -> list[DifferenceTest]:
     """Test each group's AUC minus the mean AUC of the other groups, weighted by responses.
 
-    The AUC of the others taken together would not do, because it also rewards telling an able
-    group from a weak one. A group without an interval has no gap, and counts in no other group's.
-    The p-values have Holm's correction.
+    A group is a part of the test set, such as one school. One AUC over all the other groups'
+    responses would not do, because it also rewards telling an able group from a weak one.
+
+    A group with too few finite draws gets NaN, and is left out of the others' means. The p-values
+    have Holm's correction.
     """
     gaps = [DifferenceTest(math.nan)] * len(aucs)
     usable = np.flatnonzero([_finite_draws(group_draws) is not None for group_draws in draws])
@@ -188,15 +198,16 @@ def group_gaps(
             aucs[group] - shares @ aucs[others], draws[group] - shares @ draws[others]
         )
         p_values[group] = _with_tails_of_t(gaps[group].p_value, lengths[group])
-    if len(usable) > 2:  # The gaps of two groups are one and the same test.
+    if len(usable) > 2:  # With two groups, A − B and B − A are one test, which needs no correction.
         p_values = _holm(p_values)
     return [gap._replace(p_value=p_value) for gap, p_value in zip(gaps, p_values, strict=True)]
 
 
 def lead_p_values(leads: np.ndarray, draws: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Give each lead in score a two-sided p-value, from the spread of the same paired `draws`.
+    """Return a two-sided p-value for each of several estimates, `leads`, of one model's lead.
 
-    A lead of 0 or less gets 1. All are NaN if there are too few students.
+    `draws` [draws] has the model's lead over its rival in each bootstrap draw, and gives all the
+    estimates their standard error. A lead of 0 or less gets 1. All are NaN with too few students.
     """
     tests = [_test_difference(max(lead, 0), draws) for lead in leads]
     return np.array([_with_tails_of_t(test.p_value, lengths) for test in tests])
@@ -239,8 +250,10 @@ def _resample_size(lengths: np.ndarray) -> int | None:
     """Return the number of students that one draw takes, or None if there are too few to draw.
 
     Drawing n of n understates the spread when students are few, or a few long histories dominate.
-    Drawing fewer widens it, and makes up for two things: the variance that is lost because a long
-    history pulls the pooled AUC towards its own, and the heavier tails of Student's t.
+    The variance of a draw's score is about proportional to 1 / size, so n is scaled down by two
+    factors. `variance_kept` is the share of the true variance that the plain bootstrap sees, since
+    a long history pulls the overall score towards its own. (z / t)² widens a normal 95% interval
+    to that of Student's t.
     """
     if len(lengths) < FEWEST_STUDENTS:
         return None
@@ -260,10 +273,12 @@ def _effective_students(lengths: np.ndarray) -> float:
 
 
 def _with_tails_of_t(p_value: float, lengths: np.ndarray) -> float:
-    """Convert a p-value from the normal curve to Student's t, so that the two agree at 5%.
+    """Make a p-value from the normal curve more cautious far out in the tail, as Student's t is.
 
-    `_resample_size` widens the draws to match t at 5% only. A correction for many tests looks
-    further out in the tail, where t is heavier still if the students are few.
+    The draws are already widened, so that the normal curve gives the same answer as t at p = 0.05.
+    A correction for many tests needs much smaller p-values, where t is heavier still if the
+    students are few. So the p-value is turned back into a z-score, the widening is undone, and the
+    result is looked up in t. A p-value of 0.05 stays 0.05.
     """
     degrees_of_freedom = _effective_students(lengths) - 1
     widening = special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2) / _CRITICAL_Z
@@ -272,7 +287,7 @@ def _with_tails_of_t(p_value: float, lengths: np.ndarray) -> float:
 
 
 def _finite_draws(draws: np.ndarray) -> np.ndarray | None:
-    """Return the finite draws, or None if the others could fill a whole tail of the interval."""
+    """Return the finite draws, or None if 2.5% or more are NaN: a whole tail of the interval."""
     finite = draws[np.isfinite(draws)]
     has_enough = len(finite) > max(1, len(draws) * (1 - ALPHA / 2))
     return finite if has_enough else None
@@ -281,13 +296,16 @@ def _finite_draws(draws: np.ndarray) -> np.ndarray | None:
 def _test_difference(difference: float, draws: np.ndarray) -> DifferenceTest:
     """Test a difference in score against 0, given the same difference in each draw.
 
-    The draws give a standard error, and the normal curve gives the tail. Counting draws instead
-    could give no p-value small enough to survive the correction among many models.
+    The draws give a standard error, and the normal curve gives the p-value. The share of draws
+    beyond 0 is not used, because it cannot resolve a p-value below 1 / draws, and Holm's correction
+    among many models needs smaller ones.
     """
     finite = _finite_draws(draws)
     if finite is None or not math.isfinite(difference):
         return DifferenceTest(difference)
-    if np.ptp(finite) == 0:  # Without a spread to scale by, claim no more than counting can.
+    # If all draws are equal, the standard error is 0 and the normal curve would give p = 0. Use the
+    # smallest p-value that so many draws can support instead.
+    if np.ptp(finite) == 0:
         p_value = 1 / (len(finite) + 1) if difference else 1.0
         return DifferenceTest(difference, difference, difference, p_value)
     standard_error = float(finite.std(ddof=1))

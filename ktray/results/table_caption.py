@@ -1,7 +1,9 @@
 """Write the caption of a paper's table: how to read it, and all that could mislead a reader.
 
-`rows` is always the gathered rows that fill the table, one for each cell, with the further columns
-`label` (of the table's row) and `title` (of its column).
+The table has models as rows and data sets as columns. `rows` always holds the leaderboard rows of
+several runs, one for each *cell* of the table, with the further columns `label` (of the table's
+row) and `title` (of its column). `scored` is a hash that identifies the column too. `records` has
+each run's run.json, by the run's name. A *fit* is one training of a model, on one fold and seed.
 """
 
 import itertools
@@ -41,7 +43,10 @@ def write_caption(
 
 
 def inflation_by_title(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
-    """Map the title of each column with inflated scores to the sentence that says why."""
+    """Map the title of each column with inflated scores to the sentence that says why.
+
+    Scores are inflated if the data has copied rows, which give answers away.
+    """
     reasons = {}
     for row in rows[rows["run"].notna()].itertuples():
         if reason := inflation_of(records[row.run]):
@@ -50,17 +55,22 @@ def inflation_by_title(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> 
 
 
 def _about_cells(rows: pd.DataFrame, metric: Metric) -> Iterator[str]:
+    """Say what a cell's number is, and what bold means."""
     better = "higher" if metric.direction > 0 else "lower"
     yield f"Test {metric.name}; {better} is better."
-    if rows["fold_test_auc_mean"].notna().any():
+    if rows["fold_test_auc_mean"].notna().any():  # Only a model with several fits has this score.
         yield "A cell is the mean ± standard deviation over a model's folds and seeds."
     yield "Bold is the best on validation, which need not be the best on the test."
 
 
 def _about_marks(rows: pd.DataFrame, reference_rows: pd.DataFrame) -> Iterator[str]:
+    """Explain the marks * and †, which compare a cell with the one in `reference_rows`.
+
+    `reference_rows` has the model that --against names, for each data set that has that model.
+    """
     if reference_rows.empty:
         return
-    reference = reference_rows["label"].iloc[0]
+    reference = reference_rows["label"].iloc[0]  # They all have the same label.
     yield (
         f"* is significantly better and † significantly worse than {reference} (p < {ALPHA}, by a "
         "paired bootstrap over students, with Holm's correction within each data set)."
@@ -72,6 +82,7 @@ def _about_marks(rows: pd.DataFrame, reference_rows: pd.DataFrame) -> Iterator[s
 
 def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
     """Name the cells that were scored or ranked differently from the others."""
+    # The oldest runs stored only the average of their fits' test predictions, and not each fit's.
     averaged = rows[has_only_averaged_predictions(rows)]
     if len(averaged):
         yield (
@@ -86,8 +97,9 @@ def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
 def _about_mixed_rows(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> Iterator[str]:
     """Name each row of the table whose cells did not all come about in the same way.
 
-    A label shows only a name and pinned values. Without this, a row could silently join a search
-    with a refit, or the standard space with that of an unnamed --space file.
+    A label shows only a model's name and the values of --set. So one row could join a search on one
+    data set with a retraining by `ktray refit` on another, or two searches over different ranges of
+    hyperparameters, and a reader could not tell.
     """
     for label, cells in rows[rows["model"] != BASELINE].groupby("label"):
         origins = pd.Series(
@@ -107,7 +119,10 @@ def _about_mixed_rows(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> I
 
 
 def _origin(cell: Any, rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> str:
-    """Say how one cell came about, in words that follow "The row is"."""
+    """Say how one cell came about, in words that follow "The row is".
+
+    An ensemble is described by the models of its run, as in "chosen from dkt + sakt".
+    """
     if cell.status == "outside":
         return "predicted elsewhere"
     if source_run := records[cell.run].refit_of:
@@ -121,7 +136,12 @@ def _origin(cell: Any, rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> 
 
 
 def _spaces_differ(model: str, first: RunRecord, second: RunRecord) -> bool:
-    """Tell whether two runs searched different spaces under one name."""
+    """Tell whether two runs searched different hyperparameter spaces under the name `model`.
+
+    A hyperparameter that needs item ids is dropped from the space on data without them, so it is no
+    difference if only one of the runs has it.
+    """
+    # The name may be that of a space, such as "dkt-history". `named` gives the model behind it.
     if first.named.get(model) != second.named.get(model):
         return True
     first_space = first.spaces.get(model, {})
@@ -145,7 +165,7 @@ def _needs_items(entry: object) -> bool:
 
 
 def _about_options(rows: pd.DataFrame) -> Iterator[str]:
-    """List the options, such as item_difficulty, that are switched on in each winning model."""
+    """List the boolean hyperparameters, such as item_difficulty, that each cell has switched on."""
     option_lists = rows["options"].astype("str").str.split(", ")
     by_option = rows.assign(option=option_lists).explode("option").groupby("option")
     uses = [f"{option} in {_name_cells(cells, rows)}" for option, cells in by_option]
@@ -154,6 +174,10 @@ def _about_options(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _about_retries(rows: pd.DataFrame) -> Iterator[str]:
+    """Warn of each data set on which a run's default model owes part of its AUC to retries.
+
+    A retry is a response to an item that the student has answered before, and is easier to predict.
+    """
     for row in flattered_by_retries(rows).drop_duplicates("title").itertuples():
         yield (
             f"Retries flatter the scores on {row.title}: the export of {row.label} has a test AUC "

@@ -1,4 +1,9 @@
-"""Test the rows of several runs against each other, and give each row a verdict."""
+"""Test the rows of several runs against each other, and give each row a verdict.
+
+A row is one model of one run. Its *verdict* says whether it is significantly "better" or "worse" on
+the test set than a *reference* row, or else "unresolved". The column `scored` is a hash of a row's
+held-out responses, and only rows with the same hash are compared.
+"""
 
 from collections.abc import Mapping
 
@@ -19,8 +24,9 @@ def with_verdicts(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the gathered table with its verdicts, and the paired tests that they rest on.
 
-    Rows that scored the same responses are compared by the test predictions of their exports.
-    A verdict is against the row that `against` names, or else the best single model on validation.
+    Rows are compared by the test predictions of their exported models. With `against`, the row that
+    it names is the reference, and only pairs with that row are tested. Without it, all pairs are
+    tested, and the reference is the best single model on validation.
     """
     table = gathered.table.assign(verdict=None)
     names = row_names(table)
@@ -29,13 +35,18 @@ def with_verdicts(
     for scored, ranking in table.groupby("scored", sort=False):
         predictions = _read_test_predictions(with_test_scores(ranking), gathered)
         tested = ranking[names[ranking.index].isin(list(predictions))]
+        # The true answers are read from a run's folder, which predictions made elsewhere lack.
         has_stored_responses = tested["run"].notna().any()
         lacks_reference = bool(against) and references.get(scored) not in predictions
         if not has_stored_responses or lacks_reference:
             continue
-        reference = references[scored] if against else names[best_single(tested).name]
+        if against:
+            reference = references[scored]
+        else:
+            best_row_index = best_single(tested).name
+            reference = names[best_row_index]
         responses = gathered.responses(tested, "test")
-        pairs = paired_tests(responses, predictions, metric, references.get(scored))
+        pairs = paired_tests(responses, predictions, metric, against=references.get(scored))
         verdicts: dict[str, str] = {
             name: verdict(name, reference, pairs, metric.direction) for name in predictions
         }
@@ -52,9 +63,9 @@ def with_verdicts(
 def find_references(gathered: Gathered, against: str) -> Mapping[str, str]:
     """Return the RUN/MODEL name of the row that --against means, for each hash in `scored`.
 
-    `against` is tried as a label, then as RUN/MODEL, and then as a model. It must come down to one
-    label, so that every data set is tested against the same row of the table. A data set that
-    lacks this row gets a note.
+    `against` is tried as a label, such as "dkt (dropout=0.0)", then as RUN/MODEL, and then as a
+    model's name. All its matches must have one label, so that every data set has the same model as
+    its reference. A data set without a match gets a note in `gathered.notes`.
     """
     rows = gathered.comparable()
     rows = rows.assign(label=row_labels(rows), name=row_names(rows))
@@ -77,7 +88,10 @@ def find_references(gathered: Gathered, against: str) -> Mapping[str, str]:
 
 
 def _read_test_predictions(rows: pd.DataFrame, gathered: Gathered) -> dict[str, list[np.ndarray]]:
-    """Read each row's test predictions as one fit. An unreadable row is left out, with a note."""
+    """Read each row's test predictions, by RUN/MODEL. An unreadable row is left out, with a note.
+
+    Each array is wrapped in a list, because `paired_tests` takes several for each model.
+    """
     predictions = {}
     for name, row in zip(row_names(rows), rows.itertuples(), strict=True):
         try:

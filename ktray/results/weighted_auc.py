@@ -38,7 +38,9 @@ def _encode_steps(
 ) -> np.ndarray:
     """Encode the responses as steps of the walk, in order of rising probability.
 
-    A wrong answer that ties with right ones takes two steps: one half before them, and one after.
+    A step is one integer, `student << _HALVES_BITS | halves`. `halves` is 0 for a right answer, and
+    2 for a wrong one, which the walk passes whole. A wrong answer that ties with right ones takes
+    two steps with `halves` = 1, one before them and one after, so that each tie counts half.
     """
     order = probability.argsort()
     probability = probability[order]
@@ -53,7 +55,7 @@ def _encode_steps(
     after_ties = right_probability.searchsorted(wrong_probability, "right")
     is_tied = before_ties < after_ties
 
-    first_steps = np.where(is_tied, wrong_steps + 1, wrong_steps + 2)
+    first_steps = np.where(is_tied, wrong_steps + 1, wrong_steps + 2)  # The sum sets `halves`.
     second_steps = wrong_steps[is_tied] + 1
     places = np.concatenate([before_ties, after_ties[is_tied]])
     return np.insert(steps[is_right], places, np.concatenate([first_steps, second_steps]))
@@ -61,7 +63,12 @@ def _encode_steps(
 
 @numba.njit(nogil=True, error_model="numpy")
 def _walk(weights: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Return the AUC for each column of `weights` [students, weightings], in one pass."""
+    """Return the AUC for each column of `weights` [students, weightings], in one pass.
+
+    Each of `steps` packs a student and `halves`, which is 0 for a right answer. For a wrong answer
+    it is 2, or 1 on each side of the right answers that it ties with. The steps are summed in short
+    chunks, whose sums fit in int32, which is quicker than float.
+    """
     weightings = weights.shape[1]
     # Weighted sums so far. Wrong answers, and so the pairs that right ones win, are in halves.
     wrong = np.zeros(weightings)
@@ -91,7 +98,7 @@ def _walk(weights: np.ndarray, steps: np.ndarray) -> np.ndarray:
             chunk_wrong[w] = 0
             chunk_right[w] = 0
     for w in range(weightings):
-        wins[w] /= right[w] * wrong[w]
+        wins[w] /= right[w] * wrong[w]  # Both sides are in halves, so this is the AUC.
     return wins
 
 

@@ -48,7 +48,7 @@ def test_predictions_on_the_converted_split_are_tested_but_not_ranked_on_the_tes
     expected = {"data": "simulated", "rank": 3, "verdict": "better", "status": "outside"}
     assert row[list(expected)].to_dict() == expected
     assert (pairs["model_b"] == "theirs").sum() == 2
-    assert gathered.notes == ["theirs has no rows whose split is valid, so it ranks last."]
+    assert gathered.notes == ["theirs has no validation predictions, so it ranks last."]
 
 
 @pytest.mark.parametrize("file", ["theirs.csv", "theirs.parquet"])
