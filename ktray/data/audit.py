@@ -102,6 +102,7 @@ def _check_copies_kept_by_format_2(interactions: Interactions) -> list[str]:
     is_copy = format_2_copies.suspected_copies(interactions.table)
     if is_copy.mean() < MIN_INFLATING_COPY_SHARE:
         return []
+    # Reports recognise such a warning by the word "inflate" (`INFLATION_KEYWORD`).
     return [
         f"Scores are inflated: {is_copy.sum():,} responses ({is_copy.mean():.1%}) look like "
         "repeated answers, which this run keeps. A new search or `ktray refit` merges them."

@@ -138,8 +138,8 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
     pinned = {}
     for key, value in json.loads(config).items():
         # A flag need not apply to every model: --set learning_rate=… skips boosted trees if neural
-        # models are searched too. The space then holds a range for the key, and not this value.
-        was_fixed = space.get(key, value) == value
+        # models are searched too. The space then has a range for the key, or lacks the key.
+        was_fixed = key in space and space[key] == value
         if key.lower() in pinned_keys and was_fixed:
             pinned[key] = value
     return json.dumps(pinned)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from ktray import run_search
 from ktray.errors import InputError
 from ktray.results.all_runs import GATHERED_COLUMNS, gather, refresh_overview
 from ktray.results.verdicts import with_verdicts
@@ -14,7 +15,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
 from ktray.storage import Location
 from ktray.training.metrics import METRICS
-from tests.small_runs import SMALL, make_run
+from tests.small_runs import SMALL, make_run, simulated_log, skip_report
 
 SHORT = {"trials": 1, "max_epochs": 2}
 FORGETS = {"bkt": SMALL["bkt"] | {"forgetting": True}}
@@ -145,6 +146,15 @@ def test_a_pinned_value_is_part_of_the_label_that_against_takes(results_of):
     results = results_of("hmm", "longer")
     for label, name in (("bkt", "hmm/bkt"), ("bkt (forgetting=true)", "longer/bkt")):
         assert set(judged(results, against=label).comparisons["model_b"]) == {name}
+
+
+def test_a_pin_that_skips_a_model_is_not_in_its_label(tmp_path, monkeypatch):
+    skip_report(monkeypatch)
+    flags = {"trials": 1, "max_epochs": 1, "set": ["patience=3"]}
+    log = simulated_log(students=60)
+    run_search(log, model="dkt,trees", results=tmp_path, launcher="local", **flags)
+    pinned = gather(Location.parse(tmp_path)).table.set_index("model")["pinned"].map(json.loads)
+    assert (pinned["dkt"], pinned["trees"]) == ({"patience": 3}, {})
 
 
 def test_two_runs_that_predict_alike_do_not_differ(results_of):
