@@ -28,6 +28,7 @@ class LiveProgress(Progress):
         self.draw(status)
 
     def draw(self, status: RunStatus) -> None:
+        """Redraw the terminal's table, with a progress bar for each model and the time left."""
         table = Table.grid(padding=(0, 2))
         for model in status.models:
             table.add_row(

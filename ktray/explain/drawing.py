@@ -153,6 +153,7 @@ def _width_in_ems(text: str) -> float:
 
 
 def _letter_width_in_ems(letter: str) -> float:
+    """Estimate a letter's width as a multiple of the font size, to make room for a label."""
     if _is_double_width(letter) or letter in _WIDE_LETTERS:
         return 1.0
     if letter in _NARROW_LETTERS:

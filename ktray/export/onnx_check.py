@@ -99,6 +99,7 @@ def largest_gap(graphs: Graphs, trained: Any, history: Responses) -> float:
 
 
 def _open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    """Load an ONNX graph for the CPU, with one thread and no log messages."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = _LOG_ONLY_FATAL_ERRORS

@@ -160,6 +160,11 @@ class AKT(Model):
         return self.difficulty.loss()
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Compute `forward`'s logits for a batch without padding: [responses].
+
+        As in the paper, `x` stands for the questions and `y` for the questions with their answers.
+        Both are [responses, dim].
+        """
         asked = batch.distinct_skill_sets()
         concepts = self.concepts.embed_exercises(asked, ops)
         variations = self.variations.embed_exercises(asked, ops)

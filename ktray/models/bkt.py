@@ -103,12 +103,14 @@ class BKT(FlatModel):
         return torch.where(is_new, 1 - prior, unmastered), torch.where(is_new, prior, mastered)
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Return each candidate's chance of a right answer, as the mean over its skills."""
         rates = self.rates(candidates.skills)
         unmastered, mastered = self.belief(state, candidates.skills, rates.prior)
         by_skill = unmastered * rates.guess + mastered * (1 - rates.slip)
         return (by_skill * mean_weights(candidates.skills)).sum(1)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        """Update the belief that each of the response's skills is mastered."""
         prior, learn, guess, slip, forget = self.rates(response.skills)
         unmastered, mastered = self.belief(state, response.skills, prior)
 

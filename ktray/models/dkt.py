@@ -107,6 +107,7 @@ class DKT(Model):
         return self.probability(hidden[0], candidates.skills, candidates.items, candidates.features)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
+        """Advance the LSTM by one response. The state is its hidden vector and its cell."""
         hidden, cell = state
         skills, correct, items, features, _ = response
         step = self.embed(skills, correct, items, features).unsqueeze(0)

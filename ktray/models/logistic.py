@@ -88,6 +88,7 @@ class Logistic(FlatModel):
         return state_table.empty_table(torch.zeros(2, dtype=torch.long))
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        """Return each candidate's chance of a right answer, from the student's counts so far."""
         skills = candidates.skills
         # [candidates, 2 + k, 2]: attempts and successes overall, on the item, and on each skill.
         counts = state_table.look_up(state, keys_of(skills, candidates.items))

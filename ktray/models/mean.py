@@ -43,6 +43,7 @@ class Mean(Memoryless):
         return successes / (self.item_attempts[items] + self.prior)
 
     def fit_statistics(self, training: Histories) -> None:
+        """Count right answers by skill and item. A skill's rate is drawn to the overall one."""
         skill_counts, item_counts = count_answers(training)
         successes, attempts = skill_counts
         successes = successes + self.prior * training.correct.mean()

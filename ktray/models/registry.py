@@ -82,6 +82,7 @@ def describe_fault(error: Exception) -> str:
 
 
 def _import_user_model(reference: str) -> object:
+    """Import what `module:Class` names, from an installed package or the working folder."""
     working_folder = str(Path.cwd())
     if working_folder not in sys.path:  # `python -m` looks there, but the `ktray` command does not.
         sys.path.append(working_folder)

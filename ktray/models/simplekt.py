@@ -121,6 +121,11 @@ class SimpleKT(Model):
         return vector_prior if difficulty_prior is None else vector_prior + difficulty_prior
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Compute `forward`'s logits for a batch without padding: [responses].
+
+        `x` stands for the questions and `y` for the questions with their answers. Both are
+        [responses, dim].
+        """
         asked = batch.distinct_skill_sets()
         concepts = self.concepts.embed_exercises(asked, ops)
         variations = self.variations.embed_exercises(asked, ops)

@@ -232,6 +232,7 @@ def _smallest_rival(leaderboard: pd.DataFrame, default: pd.Series) -> str | None
 
 
 def _describe_significance(p_holm: float) -> str:
+    """Put a p-value, corrected by Holm's method, into a sentence. NaN means no test."""
     if math.isnan(p_holm):
         return "The test data has too few students to say whether the difference is chance."
     if p_holm < ALPHA:

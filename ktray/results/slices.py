@@ -143,6 +143,7 @@ def _split_into_groups(column: pd.Series, students: np.ndarray) -> dict[str, _Gr
 def _slice_scores(
     correct: np.ndarray, probability: np.ndarray, auc_draws: np.ndarray
 ) -> dict[str, float]:
+    """Score one slice's responses. `auc_draws` is its AUC in each bootstrap draw."""
     low, high = interval(auc_draws)
     return {
         "responses": len(correct),

@@ -122,6 +122,7 @@ def driving(
 
 
 def _beat_of_this_process() -> Beat:
+    """Describe this process, so that another can later check whether it is still running."""
     process = psutil.Process()
     return Beat(
         host=socket.gethostname(),

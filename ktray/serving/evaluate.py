@@ -131,6 +131,7 @@ def evaluate_models(
 
 
 def _check_requirement(require: str | None, model_count: int) -> None:
+    """Refuse a --require that is unknown, or that lacks the two models which it compares."""
     if require is None:
         return
     if require not in REQUIREMENTS:

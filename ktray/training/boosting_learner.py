@@ -156,6 +156,7 @@ class BoostingLearner(Learner):
         return self.model.state_dict()
 
     def _training_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return what a checkpoint needs: the trees so far, and their logit for each response."""
         tensors = {
             "logits": torch.from_numpy(self._train_logits),
             "valid_logits": torch.from_numpy(self._valid_logits),

@@ -164,6 +164,7 @@ class _Driver:
     # The fits
 
     def _run_fits(self) -> None:
+        """Train all that the scheduler hands out, in this process or on Ray, and save it."""
         self._tick()
         with closing(self.progress):
             if self.settings.launcher == "local":
@@ -401,6 +402,7 @@ class _Driver:
 
 
 def _cause_of(error: Exception) -> Cause:
+    """Classify the error that ended a search, from which the run's final state is decided."""
     if isinstance(error, Interrupted):
         return Cause.SIGNAL
     if isinstance(error, InputError):

@@ -59,6 +59,7 @@ class Journal(BaseJournalBackend):
         self._save_lock = threading.Lock()
 
     def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
+        """Return the journal's entries from this number on. Optuna calls this method."""
         try:
             return [json.loads(line) for line in self._lines[log_number_from:]]
         except ValueError as error:

@@ -333,6 +333,7 @@ class ModelSearch:
 
 
 def _finished_trial(plan: FitPlan, result: FitReport, outcome: FitOutcome, now: float) -> Trial:
+    """Make the record of a trial that has ended, for trials.csv and curves.csv."""
     return Trial(
         model=plan.config.name,
         number=plan.trial,

@@ -181,6 +181,7 @@ def _parse_flags(flags: Mapping[str, Any]) -> SearchSettings:
 
 
 def _read_resumable_record(folder: RunFolder) -> RunRecord:
+    """Read the run.json of the run that --resume names, which must exist and be a search."""
     if not folder.exists():
         raise InputError(
             f"There is no run to resume at {folder.root}. Check --results and --name, or leave "

@@ -74,6 +74,7 @@ class Progress:
         """Take down any live display, as the trials are over."""
 
     def _report(self, level: int, *, logged: str, printed: str) -> None:
+        """Log a message, and print it too unless the log already goes to the terminal."""
         logger.log(level, "%s", without_secrets(logged))
         if not _is_logged_to_console(level):
             self.print_line(without_secrets(printed))

@@ -155,16 +155,18 @@ def _publish(
 ) -> None:
     """Export and score the models, and write the new run.
 
-    The files are first written to staging/. That is deleted even after an error, so that it does
-    not take up the run's name or disk space, unless run.json says that the results are still there.
+    The files are written to the folder staging/, and then copied to their places. Afterwards
+    staging/ is deleted, even after an error, since a leftover would block a new run of this name.
+    It is kept only if the copy was cut short: it then holds the only whole set of results, and
+    run.json has `staged` set to send readers there.
     """
     try:
         Publisher(folder, record, data).publish(models)
         folder.write_trials([])  # A refit has no trials, so these tables are empty.
     finally:
         with suppress(KtrayError):
-            is_served_from_staging = folder.exists() and folder.read_record().staged
-            if not is_served_from_staging:
+            copy_was_cut_short = folder.exists() and folder.read_record().staged
+            if not copy_was_cut_short:
                 folder.staging.delete()
 
 

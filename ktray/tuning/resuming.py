@@ -167,6 +167,7 @@ def resume_command(folder: RunFolder, settings: SearchSettings) -> str:
 
 
 def _check_fixed_settings(stored: SearchSettings, changes: Mapping[str, Any]) -> None:
+    """Refuse a flag, such as --seed, whose new value would make the trials incomparable."""
     for name in _FIXED_SETTINGS:
         before = getattr(stored, name)
         if name in changes and changes[name] != before:
@@ -174,6 +175,7 @@ def _check_fixed_settings(stored: SearchSettings, changes: Mapping[str, Any]) ->
 
 
 def _check_budget_not_lowered(stored: SearchSettings, changes: Mapping[str, Any]) -> None:
+    """Refuse a budget flag, such as --trials, that is lower than the stored run's."""
     for name in _BUDGET_SETTINGS:
         before = getattr(stored, name)
         after = changes.get(name)
@@ -218,6 +220,7 @@ def _check_model_matches_export(folder: RunFolder, name: str, sample: Histories)
 
 
 def _keep_last_of_duplicates(values: Iterable[str]) -> tuple[str, ...]:
+    """Drop all but the last of equal values: a, b, a becomes b, a."""
     kept: list[str] = []
     for value in values:
         if value in kept:
@@ -227,6 +230,7 @@ def _keep_last_of_duplicates(values: Iterable[str]) -> tuple[str, ...]:
 
 
 def _is_reachable(path_or_uri: str) -> bool:
+    """Tell whether a data file that the run names can be found, so a resume can read it again."""
     try:
         return Location.parse(path_or_uri).exists()
     except KtrayError:  # Its credentials were not stored, for instance.

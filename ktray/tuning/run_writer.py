@@ -101,12 +101,15 @@ class RunWriter:
         self._files_thread.shutdown(cancel_futures=True)
 
     def _tensorboard_folder(self, plan: FitPlan) -> Location:
+        """Return the folder for one fit's curve, which TensorBoard shows under that name."""
         name = f"trial-{plan.trial:03}"
         if plan.is_repeat:  # a finished trial, trained again on another fold or seed
             name += f"-fold{plan.fold}-seed{plan.seed}"
         return self.folder.tensorboard / plan.config.name / name
 
     def _submit(self, thread: ThreadPoolExecutor, action: Callable[[], None]) -> None:
+        """Queue a background write, after a save of the journal, which must never lag behind."""
+
         def save_journal_and_act() -> None:
             self.journal.save()
             action()

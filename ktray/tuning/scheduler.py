@@ -170,6 +170,7 @@ class SearchScheduler:
             self.progress.say(text)
 
     def status(self) -> RunStatus:
+        """Sum up the search's progress, for the display in the terminal."""
         models = [self._model_status(search) for search in self.searches.values()]
         return RunStatus(
             run=self.folder.name,

@@ -38,6 +38,7 @@ def read_status(folder: RunFolder) -> RunStatus:
 
 
 def _model_status(record: RunRecord, model: str, all_trials: Sequence[Trial]) -> ModelStatus:
+    """Work out one model's progress and best validation score from the stored trials."""
     trials = [trial for trial in all_trials if trial.model == model]
     complete = [trial for trial in trials if trial.state == "complete"]
     epochs = [epoch for trial in complete for epoch in trial.curve]

@@ -138,6 +138,7 @@ def _warnings(
 
 
 def _failed_trial_warnings(folder: RunFolder, search: ModelSearch) -> list[str]:
+    """Return a warning if some of a model's trials failed, and otherwise an empty list."""
     trials = search.study.trials
     failed = [search.trial_fit(trial.number) for trial in trials if trial.state == "failed"]
     if not failed:

@@ -132,6 +132,7 @@ def detect_line_format(
 
 
 def _count_leading_lines_with_letters(lines: Sequence[NumberedLine]) -> int:
+    """Count the first lines that hold a letter, and so may be a title above the numbers."""
     for index, line in enumerate(lines):
         if not _LETTER.search(line.text):
             return index

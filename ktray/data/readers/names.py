@@ -48,6 +48,7 @@ def find_column(header: Sequence[str], name: str) -> Positions:
 
 @lru_cache(1000)  # A folder may have thousands of files with the same header.
 def _find_column_cached(header: tuple[str, ...], name: str) -> Positions:
+    """Do the work of `find_column`, with the header as a tuple, which can be a cache key."""
     if name and name in header:
         return (header.index(name),)
     normalized_header = [normalized_column_name(column) for column in header]

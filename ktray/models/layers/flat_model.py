@@ -35,6 +35,7 @@ class FlatModel(Model):
         return torch.sigmoid(logits).view(students, time)
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
+        """Pass the batch to `flat_logits`, with an entry for each skill of each response."""
         entries = entries_of(batch.sets, batch.skill_set)
         return self.flat_logits(
             batch.packing.history, entries, batch.correct, batch.items, batch.packing.longest

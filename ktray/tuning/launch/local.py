@@ -53,6 +53,7 @@ def run_locally(
 
 
 def _new_worker(search: PreparedSearch, resources: TrialResources, plan: FitPlan) -> Worker:
+    """Make a worker in this process, on the first GPU if one is offered and the model uses it."""
     uses_gpu = resources.gpus > 0 and find_model(plan.config.model).uses_gpu
     return Worker(
         folder=search.folder,

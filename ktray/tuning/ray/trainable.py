@@ -38,6 +38,7 @@ class FitTrainable(tune.Trainable):
         return tune.PlacementGroupFactory([{"memory": memory}])
 
     def setup(self, config: dict[str, Any], context: WorkerContext) -> None:  # type: ignore[override]
+        """Store what Tune passes to a new actor. The worker is made later, when it is needed."""
         self.context = context
         self.worker: Worker | WorkerGroup | None = None
         self.plan = config["plan"]

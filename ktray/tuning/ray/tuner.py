@@ -114,6 +114,7 @@ class _Bridge:
 
 
 def _make_tuner(trainable: Any, bridge: _Bridge, storage_path: str) -> tune.Tuner:
+    """Make a Tuner that leaves every decision to ktray's scheduler, through `bridge`."""
     return tune.Tuner(
         trainable,
         tune_config=tune.TuneConfig(
@@ -209,6 +210,7 @@ class _Callback(tune.Callback):
         self._report_lost_worker(trial, will_retry=False)
 
     def _report_lost_worker(self, trial: Trial, *, will_retry: bool) -> None:
+        """Tell the scheduler that the process of a Tune trial has died, and why."""
         error_log = _read_error_log(trial)
         reason = _explain_lost_worker(error_log)
         on_worker_lost = self.bridge.scheduler.on_worker_lost

@@ -106,6 +106,7 @@ def _sets_of_twins(candidates: list[Candidate], evidence: TwinEvidence) -> list[
 def _copied_rows(log: Log, twins: list[Candidate]) -> np.ndarray:
     """Choose the twin who is kept whole, and list the rows that the others share with that twin."""
     kept = max(twins, key=lambda twin: _keep_priority(log, twin))
+    # For twins who end alike, `rows` runs backwards in time. So the shared rows always come first.
     copies = [twin.rows[: twin.shared_length(kept)] for twin in twins if twin is not kept]
     return np.concatenate(copies)
 
