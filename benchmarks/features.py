@@ -90,7 +90,7 @@ def time_feature_table(log: Path) -> None:
     started = time.process_time()
     featurizer.observe(histories)
     table = tabulate_features(
-        featurizer, shape, histories, (known_skills, known_items), observed=True
+        featurizer, shape, histories, (known_skills, known_items), is_training_data=True
     )
     seconds = time.process_time() - started
 

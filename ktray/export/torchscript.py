@@ -123,9 +123,10 @@ def build_export(
             _largest_gap(compiled.debuggable, samples)
             raise
     except Exception as error:  # TorchScript raises many kinds, for code that is the user's.
-        return Export(
-            plain, None, (f"It has no export, as TorchScript failed: {summarise_error(error)}",)
-        )
+        problem = f"It has no export, as TorchScript failed: {summarise_error(error)}"
+        if "Tensor (inferred)" in str(error):  # TorchScript's type for an unannotated argument
+            problem += " Annotate that method's arguments, as in `candidates: ktray.Responses`."
+        return Export(plain, None, (problem,))
 
     if not gap <= _TOLERANCE:  # NaN fails too.
         problem = (

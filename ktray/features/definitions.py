@@ -29,6 +29,8 @@ class Tally(NamedTuple):
 
     signal: str  # a name from `answer_signals`
     keep: float
+    # A signal that is 0 or 1. Where it is 1, the tally goes back to 0, as a streak does.
+    reset_by: str = ""
 
 
 # Saved sessions hold the tallies in this order, so add further ones at the end.
@@ -46,7 +48,7 @@ TALLIES = {
 class Memo(NamedTuple):
     """Facts about an earlier response. NaN means no such response, or no value in the log.
 
-    Saved sessions hold the fields in this order.
+    Saved sessions hold exactly these fields, in this order, so a new one would break them.
     """
 
     step: Tensor  # its position in the history

@@ -41,6 +41,7 @@ class Tallies(nn.Module):
         self.all_names = list(TALLIES)
         self.names = [name for name in TALLIES if f"student.{name}" in feature_names]
         self.signals = [TALLIES[name].signal for name in self.names]
+        self.resets = [TALLIES[name].reset_by for name in self.names]
         self.keeps = [float(TALLIES[name].keep) for name in self.names]
         # A sum (`keep` is 1) adds the whole signal, and a moving average adds 1 − keep of it.
         self.signal_weights = [1.0 if keep == 1 else 1 - keep for keep in self.keeps]
@@ -51,7 +52,11 @@ class Tallies(nn.Module):
         increments = torch.stack([signals[signal] for signal in self.signals], 1)
         keeps = torch.tensor(self.keeps, dtype=torch.float64)
         weights = torch.tensor(self.signal_weights, dtype=torch.float64)
-        return tallies * keeps + increments * weights
+        updated = tallies * keeps + increments * weights
+        for index, reset in enumerate(self.resets):
+            if reset != "":
+                updated[:, index] *= 1 - signals[reset]
+        return updated
 
     def describe_state(self, tallies: Tensor, keys: Tensor) -> Tensor:
         """Turn a live state's tallies [candidates, 2 + k, tallies] into features.
@@ -83,9 +88,14 @@ class Tallies(nn.Module):
         signals = answer_signals(correct, expected)
         tallies = []
         # An entry adds the signal of the previous one in its chain, so no tally holds its answer.
-        for signal, keep, weight in zip(self.signals, self.keeps, self.signal_weights):  # noqa: B905
-            increments = signals[signal].index_select(0, previous_response) * has_previous * weight
-            tallies.append(_scan_chains(increments, position, keep))
+        for index, signal in enumerate(self.signals):
+            steps = position
+            if self.resets[index] != "":
+                follows_reset = signals[self.resets[index]].index_select(0, previous_response) > 0
+                steps = _steps_since(follows_reset | ~has_previous)
+            previous_signal = signals[signal].index_select(0, previous_response) * (steps > 0)
+            increments = previous_signal * self.signal_weights[index]
+            tallies.append(_scan_chains(increments, steps, self.keeps[index]))
 
         # Each response has three output rows: for the student, the item, and all its skills.
         responses = keys.size(0)
@@ -106,6 +116,13 @@ class Tallies(nn.Module):
             else:  # The model selects no feature that is computed from this tally.
                 by_name[name] = torch.zeros_like(tallies[0])
         return torch.stack(list(tally_features(by_name).values()), -1)
+
+
+def _steps_since(is_start: Tensor) -> Tensor:
+    """Count the entries since the latest start: True, False, False, True gives 0, 1, 2, 0."""
+    index = torch.arange(is_start.size(0), device=is_start.device)
+    latest_start = torch.cummax(index * is_start, 0)[0]
+    return index - latest_start
 
 
 def _scan_chains(increments: Tensor, position: Tensor, keep: float) -> Tensor:

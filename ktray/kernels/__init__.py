@@ -35,7 +35,7 @@ class Kernels:
     - `gather(table, rows)` returns `table[rows]`, with a quicker backward pass.
     - `lstm_scan(lstm, table, rows, packing)` runs a batch-first `nn.LSTM` over the inputs
       `table[rows]`, and returns its hidden state before each response. The fused kernel covers
-      one layer; a deeper LSTM runs in PyTorch.
+      one layer; a deeper LSTM, or an `nn.GRU`, runs in PyTorch.
     - `causal_attention(queries, keys, values, slopes, packing)` lets each response attend to itself
       and the earlier ones of its history. `slopes` [heads] lower each score by
       slope · log(1 + distance), so zeros give plain attention.

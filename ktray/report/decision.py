@@ -173,7 +173,7 @@ def _why_chosen(record: RunRecord, default: pd.Series) -> str:
     if default["rank"] == 1:
         choice = "It scored best on the validation data, which is set aside for choosing a model."
     else:  # Higher ranks were passed over, for example as too slow or without an export.
-        choice = "Of the remaining models, it scored best on the validation data."
+        choice = "Of the models not ruled out above, it scored best on the validation data."
     if default["model"] == ENSEMBLE:
         return f"The ensemble combines the predictions of several trained models. {choice}"
     return choice

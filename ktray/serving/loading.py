@@ -91,11 +91,15 @@ def load_export(run_or_export: str | os.PathLike[str], model: str | None = None)
 
 def _load_model_file(file: Location) -> LoadedExport:
     """Load a `.pt` export. A `.safetensors` file in a run stands for that run's model."""
-    if file.suffix == ".safetensors":
-        run = RunFolder(file.parent.parent)  # The file is RUN/models/MODEL.safetensors.
-        if run.exists():
-            return _load_from_run(run, file.name.removesuffix(file.suffix))
-    return _load_torchscript(file)
+    if file.suffix != ".safetensors":
+        return _load_torchscript(file)
+    run = RunFolder(file.parent.parent)  # The file is RUN/models/MODEL.safetensors.
+    if not run.exists():
+        raise InputError(
+            f"{file} holds weights, which ktray loads only from their run folder. "
+            "Name that folder, or a .pt file from its models/."
+        )
+    return _load_from_run(run, file.name.removesuffix(file.suffix))
 
 
 def _load_from_run(run: RunFolder, model: str | None) -> LoadedExport:

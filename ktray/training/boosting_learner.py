@@ -74,7 +74,7 @@ class BoostingLearner(Learner):
         """Return the trees' inputs [responses, features + 1]: the history features and the skill.
 
         In training data, some items and columns are hidden at random, so that the trees learn to
-        do without them.
+        do without them. The item's id is no input here, so hiding it zeroes the features about it.
         """
         featurizer = featurizer_of(self.model)
         assert featurizer is not None
@@ -83,7 +83,7 @@ class BoostingLearner(Learner):
             self.shape,
             histories,
             (self.known_skills, self.known_items),
-            observed=is_training_data,
+            is_training_data=is_training_data,
         )
         skill_sets = known_skills(torch.tensor(histories.sets), self.known_skills)
         withholding = Withholding(self.shape)

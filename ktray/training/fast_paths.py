@@ -68,6 +68,7 @@ def _check_streaming(model: Model, histories: Histories, rng: np.random.Generato
 
     The histories are longer than the model's window, so that dropping old responses is checked too.
     """
+    _check_states_are_lists(model, sample_inputs(model, histories, rng))
     methods = "predict_next and update_state"
     students = sample_responses(histories, _STREAMED_STUDENTS, model.window + _STREAMED_STEPS, rng)
     # Mark every id as trained on, so that the runner replaces none by the unknown one.
@@ -81,12 +82,41 @@ def _check_streaming(model: Model, histories: Histories, rng: np.random.Generato
         student = Responses._make(tensor[row] for tensor in students)
         with _blaming(model, methods):
             streamed = _stream(runner, student)
-        _require_agreement(
-            model,
-            methods,
-            streamed - expected[row],
-            "They must give what forward gives for the same history and window.",
-        )
+        difference = streamed - expected[row]
+        _require_agreement(model, methods, difference, _streaming_advice(difference, student))
+
+
+def _check_states_are_lists(model: Model, inputs: Responses) -> None:
+    """Refuse a state that is a bare tensor or a tuple, which would fail later and less clearly."""
+    student = Responses._make(tensor[0] for tensor in inputs)
+    with _blaming(model, "initial_state"):
+        state = model.initial_state()
+        _require_list(state)
+    with _blaming(model, "update_state"):
+        _require_list(model.update_state(state, slice_responses(student, 0, 0, 1)))
+
+
+def _require_list(state: object) -> None:
+    if not isinstance(state, list):
+        raise TypeError(f"it must return a list of tensors, not a {type(state).__name__}")
+
+
+def _streaming_advice(difference: Tensor, student: Responses) -> str:
+    """Say at which step a session first differs from `forward`, as a hint at the faulty method.
+
+    `difference` [time] is the session's probabilities minus those of `forward`, for `student`.
+    """
+    agrees = difference.abs() <= _TOLERANCE
+    step = int(agrees.int().argmin())  # the first that does not
+    advice = "They must give what forward gives for the same history and window."
+    if step == 0:
+        advice += " The first prediction differs already, so check initial_state and predict_next."
+    else:
+        advice += f" They first differ at step {step}, counting from 0."
+    skill_count = int((student.skills[step] >= 0).sum())
+    if skill_count > 1:
+        advice += f" That question has {skill_count} skills."
+    return advice
 
 
 def _stream(runner: ModelRunner, student: Responses) -> Tensor:

@@ -45,28 +45,31 @@ def tabulate_features(
     histories: Histories,
     known: tuple[Tensor, Tensor],
     *,
-    observed: bool = False,
+    is_training_data: bool = False,
 ) -> FeatureTable:
     """Compute the features of every response on the CPU, or reuse the previous fit's.
 
-    Set `observed` if these are the training histories, on which the featurizer was fitted. The
-    cache keeps one table for each value of it. The table is shared, so do not change it.
+    Set `is_training_data` if the featurizer was fitted on these histories. The cache keeps one
+    table for training data and one for other data. The table is shared, so do not change it.
     """
-    if observed and not featurizer.rates.of_skills.any():
+    if is_training_data and not featurizer.rates.of_skills.any():
         raise InputError(
             "The model's features were never fitted. Its fit_statistics must call "
             "super().fit_statistics(training)."
         )
     inputs_hash = _hash_inputs(featurizer, shape, histories, known)
-    if observed in _latest_tables and _latest_tables[observed].inputs_hash == inputs_hash:
-        return _latest_tables[observed].table
+    cached = _latest_tables.get(is_training_data)
+    if cached is not None and cached.inputs_hash == inputs_hash:
+        return cached.table
 
-    _latest_tables.pop(observed, None)  # Free the old table before the next one is allocated.
-    table = _compute_table(featurizer, shape, histories, known, observed)
-    _latest_tables[observed] = _CachedTable(inputs_hash, table)
+    # Free the old table before the next one is allocated.
+    del cached
+    _latest_tables.pop(is_training_data, None)
+    table = _compute_table(featurizer, shape, histories, known, is_training_data)
+    _latest_tables[is_training_data] = _CachedTable(inputs_hash, table)
     # Drop the cached table when the data set is freed. `histories` may be a short-lived part of it,
     # but all parts share one `sets` array, which therefore lives as long as the data set.
-    weakref.finalize(histories.sets, _latest_tables.pop, observed, None)
+    weakref.finalize(histories.sets, _latest_tables.pop, is_training_data, None)
     return table
 
 
@@ -93,13 +96,13 @@ def _compute_table(
     shape: DataShape,
     histories: Histories,
     known: tuple[Tensor, Tensor],
-    observed: bool,
+    is_training_data: bool,
 ) -> FeatureTable:
     """Compute the features of every response, and store them as int16 to save memory.
 
     A number is stored as a count of 1 / `FEATURE_STEPS`, and a category as its index.
 
-    If the featurizer has `observed` these students, they are split into groups, and each group gets
+    If these are the training students, they are split into groups, and each group gets
     its rates of right answers from the others. A rare item's rate would otherwise give away the
     answer that is being predicted.
     """
@@ -111,11 +114,11 @@ def _compute_table(
     )
     table = torch.empty(histories.responses, len(steps_per_unit), dtype=torch.int16)
 
-    group_count = _STUDENT_GROUPS if observed else 1
+    group_count = _STUDENT_GROUPS if is_training_data else 1
     for group in range(min(group_count, histories.students)):
         students = np.arange(group, histories.students, group_count)
         group_featurizer = copy.deepcopy(featurizer).cpu()
-        if observed:
+        if is_training_data:
             # The rates need no columns, so `take` is spared copying them.
             group_featurizer.rates.leave_out(replace(histories, columns=None).take(students))
         lengths = histories.lengths

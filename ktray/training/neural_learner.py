@@ -153,7 +153,7 @@ class NeuralLearner(Learner):
                 self.shape,
                 histories,
                 (self.known_skills, self.known_items),
-                observed=is_training_data,
+                is_training_data=is_training_data,
             )
         known_skills = self.known_skills.to(self.device)
         known_items = self.known_items.to(self.device)

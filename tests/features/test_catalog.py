@@ -10,12 +10,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import ktray
 from ktray.errors import InputError
 from ktray.export.torchscript import ParitySample, build_export
+from ktray.features.catalog import KEYS, format_2_names
 from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape, features_of
 from ktray.runs.weights import SavedModel
@@ -64,7 +66,7 @@ def test_the_manuals_features_change_one_file_and_break_no_stored_model(tmp_path
     fits = [
         untrained("dkt", HISTORY_FORM),
         untrained("trees", {"leaf_responses": 5}),
-        untrained("dkt", HISTORY_FORM, seed=1),
+        untrained("dkt", HISTORY_FORM, seed=1, shape=stored_with(format_2_names(SHAPE.columns))),
     ]
     tensors, descriptions = pack_fits(fits)
     descriptions[-1]["shape"].pop("feature_names")  # as in formats 1 and 2
@@ -110,13 +112,20 @@ def export_and_run(fits):
 
 def run_with_added_features():
     """Run in a process whose copy of ktray has the manual's features."""
-    added = ["student.very_slow", "item.very_slow", "skill.very_slow", "item.ease_change"]
-    assert SHAPE.features[-4:] == added
-    assert features_for(SHAPE)[:, -4:].std(0).min() > 0
+    added = [f"{key}.{tally}" for key in KEYS for tally in ("very_slow", "wrong_streak")]
+    added.append("item.ease_change")
+    features = pd.DataFrame(features_for(SHAPE), columns=SHAPE.features)
+    assert features[added].std().min() > 0
+    streaks = [0]
+    for is_right in STUDENT.correct[:-1]:
+        streaks.append(0 if is_right else streaks[-1] + 1)
+    assert max(streaks) > 1
+    np.testing.assert_allclose(features["student.wrong_streak"], np.log1p(streaks), atol=1e-3)
+
     new_model = export_and_run([untrained("dkt", HISTORY_FORM)])
     torch.testing.assert_close(new_model["live"], new_model["batch"], atol=1e-5, rtol=0)
 
     tensors, notes = from_safetensors(Path("fits").read_bytes())
     old_fits = unpack_fits(tensors, notes["fits"])
-    assert all(fit.shape.features == SHAPE.features[:-4] for fit in old_fits)
+    assert all(set(fit.shape.features).isdisjoint(added) for fit in old_fits)
     torch.save(export_and_run(old_fits), "results")

@@ -10,6 +10,7 @@ import torch
 
 from ktray.data.dataset import examine, load_dataset
 from ktray.data.options import ReadOptions
+from ktray.features.catalog import available_features
 from ktray.features.featurizer import Featurizer
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.sequences.encoded import EncodedDataset, TrainingData
@@ -70,6 +71,7 @@ def by_hand(histories, training, t, asked):
         "item.ease": math.log(usual(t) / (1 - usual(t))),
         "item.previous_ease": math.log(usual(t - 1) / (1 - usual(t - 1))) if t else 0,
         "item.responses": math.log1p((training.item == item[t]).sum()),
+        "item.known": 1,
         "session.steps": math.log1p(t - first),
         "session.time": math.log10(1 + now - time[first]) if first < t else 0,
         "session.known": t > 0,
@@ -100,6 +102,8 @@ def test_the_features_are_what_their_names_say(asked):
         featurizer(responses_at(student, np.arange(25)[None]))[0], columns=shape.features
     )
     expected = pd.DataFrame([by_hand(student, training, t, asked) for t in range(25)]).astype(float)
+    defined = {feature.name for feature in available_features([time])}
+    assert defined - set(expected.columns) == set(), "Work these out in by_hand."
     pd.testing.assert_frame_equal(
         features[expected.columns], expected, check_dtype=False, atol=1e-3, rtol=0
     )

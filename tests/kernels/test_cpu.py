@@ -236,10 +236,18 @@ def test_lstm_scan_of_shifted_inputs(dim):
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize("options", [{"num_layers": 2}, {"proj_size": 4}, {"bidirectional": True}])
-def test_lstm_scan_uses_all_of_an_lstm_that_the_kernel_does_not_cover(options):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"num_layers": 2}),
+        (nn.LSTM, {"proj_size": 4}),
+        (nn.LSTM, {"bidirectional": True}),
+        (nn.GRU, {}),
+    ],
+)
+def test_lstm_scan_uses_all_of_a_layer_that_the_kernel_does_not_cover(kind, options):
     _, *inputs = lstm_arguments(16)
-    assert_matches("lstm_scan", nn.LSTM(5, 16, batch_first=True, **options), *inputs)
+    assert_matches("lstm_scan", kind(5, 16, batch_first=True, **options), *inputs)
 
 
 def test_lstm_scan_with_saturated_gates():

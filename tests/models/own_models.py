@@ -290,6 +290,21 @@ class StateGainsATensor(Fast):
         return [state[0] + self.embed(response.correct, response.features), response.correct]
 
 
+class StateIsABareTensor(Fast):
+    def update_state(self, state, response):
+        return super().update_state(state, response)[0]
+
+
+class StateStartsElsewhere(Fast):
+    def initial_state(self) -> list[Tensor]:
+        return [torch.ones(1, self.dim)]
+
+
+class StreamsWithoutAnnotations(Fast):
+    def predict_next(self, state, candidates):
+        return self.logits(state[0], candidates.features).sigmoid()
+
+
 class StateOutlastsTheWindow(Fast):
     def __init__(self, settings, shape):
         super().__init__(settings, shape)

@@ -41,10 +41,10 @@ def run_of(tmp_path, prepared):
     return run_of
 
 
-def unexpected_warnings(table):
+def unexpected_warnings(table, model="own"):
     """List the model's warnings, except the two that any search this small gives."""
     expected = "validation set is too small|before it had stopped improving"
-    warnings = table.loc["own", "warnings"].split(" | ")
+    warnings = table.loc[model, "warnings"].split(" | ")
     return [warning for warning in warnings if warning and not re.search(expected, warning)]
 
 
@@ -85,7 +85,7 @@ def test_the_manuals_model_trains_and_exports_from_the_working_folder(
     }
     folder, table = run_of(reference, configs={reference: config}, max_epochs=8)
     name = find_model(reference).name
-    assert table.loc[name, "warnings"] == ""
+    assert unexpected_warnings(table, name) == []
     assert table.loc[name, "valid_auc"] > table.loc["mean", "valid_auc"]
     assert_exported(folder, name, prepared)
 
@@ -192,6 +192,7 @@ def test_the_extra_loss_is_trained_on(prepared):
     ("model", "warning"),
     [
         ("UsesNumPy", "no export, as TorchScript failed: .*numpy"),
+        ("StreamsWithoutAnnotations", "no export, as TorchScript failed: .* Annotate"),
         ("UsesALambda", r"no export, as TorchScript failed: .*at `squash = lambda"),
         ("FailsOnceCompiled", r"no export, as TorchScript failed: .*invalid.*view\(7, -1, 5\)"),
         ("DiffersOnceCompiled", r"no export, .* off from the trained model by 0\.005"),

@@ -53,7 +53,7 @@ def test_the_headline_is_about_the_default_model_though_others_rank_or_test_high
 
 def test_the_reasons_give_the_default_models_lead_cost_and_weaknesses():
     [choice], leads, costs, weaknesses = answers(leaderboard()).values()
-    assert_mentions(choice, "remaining models", "validation")
+    assert_mentions(choice, "not ruled out", "validation")
 
     over_baseline, over_smallest = leads
     assert_mentions(over_baseline, "0.190 higher", "baseline", "unlikely to be chance")

@@ -73,6 +73,14 @@ def test_a_damaged_export_is_refused(run, damage):
         load_export(export.path)
 
 
+def test_weights_outside_their_run_are_not_called_damaged(run, tmp_path):
+    copy = tmp_path / "elsewhere" / "dkvmn.safetensors"
+    copy.parent.mkdir()
+    copy.write_bytes(run.weights("dkvmn").read_bytes())
+    with pytest.raises(InputError, match="only from their run folder"):
+        load_export(copy)
+
+
 def test_a_newer_run_and_a_newer_export_ask_for_an_upgrade(run):
     (run.root / "run.json").write_bytes(b'{"format_version": 99}')
     with zipfile.ZipFile(run.export("dkvmn").path, "w") as archive:

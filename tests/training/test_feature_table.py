@@ -19,7 +19,9 @@ def table_of(histories, fitted_on=None, known_items=ALL_ITEMS):
     featurizer = Featurizer(SHAPE)
     featurizer.observe(fitted_on or histories)
     known = (ALL_SKILLS, known_items)
-    return tabulate_features(featurizer, SHAPE, histories, known, observed=fitted_on is None)
+    return tabulate_features(
+        featurizer, SHAPE, histories, known, is_training_data=fitted_on is None
+    )
 
 
 def test_a_training_students_answers_are_in_no_rate_that_they_are_shown():

@@ -385,7 +385,7 @@ def lstm_scan(
     `shift` is `(directions, *amounts)`, and `cat(amounts, 1) @ directions` is added to the inputs.
     """
     is_one_plain_layer = layer.num_layers == 1 and not layer.bidirectional and not layer.proj_size
-    if not is_one_plain_layer:
+    if not (isinstance(layer, nn.LSTM) and is_one_plain_layer):
         return reference.lstm_scan(layer, table, rows, packing, *shift)
     dim = layer.hidden_size
     width = round_up(dim, LANES)
