@@ -30,7 +30,7 @@ from ktray.data.split import split_students
 from ktray.export.module import Exported
 from ktray.export.onnx_check import OnnxStep, made_up_history
 from ktray.export.onnx_graphs import convert
-from ktray.models.registry import NAMED_SPACES
+from ktray.models.registry import BASELINE, NAMED_SPACES
 from ktray.results.publish import Publisher
 from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord
@@ -69,10 +69,18 @@ def train_and_export(model: str, data: EncodedDataset, run: RunFolder) -> str:
     else:
         config = ModelConfig.of(model, {})
     max_epochs = 100 if model == "trees" else 1  # Only trees get slower as they learn.
-    learner = train(FitPlan(config=config, max_epochs=max_epochs), data.training)
-    saved = SavedModel([learner.fitted()], [1.0], data.vocabulary)
+    plans = {
+        model: FitPlan(config=config, max_epochs=max_epochs),
+        # Every leaderboard has the baseline, against which a model is recommended or not.
+        BASELINE: FitPlan(config=ModelConfig.of(BASELINE, {}), max_epochs=1),
+    }
+    saved = {
+        name: SavedModel([train(plan, data.training).fitted()], [1.0], data.vocabulary)
+        for name, plan in plans.items()
+    }
     record = RunRecord.of(SearchSettings.check({}), data.dataset)
-    Publisher(run, record, data).publish({model: saved})
+    run.root.delete()  # It may hold the previous model, and a run never gives up an export.
+    Publisher(run, record, data).publish(saved)
     return str(run.export(model))
 
 
@@ -235,7 +243,7 @@ def main() -> None:
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}, one thread")
     with tempfile.TemporaryDirectory() as scratch:
-        run = RunFolder(Location.parse(scratch))
+        run = RunFolder(Location.parse(scratch) / "run")
         if "batch" in options.parts:
             measure_batch_rates(options.models, run)
         if "memory" in options.parts:

@@ -77,7 +77,10 @@ def unescape_formulas(cells: pa.Array) -> pa.Array:
 def _escape_formulas(column: pd.Series) -> pd.Series:
     """Put an apostrophe before each text that a spreadsheet would run, but not before `-5`."""
     texts = column.astype("str")
-    is_formula = texts.str.match(_FORMULA) & ~texts.str.match(_NEGATIVE_NUMBER)
+    starts_like_formula = texts.str.match(_FORMULA)
+    if not starts_like_formula.any():  # the usual case, which saves most of the time
+        return texts
+    is_formula = starts_like_formula & ~texts.str.match(_NEGATIVE_NUMBER)
     return texts.mask(is_formula, "'" + texts)
 
 
