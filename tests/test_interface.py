@@ -109,6 +109,7 @@ def test_a_misspelt_keyword_of_run_search_is_a_ktray_error_that_names_the_right_
         ktray.run_search("demo", max_epoch=5)
 
 
+@pytest.mark.slow
 def test_a_refit_needs_neither_ray_nor_optuna_and_the_settings_need_no_torch():
     code = """
 import sys

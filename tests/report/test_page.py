@@ -85,6 +85,7 @@ def test_the_code_on_the_page_runs(reported, monkeypatch, capsys):
     assert re.fullmatch(r"\[0\.\d+\]\ntensor\(\[\[0\..*\]\]\)\n", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_report_loads_neither_ray_nor_torch_and_writes_the_same_page(reported):
     before = text_of(reported)
     reported.report.delete()

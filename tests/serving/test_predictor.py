@@ -56,6 +56,7 @@ def test_an_empty_history_gives_the_first_prediction(finished_run, dkvmn):
     assert dkvmn.predict([], []) == []
 
 
+@pytest.mark.slow
 def test_a_state_is_restored_in_another_process(finished_run, dkvmn):
     session = dkvmn.session(HISTORY)
     program = (

@@ -52,6 +52,7 @@ def test_trials_run_here_and_leave_the_callers_generator_and_threads_alone(searc
     assert torch.get_num_threads() == before[1]
 
 
+@pytest.mark.slow
 def test_the_driver_imports_without_ray():
     code = "import sys; sys.modules['ray'] = None; import ktray.tuning.driver"
     subprocess.run([sys.executable, "-c", code], check=True)

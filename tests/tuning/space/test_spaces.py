@@ -211,6 +211,7 @@ def test_an_edge_is_pointed_out_when_the_best_trials_agree_and_the_setting_goes_
         assert edge_warnings(space, ranked) == []
 
 
+@pytest.mark.slow
 def test_counting_the_default_models_parameters_imports_no_compiler():
     script = """
 import sys
