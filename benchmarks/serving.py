@@ -31,7 +31,7 @@ from ktray.export.module import Exported
 from ktray.export.onnx_check import OnnxStep, made_up_history
 from ktray.export.onnx_graphs import convert
 from ktray.models.registry import BASELINE, NAMED_SPACES
-from ktray.results.publish import Publisher
+from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.folder import RunFolder
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
@@ -69,16 +69,12 @@ def train_and_export(model: str, data: EncodedDataset, run: RunFolder) -> str:
     else:
         config = ModelConfig.of(model, {})
     max_epochs = 100 if model == "trees" else 1  # Only trees get slower as they learn.
-    plans = {
-        model: FitPlan(config=config, max_epochs=max_epochs),
-        # Every leaderboard has the baseline, against which a model is recommended or not.
-        BASELINE: FitPlan(config=ModelConfig.of(BASELINE, {}), max_epochs=1),
-    }
-    saved = {
-        name: SavedModel([train(plan, data.training).fitted()], [1.0], data.vocabulary)
-        for name, plan in plans.items()
-    }
+    learner = train(FitPlan(config=config, max_epochs=max_epochs), data.training)
     record = RunRecord.of(SearchSettings.check({}), data.dataset)
+    saved = {
+        model: SavedModel([learner.fitted()], [1.0], data.vocabulary),
+        BASELINE: fit_baseline(data, record.settings),  # Every leaderboard needs it.
+    }
     run.root.delete()  # It may hold the previous model, and a run never gives up an export.
     Publisher(run, record, data).publish(saved)
     return str(run.export(model))

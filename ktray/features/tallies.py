@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ktray.features.definitions import TALLIES, answer_signals, tally_features
-from ktray.sequences.chains import add_up, sort_chains
+from ktray.sequences.chains import add_up, sort_chains, steps_since
 
 
 def keys_of(skills: Tensor, items: Tensor) -> Tensor:
@@ -90,10 +90,12 @@ class Tallies(nn.Module):
         # An entry adds the signal of the previous one in its chain, so no tally holds its answer.
         for index, signal in enumerate(self.signals):
             steps = position
-            if self.resets[index] != "":
+            continues = has_previous
+            if self.resets[index] != "":  # A reset cuts the chain, and the tally starts again.
                 follows_reset = signals[self.resets[index]].index_select(0, previous_response) > 0
-                steps = _steps_since(follows_reset | ~has_previous)
-            previous_signal = signals[signal].index_select(0, previous_response) * (steps > 0)
+                continues = has_previous & ~follows_reset
+                steps = steps_since(~continues)
+            previous_signal = signals[signal].index_select(0, previous_response) * continues
             increments = previous_signal * self.signal_weights[index]
             tallies.append(_scan_chains(increments, steps, self.keeps[index]))
 
@@ -116,13 +118,6 @@ class Tallies(nn.Module):
             else:  # The model selects no feature that is computed from this tally.
                 by_name[name] = torch.zeros_like(tallies[0])
         return torch.stack(list(tally_features(by_name).values()), -1)
-
-
-def _steps_since(is_start: Tensor) -> Tensor:
-    """Count the entries since the latest start: True, False, False, True gives 0, 1, 2, 0."""
-    index = torch.arange(is_start.size(0), device=is_start.device)
-    latest_start = torch.cummax(index * is_start, 0)[0]
-    return index - latest_start
 
 
 def _scan_chains(increments: Tensor, position: Tensor, keep: float) -> Tensor:

@@ -50,11 +50,15 @@ def sort_chains(history: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """
     # Pack both numbers into one key. The entries come in time order, which a stable sort keeps.
     chain, order = torch.sort(history * (1 << 32) + ids, stable=True)
-    index = torch.arange(chain.size(0), device=chain.device)
-    starts_chain = chain != chain.roll(1)
-    # The running maximum carries the index of each chain's first entry along the chain.
-    chain_start = torch.cummax(index * starts_chain, 0)[0]
-    return order, index - chain_start
+    return order, steps_since(chain != chain.roll(1))
+
+
+def steps_since(is_start: Tensor) -> Tensor:
+    """Count the entries since the latest start: True, False, False, True gives 0, 1, 2, 0."""
+    index = torch.arange(is_start.size(0), device=is_start.device)
+    # The running maximum carries the index of each start along the entries that follow it.
+    latest_start = torch.cummax(index * is_start, 0)[0]
+    return index - latest_start
 
 
 def unsort(values: Tensor, order: Tensor) -> Tensor:

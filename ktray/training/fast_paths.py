@@ -39,16 +39,21 @@ def check_fast_paths(model: Model, histories: Histories) -> None:
 
     The model must be on the CPU and in evaluation mode. Errors in `forward` pass through.
     """
+    has_packed_logits = overrides(type(model), "packed_logits")
+    is_streaming = any(overrides(type(model), method) for method in STREAMING_METHODS)
+    if not (has_packed_logits or is_streaming):
+        return
     rng = np.random.default_rng(0)
-    if overrides(type(model), "packed_logits"):
-        _check_packed_logits(model, histories, rng)
-    if any(overrides(type(model), method) for method in STREAMING_METHODS):
+    inputs = sample_inputs(model, histories, rng)
+    if has_packed_logits:
+        _check_packed_logits(model, inputs)
+    if is_streaming:
+        _check_states_are_lists(model, inputs)
         _check_streaming(model, histories, rng)
 
 
-def _check_packed_logits(model: Model, histories: Histories, rng: np.random.Generator) -> None:
-    """Compare `packed_logits` with `forward`, on sample histories that are cut to many lengths."""
-    responses = sample_inputs(model, histories, rng)
+def _check_packed_logits(model: Model, responses: Responses) -> None:
+    """Compare `packed_logits` with `forward`, on histories [rows, time] cut to many lengths."""
     rows, steps = responses.correct.shape
     lengths = np.linspace(steps, 1, rows).astype(np.int64)
     expected = predict_padded(model, responses)
@@ -68,7 +73,6 @@ def _check_streaming(model: Model, histories: Histories, rng: np.random.Generato
 
     The histories are longer than the model's window, so that dropping old responses is checked too.
     """
-    _check_states_are_lists(model, sample_inputs(model, histories, rng))
     methods = "predict_next and update_state"
     students = sample_responses(histories, _STREAMED_STUDENTS, model.window + _STREAMED_STEPS, rng)
     # Mark every id as trained on, so that the runner replaces none by the unknown one.

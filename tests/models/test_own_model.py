@@ -16,6 +16,7 @@ from ktray.export.scoring import score_histories
 from ktray.models.registry import find_model
 from ktray.results.all_runs import gather
 from ktray.results.paper_table import paper_table
+from ktray.runs.leaderboard import split_warnings
 from ktray.runs.weights import SavedModel
 from ktray.training.learner import FitPlan
 from ktray.training.neural_learner import NeuralLearner
@@ -44,8 +45,8 @@ def run_of(tmp_path, prepared):
 def unexpected_warnings(table, model="own"):
     """List the model's warnings, except the two that any search this small gives."""
     expected = "validation set is too small|before it had stopped improving"
-    warnings = table.loc[model, "warnings"].split(" | ")
-    return [warning for warning in warnings if warning and not re.search(expected, warning)]
+    warnings = split_warnings(table.loc[model, "warnings"])
+    return [warning for warning in warnings if not re.search(expected, warning)]
 
 
 def assert_exported(folder, model, prepared):

@@ -15,7 +15,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import COLUMNS
 from ktray.storage import Location
 from ktray.training.metrics import METRICS
-from tests.small_runs import SMALL, make_run, simulated_log, skip_report
+from tests.small_runs import SMALL, make_run, simulated_log
 
 SHORT = {"trials": 1, "max_epochs": 2}
 FORGETS = {"bkt": SMALL["bkt"] | {"forgetting": True}}
@@ -148,8 +148,7 @@ def test_a_pinned_value_is_part_of_the_label_that_against_takes(results_of):
         assert set(judged(results, against=label).comparisons["model_b"]) == {name}
 
 
-def test_a_pin_that_skips_a_model_is_not_in_its_label(tmp_path, monkeypatch):
-    skip_report(monkeypatch)
+def test_a_pin_that_skips_a_model_is_not_in_its_label(tmp_path, no_report):
     flags = {"trials": 1, "max_epochs": 1, "set": ["patience=3"]}
     log = simulated_log(students=60)
     run_search(log, model="dkt,trees", results=tmp_path, launcher="local", **flags)
