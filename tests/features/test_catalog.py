@@ -70,7 +70,8 @@ def test_the_manuals_features_change_one_file_and_break_no_stored_model(tmp_path
     ]
     tensors, descriptions = pack_fits(fits)
     descriptions[-1]["shape"].pop("feature_names")  # as in formats 1 and 2
-    (tmp_path / "fits").write_bytes(to_safetensors(tensors, {"fits": descriptions}))
+    notes = {"fits": descriptions, "features": [fit.shape.features for fit in fits]}
+    (tmp_path / "fits").write_bytes(to_safetensors(tensors, notes))
 
     shutil.copytree(Path(ktray.__file__).parent, tmp_path / "ktray")
     apply_the_manuals_changes(tmp_path / "ktray" / "features" / "definitions.py")
@@ -127,5 +128,8 @@ def run_with_added_features():
 
     tensors, notes = from_safetensors(Path("fits").read_bytes())
     old_fits = unpack_fits(tensors, notes["fits"])
-    assert all(set(fit.shape.features).isdisjoint(added) for fit in old_fits)
+    assert [fit.shape.features for fit in old_fits] == notes["features"]
+    assert sorted(SHAPE.features) == sorted([*old_fits[0].shape.features, *added])
+    original = list(format_2_names(SHAPE.columns))
+    assert SHAPE.features[: len(original)] == original  # Added features come after these.
     torch.save(export_and_run(old_fits), "results")

@@ -29,7 +29,7 @@ def test_the_reader_is_told_what_was_exported_and_how_far_one_seed_reaches():
 
     assert "best trial's own fit" in told(1, 1)
     assert "trained on the training and validation students" in told(5, 1, final_fit=True)
-    assert "not the architectures" in told(5, 1)
+    assert "these trained models, not the architectures" in told(5, 1)
     assert "cross-validation folds" in told(5, 1)
     assert "6 fits (3 folds × 2 seeds)" in told(3, 2)
     assert "not the architectures" not in told(3, 2)

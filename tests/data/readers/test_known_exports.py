@@ -169,8 +169,8 @@ def test_an_underscore_in_a_name_is_no_list(skills):
     ("content", "message"),
     [
         ('[\n  {\n    "student": "a"\n  }\n]\n', "is JSON"),
-        ("student,1,2,3\na,1,0,1\n", "for each question"),
-        ("student,score,Q1,Q2,Q3\na,2,1,0,1\n", "for each question"),
+        ("student,1,2,3\na,1,0,1\n", "a column for each question"),
+        ("student,score,Q1,Q2,Q3\na,2,1,0,1\n", "a column for each question"),
         (",who,what,ok\n0,a,x,1\n1,a,y,0\n", "columns are '', 'who', 'what', 'ok'"),
         ("who,kind,ok\na,question,correct\nb,question,correct\n", "columns are 'who'"),
         ("student,skill,ok,2024\na,x,1,5\n", "columns are 'student'"),

@@ -182,7 +182,7 @@ def test_the_unknown_names_above_row_names_are_shown(read):
 )
 def test_a_pair_of_columns_a_question_is_named_as_the_cause(header, flags, read):
     row = ",".join(["a"] + ["1"] * header.count(","))
-    with pytest.raises(InputError, match="for each question"):
+    with pytest.raises(InputError, match=r"(a column|two columns) for each question"):
         read(f"{header}\n{row}\n", **flags)
 
 
