@@ -18,6 +18,7 @@ PLACES = {
     "Tensor._values": ["training/optimizer.py"],
     "Module._load_from_state_dict": ["models/layers/forest.py"],
     "torch.ops": ["kernels/cpu/layers.py"],
+    "torch.utils._python_dispatch.TorchDispatchMode": ["training/allocations.py"],
 }
 
 
