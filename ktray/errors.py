@@ -50,6 +50,10 @@ class DeviceError(KtrayError):
     """A GPU does not work."""
 
 
+class InstallationError(KtrayError):
+    """A library that ktray needs is missing, or an unsuitable version of it is loaded."""
+
+
 class Interrupted(KtrayError):
     """A search was stopped on request, and can be resumed."""
 
@@ -62,4 +66,4 @@ def requires_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"This needs {error.name}: pip install 'ktray[{extra}]'") from error
+        raise InputError(f'This needs {error.name}: pip install "ktray[{extra}]"') from error

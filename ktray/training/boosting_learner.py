@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import lightgbm
 import numpy as np
 import torch
 from scipy.special import expit, logit
@@ -17,6 +16,10 @@ from ktray.sequences.responses import known_items, known_skills
 from ktray.training.features import Withholding, tabulate_features
 from ktray.training.fitted import under_prefix, with_prefix
 from ktray.training.learner import FitPlan, Learner
+from ktray.training.openmp import lightgbm_threads, loading_lightgbm
+
+with loading_lightgbm():
+    import lightgbm
 
 TREES_AN_EPOCH = 25
 _ROWS_PER_CHUNK = 65_536
@@ -54,8 +57,7 @@ class BoostingLearner(Learner):
             _select_rows(inputs, is_scored),
             self.train_histories.correct[self._train_rows],
             categorical_feature=model.places.tolist(),
-            params=_DATASET_PARAMETERS
-            | {"seed": plan.seed, "num_threads": torch.get_num_threads()},
+            params=_DATASET_PARAMETERS | {"seed": plan.seed, "num_threads": lightgbm_threads()},
         ).construct()
 
         # The logits of the forest so far, for each scored training and validation response.
@@ -126,7 +128,7 @@ class BoostingLearner(Learner):
     def _validate(self) -> np.ndarray:
         """Add the latest epoch's trees to the validation logits, and return P(correct)."""
         added_logits = self._epoch_trees.predict(
-            self._valid_inputs, raw_score=True, num_threads=torch.get_num_threads()
+            self._valid_inputs, raw_score=True, num_threads=lightgbm_threads()
         )
         self._valid_logits = self._valid_logits + np.asarray(added_logits)
         return expit(self._valid_logits).astype(np.float32)
@@ -149,7 +151,7 @@ class BoostingLearner(Learner):
             "extra_seed": int(rng.integers(2**30)),
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": lightgbm_threads(),
         }
 
     def _validated_weights(self) -> dict[str, Tensor]:
