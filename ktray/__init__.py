@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ktray.errors import KtrayError
+from ktray.versions import check_library_versions as _check_library_versions
 
 if TYPE_CHECKING:
     from ktray.features.shape import DataShape
@@ -52,4 +53,5 @@ _MODULE_BY_NAME = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'ktray' has no attribute {name!r}")
+    _check_library_versions()
     return getattr(importlib.import_module(_MODULE_BY_NAME[name]), name)
