@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from ktray.cli.search import search
 from ktray.cli.serve import serve
 from ktray.cli.status import status
 from ktray.errors import KtrayError
+from ktray.versions import check_library_versions
 
 app = typer.Typer(
     help="Search hyperparameters for knowledge-tracing models, compare them and serve them.",
@@ -63,12 +65,24 @@ def _global_flags(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A `KtrayError` ends it with a message and an exit code, and no traceback."""
     _tune_process_for_speed()
+    _escape_unprintable_output()
     sys.path.append(str(Path.cwd()))  # A user's own model may be in the working folder.
     try:
-        app(args=arguments, prog_name="ktray")
+        check_library_versions()
+        # On Windows, Typer would otherwise expand the `*` of `--skill-separator *` to file names.
+        app(args=arguments, prog_name="ktray", windows_expand_args=False)
     except KtrayError as error:
         typer.echo(f"ktray: {error}", err=True)
         sys.exit(error.exit_code)
+
+
+def _escape_unprintable_output() -> None:
+    """Print a letter that the output's encoding lacks as an escape, as stderr does, and go on.
+
+    On Windows, output to a file or a pipe has a code page such as cp1252, which lacks most letters.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _tune_process_for_speed() -> None:

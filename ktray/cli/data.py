@@ -1,7 +1,6 @@
 """`ktray data` has the commands that inspect, convert and simulate a log."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 
 from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
+from ktray.shell import shell_command
 
 if TYPE_CHECKING:
     from ktray.data.overview import Overview
@@ -212,7 +212,7 @@ def _suggest_feature_flags(flag_by_unused_column: Mapping[str, str]) -> list[str
         # A comma in a name would split the flag's list. It is safe to drop, because ktray ignores
         # commas when it matches a name to a column.
         shown_names = [name.replace(",", "") for name in names[:_MAX_SUGGESTED_COLUMNS]]
-        suggestion = f"{flag} {shlex.quote(','.join(shown_names))}"
+        suggestion = shell_command([flag, ",".join(shown_names)])
         if len(names) > len(shown_names):
             suggestion += f" and {len(names) - len(shown_names)} more"
         suggestions.append(f"{suggestion}, {advice}")

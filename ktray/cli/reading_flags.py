@@ -36,7 +36,7 @@ _FLAGS = {
     "correct_column": _Flag("NAME", "The column of outcomes or scores."),
     "time_column": _Flag("NAME", "The column that orders the answers, or 'none'."),
     "bundle_column": _Flag("NAME", "The column that marks answers handed in together, or 'none'."),
-    "time_format": _Flag("FORMAT", "How times are written, such as '%d/%m/%Y %H:%M'."),
+    "time_format": _Flag("FORMAT", 'How times are written, such as "%d/%m/%Y %H:%M".'),
     "pass_mark": _Flag("SCORE", "The lowest score that counts as correct. Default: 1."),
     "correct_values": _Flag("A,B", "The outcomes that count as right. All others count as wrong."),
     "items": _Flag("FILE", "A second table that gives the skills or attributes of each item."),

@@ -5,7 +5,6 @@ that `--help` shows are applied by `SearchSettings` and `ktray.tuning.preparatio
 """
 
 import dataclasses
-import shlex
 import sys
 import time
 from contextlib import redirect_stdout
@@ -18,6 +17,7 @@ from rich.table import Table
 from ktray.cli.reading_flags import with_reading_flags
 from ktray.data.options import ReadOptions
 from ktray.models.registry import DEFAULT_MODELS, MODELS, NAMED_SPACES
+from ktray.shell import shell_command
 
 if TYPE_CHECKING:
     from ktray.runs.folder import RunFolder
@@ -275,7 +275,8 @@ def _print_locations(folder: "RunFolder") -> None:
     table.add_row("Leaderboard", str(folder.table("leaderboard")))
     table.add_row("Model", str(folder.export(default_model)))
     table.add_row("Report", str(folder.report))
-    table.add_row("TensorBoard", shlex.join(["tensorboard", "--logdir", str(folder.tensorboard)]))
+    tensorboard = shell_command(["tensorboard", "--logdir", str(folder.tensorboard)])
+    table.add_row("TensorBoard", tensorboard)
 
     # A path must be copied whole, so no line is wrapped or padded to the right.
     console = Console(width=_UNLIMITED_WIDTH, markup=False, highlight=False, emoji=False)

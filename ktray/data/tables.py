@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
@@ -45,9 +46,7 @@ def check_not_an_input(target: Location, *sources: str | None) -> None:
         if not path:
             continue
         source = Location.parse(path)
-        is_at_or_below_source = f"{target.path}/".startswith(f"{source.path}/")
-        # `bucket` tells apart equal paths in different places, such as a local disk and S3.
-        if target.bucket == source.bucket and is_at_or_below_source:
+        if _is_at_or_below(target, source):
             raise InputError(f"{target} is among the data being read. Choose another name.")
 
 
@@ -72,6 +71,21 @@ def json_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 def unescape_formulas(cells: pa.Array) -> pa.Array:
     """Remove the apostrophe that `csv_bytes` puts before text such as `=SUM(A1)`."""
     return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+
+
+def _is_at_or_below(target: Location, source: Location) -> bool:
+    """Tell whether `target`, which need not exist, is the file `source` or lies in that folder."""
+    if target.bucket != source.bucket:  # such as a local disk and S3
+        return False
+    depth = source.path.count("/") + 1
+    ancestor = "/".join(target.path.split("/")[:depth])  # the target, cut to the source's depth
+    if ancestor == source.path:
+        return True
+    # The usual disks of macOS take Log.csv and log.csv for one file.
+    if target.is_local and ancestor.casefold() == source.path.casefold():
+        with suppress(OSError):  # One of the two does not exist.
+            return Path(ancestor).samefile(source.path)
+    return False
 
 
 def _escape_formulas(column: pd.Series) -> pd.Series:

@@ -35,8 +35,8 @@ def unsplit_skill_lists(interactions: Interactions) -> list[str]:
 
     example, separator = next(iter(separator_of_skill.items()))
     return [
-        f"The skill {example!r} may be several. If so, give --skill-separator '{separator}'. "
-        f"If it is one, give --skill-separator '{SKILL_SEPARATOR}'."
+        f'The skill {example!r} may be several. If so, give --skill-separator "{separator}". '
+        f'If it is one, give --skill-separator "{SKILL_SEPARATOR}".'
     ]
 
 

@@ -6,7 +6,6 @@ A run is either a search, or a *refit*, which retrains an earlier run's model on
 
 import dataclasses
 import json
-import shlex
 from collections import defaultdict
 from typing import Any
 
@@ -18,6 +17,7 @@ from ktray.report.redaction import redact, redact_uris
 from ktray.runs.leaderboard import join_warnings, split_warnings
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings, flag
+from ktray.shell import shell_command
 
 # The command spells these out even at their defaults, which depend on the data or may change.
 _SETTINGS_ALWAYS_IN_COMMAND = ("model", "trials", "max_epochs")
@@ -98,7 +98,7 @@ def repeat_command(record: RunRecord, leaderboard: pd.DataFrame) -> str:
         words.append("--no-merge-repeats")
     if settings.final_fit is False and not record.refit_of:
         words.append("--no-final-fit")
-    return shlex.join(words)
+    return shell_command(words)
 
 
 def _refit_options(record: RunRecord, leaderboard: pd.DataFrame) -> dict[str, Any]:

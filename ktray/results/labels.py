@@ -78,7 +78,8 @@ def _with_folder_and_split(data_name: str, runs: Sequence[SearchSettings]) -> li
 
     Return a title for each run. Folders and split seeds are shown only if they differ.
     """
-    folders = _shortest_distinct_ends([PurePosixPath(run.data or "").parent.parts for run in runs])
+    paths = [(run.data or "").replace("\\", "/") for run in runs]  # A run may be from Windows.
+    folders = _shortest_distinct_ends([PurePosixPath(path).parent.parts for path in paths])
     split_seeds = {run.split_seed for run in runs if run.test_after is None}
     titles = []
     for run, folder in zip(runs, folders, strict=True):

@@ -15,6 +15,7 @@ from ktray.cli.data import app
 from ktray.data.dataset import load_dataset, load_interactions
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
+from ktray.shell import shell_command
 
 CASES = Path(__file__).parents[1] / "data" / "cases"
 
@@ -101,14 +102,26 @@ def test_convert_does_not_overwrite_its_source(tmp_path):
     assert "kept" in source.read_text()
 
 
+def test_convert_does_not_overwrite_its_source_on_a_disk_that_ignores_case(tmp_path):
+    source = tmp_path / "log.csv"
+    source.write_text("student,skill,correct\na,x,1\n")
+    capitalised = tmp_path / "Log.csv"
+    if not capitalised.exists():  # This disk heeds case, so the name is free at first.
+        run("convert", source, capitalised)
+        capitalised.unlink()
+        capitalised.hardlink_to(source)
+    with pytest.raises(InputError, match="among the data"):
+        run("convert", source, capitalised)
+
+
 def test_inspect_suggests_flags_for_unused_columns_and_counts_those_beyond_twelve(tmp_path):
     log = pd.DataFrame({"student": list("aabb"), "skill": list("xyxy"), "correct": [1, 0, 0, 1]})
     for number in range(14):
         log[f"hints_{number}"] = [0, 2, 1, 0]
     log.to_csv(tmp_path / "log.csv", index=False)
     text = run("inspect", tmp_path / "log.csv")
-    assert "--known-after hints_0,hints_1," in text
-    assert "hints_11 and 2 more" in text
+    twelve_names = ",".join(f"hints_{number}" for number in range(12))
+    assert f"{shell_command(['--known-after', twelve_names])} and 2 more" in text
 
 
 def test_every_reading_option_is_a_flag():

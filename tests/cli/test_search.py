@@ -99,8 +99,9 @@ def test_results_never_go_into_a_jobs_temporary_copy(ktray, small_log, monkeypat
     copy.mkdir(parents=True)
     monkeypatch.chdir(copy)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # the home on Windows
     _, out, _ = ktray("search", "--data", small_log, "--model", "mean", "--name", "job")
-    assert f"Results go to {tmp_path}/ktray/results/job" in out
+    assert f"Results go to {tmp_path.as_posix()}/ktray/results/job" in out
     assert not list(copy.iterdir())
 
 

@@ -29,8 +29,8 @@ def test_a_fault_that_leaves_scores_honest_is_a_warning(content, words, read):
     ("content", "words"),
     [
         ("student,skill,correct\n1.23457E+11,x,1\n", "rounded"),
-        ("student,skill,correct\na,x;y,1\na,x,1\n", "--skill-separator ';'"),
-        ("student,skill,correct\na,51 131,1\n", "--skill-separator ' '"),
+        ("student,skill,correct\na,x;y,1\na,x,1\n", '--skill-separator ";"'),
+        ("student,skill,correct\na,51 131,1\n", '--skill-separator " "'),
     ],
 )
 def test_a_fault_that_would_make_scores_wrong_stops_a_search(content, words, write):

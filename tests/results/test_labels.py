@@ -166,6 +166,7 @@ def test_against_takes_a_model_only_if_it_has_one_row():
     ("first", "second", "titles"),
     [
         ({"data": "/x/maths/log.csv"}, {"data": "/x/art/log.csv"}, ["maths/log", "art/log"]),
+        ({"data": r"C:\maths\log.csv"}, {"data": r"C:\art\log.csv"}, ["maths/log", "art/log"]),
         ({"split_seed": 0}, {"split_seed": 1}, ["log (split 0)", "log (split 1)"]),
         ({}, {"test_after": "2025-04-01"}, ["log", "log (after 2025-04-01)"]),
         ({}, {}, ["log (a)", "log (b)"]),

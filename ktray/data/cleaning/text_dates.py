@@ -21,7 +21,7 @@ from ktray.errors import InputError
 
 THREE_PART_DATE = r"\d+[/.-]\w+[/.-]\d+"  # 2025-03-14, 14/3/25 or 14-Mar-25
 TIME_FORMAT_ADVICE = (
-    "Give its spelling with --time-format, such as '%d/%m/%Y %H:%M', or choose another column "
+    'Give its spelling with --time-format, such as "%d/%m/%Y %H:%M", or choose another column '
     "with --time-column ('none' keeps the file's order)."
 )
 

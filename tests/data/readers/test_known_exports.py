@@ -152,7 +152,7 @@ def test_duplicated_runs_are_found_and_a_streak_of_right_answers_is_none():
 def test_a_list_of_skills_stops_a_search_until_a_flag_settles_it(cells, separator):
     log = pd.DataFrame({"student": "a", "skill": cells, "correct": 1})
     (obstacle,) = obstacles(load_interactions(log))
-    assert f"--skill-separator '{separator}'" in obstacle
+    assert f'--skill-separator "{separator}"' in obstacle
     split = load_interactions(log, ReadOptions(skill_separator=separator))
     assert split.table["skill"].tolist() == ["10~~11", "10"] and not obstacles(split)
     whole = load_interactions(log, ReadOptions(skill_separator="~~"))
