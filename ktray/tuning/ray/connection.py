@@ -1,8 +1,10 @@
 """This module connects the driver to Ray: it joins a cluster, or starts a private local Ray."""
 
 import logging
+import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,16 +12,24 @@ from pathlib import Path
 
 import ray
 
-from ktray.errors import KtrayError
+from ktray.errors import InputError
 from ktray.tuning.launch.resources import this_machine
+from ktray.tuning.ray.joining import join_cluster
 from ktray.tuning.ray.loopback import (
+    HOME_VARIABLES,
     LOOPBACK_ONLY,
     NO_DNS_OR_CLOUD_METADATA,
     environment,
     has_cluster,
     quiet_home,
 )
-from ktray.tuning.ray.private import reading_environment_anew
+
+_FIRST_RAY_WITH_TOKENS = (2, 52)
+_FIRST_RAY_THAT_AWAITS_ITS_PROCESSES = (2, 57)
+# Ray's sockets lie in its temporary folder. macOS allows their paths 103 bytes, and Linux 107.
+_MAX_SOCKET_PATH_BYTES = 103
+_LONGEST_SOCKET_NAME = "ray/session_2000-12-31_23-59-59_999999_4194304/sockets/plasma_store"
+_WITHOUT_RAY = "To search without Ray, one trial at a time, add --launcher local."
 
 
 @contextmanager
@@ -30,42 +40,59 @@ def connected(uses_object_store: bool) -> Iterator[None]:
     Ray must then be able to reach. It does not refer to Ray's own object store.
     """
     with ExitStack() as cleanup:
-        if has_cluster():
-            _join_cluster(cleanup)
-        else:
-            _start_local_ray(cleanup, uses_object_store)
+        if not has_cluster():
+            _check_ray_has_tokens()
+            try:
+                _start_local_ray(cleanup, uses_object_store)
+            except Exception as error:  # Ray raises many kinds, among them a plain `Exception`.
+                reason, _, _ = str(error).strip().partition("\n")
+                raise InputError(
+                    f"Ray did not start on this machine: {reason or repr(error)}\n{_WITHOUT_RAY}"
+                ) from error
+        elif not ray.is_initialized():
+            join_cluster()
+            cleanup.callback(ray.shutdown)
         yield
 
 
-def _join_cluster(cleanup: ExitStack) -> None:
-    """Connect to the cluster at RAY_ADDRESS, unless the calling program is connected already."""
-    if ray.is_initialized():
-        return
-    try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        raise KtrayError(f"Cannot join the Ray cluster that RAY_ADDRESS names. {error}") from error
-    cleanup.callback(ray.shutdown)
+def _check_ray_has_tokens() -> None:
+    """Refuse to start a Ray so old that the machine's other users could run code in it."""
+    if _ray_release() < _FIRST_RAY_WITH_TOKENS:
+        needed = ".".join(map(str, _FIRST_RAY_WITH_TOKENS))
+        raise InputError(
+            f"Ray {ray.__version__} cannot keep this machine's other users out, so ktray uses it "
+            f"only on a cluster. Upgrade it: pip install 'ray>={needed}'\n{_WITHOUT_RAY}"
+        )
 
 
 def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
     """Start a Ray on this machine that uses only loopback, and that ends when `cleanup` closes."""
+    # Imported here, so that a job on a cluster depends on none of Ray's private names.
+    from ktray.tuning.ray.private import reading_environment_anew, reload_authentication
+
     variables = dict(LOOPBACK_ONLY)
     if not uses_object_store:
         variables |= NO_DNS_OR_CLOUD_METADATA
-    variables["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # keeps the machine's other users out
+    if sys.platform == "win32":
+        variables["USE_LIBUV"] = "0"  # Some builds of PyTorch for Windows lack this default.
+    variables["RAY_AUTH_MODE"] = "token"  # keeps the machine's other users out
+    variables["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    variables["RAY_TMPDIR"] = str(cleanup.enter_context(_folder_for_sockets()))
+    cleanup.callback(reload_authentication)  # runs once the caller's own variables are back
     cleanup.enter_context(environment(variables))
     cleanup.enter_context(reading_environment_anew())
 
     # Ray's own processes get a scratch home, with a file that keeps them from calling cloud
     # metadata addresses. They must still find packages that are installed in the real home.
     # Workers get the real home back, as they need the user's caches and credentials.
-    scratch_home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ktray-")))
+    # Windows cannot delete a file that is still open, which is no reason to end a search.
+    scratch = tempfile.TemporaryDirectory(prefix="ktray-", ignore_cleanup_errors=True)
+    scratch_home = Path(cleanup.enter_context(scratch))
     ray_variables = {"PYTHONUSERBASE": site.getuserbase()} | quiet_home(scratch_home)
-    worker_variables = {"HOME": str(Path.home())}
+    worker_variables = {name: os.environ.get(name, str(Path.home())) for name in HOME_VARIABLES}
 
     machine = this_machine()
-    cleanup.callback(ray.shutdown, wait_for_processes=True)
+    cleanup.callback(_stop_local_ray)
     with environment(ray_variables):
         ray.init(
             "local",
@@ -76,3 +103,36 @@ def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
             log_to_driver=False,
             runtime_env={"env_vars": worker_variables},
         )
+
+
+@contextmanager
+def _folder_for_sockets() -> Iterator[Path]:
+    """Yield a path to the user's temporary folder that is short enough for Ray's sockets.
+
+    A longer path is reached through a link in /tmp. So Ray's logs and spilled objects still go to
+    the disk that the user, or a batch system, has chosen.
+    """
+    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).expanduser().absolute()
+    sockets_fit = len(os.fsencode(folder / _LONGEST_SOCKET_NAME)) <= _MAX_SOCKET_PATH_BYTES
+    if sockets_fit or sys.platform == "win32":  # On Windows, Ray uses ports instead.
+        yield folder
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="ktray-", dir="/tmp") as short_folder:
+        link = Path(short_folder, "tmp")
+        link.symlink_to(folder)
+        yield link
+
+
+def _stop_local_ray() -> None:
+    """End the local Ray's processes, and wait until they are gone if this Ray is able to."""
+    if _ray_release() >= _FIRST_RAY_THAT_AWAITS_ITS_PROCESSES:
+        ray.shutdown(wait_for_processes=True)
+    else:
+        ray.shutdown()
+
+
+def _ray_release() -> tuple[int, int]:
+    """Return the installed Ray's major and minor version."""
+    major, minor, *_ = ray.__version__.split(".")
+    return int(major), int(minor)

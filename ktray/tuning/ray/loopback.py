@@ -10,12 +10,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
+
+def _loopback_interface() -> str:
+    """Return this system's name for the interface of 127.0.0.1, such as `lo` or `lo0`."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == "127.0.0.1" for entry in addresses):
+            return name
+    return "lo"
+
+
+HOME_VARIABLES = ("HOME", "USERPROFILE")  # On Windows, `~` comes from the second.
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback, and look for no other address
     "RAY_GRAFANA_HOST": "DISABLED",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "GLOO_SOCKET_IFNAME": _loopback_interface(),
 }
 # These turn off DNS and AWS's lookup of a machine's credentials. They are set only if a search uses
 # no object store such as S3, which needs both.
@@ -23,12 +35,12 @@ NO_DNS_OR_CLOUD_METADATA = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISAB
 
 
 def quiet_home(folder: Path) -> dict[str, str]:
-    """Prepare `folder` as a home for Ray's processes, and return the variable that selects it.
+    """Prepare `folder` as a home for Ray's processes, and return the variables that select it.
 
     Ray does not ask cloud metadata addresses where it runs if its home has a bootstrap config.
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(folder)}
+    return dict.fromkeys(HOME_VARIABLES, str(folder))
 
 
 def has_cluster() -> bool:
