@@ -100,7 +100,8 @@ class Learner(ABC):
     """Trains one model an epoch at a time, with early stopping and checkpoints.
 
     A subclass must derive each epoch's random numbers from the seed and the epoch's number alone.
-    A fit that is restored from a checkpoint then goes on exactly as an unbroken one would.
+    On a CPU, a fit that is restored from a checkpoint then goes on exactly as an unbroken one
+    would. On a GPU any two fits differ a little, because it adds numbers in a varying order.
     """
 
     def __init__(self, plan: FitPlan, data: TrainingData, device: torch.device | str) -> None:
@@ -230,7 +231,7 @@ class Learner(ABC):
         return to_safetensors(tensors, metadata)
 
     def restore(self, checkpoint: bytes) -> None:
-        """Load a checkpoint, so that training goes on exactly as if it had not been interrupted.
+        """Load a checkpoint, so that training goes on from the end of its last epoch.
 
         A checkpoint from a version of ktray with other features is ignored, so the fit restarts.
         """

@@ -20,7 +20,8 @@ from ktray.sequences.encoded import TrainingData
 from ktray.sequences.windows import Split, Windows, training_windows
 from ktray.training.activations import BatchSize, measure_activations
 from ktray.training.learner import FitPlan
-from ktray.training.settings import BoostingSettings
+from ktray.training.prediction import BatchLimit
+from ktray.training.settings import BoostingSettings, ModelConfig
 
 # CUDA's context, and the code and workspaces of cuBLAS and cuDNN. It is an allowance, which has not
 # been measured on a GPU.
@@ -33,8 +34,8 @@ _BYTES_PER_FEATURE = 2  # of one response
 _COPIES_OF_WEIGHTS = 2  # the model and its average
 _COPIES_FOR_OPTIMIZER = 3  # Adam's two moments, and a dense copy of the gradient
 _FULLEST_BATCH_DEVIATIONS = 3  # Few random batches are more standard deviations above the mean.
-# A validation batch has at most this many times the cells of a training batch. More would save
-# little time, and would magnify the scratch memory that a measurement does not see.
+# A validation batch has at most this many times the cells and the histories of a training batch.
+# More would save little time, and would magnify the scratch memory that a measurement misses.
 _MOST_VALIDATION_GROWTH = 2
 _SAMPLED_STUDENTS = 20  # for `Model.fit_statistics`
 
@@ -43,11 +44,11 @@ class Footprint(NamedTuple):
     """What one fit puts on a GPU."""
 
     tensor_bytes: float  # the most that its tensors hold at one time
-    validation_cells: int  # the largest validation batch that stays within that
+    validation_limit: BatchLimit  # the largest validation batch that stays within that
 
 
 # For a model that cannot be measured. It is more than any built-in search space needs.
-_UNMEASURED = Footprint(tensor_bytes=6e9, validation_cells=8192)
+_UNMEASURED = Footprint(tensor_bytes=6e9, validation_limit=BatchLimit(cells=8192, histories=64))
 _footprints: dict[Hashable, Footprint] = {}
 
 
@@ -67,7 +68,7 @@ def measure_footprint(plan: FitPlan, data: TrainingData) -> Footprint:
         shape = DataShape.of(data, int(split.train.lengths.sum()), with_ids=is_users_model)
         key = (
             find_model(plan.config.model),
-            repr(plan.config.values),
+            _describe_architecture(plan.config),
             shape,
             data.histories.sets.shape,
             hash((split.train.lengths.tobytes(), split.scored.lengths.tobytes())),
@@ -81,11 +82,20 @@ def measure_footprint(plan: FitPlan, data: TrainingData) -> Footprint:
         return _UNMEASURED
 
 
+def _describe_architecture(config: ModelConfig) -> str:
+    """Return a text that is equal for two configs of a model if they take the same memory."""
+    values = dict(config.values)
+    if config.model in MODELS:
+        # A built-in model's floats are rates and penalties. They matter only if they are 0.
+        values |= {name: value > 0 for name, value in values.items() if isinstance(value, float)}
+    return repr(values)
+
+
 def _measure(plan: FitPlan, data: TrainingData, split: Split, shape: DataShape) -> Footprint:
     """Build the fit's model, and add up its weights, its data and its largest pass."""
     settings = plan.config.training
     if isinstance(settings, BoostingSettings):  # Trees grow on the CPU.
-        return Footprint(tensor_bytes=0, validation_cells=0)
+        return _UNMEASURED._replace(tensor_bytes=0)
     model = plan.config.build(shape)
     sample = split.train[:_SAMPLED_STUDENTS]
     model.fit_statistics(data.histories.cut(sample.starts, sample.lengths))
@@ -95,21 +105,19 @@ def _measure(plan: FitPlan, data: TrainingData, split: Split, shape: DataShape) 
     step = measure_activations(model.train(), training_batch, skill_sets)
     step_bytes = step.total_bytes(training_batch.cells)
 
-    # Validation batches hold histories of similar length, so they have next to no padding.
-    longest = int(split.scored.lengths.max(initial=1))
-    if model.window:
-        longest = min(longest, model.window)
     most_cells = _MOST_VALIDATION_GROWTH * training_batch.cells
-    histories = max(most_cells // longest, 1)
-    full_batch = BatchSize(histories=histories, longest=longest, responses=histories * longest)
-    validation = measure_activations(model.eval(), full_batch, skill_sets)
+    validation_batch = _full_validation_batch(model, split.scored, most_cells)
+    validation = measure_activations(model.eval(), validation_batch, skill_sets)
     affordable_cells = (step_bytes - validation.fixed_bytes) / validation.bytes_per_cell
-    validation_cells = int(np.clip(affordable_cells, 1, most_cells))
-    # A history is never divided, so a long one is a batch of its own, whatever that takes.
-    validation_bytes = validation.total_bytes(max(validation_cells, longest))
+    limit = BatchLimit(
+        cells=int(np.clip(affordable_cells, 1, most_cells)),
+        histories=_MOST_VALIDATION_GROWTH * training_batch.histories,
+    )
+    # A history that is longer than the limit is a batch of its own, whatever that takes.
+    validation_bytes = validation.total_bytes(max(limit.cells, validation_batch.longest))
 
     lasting_bytes = _weight_bytes(model) + _data_bytes(model, split)
-    return Footprint(lasting_bytes + max(step_bytes, validation_bytes), validation_cells)
+    return Footprint(lasting_bytes + max(step_bytes, validation_bytes), limit)
 
 
 def _largest_training_batch(model: Model, histories: Windows, batch_size: int) -> BatchSize:
@@ -125,6 +133,18 @@ def _largest_training_batch(model: Model, histories: Windows, batch_size: int) -
     return BatchSize(
         histories=window_count, longest=longest, responses=min(responses, window_count * longest)
     )
+
+
+def _full_validation_batch(model: Model, histories: Windows, cells: int) -> BatchSize:
+    """Return the size of a batch of about `cells` cells, filled with the longest of the histories.
+
+    It has no padding, because validation groups histories of similar length.
+    """
+    longest = int(histories.lengths.max(initial=1))
+    if model.window:
+        longest = min(longest, model.window)
+    window_count = max(cells // longest, 1)
+    return BatchSize(histories=window_count, longest=longest, responses=window_count * longest)
 
 
 def _weight_bytes(model: Model) -> int:

@@ -19,9 +19,10 @@ from ktray.training.distributed import DistributedContext
 from ktray.training.features import Withholding, tabulate_features
 from ktray.training.fitted import with_prefix
 from ktray.training.learner import FitPlan, Learner
+from ktray.training.memory import measure_footprint
 from ktray.training.optimizer import AdamW, WeightAverage
 from ktray.training.plateau import PATIENCE_FACTOR, Plateau
-from ktray.training.prediction import predict
+from ktray.training.prediction import CPU_BATCH_LIMIT, BatchLimit, predict
 from ktray.training.step import backpropagate, without_denormals
 
 # This share of the training responses is shown with an unknown skill and item, so that the model
@@ -44,6 +45,9 @@ class NeuralLearner(Learner):
         self.distributed = DistributedContext.current()
         students = np.arange(self.train_histories.students)
         self._whole_train_histories = whole_histories(self.train_histories.offsets, students)
+        self._local_batch_limit = CPU_BATCH_LIMIT
+        if self.device.type != "cpu":
+            self._local_batch_limit = measure_footprint(plan, data).validation_limit
 
         torch.manual_seed(plan.seed)
         self.model = plan.config.build(self.shape)
@@ -161,8 +165,14 @@ class NeuralLearner(Learner):
 
     def _predict(self, source: BatchSource, windows: Windows) -> np.ndarray:
         """Return the averaged model's P(correct) for the scored responses of `windows`."""
-        assert isinstance(self.average.model, Model)
-        return predict(self.average.model, source, windows, self.ops, self.distributed)
+        model = self.average.model
+        assert isinstance(model, Model)
+        return predict(model, source, windows, self.ops, self.distributed, self._batch_limit)
+
+    @cached_property
+    def _batch_limit(self) -> BatchLimit:
+        """The smallest of the workers' limits on a validation batch, since all must use one."""
+        return min(self.distributed.gather(self._local_batch_limit))
 
     def _validated_weights(self) -> dict[str, Tensor]:
         return self.average.model.state_dict()

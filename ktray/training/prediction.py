@@ -1,5 +1,7 @@
 """This module predicts held-out responses during training: each once, from those before it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -8,8 +10,18 @@ from ktray.models.base import Model
 from ktray.sequences.batches import BatchSource
 from ktray.sequences.windows import Windows, group_by_similar_length, scoring_windows
 from ktray.training.distributed import DistributedContext
+from ktray.training.step import compute_logits
 
-_RESPONSES_A_BATCH = {"cpu": 8192, "cuda": 65_536}
+
+class BatchLimit(NamedTuple):
+    """The size of the largest batch. A single history is a batch even if it is longer."""
+
+    cells: int  # histories × the longest one's length
+    histories: int
+
+
+# On a GPU, `ktray.training.memory` chooses the limit for each fit.
+CPU_BATCH_LIMIT = BatchLimit(cells=8192, histories=8192)
 
 
 @torch.no_grad()
@@ -19,21 +31,22 @@ def predict(
     histories: Windows,
     ops: Kernels,
     distributed: DistributedContext,
+    limit: BatchLimit = CPU_BATCH_LIMIT,
 ) -> np.ndarray:
     """Return P(correct) for the scored responses of `histories`, in the order of their rows.
 
     `histories` marks stretches of rows in `source`. Their unscored responses are only context for
-    the others. The workers of a data-parallel fit share the batches, and each returns all
-    predictions.
+    the others. The workers of a data-parallel fit share the batches, so they must give the same
+    `limit`. Each returns all predictions.
     """
     # A history that is longer than the model's window is cut into overlapping windows.
     windows = scoring_windows(histories, model.window)
     # For each batch, the indices of its windows.
-    batch_indices = group_by_similar_length(windows.lengths, _RESPONSES_A_BATCH[source.device.type])
+    batch_indices = group_by_similar_length(windows.lengths, limit.cells, limit.histories)
 
     local_windows = [windows[indices] for indices in batch_indices[distributed.share]]
     batches = source.batches(local_windows)
-    logits = [model.packed_logits(batch, ops) for batch in batches if batch is not None]
+    logits = [compute_logits(model, batch, ops) for batch in batches if batch is not None]
     if logits:
         local_predictions = torch.cat(logits).sigmoid().cpu().numpy()
     else:

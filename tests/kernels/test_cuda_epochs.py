@@ -1,5 +1,6 @@
 """Whole epochs on the CUDA path: on the GPU if there is one, else on a stand-in for it."""
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -96,6 +97,20 @@ def test_an_epoch_uploads_its_plan_and_then_never_waits_for_the_gpu(model, confi
 def test_updating_the_rows_of_large_tables_never_waits_for_the_gpu(monkeypatch):
     monkeypatch.setattr(embeddings, "_LARGEST_DENSE_TABLE", 0)
     assert take_an_epochs_steps("dkvmn", {}, monkeypatch) == 1
+
+
+@pytest.mark.parametrize("model", ["dkvmn", "sakt", "dkt"])
+def test_a_fit_that_is_dropped_leaves_no_tensor_on_the_gpu(model):
+    def count_tensors_on_gpu():
+        gc.collect()
+        tensors = [value for value in gc.get_objects() if issubclass(type(value), torch.Tensor)]
+        return sum(not tensor.is_cpu for tensor in tensors)
+
+    before = count_tensors_on_gpu()
+    with pytest.MonkeyPatch.context() as patch:  # The patches hold on to the fit.
+        take_an_epochs_steps(model, {"item_difficulty": True}, patch)
+        assert count_tensors_on_gpu() > before
+    assert count_tensors_on_gpu() <= before
 
 
 def test_a_step_that_does_wait_is_noticed(monkeypatch):

@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -85,9 +84,8 @@ def test_each_prediction_lands_on_its_own_response_however_the_batches_fall(leng
     known = (torch.ones(count, dtype=torch.bool) for count in (SHAPE.skills, SHAPE.items))
     source = BatchSource(histories, *known)
     windows = whole_windows(lengths)[::2]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(prediction._RESPONSES_A_BATCH, "cpu", 40)
-        predictions = prediction.predict(
-            model, source, windows, Kernels("cpu"), DistributedContext()
-        )
+    limit = prediction.BatchLimit(cells=40, histories=3)
+    predictions = prediction.predict(
+        model, source, windows, Kernels("cpu"), DistributedContext(), limit
+    )
     assert_array_equal((predictions * 16).round(), histories.item[windows.rows()])

@@ -88,7 +88,7 @@ def mean_weights(skills: Tensor) -> Tensor:
 
 
 def lookup(values: Tensor, index: Tensor) -> Tensor:
-    """Return `values[index]` along the first axis, with a quicker and deterministic gradient."""
+    """Return `values[index]` along the first axis, with a quicker gradient, repeatable on a CPU."""
     picked = values.index_select(0, index.flatten())
     return picked.view(list(index.shape) + list(values.shape[1:]))
 
