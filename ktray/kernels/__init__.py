@@ -1,6 +1,6 @@
 """The costly ops of the models, each as plain PyTorch and as fused kernels for the CPU and CUDA.
 
-There are three *paths*, which compute the same results:
+There are three *paths*, which compute the same results up to rounding:
 
 - `reference` is plain PyTorch. It defines what each op means, so read it first.
 - `cpu` is fused with Numba.
@@ -14,12 +14,16 @@ A model is handed the ops of one path:
 
 import importlib
 import importlib.util
+import os
+import shutil
 from typing import Any
 
 import torch
 
 from ktray.kernels import reference
 from ktray.kernels.self_check import SelfCheck
+
+_TRITON_CAPABILITY = (8, 0)  # the oldest NVIDIA cards that Triton supports: Ampere, and not a T4
 
 _self_check = SelfCheck()  # shared, so that each Triton kernel is checked once in a process
 
@@ -69,6 +73,15 @@ def choose_path(device: torch.device, kernel: str = "auto") -> str:
         return "reference"
     if device.type == "cpu":
         return "cpu"
-    if device.type == "cuda" and importlib.util.find_spec("triton") is not None:
+    if device.type == "cuda" and _can_run_triton(device):
         return "cuda"
     return "reference"
+
+
+def _can_run_triton(device: torch.device) -> bool:
+    """Tell whether Triton is installed, supports this GPU, and has the C compiler that it needs."""
+    is_installed = importlib.util.find_spec("triton") is not None
+    is_supported = torch.cuda.get_device_capability(device) >= _TRITON_CAPABILITY
+    # Triton looks for these, to compile the code that launches its kernels.
+    has_compiler = any([os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")])
+    return is_installed and is_supported and has_compiler

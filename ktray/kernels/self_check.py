@@ -8,7 +8,8 @@ a process, on each device. An op that fails any check runs as its reference from
 
 import importlib
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -104,13 +105,15 @@ class SelfCheck:
             self._check(build, size)
         if op_name in self._failed_ops:
             return getattr(reference, op_name)(*arguments)
-        return self._passed_builds[build](*arguments)
+        with _recognising_a_full_gpu():
+            return self._passed_builds[build](*arguments)
 
     def _check(self, build: _Build, size: int) -> None:
         """Test a build on a sample of this size, and record whether it passed."""
         try:
             fused_op = getattr(importlib.import_module("ktray.kernels.cuda"), build.op_name)
-            fault = _compare_with_reference(build.op_name, fused_op, size, build.device)
+            with _recognising_a_full_gpu():
+                fault = _compare_with_reference(build.op_name, fused_op, size, build.device)
         except torch.OutOfMemoryError:
             raise  # A full GPU says nothing about the kernel.
         except Exception as error:
@@ -125,6 +128,23 @@ class SelfCheck:
             self.warnings.append(
                 f"The Triton kernel of {build.op_name} {fault}, so its slower reference is used."
             )
+
+
+@contextmanager
+def _recognising_a_full_gpu() -> Iterator[None]:
+    """Raise `torch.OutOfMemoryError` if the GPU runs out of memory in any way within the block.
+
+    Only PyTorch's allocator raises that type. Loading a kernel's code onto a full GPU raises a
+    plain `RuntimeError` with the driver's message.
+    """
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        if "out of memory" in str(error):
+            raise torch.OutOfMemoryError(str(error)) from error
+        raise
 
 
 def _compare_with_reference(

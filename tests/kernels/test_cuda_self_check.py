@@ -212,12 +212,17 @@ def test_a_fault_that_kills_the_device_is_raised_and_not_warned_of(monkeypatch):
     assert ops.warnings == []
 
 
-def test_a_full_card_is_not_blamed_on_the_kernel(monkeypatch):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("Triton Error [CUDA]: out of memory")]
+)
+def test_a_full_card_is_not_blamed_on_the_kernel(error, monkeypatch):
     def launch(*_, **__):
-        raise torch.OutOfMemoryError
+        raise error
 
     ops = Kernels("cuda")
-    with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
-        patch.setattr(cuda.attention, "_launch", launch)
-        ops.causal_attention(*attention_arguments())
-    assert is_fused(ops.causal_attention(*attention_arguments()))
+    for _call in ("in the check", "after the check has passed"):
+        with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
+            patch.setattr(cuda.attention, "_launch", launch)
+            ops.causal_attention(*attention_arguments())
+        assert is_fused(ops.causal_attention(*attention_arguments()))
+    assert ops.warnings == []
