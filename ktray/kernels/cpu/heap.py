@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 
 # Parameters of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1  # free memory beyond this many bytes goes back to the system
@@ -16,6 +17,9 @@ def keep_freed_memory() -> None:
     By default it hands a training step's activations back to the system, and the next step spends a
     tenth of its time on page faults to get that memory again.
     """
+    # Elsewhere `libc_ver` reads Python's executable, which fails if it is a Microsoft Store alias.
+    if sys.platform != "linux":
+        return
     libc_name, _version = platform.libc_ver()
     if libc_name == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
