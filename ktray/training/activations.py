@@ -18,17 +18,18 @@ from ktray.kernels import Kernels
 from ktray.models.base import Model, featurizer_of
 from ktray.sequences.batches import Batch
 from ktray.sequences.packing import Packing
-from ktray.training.allocations import AllocationLog
+from ktray.training.allocations import AllocationLog, Origin
 from ktray.training.step import backpropagate
 
-# The histories and the steps of each probe. The first two differ in both, so a tensor that has one
-# shape in both does not depend on the batch. Primes are unlikely to equal a layer's width.
-_SHORT_PROBE = (2, 23)
-_MEDIUM_PROBE = (3, 101)
-_LONG_PROBE = (3, 401)
-# If the medium probe takes more than either of these, the long one would be too costly.
-_CHEAP_PROBE_BYTES = 10e6
-_CHEAP_PROBE_OPERATIONS = 1000
+# The histories and the steps of each probe. The first differs from the others in both, so a tensor
+# with the same shape there and in another does not depend on the batch. Primes are unlikely to
+# equal a layer's width.
+_FIRST_PROBE = (2, 5)
+_LATER_PROBES = ((3, 23), (3, 101), (3, 401))
+# No longer probe follows one whose activations take more than this many bytes.
+_CHEAP_PROBE_BYTES = 16e6
+# Nor does any follow one that runs this many operations more than the first, in a loop over time.
+_CHEAP_EXTRA_OPERATIONS = 300
 # A probe has one history of full length, so at least this share of its cells hold a response.
 _LEAST_FILL = 1 / 2
 
@@ -62,25 +63,29 @@ class _Probe(NamedTuple):
     steps: int
     log: AllocationLog
 
+    def growing_bytes(self, fixed_origins: set[Origin]) -> int:
+        """Return the peak of the tensors that grow with the batch, which are all but the fixed."""
+        return self.log.peak_bytes(self.log.origins - fixed_origins)
+
 
 def measure_activations(model: Model, size: BatchSize, skill_sets: np.ndarray) -> Activations:
     """Measure a training step if the model is in training mode, and else a validation pass.
 
     The model must be on the CPU. `skill_sets` is the data's `Histories.sets`.
     """
-    shorter = _run_probe(model, size, skill_sets, *_SHORT_PROBE)
-    longer = _run_probe(model, size, skill_sets, *_MEDIUM_PROBE)
-    fixed_origins = shorter.log.origins & longer.log.origins
+    first = _run_probe(model, size, skill_sets, *_FIRST_PROBE)
+    longer = first
+    for histories, steps in _LATER_PROBES:
+        shorter = longer
+        longer = _run_probe(model, size, skill_sets, histories, steps)
+        fixed_origins = first.log.origins & longer.log.origins
+        is_large = longer.growing_bytes(fixed_origins) > _CHEAP_PROBE_BYTES
+        is_slow = longer.log.operations - first.log.operations > _CHEAP_EXTRA_OPERATIONS
+        if longer.steps == size.longest or is_large or is_slow:
+            break
 
     def bytes_per_cell(probe: _Probe) -> float:
-        growing_origins = probe.log.origins - fixed_origins
-        return probe.log.peak_bytes(growing_origins) / (probe.histories * probe.steps)
-
-    is_small = longer.log.peak_bytes(longer.log.origins) <= _CHEAP_PROBE_BYTES
-    is_quick = longer.log.operations <= _CHEAP_PROBE_OPERATIONS
-    if longer.steps < size.longest and is_small and is_quick:
-        shorter = longer
-        longer = _run_probe(model, size, skill_sets, *_LONG_PROBE)
+        return probe.growing_bytes(fixed_origins) / (probe.histories * probe.steps)
 
     cell_bytes = bytes_per_cell(longer)
     if longer.steps < size.longest:

@@ -74,7 +74,7 @@ def measure_footprint(plan: FitPlan, data: TrainingData) -> Footprint:
             hash((split.train.lengths.tobytes(), split.scored.lengths.tobytes())),
         )
         if key not in _footprints:
-            with _random_state_kept():
+            with _random_state_kept(), _one_thread():
                 _footprints[key] = _measure(plan, data, split, shape)
         return _footprints[key]
     except Exception:  # A user's model may raise anything.
@@ -173,3 +173,14 @@ def _random_state_kept() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Compute on one thread, since threads that wait for busy cores make small work very slow."""
+    thread_count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(thread_count)

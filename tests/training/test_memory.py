@@ -27,6 +27,7 @@ OWN = "tests.models.own_models:"
 
 class DrawsRandomNumbers(Own):
     def earlier(self, x):
+        assert torch.get_num_threads() == 1
         return x * torch.rand(1) * np.random.rand() * random.random()
 
 
@@ -98,6 +99,13 @@ def test_a_long_window_costs_memory_only_if_the_histories_fill_it():
     assert 3 * attention_matrix < long < 5 * attention_matrix
 
 
+def test_measuring_a_fit_of_gigabytes_takes_little_real_memory():
+    plan = plan_of("dkvmn", memory_slots=256, value_dim=256)
+    data = data_of([200] * 64, [200])
+    assert allocator_peak(partial(measure_footprint, plan, data)) < 100e6
+    assert measure_footprint(plan, data).tensor_bytes > 6e9
+
+
 def test_one_long_validation_history_counts_although_training_cuts_histories_short():
     plan = plan_of("dkt", batch_size=4)
     footprint = measure_footprint(plan, data_of([200] * 4, [100_000]))
@@ -126,7 +134,9 @@ def test_only_a_gpu_sizes_validation_by_memory_and_its_workers_agree(monkeypatch
     assert learner_on("meta")._validate() == smaller
 
 
-def test_measuring_leaves_the_random_numbers_and_the_threads_alone():
+def test_measuring_leaves_the_random_numbers_and_the_threads_alone(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     plan = plan_of(reference_of(DrawsRandomNumbers))
 
     def global_state():
