@@ -14,6 +14,11 @@ GUIDE = (ROOT / "docs" / "ship.md").read_text("utf-8")
 COMMANDS = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 PIP = [sys.executable, "-m", "pip"]
+INSTALLERS = {
+    "pip": [*PIP, "install", "--no-compile"],
+    "uv": [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable],
+}
+SMALLEST_SEARCH = ["--model", "bkt", "--trials", "1", "--launcher", "local"]
 OFFLINE = ["--no-build-isolation", "--no-index"]
 
 
@@ -46,15 +51,31 @@ def install(source, tmp_path):
     return options
 
 
+def install_and_search(installer, source, tmp_path, flags):
+    """Install ktray alone in `tmp_path / "site"`, and return what a search from there prints."""
+    site = tmp_path / "site"
+    wanted = f"ktray @ {source(tmp_path)}"
+    run([*INSTALLERS[installer], "--no-deps", *OFFLINE, "--target", site, wanted], cwd=tmp_path)
+    command = [site / "bin" / "ktray", "search", *flags]
+    return run(command, environment(PYTHONPATH=site), cwd=tmp_path)
+
+
 @pytest.mark.slow
-def test_a_git_url_installs_the_committed_package_and_its_spaces(tmp_path):
-    run([*PIP, "install", "--no-deps", *OFFLINE, "--target", tmp_path, git_url(tmp_path)])
-    assert (tmp_path / "bin" / "ktray").exists()
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_a_git_url_installs_the_committed_package_and_its_spaces(installer, tmp_path):
+    assert "Ship " in install_and_search(installer, git_url, tmp_path, SMALLEST_SEARCH)
     listed = run(
         ["git", "ls-tree", "-r", "--name-only", "HEAD", "ktray", "search_spaces"], cwd=ROOT
     )
     for name in listed.split():
-        assert (tmp_path / "ktray" / name.removeprefix("ktray/")).exists()
+        assert (tmp_path / "site" / "ktray" / name.removeprefix("ktray/")).exists()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_an_install_runs_the_demo(installer, source, tmp_path):
+    assert "Ship " in install_and_search(installer, source, tmp_path, flags=[])
 
 
 @pytest.mark.parametrize(
