@@ -1,22 +1,23 @@
-BIN := .venv/bin
-
 .PHONY: demo test gpu
 
-demo: $(BIN)/ktray
-	$(BIN)/ktray search
+ifeq ($(OS),Windows_NT)
+demo:
+	$(error On Windows, run: uv run ktray search)
 
-test: $(BIN)/pytest
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test:
+	$(error On Windows, run: uv run --extra dev pytest)
+else
+demo:
+	@sh scripts/make-venv ktray .
+	.venv/bin/ktray search
+
+test:
+	@sh scripts/make-venv pytest '.[dev]'
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+endif
 
 # Needs neither Ray nor Optuna, so it takes the Python that is active.
 gpu:
 	python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
 	python -m pytest -m '' tests/kernels
 	python -m benchmarks.training --device cuda
-
-$(BIN)/ktray:
-	python3 -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable .
-
-$(BIN)/pytest: | $(BIN)/ktray
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
