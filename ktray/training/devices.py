@@ -1,41 +1,67 @@
-"""This module checks that a GPU works before it is used, and explains why if it does not."""
+"""This module checks that a GPU works before it is used, and tells its faults apart."""
 
+import gc
 import os
+import re
+import warnings
+from enum import Enum, auto
 
 import torch
 
 from ktray.errors import DeviceError
 
-# Tests set this environment variable. Their Ray nodes count GPUs that do not exist, and a worker
-# that is granted one trains on the CPU.
+# Tests set this environment variable to a card's memory in GB. Their Ray nodes count GPUs that do
+# not exist, and a worker that is granted one trains on the CPU.
 LOGICAL_GPUS = "_KTRAY_LOGICAL_GPUS"
-_UNLIMITED_BYTES = 1e15
+
+# CUDA, cuBLAS and cuDNN allocate memory of their own. PyTorch passes their failures on as text.
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED")
+_BUSY = "busy or unavailable"
+_NAMES_A_GPU_LIBRARY = re.compile("CUDA|cuDNN|CUDNN|CUBLAS|NCCL")
+
+
+class GpuFault(Enum):
+    """The ways in which a GPU can fail a fit that is sound in itself."""
+
+    OUT_OF_MEMORY = auto()
+    BUSY = auto()  # The card is in exclusive mode, and another process has it.
+    BROKEN = auto()  # any other error of CUDA or its libraries
 
 
 def claim_gpu(index: int = 0) -> torch.device:
     """Return the GPU that this process was granted. Raise `DeviceError` if it cannot compute."""
-    if os.environ.get(LOGICAL_GPUS):  # Only tests set this, to stand the CPU in for a GPU.
-        return torch.device("cpu")
-    device = torch.device("cuda", index)
-    try:
-        _compute(device)
-    except Exception as error:  # PyTorch raises AssertionError, RuntimeError and types of its own.
-        first_line = str(error).strip().partition("\n")[0]
-        raise DeviceError(
-            f"A GPU was granted, and it does not work. {_diagnose(first_line, device)} "
-            f"PyTorch says: {first_line}"
-        ) from error
+    is_stand_in = bool(os.environ.get(LOGICAL_GPUS))  # Only tests stand the CPU in for a GPU.
+    device = torch.device("cpu") if is_stand_in else torch.device("cuda", index)
+    with warnings.catch_warnings(action="ignore"):  # They would repeat the error at length.
+        try:
+            _compute(device)
+        except Exception as error:  # PyTorch raises AssertionError, RuntimeError and its own types.
+            first_line = str(error).strip().partition("\n")[0]
+            raise DeviceError(
+                f"The GPU cannot be used. {_diagnose(first_line, device)} "
+                f"PyTorch says: {first_line}"
+            ) from error
     # TF32 rounds coarsely, so validation would differ from the exported model's predictions.
     torch.backends.cudnn.allow_tf32 = False
     return device
 
 
-def default_device() -> torch.device:
-    """Return the device for training in this process: a GPU if PyTorch sees one, or else the CPU.
+def classify_gpu_fault(error: BaseException) -> GpuFault | None:
+    """Return what an error in training on a GPU says of that GPU, or None if it is not about it."""
+    message = str(error)
+    if isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(message):
+        return GpuFault.OUT_OF_MEMORY
+    if _BUSY in message:
+        return GpuFault.BUSY
+    if isinstance(error, DeviceError) or _NAMES_A_GPU_LIBRARY.search(message):
+        return GpuFault.BROKEN
+    return None
 
-    A visible GPU that does not work is an error, and is not replaced by the CPU.
-    """
-    return claim_gpu() if torch.cuda.device_count() else torch.device("cpu")
+
+def release_gpu_memory() -> None:
+    """Give back the memory of tensors that are no longer used, which PyTorch would keep."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def is_lost(device: torch.device) -> bool:
@@ -45,18 +71,16 @@ def is_lost(device: torch.device) -> bool:
     """
     try:
         _compute(device)
-    except torch.OutOfMemoryError:
-        return False
-    except RuntimeError:
-        return True
+    except RuntimeError as error:
+        return classify_gpu_fault(error) != GpuFault.OUT_OF_MEMORY
     return False
 
 
-def gpu_memory_bytes(device: torch.device) -> float:
-    """Return the total memory of a GPU. The CPU, as a stand-in for a GPU in tests, has no limit."""
-    if device.type != "cuda":
-        return _UNLIMITED_BYTES
-    return torch.cuda.get_device_properties(device).total_memory
+def gpu_memory_bytes() -> float:
+    """Return the total memory of the first GPU. That can be read even if the GPU is busy."""
+    if stand_in_gigabytes := os.environ.get(LOGICAL_GPUS):
+        return float(stand_in_gigabytes) * 1e9
+    return torch.cuda.get_device_properties(0).total_memory
 
 
 def _compute(device: torch.device) -> None:
@@ -67,6 +91,8 @@ def _compute(device: torch.device) -> None:
 
 def _diagnose(torch_message: str, device: torch.device) -> str:
     """Return a sentence with the likely reason why a GPU does not work, and what to do."""
+    if _BUSY in torch_message or _OUT_OF_MEMORY.search(torch_message):
+        return "See what nvidia-smi shows there: another program may hold it."
     if torch.version.cuda is None:
         return "This build of PyTorch has no CUDA: install one that has."
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -84,4 +110,4 @@ def _diagnose(torch_message: str, device: torch.device) -> str:
             f"Its architecture is sm_{major}{minor}, and this PyTorch is built for "
             f"{', '.join(torch.cuda.get_arch_list())}: install a build for it."
         )
-    return "See what nvidia-smi shows there: another program may hold its memory."
+    return "See what nvidia-smi shows there."

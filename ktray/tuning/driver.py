@@ -89,7 +89,7 @@ def drive(
     with closing(RaySession()) as ray, quiet_optuna():
         search = prepare(flags, start_ray=ray.open)
         if search.settings.launcher == "local" or not ray.has_cluster:
-            check_this_machine(search.settings, search.workload)
+            check_this_machine(search.settings)
         if search.earlier:  # a resume
             wait_for_remote_driver(search.folder, progress.say)
         stop_requested = threading.Event()

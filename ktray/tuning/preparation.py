@@ -40,21 +40,16 @@ from ktray.runs.settings import DEFAULT_TRIALS, SearchSettings
 from ktray.sequences.encoded import EncodedDataset
 from ktray.storage import Location
 from ktray.training.final_fit import wants_final_fit
+from ktray.training.openmp import prepare_openmp
 from ktray.tuning import resuming
 from ktray.tuning.budget import LARGER_LOG
 from ktray.tuning.causality import refuse_look_ahead
-from ktray.tuning.launch.resources import Workload
 from ktray.tuning.space.selection import check_largest_model_size, choose_spaces
 from ktray.tuning.space.spaces import Space
 
 _DEMO_TRIALS = 8
 _QUICK_READING_SECONDS = 1.5  # If reading takes longer, Ray starts meanwhile.
 _FIELDS_KEPT_ON_RESUME = {"created", "launcher", "launcher_reason", "worker_warnings"}
-
-# Estimates of the GPU memory that a trial takes:
-_FIXED_GPU_BYTES = 2e9  # CUDA's own, and a batch
-_GPU_BYTES_PER_PARAMETER = 24  # weights, gradients, the optimiser's state and weight averages
-_GPU_BYTES_PER_RESPONSE = 100  # the data, and an epoch's predictions
 
 
 @dataclass(frozen=True)
@@ -66,13 +61,13 @@ class PreparedSearch:
     record: RunRecord  # what run.json is to hold at the start
     spaces: list[Space]  # one for each model
     data: EncodedDataset
-    workload: Workload
     earlier: RunRecord | None  # what run.json held before, if the run is resumed
 
     @property
-    def uses_gpu(self) -> bool:
-        """Whether any of the models would gain from a GPU."""
-        return any(space.uses_gpu for space in self.spaces)
+    def wants_gpus(self) -> bool:
+        """Whether any of the models would gain from a GPU, and the flags allow it one."""
+        has_gpu_model = any(space.uses_gpu for space in self.spaces)
+        return has_gpu_model and self.settings.gpus_per_worker != 0
 
 
 def prepare(
@@ -96,6 +91,7 @@ def prepare(
     settings = _with_launcher_for_models(settings)
     settings = _with_default_trials(settings)
     spaces = choose_spaces(settings)  # A mistake here is found without waiting for the data.
+    prepare_openmp(space.reference for space in spaces.values())
     read_data = partial(_read_data, settings, frames, CleaningRules.CURRENT)
     if _can_start_ray_early(settings, results):
         data = _read_while_starting_ray(read_data, start_ray)
@@ -108,7 +104,7 @@ def prepare(
         spaces = choose_spaces(settings)
     spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
-    workload = _workload(spaces, data)
+    _check_model_sizes(spaces, data)
     for space in spaces.values():
         refuse_look_ahead(space, data.training)
 
@@ -119,7 +115,6 @@ def prepare(
         folder=folder or new_run(results, None, data.dataset.name),
         spaces=list(spaces.values()),
         data=data,
-        workload=workload,
         earlier=None,
     )
 
@@ -143,11 +138,12 @@ def _prepare_resume(
     settings = _with_data_source(settings, frames)
     settings = _with_launcher_for_models(settings)
     spaces = choose_spaces(settings, earlier)
+    prepare_openmp(space.reference for space in spaces.values())
     data = _read_data(settings, frames, earlier.precedent.rules)  # cleaned as it was at first
 
     spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
-    workload = _workload(spaces, data)
+    _check_model_sizes(spaces, data)
     for name, space in spaces.items():
         if name not in earlier.spaces:  # Only a model that this resume adds is still unchecked.
             refuse_look_ahead(space, data.training)
@@ -164,7 +160,6 @@ def _prepare_resume(
         folder=folder,
         spaces=list(spaces.values()),
         data=data,
-        workload=workload,
         earlier=earlier,
     )
 
@@ -370,15 +365,11 @@ def _suit_spaces_to_data(spaces: Mapping[str, Space], data: EncodedDataset) -> d
     return {name: space.for_data(has_items) for name, space in spaces.items()}
 
 
-def _workload(spaces: Mapping[str, Space], data: EncodedDataset) -> Workload:
-    """Estimate the GPU memory of the largest trial in the spaces. Refuse one that is too large."""
+def _check_model_sizes(spaces: Mapping[str, Space], data: EncodedDataset) -> None:
+    """Refuse a space whose largest model would have too many parameters on this data."""
     histories = data.histories
     shape = DataShape(
         skills=histories.skill_count, items=histories.item_count, responses=histories.responses
     )
-    parameters = max(
-        (check_largest_model_size(space, shape) for space in spaces.values()), default=0
-    )
-    model_bytes = _GPU_BYTES_PER_PARAMETER * parameters
-    data_bytes = _GPU_BYTES_PER_RESPONSE * shape.responses
-    return Workload(gpu_bytes=_FIXED_GPU_BYTES + model_bytes + data_bytes)
+    for space in spaces.values():
+        check_largest_model_size(space, shape)

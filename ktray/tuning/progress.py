@@ -68,7 +68,9 @@ class Progress:
         self.say(with_time_left("; ".join(summaries), status.seconds_left))
 
     def print_line(self, text: str) -> None:
-        print(text, flush=True)
+        # A pipe on Windows has a narrow encoding, and a name that it lacks must not end a search.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def close(self) -> None:
         """Take down any live display, as the trials are over."""

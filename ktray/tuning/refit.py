@@ -35,12 +35,13 @@ from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset
 from ktray.serving.rereading import describe_reading, read_for_refit
 from ktray.training.curves import Epoch
-from ktray.training.devices import default_device
+from ktray.training.devices import claim_gpu, classify_gpu_fault, release_gpu_memory
 from ktray.training.divergence import Diverged
 from ktray.training.final_fit import FINAL_FIT_FAILED_WARNING, plan_final_fit, wants_final_fit
 from ktray.training.fitted import Fitted
 from ktray.training.fitting import train
-from ktray.training.learner import FitPlan
+from ktray.training.learner import FitPlan, Learner
+from ktray.training.openmp import prepare_openmp
 from ktray.training.settings import ModelConfig
 from ktray.tuning.fit_plans import plan_fit
 from ktray.tuning.progress import Progress
@@ -70,6 +71,7 @@ def refit_run(
     results_root = results_folder(results)
     model_name = find_model_row(source, model)["model"]
     members = _read_members(source, model_name)
+    prepare_openmp(config.model for config, _ in members)
     if name is not None and named_run(results_root, name).exists():
         raise InputError(
             f"The name {name!r} is taken by a run in {results_root}. Choose another --name."
@@ -181,6 +183,7 @@ class _Refitter:
         self.progress = progress
         self.all_students = all_students
         self.warnings: list[str] = []  # of all its fits
+        self._has_gpu = torch.cuda.device_count() > 0  # until it has failed
 
     def train_members(self, members: Sequence[tuple[ModelConfig, float]]) -> SavedModel:
         """Train each (hyperparameters, share) of `members`, and average them by their shares."""
@@ -242,12 +245,11 @@ class _Refitter:
     def _fit(self, plan: FitPlan) -> tuple[Fitted, list[Epoch]]:
         """Train one fit, report it, and return it with its learning curve."""
         config = plan.config
-        device = default_device() if find_model(config.model).uses_gpu else torch.device("cpu")
         try:
-            learner = train(plan, self.data.training, device)
+            learner = self._train_on_gpu(plan) or train(plan, self.data.training)
         except KtrayError:
             raise
-        except Exception as error:  # Memory, the GPU, or a mistake in a user's model.
+        except Exception as error:  # Memory, or a mistake in a user's model.
             message = f"{config.name} failed in training. {describe_fault(error)}"
             raise KtrayError(message) from error
         self.warnings += learner.warnings
@@ -261,5 +263,23 @@ class _Refitter:
                 f"fold {plan.fold}, seed {plan.seed}: validation {score} at epoch {fit.epochs}"
             )
         seconds = sum(epoch.seconds for epoch in learner.curve)
-        self.progress.say(f"{config.name}, {outcome} ({seconds:.1f} s on {device.type}).")
+        self.progress.say(f"{config.name}, {outcome} ({seconds:.1f} s on {learner.device.type}).")
         return fit, learner.curve
+
+    def _train_on_gpu(self, plan: FitPlan) -> Learner | None:
+        """Train a fit on the GPU. Return None if none works, or the model has no use for one.
+
+        No one has asked for the GPU, so no fault of it may end the refit.
+        """
+        if not self._has_gpu or not find_model(plan.config.model).uses_gpu:
+            return None
+        try:
+            release_gpu_memory()  # that of the last fit
+            return train(plan, self.data.training, claim_gpu())
+        except Exception as error:
+            if classify_gpu_fault(error) is None:
+                raise
+            self._has_gpu = False
+            first_line = str(error).strip().partition("\n")[0]
+            self.progress.say(f"Training on the CPUs. {first_line}")
+            return None

@@ -10,7 +10,6 @@ trials, and `--time-limit` is a deadline for the whole command.
 
 import dataclasses
 import json
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +27,7 @@ from ktray.runs.settings import SearchSettings, flag
 from ktray.runs.weights import SavedModel
 from ktray.sequences.histories import Histories
 from ktray.serving.loading import load_export
+from ktray.shell import shell_command
 from ktray.storage import Location
 from ktray.tuning.space.spaces import Space, read_space_file
 
@@ -163,7 +163,7 @@ def resume_command(folder: RunFolder, settings: SearchSettings) -> str:
         is_stored = not field.exclude
         if settings.was_given(name) and not is_stored and flag(name) not in words:
             words += [flag(name), str(getattr(settings, name))]
-    return shlex.join(words)
+    return shell_command(words)
 
 
 def _check_fixed_settings(stored: SearchSettings, changes: Mapping[str, Any]) -> None:

@@ -108,25 +108,26 @@ class SearchScheduler:
             self.writer.write_curve(plan, result.curve, has_ended)
         return has_ended
 
-    def on_worker_lost(self, plan: FitPlan, reason: str, again: bool, traceback: str = "") -> None:
-        """Act on the death of a fit's worker. Unless the fit is tried `again`, it has failed.
+    def on_fit_moved(self, plan: FitPlan, why: str) -> None:
+        """Note that a fit will go on with another worker. `why` follows the fit's name."""
+        # Until a new worker reports, the fit does not count as training.
+        self.searches[plan.config.name].running[plan.key].result = None
+        self.progress.say(f"{_fit_title(plan)} {why}.")
+
+    def report_of_lost_worker(self, plan: FitPlan, reason: str, traceback: str) -> FitReport:
+        """Return the report of a fit that has failed because its worker has died.
 
         `reason` is a sentence for trials.csv. `traceback` is all else that is known of the death.
         """
         running = self.searches[plan.config.name].running[plan.key]
         last_result = running.result or FitReport(state="running")
-        running.result = None  # Until a new worker reports, the fit does not count as training.
-        if again:
-            self.progress.say(f"{_fit_title(plan)} lost its worker, and will go on with another.")
-            return
-        failure = FitReport(
+        return FitReport(
             state="failed",
             curve=last_result.curve,
             seconds=last_result.seconds,
             error=without_secrets(reason),
             traceback=traceback,
         )
-        self.on_result(plan, failure)
 
     def finish(self) -> None:
         """Record that no fit is left to make, and wait until that is stored."""

@@ -3,6 +3,7 @@ import torch
 
 from ktray.errors import DeviceError
 from ktray.training import devices
+from ktray.training.devices import GpuFault
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,7 @@ from ktray.training import devices
         ("Found no NVIDIA driver on your system", "0", False, "NVIDIA_VISIBLE_DEVICES"),
         ("CUDA error: no kernel image is available", "0", True, "sm_70.*built for sm_75, sm_90"),
         ("CUDA error: out of memory", "0", True, "another program"),
+        ("CUDA-capable devices are busy or unavailable", "0", True, "another program"),
     ],
 )
 def test_a_gpu_that_does_not_work_is_refused_with_the_cause(
@@ -44,6 +46,26 @@ def test_only_an_error_that_stays_makes_a_device_lost(error, lost, monkeypatch):
 def test_a_working_gpu_computes_convolutions_in_full_precision(monkeypatch):
     monkeypatch.setattr(devices, "_compute", lambda _: None)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert devices.default_device().type == "cuda"
+    assert devices.claim_gpu().type == "cuda"
     assert not torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(
+    ("error", "fault"),
+    [
+        (torch.OutOfMemoryError("Tried to allocate 2.00 GiB"), GpuFault.OUT_OF_MEMORY),
+        (RuntimeError("CUDA error: out of memory"), GpuFault.OUT_OF_MEMORY),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), GpuFault.OUT_OF_MEMORY),
+        (
+            RuntimeError("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+            GpuFault.OUT_OF_MEMORY,
+        ),
+        (RuntimeError("CUDA-capable device(s) is/are busy or unavailable"), GpuFault.BUSY),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"), GpuFault.BROKEN),
+        (DeviceError("The GPU cannot be used."), GpuFault.BROKEN),
+        (RuntimeError("mat1 and mat2 shapes cannot be multiplied"), None),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), None),
+    ],
+)
+def test_a_gpus_faults_are_told_from_a_models(error, fault):
+    assert devices.classify_gpu_fault(error) == fault

@@ -21,7 +21,7 @@ ONE_STEP_AN_EPOCH = {"batch_size": 10_000, "patience": 1000}
 
 @dataclass(frozen=True)
 class FragileSettings:
-    fault: str = "none"  # raise, memory, nan, die, sticky, or secret
+    fault: str = "none"  # raise, memory, nan, die, sticky, secret, or crowded
     die_once_at: int = 0  # this step of the trial
     pause: float = 0.0  # seconds a step
     notes: str = ""  # a folder
@@ -57,6 +57,8 @@ class Fragile(ktray.Model):
         if settings.fault == "sticky" or devices._compute is _sticky_error:
             devices._compute = _sticky_error  # As with CUDA, every later call in the process fails.
             _sticky_error()
+        if settings.fault == "crowded" and self.steps == 3 and _is_first_death(settings):
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
         if settings.fault == "memory":
             torch.empty(2**50)
         if settings.fault == "die" or (
@@ -84,6 +86,9 @@ def _note(folder, step):
         "node": ray.get_runtime_context().get_node_id() if ray.is_initialized() else "",
         "gpus": ray.get_gpu_ids() if ray.is_initialized() else [],
     }
+    if note["gpus"]:
+        resources = ray.get_runtime_context().get_assigned_resources()
+        note["share"] = resources["GPU"]
     with (folder / f"{os.getpid()}.jsonl").open("a") as file:
         file.write(json.dumps(note) + "\n")
 

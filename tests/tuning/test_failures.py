@@ -117,7 +117,8 @@ def test_all_that_is_known_of_a_dead_worker_is_stored(tmp_path):
     simulation = Simulation(tmp_path, {"dkt": Behaviour()}, trials=1)
     plan = simulation.scheduler.suggest()
     last_words = f"ActorDiedError: it was reading s3://key:{SECRET}@school/log.csv"
-    simulation.scheduler.on_worker_lost(plan, "Its worker died.", False, last_words)
+    report = simulation.scheduler.report_of_lost_worker(plan, "Its worker died.", last_words)
+    simulation.scheduler.on_result(plan, report)
     stored = simulation.run().folder.failure(plan.key).read_bytes().decode()
     assert re.search(r"(?s)Its worker died.*ActorDiedError: it was reading s3://school/", stored)
 

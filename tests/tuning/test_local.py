@@ -9,13 +9,11 @@ import pytest
 import torch
 
 import ktray
-from ktray.errors import DeviceError, InputError
+from ktray.errors import InputError
 from ktray.runs.settings import SearchSettings
-from ktray.training import devices, metrics
+from ktray.training import metrics
 from ktray.training.metrics import AUC
-from ktray.tuning.launch import local, resources
-from ktray.tuning.launch.resources import Node
-from tests.tuning.fragile import REFERENCE, Fragile, read_notes
+from tests.tuning.fragile import Fragile, read_notes
 
 
 def model_in_a_cell():
@@ -81,29 +79,3 @@ def test_every_choice_follows_the_objective(search, monkeypatch):
     lowest = curves.groupby("model")["valid_auc"].min()
     chosen = board.set_index("model")["valid_auc"][lowest.index]
     assert chosen.tolist() == pytest.approx(lowest.tolist(), abs=1e-5)
-
-
-@pytest.fixture
-def granted_gpu(monkeypatch):
-    for module in (local, resources):
-        monkeypatch.setattr(module, "this_machine", lambda: Node(2, 1))
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine whose GPU does not work")
-def test_a_gpu_that_does_not_work_is_an_error_unless_the_model_has_no_use_for_it(
-    search, granted_gpu
-):
-    with pytest.raises(DeviceError, match=r"GPU was granted.*(no CUDA|No NVIDIA driver)"):
-        search(model="dkvmn")
-    assert search("on-cpu", model="logistic", trials=1).export("logistic").exists()
-
-
-def test_a_sticky_error_fails_one_trial_and_not_the_rest_of_the_budget(
-    search, granted_gpu, monkeypatch, tmp_path
-):
-    monkeypatch.setenv(devices.LOGICAL_GPUS, "1")
-    monkeypatch.setattr(devices, "_compute", devices._compute)  # The model replaces it.
-    with pytest.raises(DeviceError, match=r"(?s)use its GPU.*illegal memory.*1 finished trials"):
-        search(model=REFERENCE, set={"fault": "sticky"}, trials=40, max_concurrent=1)
-    (file,) = (tmp_path / "results/run/failures").iterdir()
-    assert "in _sticky_error" in file.read_text()

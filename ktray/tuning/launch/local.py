@@ -6,14 +6,16 @@ A fit is one training run, such as a trial.
 import socket
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
 from ktray.errors import DeviceError
-from ktray.models.registry import find_model
+from ktray.training.devices import GpuFault, claim_gpu, gpu_memory_bytes
 from ktray.training.learner import FitPlan
-from ktray.tuning.launch.resources import TrialResources, this_machine, trial_resources
-from ktray.tuning.launch.worker import GpuLost, Worker, format_traceback
+from ktray.tuning.launch.placement import Placement
+from ktray.tuning.launch.resources import Node, TrialResources, this_machine
+from ktray.tuning.launch.worker import GpuLost, Place, Worker, format_traceback
 from ktray.tuning.preparation import PreparedSearch
 from ktray.tuning.scheduler import SearchScheduler
 
@@ -29,47 +31,63 @@ def run_locally(
     `tick` is called after each epoch, and raises to stop the search. `announce` is told the
     resources of a fit, and how many fits run at once.
     """
-    settings = search.settings
-    resources = trial_resources(settings, [this_machine()], search.workload, search.uses_gpu)
-    most_at_once = settings.max_concurrent or 1
-    announce(resources, most_at_once)
+    placement = Placement(search, scheduler, announce, is_cluster=False)
+    placement.nodes = [_this_process_as_node(search, placement)]
 
     turns: deque[tuple[FitPlan, Worker]] = deque()
     callers_threads = torch.get_num_threads()
-    torch.set_num_threads(max(int(resources.cpus), 1))
+    torch.set_num_threads(max(int(search.settings.cpus_per_worker), 1))
     try:
-        while turns or scheduler.has_work():
-            while len(turns) < most_at_once and (plan := scheduler.suggest()):
-                turns.append((plan, _new_worker(search, resources, plan)))
-            if not turns:  # --time-limit ran out between `has_work` and `suggest`.
+        while True:
+            while next_fit := placement.next_fit():
+                plan, resources = next_fit
+                turns.append((plan, _new_worker(search, resources)))
+            if not turns:
                 break
             plan, worker = turns.popleft()
-            has_ended = _take_turn(scheduler, plan, worker)
-            if not has_ended:
+            is_worker_done = _take_turn(scheduler, placement, plan, worker)
+            if not is_worker_done:
                 turns.append((plan, worker))
             tick()
     finally:
         torch.set_num_threads(callers_threads)
 
 
-def _new_worker(search: PreparedSearch, resources: TrialResources, plan: FitPlan) -> Worker:
-    """Make a worker in this process, on the first GPU if one is offered and the model uses it."""
-    uses_gpu = resources.gpus > 0 and find_model(plan.config.model).uses_gpu
+def _this_process_as_node(search: PreparedSearch, placement: Placement) -> Node:
+    """Return a node with CPUs for the fits that may take turns, and the first GPU if it works."""
+    cpus = (search.settings.max_concurrent or 1) * search.settings.cpus_per_worker
+    if not search.wants_gpus or not this_machine().gpus:
+        return Node(cpus, gpus=0)
+    try:
+        claim_gpu()
+    except DeviceError as error:
+        if placement.give_up_gpus(error):
+            return Node(cpus, gpus=0)
+        raise
+    return Node(cpus, gpus=1, gpu_memory=gpu_memory_bytes())
+
+
+def _new_worker(search: PreparedSearch, resources: TrialResources) -> Worker:
     return Worker(
         folder=search.folder,
         data=search.data.training,
         node=socket.gethostname(),
-        gpu=0 if uses_gpu else None,
+        place=Place(),
+        gpu=0 if resources.gpus else None,
     )
 
 
-def _take_turn(scheduler: SearchScheduler, plan: FitPlan, worker: Worker) -> bool:
-    """Set a fit up or train its next epoch, and return whether it has ended."""
+def _take_turn(
+    scheduler: SearchScheduler, placement: Placement, plan: FitPlan, worker: Worker
+) -> bool:
+    """Set a fit up or train its next epoch, and return whether the worker is done with it."""
     try:
-        result = worker.advance(plan)
-    except GpuLost as error:  # There is no other process to take over, so the search ends too.
-        scheduler.on_worker_lost(plan, str(error), again=False, traceback=format_traceback(error))
-        raise DeviceError(
-            f"This process can no longer use its GPU. Resume in a new one. The cause: {error}"
-        ) from error
-    return scheduler.on_result(plan, result)
+        return placement.on_result(plan, worker.advance(plan))
+    except GpuLost as error:  # There is no other process to take the GPU over.
+        lost = DeviceError(f"This process can no longer use its GPU. The cause: {error}")
+        can_go_on = placement.give_up_gpus(lost)
+        report = scheduler.report_of_lost_worker(plan, str(error), format_traceback(error))
+        placement.on_result(plan, replace(report, gpu_fault=GpuFault.BROKEN))
+        if not can_go_on:
+            raise lost from error
+        return True

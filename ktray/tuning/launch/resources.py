@@ -1,7 +1,6 @@
-"""This module decides what one trial asks of the nodes, and which launcher runs it.
+"""This module describes the nodes, what one trial asks of them, and which launcher runs it.
 
-It also counts how many such trials the nodes hold at once. It does not import Ray, so it serves a
-single machine as well as a cluster.
+It does not import Ray, so it serves a single machine as well as a cluster.
 
 The launchers are `local` (this process), `actor` (a Ray Tune actor trains) and `train` (a group of
 one or more data-parallel Ray Train workers trains).
@@ -9,7 +8,7 @@ one or more data-parallel Ray Train workers trains).
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import joblib
@@ -20,11 +19,8 @@ from ktray.runs.settings import SearchSettings
 
 # Main memory for the processes with which Ray Train runs one group of workers
 _TRAIN_GROUP_BYTES = 1e9
-# Main memory for one trial on a GPU: its group, and a worker that has loaded CUDA
-_GPU_TRIAL_BYTES = _TRAIN_GROUP_BYTES + 2e9
 _USABLE_MEMORY_SHARE = 0.9
-_STEPS_PER_GPU = 10_000  # Ray counts a resource in steps of 1 / 10,000.
-_SUM_TOLERANCE = 1e-6  # for rounding errors in a sum of GPU shares
+WHOLE_CARD = 10_000  # Ray counts a GPU in this many steps.
 
 Launcher = Literal["local", "train", "actor"]
 
@@ -37,13 +33,8 @@ class Node:
     gpus: float
     memory: float = math.inf  # bytes
     gpu_memory: float = math.inf  # bytes of one GPU
-
-
-@dataclass(frozen=True, kw_only=True)
-class Workload:
-    """The facts about a search that the choice of resources depends on."""
-
-    gpu_bytes: float  # the GPU memory that its largest trial may take
+    id: str = ""  # Ray's name for it
+    is_exclusive: bool = False  # whether each of its GPUs admits only one process at a time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +47,19 @@ class TrialResources:
     launcher: Launcher
     reason: str  # why that launcher was chosen, as a clause that follows "because"
     group_bytes: float  # the memory to reserve for Ray Train's own processes, if it is the launcher
+    excluded_nodes: tuple[str, ...] = ()  # the ids of the nodes on which it must not run
+
+    @property
+    def gpu_steps(self) -> int:
+        """One worker's share of a GPU, in the steps in which Ray counts."""
+        return round(self.gpus * WHOLE_CARD)
+
+    @property
+    def label_selector(self) -> dict[str, str]:
+        """The nodes on which a worker may run, in the form that Ray takes. Empty means any."""
+        if not self.excluded_nodes:
+            return {}
+        return {"ray.io/node-id": f"!in({','.join(self.excluded_nodes)})"}
 
     @property
     def bundle(self) -> dict[str, float]:
@@ -66,21 +70,6 @@ class TrialResources:
         """Count how many such trials the nodes can run at once."""
         workers = sum(self._workers_that_fit(node) for node in nodes)
         return workers // self.workers
-
-    def has_room(self, nodes: Sequence[Node], running: Sequence["TrialResources"]) -> bool:
-        """Tell whether the nodes can run this trial beside those that are `running`.
-
-        All trials of a search take the same CPUs, but only some may hold a GPU.
-        """
-        most_trials_by_cpus = replace(self, gpus=0).slots(nodes)
-        if len(running) >= most_trials_by_cpus:
-            return False
-        if not self.gpus:
-            return True
-        # All trials have equally many workers, so both sides count one worker for each trial.
-        gpus_needed = sum(trial.gpus for trial in running) + self.gpus
-        gpus_usable = self.slots(nodes) * self.gpus
-        return gpus_needed <= gpus_usable + _SUM_TOLERANCE
 
     def describe(self) -> str:
         """Return a phrase such as "2 workers with 1 CPU and 0.5 GPU"."""
@@ -109,10 +98,11 @@ class TrialResources:
 
     def _workers_that_fit(self, node: Node) -> int:
         """Count the workers that one node has CPUs and GPUs for."""
-        by_cpus = _floor(node.cpus / self.cpus)
+        by_cpus = floor_of_quotient(node.cpus, self.cpus)
         if not self.gpus:
             return by_cpus
-        by_gpus = int(node.gpus) * _floor(1 / self.gpus)  # A worker's share cannot span two GPUs.
+        # A worker's share cannot span two GPUs.
+        by_gpus = int(node.gpus) * floor_of_quotient(1, self.gpus)
         return min(by_cpus, by_gpus)
 
 
@@ -121,20 +111,8 @@ def this_machine() -> Node:
     return Node(joblib.cpu_count(), torch.cuda.device_count())
 
 
-def trial_resources(
-    settings: SearchSettings, nodes: Sequence[Node], workload: Workload, uses_gpu: bool
-) -> TrialResources:
-    """Choose one trial's resources and launcher, from the flags and the nodes at hand.
-
-    `uses_gpu` says whether the model gains from a GPU. Without `--gpus-per-worker`, such a model
-    takes a share of a GPU as soon as a node has one.
-    """
-    if not uses_gpu:
-        gpus = 0.0
-    elif settings.gpus_per_worker is None:
-        gpus = _default_gpu_share(settings, nodes, workload)
-    else:
-        gpus = settings.gpus_per_worker
+def trial_resources(settings: SearchSettings, nodes: Sequence[Node], gpus: float) -> TrialResources:
+    """Return the resources and the launcher of a trial whose workers each have `gpus`."""
     launcher, reason = _choose_launcher(settings, gpus)
     return TrialResources(
         workers=settings.workers_per_trial,
@@ -146,36 +124,12 @@ def trial_resources(
     )
 
 
-def check_this_machine(settings: SearchSettings, workload: Workload) -> None:
+def check_this_machine(settings: SearchSettings) -> None:
     """Refuse a local search whose trials do not fit on this machine, as no other node will join."""
     nodes = [this_machine()]
-    resources = trial_resources(settings, nodes, workload, uses_gpu=True)
+    resources = trial_resources(settings, nodes, settings.gpus_per_worker or 0)
     if resources.slots(nodes) == 0:
         raise InputError(resources.describe_shortage(nodes, "this machine"))
-
-
-def _default_gpu_share(
-    settings: SearchSettings, nodes: Sequence[Node], workload: Workload
-) -> float:
-    """Return the share of a GPU that a worker gets without `--gpus-per-worker`.
-
-    A training step is a hundred small kernel launches, so one trial leaves most of a GPU idle. Each
-    GPU is therefore shared by as many trials as the most constrained node allows.
-    """
-    gpu_nodes = [node for node in nodes if node.gpus and node.cpus >= settings.cpus_per_worker]
-    if not gpu_nodes:
-        return 0.0
-    if settings.workers_per_trial > 1:
-        return 1.0  # NCCL refuses two workers on one GPU.
-
-    limits: list[float] = [_STEPS_PER_GPU]  # each an upper limit on the trials that share a GPU
-    for node in gpu_nodes:
-        limits.append(node.cpus / settings.cpus_per_worker / node.gpus)
-        limits.append(node.memory / _GPU_TRIAL_BYTES / node.gpus)
-        limits.append(node.gpu_memory / workload.gpu_bytes)
-    trials_per_gpu = max(_floor(min(limits)), 1)
-    # Round 1 / trials_per_gpu down to Ray's steps, so that the shares add up to at most one GPU.
-    return (_STEPS_PER_GPU // trials_per_gpu) / _STEPS_PER_GPU
 
 
 def _train_group_bytes(settings: SearchSettings, nodes: Sequence[Node]) -> int:
@@ -210,6 +164,6 @@ def _choose_launcher(settings: SearchSettings, gpus: float) -> tuple[Launcher, s
     return "actor", "actors start sooner and take less memory"
 
 
-def _floor(quotient: float) -> int:
-    """Round down, but treat a rounding error such as 0.3 / 0.1 = 2.999… as the whole number."""
-    return math.floor(quotient + 1e-9)
+def floor_of_quotient(total: float, part: float) -> int:
+    """Count the parts that fit in a total. 0.3 holds 3 times 0.1, despite rounding errors."""
+    return math.floor(total / part + 1e-9)

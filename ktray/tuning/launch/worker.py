@@ -9,18 +9,24 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from safetensors import SafetensorError
 
-from ktray.errors import DeviceError, KtrayError, StorageError, without_secrets
+from ktray.errors import DeviceError, InstallationError, KtrayError, StorageError, without_secrets
 from ktray.models.registry import describe_fault
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import write_fit
 from ktray.sequences.encoded import TrainingData
 from ktray.training.curves import Epoch
-from ktray.training.devices import claim_gpu, is_lost
+from ktray.training.devices import (
+    GpuFault,
+    claim_gpu,
+    classify_gpu_fault,
+    is_lost,
+    release_gpu_memory,
+)
 from ktray.training.distributed import DistributedContext, PeerLost
 from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan, Learner
@@ -35,6 +41,13 @@ class GpuLost(RuntimeError):
     """Every later call to the GPU in this process would fail, so the worker must end."""
 
 
+class Place(NamedTuple):
+    """Where a worker runs, by Ray's names. They are empty without Ray, and without a GPU."""
+
+    node_id: str = ""
+    gpu_id: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitReport:
     """A worker's report on a fit. It sends one after setting the fit up, and after each epoch."""
@@ -45,6 +58,8 @@ class FitReport:
     error: str = ""  # why the fit has failed, on one line
     traceback: str = ""  # of that error, whole
     fatal: KtrayError | None = None  # a fault of the node and not of the fit, which ends the search
+    gpu_fault: GpuFault | None = None  # set if the fit may succeed with other hardware
+    place: Place | None = None
     hardware: str = ""  # a sentence that names the worker's node, device, kernels and threads
     warnings: Sequence[str] = ()
 
@@ -53,12 +68,13 @@ class Worker:
     """Trains one fit at a time, and keeps its learner from one call of `advance` to the next."""
 
     def __init__(
-        self, *, folder: RunFolder, data: TrainingData, node: str, gpu: int | None = None
+        self, *, folder: RunFolder, data: TrainingData, node: str, place: Place, gpu: int | None
     ) -> None:
         """`node` names this machine in messages. `gpu` is the index of the card to use, if any."""
         self.folder = folder
         self.data = data
         self.node = node
+        self.place = place
         self.gpu = gpu
         self._device: torch.device | None = None  # claimed at the first fit
 
@@ -74,6 +90,12 @@ class Worker:
 
         An error in the fit is reported and not raised, so that the worker can take another fit.
         """
+        report = self._try_to_advance(plan)
+        if report.state != "running":
+            self._drop_learner()
+        return report
+
+    def _try_to_advance(self, plan: FitPlan) -> FitReport:
         try:
             if self._learner is None or plan.key != self._fit_key:
                 self._set_up(plan)
@@ -84,16 +106,16 @@ class Worker:
             # Another data-parallel worker of this fit has died. The whole group of workers ends,
             # and a new one goes on from the checkpoint.
             raise
-        except (StorageError, DeviceError) as error:
+        except (StorageError, DeviceError, InstallationError) as error:
             fatal = type(error)(f"On node {self.node}: {error}")
-            return replace(self._report("failed"), fatal=fatal)
+            return replace(self._report_failure(error), fatal=fatal)
         except Exception as error:  # Running out of memory, and any mistake in a user's model.
             return self._report_failure(error)
 
     def _set_up(self, plan: FitPlan) -> None:
         """Build the fit's learner, and restore its checkpoint if there is one."""
         self._fit_key = plan.key
-        self._learner = None
+        self._drop_learner()  # A worker is not told if its last fit was pruned.
         self._restored_seconds = 0.0
         self._began_at = time.monotonic()
         self._checkpointed_at = self._began_at
@@ -108,6 +130,12 @@ class Worker:
                 learner.restore(checkpoint)
         self._learner = learner
         self._restored_seconds = sum(epoch.seconds for epoch in learner.curve)
+
+    def _drop_learner(self) -> None:
+        """Free the memory of the last fit. Other workers may need it, if they share the GPU."""
+        self._learner = None
+        if self.gpu is not None:
+            release_gpu_memory()
 
     def _check_shared_folder(self) -> None:
         if not self.folder.exists():
@@ -137,7 +165,8 @@ class Worker:
         # The seconds of training that a crash would lose, if the checkpoint waited another epoch.
         at_risk_after_next_epoch = now - self._checkpointed_at + learner.curve[-1].seconds
         if at_risk_after_next_epoch > _SECONDS_AT_RISK:
-            self.folder.checkpoint(plan.key).write_bytes(learner.checkpoint())
+            with suppress(StorageError):  # Without it, a crash would only lose more epochs.
+                self.folder.checkpoint(plan.key).write_bytes(learner.checkpoint())
             self._checkpointed_at = now
         return False
 
@@ -148,16 +177,19 @@ class Worker:
         if self._device is not None and is_lost(self._device):
             raise GpuLost(reason) from error
         one_line = " ".join(reason.split())[:_MOST_ERROR_CHARACTERS]
-        return replace(self._report("failed"), error=one_line, traceback=format_traceback(error))
+        return replace(
+            self._report("failed"),
+            error=one_line,
+            traceback=format_traceback(error),
+            gpu_fault=None if self.gpu is None else classify_gpu_fault(error),
+        )
 
     def _report(self, state: _ReportedState) -> FitReport:
-        """Describe the current fit. If it has ended, let go of its learner to free the memory."""
+        """Describe the current fit."""
         seconds = self._restored_seconds + time.monotonic() - self._began_at
         learner = self._learner
         if learner is None or self._device is None:  # Setting the fit up has failed.
-            return FitReport(state=state, seconds=seconds)
-        if state != "running":
-            self._learner = None
+            return FitReport(state=state, seconds=seconds, place=self.place)
 
         thread_count = torch.get_num_threads()
         threads = "1 thread" if thread_count == 1 else f"{thread_count} threads"
@@ -165,6 +197,7 @@ class Worker:
             state=state,
             curve=tuple(learner.curve),
             seconds=seconds,
+            place=self.place,
             hardware=f"Node {self.node} trains on {self._device.type} with the {learner.kernels} "
             f"kernels and {threads} per worker.",
             warnings=learner.warnings,

@@ -4,8 +4,8 @@ Which process runs what:
 
 | process | modules | job |
 |---|---|---|
-| the driver | `session`, `connection`, `loopback`, `private` | start Ray, or join a cluster |
-| | `tuner` | run Ray Tune's loop, and pass results to the `SearchScheduler` |
+| the driver | `session`, `connection`, `joining`, `loopback`, `private` | start or join a Ray |
+| | `tuner` | run Ray Tune's loop, and pass results to the `Placement` |
 | | `monitor`, `nodes`, `demand` | watch the nodes, and ask the autoscaler for more |
 | a task on each node that joins | `probe` | check the run folder and the GPU |
 | a Tune actor for each running fit | `trainable` | train (the `actor` launcher) |

@@ -1,7 +1,7 @@
-"""This module matches a search's fits to the nodes of its cluster. It runs in the driver.
+"""This module watches the nodes of a search's cluster. It runs in the driver.
 
-`ClusterMonitor` starts a fit only when the nodes have room for it, asks the autoscaler for more
-nodes when further fits could run, and ends the search if it has had no room for `--max-wait`.
+`ClusterMonitor` tells the `Placement` which nodes there are, asks the autoscaler for more when
+further fits could run, and ends the search if it has had no room for `--max-wait`.
 
 A *fit* is one training run, such as a trial. A node is *joining* until it has passed ktray's
 checks, and is then *ready*. `TrialResources.slots` counts the fits that some nodes can run at once.
@@ -17,7 +17,8 @@ from typing import NamedTuple
 from ktray.errors import KtrayError
 from ktray.runs.settings import DEFAULT_TRIALS
 from ktray.training.learner import FitPlan
-from ktray.tuning.launch.resources import Node, TrialResources, trial_resources
+from ktray.tuning.launch.placement import Placement
+from ktray.tuning.launch.resources import Node, TrialResources
 from ktray.tuning.preparation import PreparedSearch
 from ktray.tuning.ray.demand import AutoscalerDemand
 from ktray.tuning.ray.nodes import ClusterNodes
@@ -40,10 +41,10 @@ class _Backlog(NamedTuple):
 
 
 class ClusterMonitor:
-    """Decides when a fit may start, and keeps the cluster large enough for the search.
+    """Keeps the cluster large enough for the search.
 
-    `announce` is called for each fit that starts, with its resources and the number of such fits
-    that can run at once. `can_grow` is false for a local Ray, which has no autoscaler.
+    `announce` is passed on to the `Placement`. `can_grow` is false for a local Ray, which has no
+    autoscaler.
     """
 
     def __init__(
@@ -56,14 +57,15 @@ class ClusterMonitor:
         self.search = search
         self.scheduler = scheduler
         self._settings = search.settings
-        self._announce = announce
+        self.placement = Placement(search, scheduler, announce, is_cluster=can_grow)
         self._can_grow = can_grow
         self._max_concurrent = search.settings.max_concurrent or math.inf
 
-        wants_gpus = search.uses_gpu and search.settings.gpus_per_worker != 0
-        self._nodes = ClusterNodes(search.folder.root, wants_gpus)
+        self._nodes = ClusterNodes(
+            search.folder.root, search.wants_gpus, self.placement.give_up_gpus
+        )
         self._demand = AutoscalerDemand()
-        self._granted: dict[str, TrialResources] = {}  # for each fit that has started, by its key
+        self._has_used_ray_train = False
         self._peak_concurrency = 1
         self._had_room = False  # at the last refresh
 
@@ -75,22 +77,13 @@ class ClusterMonitor:
 
     def suggest(self) -> tuple[FitPlan, TrialResources] | None:
         """Return the next fit that the nodes have room for, with its resources, or else None."""
-        in_use = [self._granted[fit.plan.key] for fit in self.scheduler.running]
-
-        def has_room(space: Space) -> bool:
-            if len(in_use) >= self._max_concurrent:
-                return False
-            return self._resources_for(space).has_room(self._nodes.ready, in_use)
-
-        plan = self.scheduler.suggest(has_room)
-        if plan is None:
-            return None
-        resources = self._resources_for(self.scheduler.searches[plan.config.name].study.space)
-        self._granted[plan.key] = resources
-        self._first_fit_at = min(self._first_fit_at, time.monotonic())
-        self._peak_concurrency = max(self._peak_concurrency, len(in_use) + 1)
-        self._announce(resources, self._concurrency(resources))
-        return plan, resources
+        next_fit = self.placement.next_fit()
+        if next_fit is not None:
+            _, resources = next_fit
+            self._has_used_ray_train |= resources.launcher == "train"
+            self._first_fit_at = min(self._first_fit_at, time.monotonic())
+            self._peak_concurrency = max(self._peak_concurrency, self.placement.fits_started)
+        return next_fit
 
     def tick(self) -> None:
         """Look at the cluster, at most once a second, and act on what has changed.
@@ -103,10 +96,9 @@ class ClusterMonitor:
             return
         self._refreshed_at = now
         self._nodes.refresh()
+        self.placement.nodes = self._nodes.ready
 
-        concurrency = max(
-            self._concurrency(self._resources_for(space)) for space in self.search.spaces
-        )
+        concurrency = max(self.placement.concurrency(space) for space in self.search.spaces)
         self.scheduler.budget.workers = max(concurrency, 1)
 
         backlogs = self._backlogs()
@@ -119,7 +111,7 @@ class ClusterMonitor:
 
         A Ray Train group takes many seconds to start, so small trials run sooner in Tune's actors.
         """
-        if not any(resources.launcher == "train" for resources in self._granted.values()):
+        if not self._has_used_ray_train:
             return False
         training_seconds_per_worker = self.scheduler.training_seconds / self._peak_concurrency
         elapsed_seconds = time.monotonic() - self._first_fit_at
@@ -129,17 +121,6 @@ class ClusterMonitor:
         """Withdraw the request for nodes, and cancel the checks that are still running on nodes."""
         self._demand.withdraw()
         self._nodes.close()
-
-    def _resources_for(self, space: Space) -> TrialResources:
-        """Return what one fit of this model should ask of the nodes that are ready."""
-        return self._resources_on(self._nodes.ready, uses_gpu=space.uses_gpu)
-
-    def _resources_on(self, nodes: list[Node], *, uses_gpu: bool) -> TrialResources:
-        return trial_resources(self._settings, nodes, self.search.workload, uses_gpu)
-
-    def _concurrency(self, resources: TrialResources) -> int:
-        """Count the fits with these resources that may run at once on the nodes that are ready."""
-        return int(min(resources.slots(self._nodes.ready), self._max_concurrent))
 
     def _backlogs(self) -> list[_Backlog]:
         """Count each model's fits that could be running now, if there were workers enough."""
@@ -154,22 +135,31 @@ class ClusterMonitor:
     def _trials_without_room(self, backlogs: list[_Backlog]) -> list[TrialResources]:
         """List what to ask the autoscaler for: an entry for each useful trial that has no room."""
         nodes = self._nodes.ready + self._nodes.joining
-        with_gpu = self._resources_on(nodes, uses_gpu=True)
-        without_gpu = self._resources_on(nodes, uses_gpu=False)
+        without_gpu = self.placement.cpu_resources(nodes)
         all_trials, gpu_trials = self._count_useful_trials(backlogs)
 
         wanted = []
-        if with_gpu.gpus:
-            wanted += _copies(with_gpu, gpu_trials - with_gpu.slots(nodes))
+        if gpu_trials:
+            gpu_spaces = [backlog.space for backlog in backlogs if backlog.space.uses_gpu]
+            wanted += self._gpu_trials_without_room(gpu_spaces[0], gpu_trials, nodes)
         # Each request with a GPU brings a trial's CPUs too, so only the rest ask for CPUs alone.
         wanted += _copies(without_gpu, all_trials - without_gpu.slots(nodes) - len(wanted))
 
         # By default, trials ask for a GPU only once the cluster has one. So ask for a first GPU,
         # which comes if the cluster can get any.
-        lacks_first_gpu = not with_gpu.gpus and self._settings.gpus_per_worker is None
-        if gpu_trials and lacks_first_gpu:
-            wanted.insert(0, replace(with_gpu, gpus=1))
+        has_gpu = any(node.gpus for node in nodes)
+        if gpu_trials and not has_gpu and self._settings.gpus_per_worker is None:
+            wanted.insert(0, replace(without_gpu, gpus=1))
         return wanted
+
+    def _gpu_trials_without_room(
+        self, space: Space, trials: float, nodes: list[Node]
+    ) -> list[TrialResources]:
+        """List those of `trials` that the GPUs cannot hold, if each is a usual one of `space`."""
+        resources = self.placement.usual_resources(space, nodes)
+        if not resources.gpus:
+            return []
+        return _copies(resources, trials - self.placement.count_fits_on_cards(space, nodes))
 
     def _count_useful_trials(self, backlogs: list[_Backlog]) -> tuple[float, float]:
         """Count the trials that are worth running at once: (all, those that can use a GPU).
@@ -195,7 +185,7 @@ class ClusterMonitor:
         them, or because the nodes are large enough but no worker has started for two minutes.
         """
         nodes = self._nodes.ready + self._nodes.joining
-        needed = [self._resources_for(backlog.space) for backlog in backlogs]
+        needed = [self.placement.usual_resources(backlog.space, nodes) for backlog in backlogs]
         has_room = any(resources.slots(nodes) > 0 for resources in needed)
         has_just_got_room = has_room and not self._had_room  # Its workers need time to start.
         is_training = any(fit.result for fit in self.scheduler.running)  # A worker has reported.

@@ -1,12 +1,13 @@
 """This module keeps track of a cluster's nodes. It runs in the driver.
 
 Each node that joins is sent a small task, the `probe`. The node is ready for trials once the probe
-has shown that it can import ktray, write to the run folder, and use its GPU.
+has shown that it can import ktray, write to the run folder, and use its GPU. A node that is slow
+to do so joins late, and holds up no other.
 """
 
 import math
-import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,9 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ktray.errors import DeviceError, InputError
 from ktray.storage import Location
 from ktray.tuning.launch.resources import Node
-from ktray.tuning.ray.probe import ProbeResult, probe
+from ktray.tuning.ray.probe import GpuCheck, ProbeResult, probe
 
-_PROBE_TIMEOUT_SECONDS = 120
 _PROBE_GPU_SHARE = 0.01  # Any share is enough for Ray to show the task a GPU.
 
 
@@ -28,18 +28,21 @@ class _PendingProbe:
 
     result: "ray.ObjectRef[ProbeResult]"
     marker: Location  # the file that the node is to write in the run folder
-    sent_at: float
 
 
 class ClusterNodes:
     """The cluster's nodes as of the last `refresh`. A node without CPUs is only in `alive_ids`."""
 
-    def __init__(self, run_folder: Location, wants_gpus: bool) -> None:
+    def __init__(
+        self, run_folder: Location, wants_gpus: bool, give_up_gpus: Callable[[DeviceError], bool]
+    ) -> None:
+        """`give_up_gpus` hears of a GPU that cannot be used, and tells if the search can go on."""
         self.alive_ids: list[str] = []
         self.ready: list[Node] = []  # nodes that have passed their probe
         self.joining: list[Node] = []  # nodes whose probe is still running
         self._run_folder = run_folder
         self._wants_gpus = wants_gpus
+        self._give_up_gpus = give_up_gpus
         self._pending: dict[str, _PendingProbe] = {}  # by node id
         # By node id, for each node that has passed. It is 0 if no GPU was measured.
         self._gpu_memory_of_passed: dict[str, float] = {}
@@ -59,6 +62,7 @@ class ClusterNodes:
                 cpus=resources.get("CPU", 0),
                 gpus=resources.get("GPU", 0),
                 memory=resources.get("memory", math.inf),
+                id=node_id,
             )
             if not node.cpus:
                 continue
@@ -93,39 +97,44 @@ class ClusterNodes:
         # The node writes this file. If the driver then sees it, the two share the run folder.
         marker = self._run_folder / f".probe-{uuid.uuid4().hex}"
         result = task.options(scheduling_strategy=on_that_node).remote(marker, with_gpu)
-        self._pending[node_id] = _PendingProbe(result, marker, time.monotonic())
+        self._pending[node_id] = _PendingProbe(result, marker)
 
     def _poll_probe(self, node_id: str, address: str) -> None:
-        """Let a node pass if its probe has succeeded or timed out. Raise if the probe failed."""
+        """Let a node pass if its probe has succeeded. Raise if the probe has failed."""
         pending = self._pending[node_id]
         finished, _ = ray.wait([pending.result], timeout=0)
-        if finished:
-            del self._pending[node_id]
-            try:
-                self._gpu_memory_of_passed[node_id] = self._check_probe(pending, address)
-            finally:
-                pending.marker.delete()
-        elif time.monotonic() - pending.sent_at > _PROBE_TIMEOUT_SECONDS:
-            # It is safe to let the node pass, as each worker makes these checks before it trains.
-            del self._pending[node_id]
-            ray.cancel(pending.result, force=True)
-            self._gpu_memory_of_passed[node_id] = 0  # passed, with no GPU measured
+        if not finished:
+            return
+        del self._pending[node_id]
+        try:
+            gpu = self._check_probe(pending, address)
+        finally:
+            pending.marker.delete()
+        if gpu is None:  # The next `refresh` probes the node again, if it is still there.
+            return
 
-    def _check_probe(self, pending: _PendingProbe, address: str) -> float:
-        """Raise if a finished probe has found a fault. Otherwise return the node's GPU memory."""
+        if gpu.error:
+            has_given_up = self._give_up_gpus(DeviceError(gpu.error))
+            is_only_busy = gpu.memory > 0  # Its workers will be tried again if they find it so.
+            if not has_given_up and not is_only_busy:
+                raise DeviceError(f"On node {address}: {gpu.error}")
+        self._gpu_memory_of_passed[node_id] = gpu.memory
+
+    def _check_probe(self, pending: _PendingProbe, address: str) -> GpuCheck | None:
+        """Return what a finished probe has found of the GPU, or None if its process has died.
+
+        Raise if the node cannot run ktray or reach the run folder.
+        """
         try:
             result = ray.get(pending.result)
         except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError) as error:
-            cause = getattr(error, "cause", None)
-            if isinstance(cause, DeviceError):
-                raise DeviceError(f"On node {address}: {cause}") from None
             last_line = str(error).strip().splitlines()[-1]
             raise InputError(
                 f"Node {address} cannot run ktray: {last_line}. "
                 "Install it on every node, or submit the job with --working-dir."
             ) from error
         except ray.exceptions.RayError:
-            return 0  # The node has left the cluster.
+            return None
 
         # The marker is the file that the probe wrote in the run folder.
         if result.storage_error or not pending.marker.exists():
@@ -134,4 +143,4 @@ class ClusterNodes:
                 f"Node {address} does not share {self._run_folder.parent}: {problem}. Give "
                 "--results (or KTRAY_RESULTS) a folder that every node mounts, or an s3:// URI."
             )
-        return result.gpu_memory
+        return result.gpu

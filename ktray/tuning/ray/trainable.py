@@ -13,8 +13,6 @@ from ktray.tuning.launch.resources import TrialResources
 from ktray.tuning.launch.worker import Worker
 from ktray.tuning.ray.worker_group import WorkerContext, WorkerGroup
 
-_GPU_TAG_BYTES = 1  # makes the request of a fit with GPUs differ from that of a fit without
-
 
 class FitTrainable(tune.Trainable):
     """Runs one fit at a time, an epoch for each `step`. Tune reuses it for later fits.
@@ -27,14 +25,13 @@ class FitTrainable(tune.Trainable):
         """Return what Tune must reserve for the actor itself. Tune calls this in the driver."""
         resources: TrialResources = config["resources"]
         if resources.launcher == "actor":
-            return tune.PlacementGroupFactory([resources.bundle])
+            selectors = [resources.label_selector] if resources.excluded_nodes else None
+            return tune.PlacementGroupFactory([resources.bundle], bundle_label_selector=selectors)
         # Ray Train puts its own processes beside this actor. Asking for their memory spreads them
         # over the nodes. Asking for a CPU would leave a small cluster none for the workers.
-        memory = resources.group_bytes
-        if resources.gpus:
-            # Tune reuses an actor for any equal request. One byte less keeps an actor whose workers
-            # hold GPUs from being reused for a fit without.
-            memory -= _GPU_TAG_BYTES
+        # Tune reuses an actor for any equal request. A byte less for each step of a GPU makes the
+        # requests differ, so that a fit gets an actor whose workers already have the right share.
+        memory = resources.group_bytes - resources.gpu_steps
         return tune.PlacementGroupFactory([{"memory": memory}])
 
     def setup(self, config: dict[str, Any], context: WorkerContext) -> None:  # type: ignore[override]

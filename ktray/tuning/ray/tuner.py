@@ -6,7 +6,7 @@ nothing about the search: its four hooks pass every question on to ktray's own o
 | Tune's hook | what it does here |
 |---|---|
 | `Searcher` | asks the `ClusterMonitor` for the next fit that has room |
-| `TrialScheduler` | gives each epoch's result to the `SearchScheduler`, which may end the fit |
+| `TrialScheduler` | gives each epoch's result to the `Placement`, which may end or move the fit |
 | `Callback` | calls the periodic checks, and reports workers that have died |
 | `Stopper` | ends the experiment after an error or a signal |
 """
@@ -18,6 +18,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from ktray.errors import without_secrets
+from ktray.training.devices import GpuFault
+from ktray.training.learner import FitPlan
 from ktray.tuning.launch.worker import GpuLost
 from ktray.tuning.ray.loopback import environment
 from ktray.tuning.ray.monitor import ClusterMonitor
@@ -61,7 +64,7 @@ def run_tuner(
     trainable = tune.with_parameters(FitTrainable, context=context)
     trainable.__qualname__ = FitTrainable.__name__  # Ray's dashboard lists actors by this name.
     with (
-        tempfile.TemporaryDirectory(prefix="ktray-") as tune_storage,
+        tempfile.TemporaryDirectory(prefix="ktray-", ignore_cleanup_errors=True) as tune_storage,
         environment(_TUNE_VARIABLES),
         _without_ray_output(),
         closing(monitor),
@@ -122,6 +125,8 @@ def _make_tuner(trainable: Any, bridge: _Bridge, storage_path: str) -> tune.Tune
             scheduler=_TrialScheduler(bridge),
             num_samples=-1,  # The searcher says when the search is over.
             reuse_actors=True,
+            # By default a trial's folder is named after its config, which is too long for Windows.
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
             storage_path=storage_path,
@@ -144,7 +149,7 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         """Return the next fit's config, None if there is none for now, or FINISHED at the end."""
         scheduler = self.bridge.scheduler
-        if not scheduler.running:
+        if not self.bridge.monitor.placement.fits_started:
             self.bridge.tick()  # While Tune has no trial, it calls no other hook.
         next_fit = self.bridge.call_guarded(self.bridge.monitor.suggest)
         if next_fit is not None:
@@ -164,7 +169,7 @@ class _Searcher(Searcher):
 
 
 class _TrialScheduler(FIFOScheduler):
-    """Passes each result to the `SearchScheduler`, and stops the fits that it declares over."""
+    """Passes each result on, and stops the trial if its fit is over or is to go on elsewhere."""
 
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
@@ -183,7 +188,7 @@ class _TrialScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         """Pass on the worker's `FitReport`, which `FitTrainable.step` has put under "result"."""
-        on_result = self.bridge.scheduler.on_result
+        on_result = self.bridge.monitor.placement.on_result
         is_over = self.bridge.call_guarded(on_result, trial.config["plan"], result["result"])
         return TrialScheduler.STOP if is_over else TrialScheduler.CONTINUE
 
@@ -204,29 +209,31 @@ class _Callback(tune.Callback):
         del result["result"]
 
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._report_lost_worker(trial, will_retry=True)
+        """Tell the scheduler that a fit's worker has died, and that Tune starts another."""
+        why = "lost its worker, and will go on with another"
+        self.bridge.call_guarded(self.bridge.scheduler.on_fit_moved, trial.config["plan"], why)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._report_lost_worker(trial, will_retry=False)
+        self.bridge.call_guarded(self._report_last_death, trial.config["plan"], trial)
 
-    def _report_lost_worker(self, trial: Trial, *, will_retry: bool) -> None:
-        """Tell the scheduler that the process of a Tune trial has died, and why."""
+    def _report_last_death(self, plan: FitPlan, trial: Trial) -> None:
+        """Report a fit as failed, because its worker has died on every attempt."""
         error_log = _read_error_log(trial)
-        reason = _explain_lost_worker(error_log)
-        on_worker_lost = self.bridge.scheduler.on_worker_lost
-        self.bridge.call_guarded(
-            on_worker_lost, trial.config["plan"], reason, will_retry, error_log
-        )
+        reason, gpu_fault = _explain_lost_worker(error_log)
+        report = self.bridge.scheduler.report_of_lost_worker(plan, reason, error_log)
+        self.bridge.monitor.placement.on_result(plan, replace(report, gpu_fault=gpu_fault))
 
 
 def _read_error_log(trial: Trial) -> str:
     """Return Tune's tracebacks of all attempts at a fit, without the secrets of any URI."""
     # `Trial.get_error` looks in Tune's storage, to which this file has not been copied yet.
-    return without_secrets(Path(trial.error_file).read_text()) if trial.error_file else ""
+    if not trial.error_file:
+        return ""
+    return without_secrets(Path(trial.error_file).read_text(encoding="utf-8", errors="replace"))
 
 
-def _explain_lost_worker(error_log: str) -> str:
-    """Return the error to record for a fit that has lost its worker on every attempt."""
+def _explain_lost_worker(error_log: str) -> tuple[str, GpuFault | None]:
+    """Return the error to record for a fit that keeps losing its worker, and its GPU's fault."""
     # Each entry of the log is a line "Failure # N (occurred at …)", followed by a traceback.
     _, _, last_entry = error_log.rpartition("Failure # ")
     _, _, traceback = last_entry.partition("\n")
@@ -235,9 +242,9 @@ def _explain_lost_worker(error_log: str) -> str:
     gpu_errors = re.findall(rf"{GpuLost.__name__}: (.*)", traceback)
     if gpu_errors:
         detail = gpu_errors[-1][:_MAX_ERROR_CHARACTERS]
-        return f"It left its worker's GPU unusable each time. {detail}"
+        return f"It left its worker's GPU unusable each time. {detail}", GpuFault.BROKEN
     detail = " ".join(traceback.split())[-_MAX_ERROR_CHARACTERS:]
-    return f"Its worker died each time, as happens when memory runs out. {detail}"
+    return f"Its worker died each time, as happens when memory runs out. {detail}", None
 
 
 class _Stopper(tune.Stopper):

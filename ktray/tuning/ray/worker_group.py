@@ -22,7 +22,7 @@ from ktray.runs.folder import RunFolder
 from ktray.sequences.encoded import TrainingData
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.resources import TrialResources
-from ktray.tuning.launch.worker import FitReport, Worker
+from ktray.tuning.launch.worker import FitReport, Place, Worker
 from ktray.tuning.ray.mailbox import Mailbox
 
 _POLL_SECONDS = 1
@@ -44,10 +44,12 @@ class WorkerContext:
         `gpu_index` is ignored if `resources` has no GPU.
         """
         torch.set_num_threads(max(int(resources.cpus), 1))
+        gpu_ids = ray.get_gpu_ids()
         return Worker(
             folder=self.folder,
             data=ray.get(self.data),
             node=ray.util.get_node_ip_address(),
+            place=Place(ray.get_runtime_context().get_node_id(), "".join(map(str, gpu_ids))),
             gpu=gpu_index if resources.gpus else None,
         )
 
@@ -124,7 +126,7 @@ class WorkerGroup:
         backend = "nccl" if resources.gpus == 1 and resources.workers > 1 else "gloo"
         worker_config = {"context": context, "resources": resources, "mailbox": self._mailbox}
         try:
-            with tempfile.TemporaryDirectory(prefix="ktray-") as unused_storage:
+            with tempfile.TemporaryDirectory(prefix="ktray-", ignore_cleanup_errors=True) as unused:
                 TorchTrainer(
                     _serve_plans,
                     train_loop_config=worker_config,
@@ -133,8 +135,9 @@ class WorkerGroup:
                         num_workers=resources.workers,
                         use_gpu=resources.gpus > 0,
                         resources_per_worker=resources.bundle,
+                        label_selector=resources.label_selector or None,
                     ),
-                    run_config=RunConfig(storage_path=unused_storage),
+                    run_config=RunConfig(storage_path=unused),
                 ).fit()
         except Exception as error:  # `advance` reports it, and Tune then retries the fit.
             self._stop_reason = str(error)

@@ -1,6 +1,7 @@
 """The `actor` and `train` launchers, on one real local Ray that all these tests share."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -29,7 +30,7 @@ def module_folder(tmp_path_factory):
     """Start a Ray with two CPUs and a logical GPU. Yield a folder that its workers import from."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(connection, "this_machine", lambda: Node(2, 1))
-        patch.setenv(LOGICAL_GPUS, "1")
+        patch.setenv(LOGICAL_GPUS, "80")
         modules = tmp_path_factory.mktemp("modules")
         patch.setenv("PYTHONPATH", f"{ROOT}:{modules}")
         patch.syspath_prepend(modules)
@@ -104,6 +105,27 @@ def test_a_worker_killed_in_a_data_parallel_trial_costs_an_epoch(search, tmp_pat
     assert [note["step"] for note in notes if note["step"] != 3] == [1, 1, 2, 2, 4, 4]
     assert len({note["pid"] for note in notes}) == 4
     assert run.read_table("trials")[["state", "epochs"]].values.tolist() == [["complete", 4]]
+
+
+def test_a_trial_that_is_crowded_out_goes_on_with_twice_the_share(search, tmp_path, capsys):
+    pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "fault": "crowded"}
+    run = search(model=REFERENCE, set=pins, gpus_per_worker=0.25, final_fit=False)
+    steps = [(note["step"], note["share"]) for note in read_notes(tmp_path)]
+    assert steps == [(1, 0.25), (2, 0.25), (3, 0.25), (3, 0.5), (4, 0.5)]
+    assert run.read_table("trials")[["state", "epochs"]].values.tolist() == [["complete", 4]]
+    assert "too little room" in capsys.readouterr().out
+
+
+def test_a_trials_folder_has_a_name_that_is_short_enough_for_windows(search, monkeypatch):
+    folders = []
+
+    def note_folder(self, iteration, trials, trial, **_):
+        folders.append(Path(trial.local_path).name)
+
+    monkeypatch.setattr(tuner._Callback, "on_trial_start", note_folder)
+    search(model="logistic", final_fit=False)
+    (folder,) = folders
+    assert re.fullmatch(r"\w{1,16}", folder)
 
 
 def test_a_whole_gpu_goes_to_ray_train_whose_group_is_reused(search, tmp_path):

@@ -1,5 +1,7 @@
 """A cluster whose nodes come and go."""
 
+import time
+
 import pytest
 import ray
 import torch
@@ -7,8 +9,11 @@ from ray.cluster_utils import Cluster
 
 from ktray.errors import DeviceError, KtrayError
 from ktray.runs.folder import RunFolder
+from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning.driver import drive
+from ktray.tuning.launch import placement
 from ktray.tuning.progress import Progress
+from ktray.tuning.ray import nodes, probe
 from ktray.tuning.ray.loopback import environment, quiet_home
 from ktray.tuning.ray.private import reading_environment_anew
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
@@ -92,6 +97,74 @@ def test_a_node_whose_gpu_does_not_work_ends_the_search_with_the_cause(
     cluster, small_log, tmp_path
 ):
     cluster.add_node(num_cpus=1, num_gpus=1)
-    with pytest.raises(DeviceError, match=r"On node .*GPU was granted.*(no CUDA|No NVIDIA driver)"):
+    with pytest.raises(
+        DeviceError, match=r"On node .*GPU cannot be used.*(no CUDA|No NVIDIA driver)"
+    ):
         drive({"model": "sakt", "data": small_log, "results": tmp_path, "name": "run"}, Progress())
     assert RunFolder.open(tmp_path / "run").read_table("trials").empty
+
+
+def add_gpu_node(cluster, cpus, cards, gigabytes):
+    with environment({LOGICAL_GPUS: str(gigabytes)}):
+        return cluster.add_node(num_cpus=cpus, num_gpus=cards).node_id
+
+
+@pytest.fixture
+def first_notes(small_log, tmp_path, monkeypatch):
+    """Search until so many workers are training at once, and return the first note of each."""
+    monkeypatch.setattr(placement, "estimate_gpu_bytes", lambda plan, data: 3e9)
+
+    def run(workers, **flags):
+        notes = {}
+
+        class Watcher(Progress):
+            def show(self, status):
+                for note in read_notes(tmp_path):
+                    notes.setdefault(note["pid"], note)
+                if len(notes) == workers:
+                    raise KtrayError("All workers train.")
+
+        pins = ONE_STEP_AN_EPOCH | {"notes": str(tmp_path), "pause": 0.5}
+        flags = {"model": REFERENCE, "set": pins, "max_epochs": 400, "final_fit": False} | flags
+        with pytest.raises(KtrayError, match="All workers train"):
+            drive(flags | {"data": small_log, "results": tmp_path / "results"}, Watcher())
+        return list(notes.values())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("node_count", "cards", "trials"),
+    [(1, 3, 3), (2, 1, 3), pytest.param(1, 8, 8, marks=pytest.mark.exhaustive)],
+)
+def test_trials_spread_over_the_cards_before_they_share_one(
+    node_count, cards, trials, cluster, first_notes
+):
+    for _ in range(node_count):
+        add_gpu_node(cluster, cpus=12 * cards, cards=cards, gigabytes=80)
+    notes = first_notes(trials, trials=40, max_concurrent=trials, launcher="actor")
+    assert len({(note["node"], *note["gpus"]) for note in notes}) == node_count * cards
+
+
+@pytest.mark.parametrize("launcher", ["train", pytest.param("actor", marks=pytest.mark.exhaustive)])
+def test_each_node_gives_a_trial_the_share_that_suits_its_own_cards(launcher, cluster, first_notes):
+    large = add_gpu_node(cluster, cpus=2, cards=1, gigabytes=80)
+    small = add_gpu_node(cluster, cpus=2, cards=1, gigabytes=4)
+    notes = first_notes(3, trials=40, launcher=launcher)
+    shares = sorted((note["share"], note["node"]) for note in notes)
+    assert shares == [(0.5, large), (0.5, large), (1, small)]
+
+
+def test_a_node_whose_check_hangs_holds_up_no_other(cluster, first_notes, monkeypatch):
+    quick = add_gpu_node(cluster, cpus=2, cards=1, gigabytes=80)
+    slow = add_gpu_node(cluster, cpus=1, cards=1, gigabytes=80)
+
+    def hang_on_the_slow_node(marker, with_gpu):
+        if ray.get_runtime_context().get_node_id() == slow:
+            time.sleep(3600)
+        return probe.probe(marker, with_gpu)
+
+    monkeypatch.setattr(nodes, "probe", hang_on_the_slow_node)
+    notes = first_notes(2, trials=40, launcher="actor")
+    assert [note["share"] for note in notes] == [0.5, 0.5]
+    assert quick in [note["node"] for note in notes]
