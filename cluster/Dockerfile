@@ -1,6 +1,7 @@
 # From the repository's root: docker build -f cluster/Dockerfile -t ktray:0.1.0 .
-# One image serves head and workers. PyTorch's wheel brings CUDA 13, so a GPU node needs only
-# NVIDIA's driver, 580 or later. Another BASE must be Debian-like, with Python and its headers.
+# One image runs head and workers, `ktray serve` and `ktray export`.
+# PyTorch's wheel brings CUDA 13, so a GPU node needs only NVIDIA's driver, 580 or later.
+# Another BASE must be Debian-like, with Python and its headers.
 ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
 
@@ -13,7 +14,8 @@ RUN apt-get update \
 
 COPY . /opt/ktray
 # boto3 is for the autoscaler of vm-cluster.yaml.
-RUN pip install --no-cache-dir --constraint /opt/ktray/constraints.txt "/opt/ktray[gpu]" boto3
+RUN pip install --no-cache-dir --constraint /opt/ktray/constraints.txt \
+    "/opt/ktray[gpu,onnx,serve]" boto3
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000

@@ -21,6 +21,9 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      # The search asks for nodes by label, which needs v2. KubeRay gives the pods the
+      # `restartPolicy: Never` that lets v2 remove them only if the version is written here.
+      version: v2
       idleTimeoutSeconds: 300
     headGroupSpec:
       serviceType: ClusterIP

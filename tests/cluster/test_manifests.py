@@ -3,8 +3,10 @@
 import importlib.util
 import json
 import os
+import re
 import shlex
 import subprocess
+import tomllib
 from pathlib import Path
 
 import jsonschema
@@ -61,6 +63,25 @@ def test_cluster_asks_for_a_token_and_exposes_nothing(name):
     for pod in pods(spec):
         assert not pod.get("hostNetwork")
         assert not any("hostPort" in port for c in pod["containers"] for port in c.get("ports", []))
+
+
+@pytest.mark.parametrize("name", KUBERAY)
+def test_cluster_asks_for_autoscaler_v2_in_a_way_that_kuberay_accepts(name):
+    spec = cluster_spec(name)
+    assert spec["autoscalerOptions"]["version"] == "v2"
+    # Beside that field, KubeRay refuses this variable and any other restart policy.
+    assert "RAY_enable_autoscaler_v2" not in read_recipe(name).environment
+    assert {pod.get("restartPolicy", "Never") for pod in pods(spec)} == {"Never"}
+
+
+def test_the_image_has_every_extra_that_a_command_asks_for():
+    root = CLUSTER.parent
+    sources = [path.read_text(encoding="utf-8") for path in (root / "ktray").rglob("*.py")]
+    needed = set(re.findall(r'requires_extra\("(\w+)"\)', "".join(sources)))
+    (extras,) = re.findall(r"/opt/ktray\[(.*)\]", (CLUSTER / "Dockerfile").read_text())
+    project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert {"onnx", "serve"} <= needed <= set(extras.split(","))
+    assert set(extras.split(",")) <= set(project["optional-dependencies"])
 
 
 @pytest.mark.parametrize("name", RECIPES)
