@@ -32,6 +32,10 @@ LOOPBACK_ONLY = {
 # These turn off DNS and AWS's lookup of a machine's credentials. They are set only if a search uses
 # no object store such as S3, which needs both.
 NO_DNS_OR_CLOUD_METADATA = {"RES_OPTIONS": "attempts:0", "AWS_EC2_METADATA_DISABLED": "true"}
+# Under `uv run`, Ray would upload the working folder, data included, and build the workers an
+# environment from it. Ray reads this variable when it is imported.
+WITHOUT_UV_HOOK = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entrypoint.
 
 
 def quiet_home(folder: Path) -> dict[str, str]:

@@ -3,11 +3,13 @@
 Ray takes seconds to import, so it is imported only when the session is opened.
 """
 
+import json
+import os
 import signal
 import threading
 from contextlib import ExitStack
 
-from ktray.tuning.ray.loopback import has_cluster
+from ktray.tuning.ray.loopback import JOB_CONFIG_VARIABLE, WITHOUT_UV_HOOK, environment, has_cluster
 
 
 class RaySession:
@@ -21,19 +23,35 @@ class RaySession:
 
     def open(self, uses_object_store: bool = False) -> None:
         """Join the cluster, or start a local Ray. `uses_object_store` lets a local Ray reach S3."""
-        from ktray.tuning.ray.connection import connected
-
         if self.is_open:
             return
+        with environment(_variables_for_import() if self.has_cluster else {}):
+            from ktray.tuning.ray.connection import connected
+
         sigterm_handler = signal.getsignal(signal.SIGTERM)
-        self._cleanup.enter_context(connected(uses_object_store))
+        try:
+            self._cleanup.enter_context(connected(uses_object_store))
+        finally:
+            # Ray has replaced the handler of SIGTERM. Only the main thread may put it back.
+            is_main_thread = threading.current_thread() is threading.main_thread()
+            if sigterm_handler is not None and is_main_thread:
+                signal.signal(signal.SIGTERM, sigterm_handler)
         self.is_open = True
-        # Ray has replaced the handler of SIGTERM. Put it back, which only the main thread may do.
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        if sigterm_handler is not None and is_main_thread:
-            signal.signal(signal.SIGTERM, sigterm_handler)
 
     def close(self) -> None:
         """Undo `open`: leave the cluster, or shut the local Ray down."""
         self.is_open = False
         self._cleanup.close()
+
+
+def _variables_for_import() -> dict[str, str]:
+    """Return the variables that keep Ray from sending a cluster a folder that nobody named.
+
+    A job with `--working-dir` has uploaded its folder already. If its entrypoint is `uv run`, the
+    workers need Ray's uv hook to get the same packages. A user's own setting also stands.
+    """
+    job_config = json.loads(os.environ.get(JOB_CONFIG_VARIABLE, "{}"))
+    runtime_env = job_config.get("runtime_env") or {}
+    if runtime_env.get("working_dir"):
+        return {}
+    return {name: os.environ.get(name, value) for name, value in WITHOUT_UV_HOOK.items()}
