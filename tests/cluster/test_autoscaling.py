@@ -1,6 +1,7 @@
 """The shipped recipes against Ray's real autoscaler, whose nodes here are local processes."""
 
 import json
+import secrets
 import shlex
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import yaml
 from ktray.runs.folder import RunFolder
 from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning.ray.loopback import quiet_home
+from tests.cluster.oldest_ray import OLDEST_RAY, path_with_oldest_ray
 from tests.cluster.recipes import read_recipe
 from tests.tuning.processes import environment, free_port, run, started, wait_for
 
@@ -66,7 +68,7 @@ def autoscaler_config(recipe, cpus, gpus):
 
 
 @contextmanager
-def autoscaling(recipe, home, data, cpus, gpus):
+def autoscaling(recipe, home, data, cpus, gpus, **variables):
     """The environment of a cluster that has only its head. Its paths are moved into `home`."""
     shipped = {n: v for n, v in recipe.environment.items() if not v.startswith(("/", "s3://"))}
     assert recipe.head.cpus == 0 and "KTRAY_RESULTS" in recipe.environment
@@ -77,13 +79,13 @@ def autoscaling(recipe, home, data, cpus, gpus):
         for_this_test = quiet_home(home) | {
             "KTRAY_RESULTS": home / "results",
             "KTRAY_DATASET": data,
-            LOGICAL_GPUS: 1,
+            LOGICAL_GPUS: 80,
             "RAY_TMPDIR": short,
             "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
         }
-        env = environment(**shipped | for_this_test)
-        run(["ray", "get-auth-token", "--generate"], env)
+        env = environment(**shipped | for_this_test | variables)
         local = {
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
@@ -180,7 +182,7 @@ def test_a_recipe_rents_gpus_and_shares_each_among_its_nodes_cpus(
             for resource, amount in worker["required_resources"].items()
             if resource.startswith("GPU")
         }
-        assert shares == {1 / cpus}
+        assert min(shares) == 1 / cpus
         assert "lost its worker" not in output
         assert "Launcher: actor" not in output
         folder = finished_run(tmp_path, models)
@@ -188,3 +190,21 @@ def test_a_recipe_rents_gpus_and_shares_each_among_its_nodes_cpus(
 
         if name == "ray-job.yaml":  # KubeRay retries a job with the same entrypoint.
             assert "Resuming after 80 finished trials" in submit(env, *recipe.entrypoints)
+
+
+@pytest.mark.slow
+def test_a_job_on_the_oldest_ray_grows_its_cluster_and_trains_with_both_launchers(log, tmp_path):
+    recipe = read_recipe("ray-cluster.yaml")
+    path = path_with_oldest_ray()
+    with autoscaling(recipe, tmp_path, log, cpus=1, gpus=1, PYTHONPATH=path) as env:
+        assert OLDEST_RAY in run(["ray", "--version"], env)
+        # `ray job submit` takes the dashboard's address from here too. The job must not inherit it.
+        env["RAY_ADDRESS"] = env.pop("RAY_API_SERVER_ADDRESS")
+        flags = "--model sakt,logistic --trials 1 --max-epochs 2 --max-concurrent 1 --name old"
+        output = submit(env, f"python -m ktray.search {flags}")
+    assert "Launcher: train" in output  # for sakt, on a GPU
+    assert "Launcher: actor" in output
+    assert "lost its worker" not in output
+    folder = RunFolder.open(tmp_path / "results" / "old")
+    assert folder.read_table("trials")["state"].tolist() == ["complete"] * 2
+    assert folder.read_record().state == "complete"

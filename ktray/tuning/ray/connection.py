@@ -6,6 +6,7 @@ import secrets
 import site
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,12 +25,10 @@ from ktray.tuning.ray.loopback import (
     quiet_home,
 )
 
-_FIRST_RAY_WITH_TOKENS = (2, 52)
 _FIRST_RAY_THAT_AWAITS_ITS_PROCESSES = (2, 57)
 # Ray's sockets lie in its temporary folder. macOS allows their paths 103 bytes, and Linux 107.
 _MAX_SOCKET_PATH_BYTES = 103
 _LONGEST_SOCKET_NAME = "ray/session_2000-12-31_23-59-59_999999_4194304/sockets/plasma_store"
-_WITHOUT_RAY = "To search without Ray, one trial at a time, add --launcher local."
 
 
 @contextmanager
@@ -39,30 +38,22 @@ def connected(uses_object_store: bool) -> Iterator[None]:
     `uses_object_store` says whether the data or results are on a service such as S3, which a local
     Ray must then be able to reach. It does not refer to Ray's own object store.
     """
+    # Before 2.56, every `ray.init` warns of a change to a default that ktray does not rely on.
+    warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
     with ExitStack() as cleanup:
         if not has_cluster():
-            _check_ray_has_tokens()
             try:
                 _start_local_ray(cleanup, uses_object_store)
             except Exception as error:  # Ray raises many kinds, among them a plain `Exception`.
                 reason, _, _ = str(error).strip().partition("\n")
                 raise InputError(
-                    f"Ray did not start on this machine: {reason or repr(error)}\n{_WITHOUT_RAY}"
+                    f"Ray did not start on this machine: {reason or repr(error)}\n"
+                    "To search without Ray, one trial at a time, add --launcher local."
                 ) from error
         elif not ray.is_initialized():
             join_cluster()
             cleanup.callback(ray.shutdown)
         yield
-
-
-def _check_ray_has_tokens() -> None:
-    """Refuse to start a Ray so old that the machine's other users could run code in it."""
-    if _ray_release() < _FIRST_RAY_WITH_TOKENS:
-        needed = ".".join(map(str, _FIRST_RAY_WITH_TOKENS))
-        raise InputError(
-            f"Ray {ray.__version__} cannot keep this machine's other users out, so ktray uses it "
-            f"only on a cluster. Upgrade it: pip install 'ray>={needed}'\n{_WITHOUT_RAY}"
-        )
 
 
 def _start_local_ray(cleanup: ExitStack, uses_object_store: bool) -> None:
@@ -126,13 +117,8 @@ def _folder_for_sockets() -> Iterator[Path]:
 
 def _stop_local_ray() -> None:
     """End the local Ray's processes, and wait until they are gone if this Ray is able to."""
-    if _ray_release() >= _FIRST_RAY_THAT_AWAITS_ITS_PROCESSES:
+    major, minor, *_ = ray.__version__.split(".")
+    if (int(major), int(minor)) >= _FIRST_RAY_THAT_AWAITS_ITS_PROCESSES:
         ray.shutdown(wait_for_processes=True)
     else:
         ray.shutdown()
-
-
-def _ray_release() -> tuple[int, int]:
-    """Return the installed Ray's major and minor version."""
-    major, minor, *_ = ray.__version__.split(".")
-    return int(major), int(minor)

@@ -21,6 +21,8 @@ _ONE_SHORT_ATTEMPT = {
 _REHEARSAL_TIMEOUT_SECONDS = 60
 # Ray's error lists the versions of the cluster, and then those of this process.
 _VERSIONS = re.compile(r"^ +Ray: (\S+)\s+Python: (\S+)$", re.MULTILINE)
+# Against a much later cluster, an early Ray fails like this before it compares the versions.
+_LATER_CLUSTER_ERROR = "Could not read 'temp_dir' from GCS"
 _TOKEN_ERROR = re.compile(r"InvalidAuthToken|AuthenticationError: ")
 _SEARCH_AS_A_JOB = "-- python -m ktray.search [FLAGS]"
 
@@ -88,6 +90,11 @@ def _explain_failure(output: str) -> str:
             f"{local_ray} on Python {local_python}. They must be the same. Install ktray "
             f"beside 'ray=={cluster_ray}' on Python {cluster_python}, or restart the cluster from "
             "this environment."
+        )
+    if _LATER_CLUSTER_ERROR in output:
+        return (
+            f"The cluster seems to run a later Ray, and this is Ray {ray.__version__}. They must "
+            "be the same. Install the version that `ray --version` prints on the head node."
         )
     if _TOKEN_ERROR.search(output):
         return (
