@@ -210,7 +210,7 @@ class RunFolder:
         return self.staging if is_staged else self.root
 
     def _read_parquet(self, location: Location, **options: Any) -> pd.DataFrame:
-        with location.open() as file:
+        with location.open_snapshot() as file:
             try:
                 return pd.read_parquet(file, **options)
             except ValueError as error:

@@ -1,18 +1,18 @@
 """`Location` is a path on a local disk or behind a URI such as s3://, with atomic writes.
 
-A file that is written through a `Location` appears whole or not at all.
+A file that is written through a `Location` appears whole or not at all, and one that is read is one
+whole version. Behind a URI, an outage is waited out (`retries.py`), and a write waits until a
+second has passed since the last write of the same object (`pacing.py`).
 """
 
-import functools
 import io
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryFile
 from typing import IO, Any, Self
 
@@ -20,6 +20,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from ktray.errors import InputError, StorageError, without_secrets
+from ktray.storage.local_disk import LocalDisk, when_not_in_use
+from ktray.storage.object_store import ObjectStore, open_filesystem, store_at
 
 _URI = re.compile(r"(?P<bucket>[a-zA-Z][a-zA-Z0-9+.-]+://[^/?]*)(?P<path>[^?]*)(?P<query>\?.*)?")
 
@@ -50,13 +52,18 @@ class Location:
         has_secret = without_secrets(before_query) != before_query
         if has_secret and "@" not in uri["bucket"]:
             raise InputError(f"Cannot use {text}: in a secret, write each / as %2F.")
-        if uri["bucket"] == "file://":
-            _, local_path = _connect(text)
+        if uri["bucket"].startswith("file://"):  # On Windows, a server's name may follow.
+            _, local_path = open_filesystem(text)
             return cls(local_path)
         return cls(path=uri["path"].rstrip("/"), bucket=uri["bucket"], options=uri["query"] or "")
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+
+    def __reduce__(self) -> tuple[Callable[..., "Location"], tuple[str, str, str, bool]]:
+        """Pickle the address, and whether its store is known to answer."""
+        has_answered = not self.is_local and self._object_store.retries.has_answered
+        return _unpickle, (self.path, self.bucket, self.options, has_answered)
 
     def __str__(self) -> str:
         """Return the path or URI without credentials, so that it can be shown or stored."""
@@ -82,6 +89,9 @@ class Location:
 
     @property
     def parent(self) -> Self:
+        """The folder that holds this. A root, such as `/` or `C:/`, is its own parent."""
+        if self.is_local:
+            return replace(self, path=PurePath(self.path).parent.as_posix())
         folder, _, _ = self.path.rpartition("/")
         return replace(self, path=folder or "/")
 
@@ -91,16 +101,12 @@ class Location:
 
     def resolve(self) -> tuple[fs.FileSystem, str]:
         """Return the `pyarrow` file system of this location, and the location's path in it."""
-        if self.is_local:
-            return fs.LocalFileSystem(), self.path
-        # `root` is the bucket's own path in that file system. For S3 it is the bucket's name.
-        filesystem, root = _connect(self.bucket + self.options)
-        return filesystem, (root.rstrip("/") + self.path).rstrip("/")
+        return self._store.resolve(self.path)
 
     def info(self) -> fs.FileInfo:
         """Look up the type and size of what is here. The type is `NotFound` if nothing is."""
-        with self._access("reach") as (filesystem, path):
-            return filesystem.get_file_info(path)
+        with self._access("reach"):
+            return self._store.info(self.path)
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
@@ -110,31 +116,35 @@ class Location:
 
     def children(self) -> list[Self]:
         """List a folder's entries by name, without hidden ones. A missing folder gives []."""
-        with self._access("list") as (filesystem, path):
-            entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        names = sorted(entry.base_name for entry in entries)
+        with self._access("list"):
+            names = sorted(self._store.names_in(self.path))
         return [self / name for name in names if not name.startswith(".")]
 
     def open(self) -> pa.NativeFile:
-        """Open the file for reading with random access, without decompressing it."""
-        with self._access("read") as (filesystem, path):
-            return filesystem.open_input_file(path)
+        """Open the file for reading with random access, without decompressing it.
+
+        Behind a URI, a read fails if the file has been replaced since. See `open_snapshot`.
+        """
+        with self._access("read"):
+            return self._store.open(self.path)
+
+    def open_snapshot(self) -> pa.NativeFile:
+        """Open a file that may be replaced while it is read. Behind a URI, fetch all of it."""
+        return self.open() if self.is_local else pa.BufferReader(self.read_bytes())
 
     def read_bytes(self) -> bytes:
-        with self._access("read"), self.open() as file:
-            return bytes(file.read())
+        with self._access("read"):
+            return self._store.read(self.path)
 
-    def read_if_exists(self) -> bytes | None:
+    def read_if_exists(self, *, only_grows: bool = False) -> bytes | None:
         """Return the file's bytes, or None if there is no such file.
 
         Unlike `exists` followed by `read_bytes`, this is safe while another process deletes it.
+        `only_grows` promises that each version of the file begins with the one before. It can then
+        be read even if it is replaced faster than it can be fetched.
         """
-        with (
-            self._access("read") as (filesystem, path),
-            suppress(FileNotFoundError),
-            filesystem.open_input_file(path) as file,
-        ):
-            return bytes(file.read())
+        with self._access("read"), suppress(FileNotFoundError):
+            return self._store.read(self.path, only_grows)
         return None
 
     def write_bytes(self, content: bytes) -> None:
@@ -148,43 +158,40 @@ class Location:
 
         For a remote file, `write` fills a local buffer from `make_buffer`, which is then uploaded.
         """
-        with self._access("write") as (filesystem, path):
+        with self._access("write"):
             if self.is_local:
-                _write_local_atomically(Path(path), write)
-                return
-            # Closing an upload completes it, even after an error. So the upload starts only once
-            # the whole content is in the buffer.
-            with make_buffer() as buffer:
-                write(buffer)
-                buffer.seek(0)
-                with filesystem.open_output_stream(path, compression=None) as upload:
-                    shutil.copyfileobj(buffer, upload)
+                _write_local_atomically(Path(self.path), write)
+            else:
+                self._object_store.write(self.path, write, make_buffer())
 
     def delete(self) -> None:
         """Remove a file, or a folder with its contents, if it is there."""
-        with self._access("delete") as (filesystem, path), suppress(FileNotFoundError):
-            if self.is_folder():
-                filesystem.delete_dir(path)
-            else:
-                filesystem.delete_file(path)
+        with self._access("delete"), suppress(FileNotFoundError):
+            self._store.delete(self.path)
+
+    @property
+    def _store(self) -> LocalDisk | ObjectStore:
+        return LocalDisk() if self.is_local else self._object_store
+
+    @property
+    def _object_store(self) -> ObjectStore:
+        return store_at(self.bucket + self.options)
 
     @contextmanager
-    def _access(self, verb: str) -> Iterator[tuple[fs.FileSystem, str]]:
-        """Yield the file system and path, and turn an `OSError` into "Cannot VERB LOCATION"."""
+    def _access(self, verb: str) -> Iterator[None]:
+        """Turn an `OSError` within the block into "Cannot VERB LOCATION"."""
         try:
-            yield self.resolve()
+            yield
         except OSError as error:
             raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}") from error
 
 
-@functools.cache
-def _connect(uri: str) -> tuple[fs.FileSystem, str]:
-    """Return a URI's file system and the path in it. Each process connects once for each URI."""
-    try:
-        filesystem, root = fs.FileSystem.from_uri(uri)
-    except pa.ArrowException as error:
-        raise InputError(f"Cannot use {uri}: {error}. Give a path or an s3:// URI.") from None
-    return filesystem, root
+def _unpickle(path: str, bucket: str, options: str, has_answered: bool) -> Location:
+    """Rebuild a location, so that a worker that starts in an outage knows the address is right."""
+    location = Location(path, bucket, options)
+    if has_answered:
+        location._object_store.retries.has_answered = True
+    return location
 
 
 def _write_local_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
@@ -194,6 +201,6 @@ def _write_local_atomically(path: Path, write: Callable[[IO[bytes]], object]) ->
     try:
         with temporary.open("wb") as file:
             write(file)
-        temporary.replace(path)
+        when_not_in_use(lambda: temporary.replace(path))
     finally:
         temporary.unlink(missing_ok=True)
