@@ -3,6 +3,10 @@
 The driver rewrites a small file, driver.json, every few seconds. Each such write is a *beat*. A
 second driver is refused while the first is alive. On the same machine the process can be looked up.
 A driver elsewhere counts as alive while its file is fresh.
+
+On an object store, "fresh" lasts longer than the longest outage that a driver waits out. So a
+driver that could not beat is not taken for dead, and none is replaced while it is still repeating a
+write, which would land on its successor's files.
 """
 
 import json
@@ -20,11 +24,15 @@ from filelock import FileLock
 
 from ktray.errors import InputError, StorageError
 from ktray.runs.folder import RunFolder
-from ktray.storage import Location
+from ktray.storage import Location, retries
 
 _BEAT_SECONDS = 10
-_DEAD_AFTER_SECONDS = 45
+_DEAD_AFTER_SECONDS = 45  # on a disk
+_SPARE_BEATS = 3  # that may be missed around an outage of an object store
 _START_TIME_TOLERANCE = 2  # seconds, as the system's clock may have been adjusted
+
+# Of this process's past holds, whose driver.json it could not delete. A notebook outlives a search.
+_abandoned_tokens: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -44,22 +52,28 @@ class Beat:
         """Whether the driver's pid can be looked up from this process."""
         return self.host == socket.gethostname() and self.container in (None, _pid_namespace())
 
-    def is_alive(self) -> bool:
+    def is_alive(self, dead_after_seconds: float) -> bool:
         """Tell whether the driver still runs: by its process if local, else by the beat's age."""
+        is_fresh = time.time() - self.time < dead_after_seconds
         if not self.is_here:
-            return time.time() - self.time < _DEAD_AFTER_SECONDS
+            return is_fresh
+        if self.token in _abandoned_tokens:
+            return False
         try:
             process = psutil.Process(self.pid)
             is_same_process = abs(process.create_time() - self.started) < _START_TIME_TOLERANCE
             return is_same_process and process.status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
+        except psutil.AccessDenied:  # The system may hide another user's process.
+            return is_fresh
 
 
 def live_driver(folder: RunFolder) -> Beat | None:
     """Return the last heartbeat of the run's driver, or None if no driver is alive."""
     beat = _read_beat(folder.heartbeat)
-    return beat if beat is not None and beat.is_alive() else None
+    is_alive = beat is not None and beat.is_alive(_dead_after_seconds(folder))
+    return beat if is_alive else None
 
 
 def read_run_state(folder: RunFolder) -> str:
@@ -79,8 +93,9 @@ def wait_for_remote_driver(folder: RunFolder, say: Callable[[str], None]) -> Non
     last_beat = live_driver(folder)
     if last_beat is None or last_beat.is_here:
         return
-    say(f"Waiting up to {_DEAD_AFTER_SECONDS} s to see if the driver on {last_beat.host} is alive.")
-    deadline = time.monotonic() + _DEAD_AFTER_SECONDS
+    seconds = _dead_after_seconds(folder)
+    say(f"Waiting up to {seconds:g} s to see if the driver on {last_beat.host} is alive.")
+    deadline = time.monotonic() + seconds
     while live_driver(folder) == last_beat and time.monotonic() < deadline:
         time.sleep(1)
 
@@ -101,13 +116,16 @@ def driving(
     done = threading.Event()
 
     def keep_beating() -> None:
-        while not done.wait(_BEAT_SECONDS):
+        began_at = time.monotonic()
+        # A beat that an outage has held up is old when it lands, so the next one follows at once.
+        while not done.wait(began_at + _BEAT_SECONDS - time.monotonic()):
+            began_at = time.monotonic()
             with suppress(StorageError):  # The search reports lost storage when it next writes.
-                stored = _read_beat(folder.heartbeat)
-                if stored is not None and stored.token != beat.token:
+                if _is_held_by_another(folder, beat):
                     displaced.set()
                     return
-                _write_beat(folder.heartbeat, replace(beat, seconds_left=seconds_left()))
+                if not done.is_set():  # The search may have ended while the read was held up.
+                    _write_beat(folder.heartbeat, replace(beat, seconds_left=seconds_left()))
 
     thread = threading.Thread(target=keep_beating, daemon=True)
     thread.start()
@@ -117,8 +135,29 @@ def driving(
         done.set()
         thread.join(_BEAT_SECONDS)
         if not displaced.is_set():
-            with suppress(StorageError):
-                folder.heartbeat.delete()
+            _release(folder, beat)
+
+
+def _release(folder: RunFolder, beat: Beat) -> None:
+    """Delete driver.json, unless another driver has taken the run over since the last beat."""
+    try:
+        if not _is_held_by_another(folder, beat):
+            folder.heartbeat.delete()
+    except StorageError:
+        _abandoned_tokens.add(beat.token)
+
+
+def _dead_after_seconds(folder: RunFolder) -> float:
+    """Return how long after its last beat a driver on another machine counts as dead."""
+    if folder.root.is_local:
+        return _DEAD_AFTER_SECONDS
+    return retries.OUTAGE_SECONDS + _SPARE_BEATS * _BEAT_SECONDS
+
+
+def _is_held_by_another(folder: RunFolder, beat: Beat) -> bool:
+    """Tell whether driver.json is that of another driver than the one that `beat` describes."""
+    stored = _read_beat(folder.heartbeat)
+    return stored is not None and stored.token != beat.token
 
 
 def _beat_of_this_process() -> Beat:
@@ -142,7 +181,7 @@ def _claim(folder: RunFolder, beat: Beat) -> None:
                 raise InputError(
                     f"The run {folder.name!r} is live: process {other.pid} on {other.host} is "
                     f"running it. Stop that first; if it has died, try again in "
-                    f"{_DEAD_AFTER_SECONDS} seconds."
+                    f"{_dead_after_seconds(folder):g} seconds."
                 )
             _write_beat(folder.heartbeat, beat)
     except (OSError, StorageError) as error:
@@ -154,7 +193,7 @@ def _results_lock(run: Location) -> AbstractContextManager[object]:
 
     An object store has no locks, so there two drivers that start together may both pass.
     """
-    return FileLock(f"{run.parent.path}/.lock") if run.is_local else nullcontext()
+    return FileLock((run.parent / ".lock").path) if run.is_local else nullcontext()
 
 
 def _pid_namespace() -> str:

@@ -5,11 +5,12 @@ in memory and saved whole.
 """
 
 import dataclasses
+import io
 import json
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import IO, Any
 
 import optuna
 from optuna.storages.journal import BaseJournalBackend
@@ -53,8 +54,8 @@ class Journal(BaseJournalBackend):
 
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._lines = (location.read_if_exists() or b"").splitlines()
-        self._committed_lines = len(self._lines)
+        self._lines = (location.read_if_exists(only_grows=True) or b"").splitlines()
+        self.committed_lines = len(self._lines)
         self._saved_lines = len(self._lines)
         self._save_lock = threading.Lock()
 
@@ -70,15 +71,29 @@ class Journal(BaseJournalBackend):
 
     def commit(self) -> None:
         """Declare that the lines so far form whole changes, and so may be saved."""
-        self._committed_lines = len(self._lines)
+        self.committed_lines = len(self._lines)
 
-    def save(self) -> None:
-        """Write the committed lines, unless the file has them all. Any thread may call this."""
+    def save(self, least_lines: int | None = None) -> None:
+        """Write the committed lines, unless the file has `least_lines`, which defaults to all.
+
+        Any thread may call this. On an object store the write waits for its turn, and then holds
+        all that was committed meanwhile, so one write serves many calls.
+        """
+        if least_lines is None:
+            least_lines = self.committed_lines
+        if self._saved_lines >= least_lines:  # There is no need to wait for another thread's write.
+            return
+        written_lines = 0
+
+        def write(file: IO[bytes]) -> None:
+            nonlocal written_lines
+            written_lines = self.committed_lines  # The driver's thread may commit more meanwhile.
+            file.write(b"\n".join(self._lines[:written_lines]) + b"\n")
+
         with self._save_lock:
-            committed = self._committed_lines  # The driver's thread may commit more meanwhile.
-            if committed > self._saved_lines:
-                self._location.write_bytes(b"\n".join(self._lines[:committed]) + b"\n")
-                self._saved_lines = committed
+            if self._saved_lines < least_lines:
+                self._location.write_with(write, io.BytesIO)
+                self._saved_lines = written_lines
 
     def finished_trials(self) -> list[Trial]:
         """List the complete, pruned and failed trials of all models."""

@@ -8,7 +8,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ktray.tuning.journal import Journal
 
 _TENSORBOARD_INTERVAL_SECONDS = 20  # between two writes of one fit's curve
 _MOST_TABLE_TIME_SHARE = 0.01  # of the driver's time, for rewriting trials.csv and curves.csv
+_MOST_DELETION_DELAY_SECONDS = 5  # after which a checkpoint on an object store is left for the end
 
 
 class _CurveProgress(NamedTuple):
@@ -37,7 +38,8 @@ class RunWriter:
 
     So nothing is written, deleted or announced before the journal holds what led to it, and a
     driver that is killed at any moment can be resumed. The journal has a thread of its own, where
-    it does not wait behind slower writes.
+    it does not wait behind slower writes. So have deletions, which on an object store take a
+    second each.
     """
 
     def __init__(self, folder: RunFolder, journal: Journal) -> None:
@@ -45,6 +47,7 @@ class RunWriter:
         self.journal = journal
         self._journal_thread = ThreadPoolExecutor(1)
         self._files_thread = ThreadPoolExecutor(1)
+        self._deletions_thread = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
         self._curves: dict[str, _CurveProgress] = {}  # by the fit's key
         self._tables_due_at = -math.inf
@@ -53,7 +56,20 @@ class RunWriter:
         self._submit(self._journal_thread, afterwards)
 
     def delete(self, location: Location) -> None:
-        self._submit(self._files_thread, location.delete)
+        """Queue a deletion. That of a checkpoint is dropped if an object store cannot keep up.
+
+        A large cluster ends more than a fit a second, so the queue would grow for as long as the
+        search runs. A checkpoint that is left does no harm, and a complete run deletes them all.
+        """
+        may_be_left = not location.is_local and location.parent == self.folder.checkpoints
+        queued_at = time.monotonic()
+
+        def delete_unless_late() -> None:
+            is_late = time.monotonic() - queued_at > _MOST_DELETION_DELAY_SECONDS
+            if not (may_be_left and is_late):
+                location.delete()
+
+        self._submit(self._deletions_thread, delete_unless_late)
 
     def write_curve(self, plan: FitPlan, curve: Sequence[Epoch], has_ended: bool) -> None:
         """Send a fit's new epochs to TensorBoard, at intervals and when the fit has ended."""
@@ -62,8 +78,8 @@ class RunWriter:
         is_due = has_ended or now - written_at > _TENSORBOARD_INTERVAL_SECONDS
         if is_due and len(curve) > epochs_written:
             events = self._tensorboard_folder(plan)
-            if epochs_written == 0:
-                self.delete(events)  # An interrupted attempt may have left some.
+            if epochs_written == 0:  # An interrupted attempt may have left some.
+                self._submit(self._files_thread, events.delete)
             hyperparameters = {"model": plan.config.name, **plan.config.values}
             write = partial(write_events, events, hyperparameters, curve, epochs_written)
             self._submit(self._files_thread, write)
@@ -77,10 +93,10 @@ class RunWriter:
             return
 
         def write() -> None:
-            started = time.monotonic()
+            started = time.thread_time()  # Waiting for storage takes no time from the driver.
             self.folder.write_trials(trials, objective)
-            seconds = time.monotonic() - started
-            self._tables_due_at = started + seconds / _MOST_TABLE_TIME_SHARE
+            seconds = time.thread_time() - started
+            self._tables_due_at = time.monotonic() + seconds / _MOST_TABLE_TIME_SHARE
 
         self._tables_due_at = math.inf  # until this write has ended
         self._submit(self._files_thread, write)
@@ -91,14 +107,19 @@ class RunWriter:
             self._pending.popleft().result()
 
     def flush(self) -> None:
-        """Wait for all queued writes, and raise the error of any that has failed."""
+        """Wait for all queued writes. If one fails, drop those not yet begun, and raise."""
+        wait(self._pending, return_when=FIRST_EXCEPTION)
+        # In a lasting outage, each of the others would take its own time to fail.
+        self._pending = deque(write for write in self._pending if not write.cancel())
         wait(self._pending)
         self.raise_if_failed()
 
     def close(self) -> None:
         """End the threads, dropping the writes that have not begun."""
-        self._journal_thread.shutdown(cancel_futures=True)
-        self._files_thread.shutdown(cancel_futures=True)
+        for write in self._pending:
+            write.cancel()
+        for thread in (self._journal_thread, self._files_thread, self._deletions_thread):
+            thread.shutdown()
 
     def _tensorboard_folder(self, plan: FitPlan) -> Location:
         """Return the folder for one fit's curve, which TensorBoard shows under that name."""
@@ -109,9 +130,10 @@ class RunWriter:
 
     def _submit(self, thread: ThreadPoolExecutor, action: Callable[[], None]) -> None:
         """Queue a background write, after a save of the journal, which must never lag behind."""
+        lines_so_far = self.journal.committed_lines
 
         def save_journal_and_act() -> None:
-            self.journal.save()
+            self.journal.save(least_lines=lines_so_far)
             action()
 
         self._pending.append(thread.submit(save_journal_and_act))

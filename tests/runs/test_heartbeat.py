@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from ktray.errors import InputError
@@ -53,3 +54,22 @@ def test_a_driver_notices_that_it_has_been_replaced(folder, monkeypatch):
         folder.heartbeat.write_bytes(json.dumps(beat).encode())
         assert displaced.wait(30)
     assert folder.heartbeat.exists()
+
+
+def test_a_driver_that_ends_before_it_notices_its_successor_leaves_that_heartbeat(folder):
+    with driving(folder):
+        beat = json.loads(folder.heartbeat.read_bytes()) | {"token": "another"}
+        folder.heartbeat.write_bytes(json.dumps(beat).encode())
+    assert folder.heartbeat.exists()
+
+
+@pytest.mark.parametrize(("age", "is_alive"), [(15, True), (59, False)])
+def test_a_process_that_the_system_hides_is_judged_by_its_heartbeat(
+    folder, monkeypatch, age, is_alive
+):
+    def hidden(pid):
+        raise psutil.AccessDenied(pid)
+
+    leave_beat(folder, time=time.time() - age)
+    monkeypatch.setattr(psutil, "Process", hidden)
+    assert (heartbeat.live_driver(folder) is not None) == is_alive
