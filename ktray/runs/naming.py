@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -14,6 +15,11 @@ _RAY_WORKING_COPY = re.compile(r".*/runtime_resources/working_dir_files/[^/]+(?P
 _FILES_OF_RESULTS_FOLDER = ("leaderboard.csv", "comparisons.csv")
 _LONGEST_NAME = 200  # bytes
 _LONGEST_DATA_NAME = 40  # characters, within a generated name
+_IS_WINDOWS = sys.platform == "win32"
+# Windows forbids some characters, drops a last dot or space, and keeps some names for devices.
+_UNFIT_ON_WINDOWS = re.compile(
+    r'[<>:"|*]|[. ]$|^(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|$)', re.IGNORECASE
+)
 
 
 def results_folder(results: str | None) -> Location:
@@ -41,6 +47,11 @@ def named_run(results: Location, name: str) -> RunFolder:
         raise InputError(
             f"--name {name!r} cannot name a run folder. Give a plain name such as first-try, "
             "not a path; --results says where it goes."
+        )
+    if _IS_WINDOWS and results.is_local and _UNFIT_ON_WINDOWS.search(name):
+        raise InputError(
+            f"--name {name!r} cannot name a folder on Windows. Give a name without any of "
+            '< > : " | *, that does not end in a dot or a space and is no device such as con.'
         )
     return RunFolder(results / name)
 
@@ -78,7 +89,7 @@ def _can_name_a_run(name: str) -> bool:
 def _generate_name(results: Location, data_name: str) -> str:
     """Make a free name such as 20250420-093000-answers, with -2, -3, … added if it is taken."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{data_name[:_LONGEST_DATA_NAME]}"
-    stem = re.sub(r"[^\w.-]+", "-", stem)
+    stem = re.sub(r"[^\w.-]+", "-", stem).rstrip(".")
     taken = {entry.name for entry in results.children()}
     name = stem
     number = 1

@@ -34,7 +34,9 @@ def write_events(
     writer = RecordWriter(content)
     for event in events:
         writer.write(event.SerializeToString())
-    (trial_folder / f"events.out.tfevents.{time.time_ns()}").write_bytes(content.getvalue())
+    # The time alone could name two files alike, as the clock of Windows moves in steps of 16 ms.
+    name = f"events.out.tfevents.{time.time_ns()}.{epochs_written:06}"
+    (trial_folder / name).write_bytes(content.getvalue())
 
 
 def _hyperparameter_summary(config: Mapping[str, Any], trial_id: str) -> Summary:

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import shutil
 import signal
 import threading
@@ -51,7 +50,7 @@ def fault_at(number, fault):
             if fault == "kill" and count > number:
                 raise Killed
             if fault == "stop" and count == number + 1:
-                os.kill(os.getpid(), signal.SIGTERM)
+                signal.raise_signal(signal.SIGTERM)
             full = fault == "disk full" and count > number and not deletes
             if full or (fault == "fail once" and count == number + 1):
                 with location._access("write"):
