@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./-]+")
+_EXPANDED_BY_POWERSHELL = re.compile(r"`|\$[\w({?^$]")  # even within double quotes
 _BACKSLASHES_BEFORE_QUOTE = re.compile(r'\\+(?="|$)')
 
 
@@ -17,9 +18,11 @@ def shell_command(words: Iterable[str]) -> str:
 
 
 def _quote_for_windows(word: str) -> str:
-    """Put a word in double quotes if it needs any. cmd.exe knows no single quotes."""
+    """Quote a word if need be, with the double quotes that both cmd.exe and PowerShell know."""
     if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
+    if _EXPANDED_BY_POWERSHELL.search(word):  # No spelling suits both, and PowerShell might run it.
+        return "'" + word.replace("'", "''") + "'"
     # Windows programs take a backslash for an escape only if a quote follows it.
     escaped = _BACKSLASHES_BEFORE_QUOTE.sub(r"\g<0>\g<0>", word).replace('"', '""')
     return f'"{escaped}"'

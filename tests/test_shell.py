@@ -16,6 +16,7 @@ from ktray import shell
         ("s3://bucket?region=x&scheme=http", '"s3://bucket?region=x&scheme=http"'),
         ("hints,duration", '"hints,duration"'),
         ('5" disks', '"5"" disks"'),
+        ("Ann's $(log).csv", "'Ann''s $(log).csv'"),
         ("", '""'),
     ],
 )

@@ -177,9 +177,10 @@ def _font_families_covering(letters: set[str]) -> list[str] | None:
     missing = letters - {"\n"}
     families = []
     for font in sorted(upright_fonts, key=_font_preference):
-        # The font "Last Resort" claims every letter, but draws only placeholder boxes. And
-        # matplotlib's cached list may name fonts that have since been uninstalled.
-        if font.name.startswith("Last Resort") or not Path(font.fname).exists():
+        # Matplotlib's "Last Resort" and macOS's ".LastResort" claim every letter, but draw boxes.
+        draws_boxes = "LastResort" in font.name.replace(" ", "")
+        is_uninstalled = not Path(font.fname).exists()  # Matplotlib's list is cached.
+        if draws_boxes or is_uninstalled:
             continue
         face = font_manager.get_font(font.fname)
         covered = {letter for letter in missing if face.get_char_index(ord(letter))}

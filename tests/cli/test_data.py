@@ -99,7 +99,7 @@ def test_convert_does_not_overwrite_its_source(tmp_path):
     for data, out in [(source, source), (tmp_path, tmp_path / "clean.csv")]:
         with pytest.raises(InputError, match="among the data"):
             run("convert", data, out)
-    assert "kept" in source.read_text()
+    assert "kept" in source.read_text(encoding="utf-8")
 
 
 def test_convert_does_not_overwrite_its_source_on_a_disk_that_ignores_case(tmp_path):

@@ -1,5 +1,7 @@
 """Mistakes in a search's command line, and what its end prints."""
 
+import shlex
+
 import pandas as pd
 import pytest
 
@@ -70,7 +72,8 @@ def test_the_end_shows_the_leaderboard_and_where_things_are(
     assert "small" in out.splitlines()[0]
     assert "2/2 done" in out
     assert "test AUC" in out
-    assert out.endswith(f"tensorboard --logdir '{tmp_path}/my runs/one/tensorboard'\n")
+    events = tmp_path / "my runs" / "one" / "tensorboard"
+    assert shlex.split(out.splitlines()[-1])[1:] == ["tensorboard", "--logdir", events.as_posix()]
 
     ktray("search", *quick, "--trials", 1, "--name", "two")
     code, out, notes = ktray("leaderboard")

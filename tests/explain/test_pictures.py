@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,7 +92,9 @@ def test_a_png_has_korean_letters_where_a_font_has_them():
 def test_without_such_a_font_there_is_no_png_of_boxes(monkeypatch):
     fonts = font_manager.fontManager
     bundled_fonts = [font for font in fonts.ttflist if "mpl-data" in font.fname]
-    monkeypatch.setattr(fonts, "ttflist", bundled_fonts)
+    box_fonts = [font for font in bundled_fonts if font.name.startswith("Last Resort")]
+    as_on_macos = [replace(font, name=".LastResort") for font in box_fonts]
+    monkeypatch.setattr(fonts, "ttflist", bundled_fonts + as_on_macos)
     rendered = render(graph_of("분수"))
     assert rendered.png is None
     assert "분수" in texts_of(rendered.svg)

@@ -56,7 +56,9 @@ def test_a_run_of_format_1_is_exported_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ktray("export", "results/run", "--out", "out", "--model", "sakt")
     assert {file.name for file in Path("out").iterdir()} == set(onnx_export.FILES)
-    described = json.loads(Path("out/model.json").read_text(), parse_constant=pytest.fail)
+    described = json.loads(
+        Path("out/model.json").read_text(encoding="utf-8"), parse_constant=pytest.fail
+    )
     taken = {one.name for one in onnx.load("out/update.onnx").graph.input}
     assert taken == {*described["inputs"], *described["start"]}
     with pytest.raises(InputError, match="already holds an export"):

@@ -113,7 +113,7 @@ def test_a_stored_run_on_assist2009_is_marked_wherever_it_is_shown(retried, tmp_
         shown.append(capsys.readouterr().out)
     write_report(run)
     shown.append(run.report.read_bytes().decode().partition("</header>")[0])
-    shown.append((tmp_path / "results" / "leaderboard.csv").read_text())
+    shown.append((tmp_path / "results" / "leaderboard.csv").read_text(encoding="utf-8"))
     charts = [file for file in run.charts.children() if file.suffix in (".svg", ".csv")]
     assert charts
     shown += [chart.read_bytes().decode() for chart in charts]

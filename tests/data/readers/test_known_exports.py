@@ -32,7 +32,7 @@ def test_transactions_without_their_attempts_are_pointed_out():
 
 
 def test_a_named_skill_model_brings_all_its_columns(read):
-    log = (CASES / "tx-kc-columns.txt").read_text().replace("(Default)", "(Words)")
+    log = (CASES / "tx-kc-columns.txt").read_text(encoding="utf-8").replace("(Default)", "(Words)")
     for flags in ({}, {"skill_column": "KC (Words)"}):
         assert read(log, **flags).table["skill"][0] == "gender~~nouns"
 
@@ -47,7 +47,7 @@ def test_eedi_answers_or_metadata_alone_ask_for_the_other_file():
 def test_eedi_metadata_may_have_gaps_and_columns_to_name(tmp_path):
     shutil.copytree(EEDI, tmp_path / "eedi")
     metadata = tmp_path / "eedi" / "answer_metadata.csv"
-    metadata.write_text(metadata.read_text().replace("7731,", ","))
+    metadata.write_text(metadata.read_text(encoding="utf-8").replace("7731,", ","))
     interactions = load_interactions(tmp_path / "eedi", ReadOptions(known_after="Confidence"))
     assert interactions.table["item"].tolist()[3:] == ["41", "23", "17"]
     assert interactions.table["after:Confidence"].tolist()[4:] == [50, 75]
