@@ -2,6 +2,8 @@
 
 import gc
 import os
+import shutil
+import sys
 
 import pytest
 
@@ -26,6 +28,26 @@ def no_report(monkeypatch):
     from tests.small_runs import skip_report
 
     skip_report(monkeypatch)
+
+
+@pytest.fixture
+def lightgbm_without_openmp(tmp_path, monkeypatch):
+    """Put a copy of LightGBM first on the path. Its library needs one that no system has."""
+    from ktray.training.openmp import _lightgbm_libraries
+
+    (library,) = _lightgbm_libraries()
+    copy = tmp_path / "site" / "lightgbm"
+    shutil.copytree(library.parents[1], copy)
+    content = library.read_bytes().replace(b"libgomp.so", b"missing.so")
+    content = content.replace(b"VCOMP140.DLL", b"MISSING0.DLL")
+    if sys.platform == "darwin":  # macOS may kill a process that loads an edited library.
+        content = b"no library"
+    (copy / library.parent.name / library.name).write_bytes(content)
+
+    monkeypatch.syspath_prepend(copy.parent)
+    for module in list(sys.modules):
+        if module.startswith(("lightgbm", "ktray.training.boosting_learner")):
+            monkeypatch.delitem(sys.modules, module)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """A missing OpenMP library, and two copies of it in one process, as on macOS."""
 
 import ctypes
-import shutil
 import sys
 from types import SimpleNamespace
 
@@ -15,24 +14,6 @@ from ktray.training.learner import FitPlan
 from ktray.training.settings import ModelConfig
 
 TREES = FitPlan(config=ModelConfig.of("trees", {}), max_epochs=1)
-
-
-@pytest.fixture
-def lightgbm_without_openmp(tmp_path, monkeypatch):
-    """Put a copy of LightGBM first on the path. Its library needs one that no system has."""
-    (library,) = openmp._lightgbm_libraries()
-    copy = tmp_path / "site" / "lightgbm"
-    shutil.copytree(library.parents[1], copy)
-    content = library.read_bytes().replace(b"libgomp.so", b"missing.so")
-    content = content.replace(b"VCOMP140.DLL", b"MISSING0.DLL")
-    if sys.platform == "darwin":  # macOS may kill a process that loads an edited library.
-        content = b"no library"
-    (copy / library.parent.name / library.name).write_bytes(content)
-
-    monkeypatch.syspath_prepend(copy.parent)
-    for module in list(sys.modules):
-        if module.startswith(("lightgbm", "ktray.training.boosting_learner")):
-            monkeypatch.delitem(sys.modules, module)
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """Progress is printed, and logged as a library should."""
 
+import io
 import logging
 import subprocess
 import sys
 
 import pytest
 
+from ktray.tuning.progress import Progress
 from ktray.tuning.status import format_time_left
 
 REPORT_EACH_KIND = """
@@ -30,6 +32,13 @@ def test_each_message_is_shown_once(set_up, stdout, stderr):
     code = f"import logging\n{set_up}\n{REPORT_EACH_KIND}"
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (shown.stdout, shown.stderr) == (stdout, stderr)
+
+
+def test_letters_that_a_pipe_cannot_encode_are_escaped(monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", newline="")
+    monkeypatch.setattr(sys, "stdout", pipe)
+    Progress().say("0.7–0.8 in 数学")
+    assert pipe.buffer.getvalue().decode("cp1252") == "0.7–0.8 in \\u6570\\u5b66\n"
 
 
 def test_a_programs_handler_gets_every_line_that_a_search_prints(search, caplog, capsys):
