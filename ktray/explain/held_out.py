@@ -32,7 +32,7 @@ def read_first_predictions(
     if not location.exists():
         return pd.DataFrame(columns=columns)
     [(column, value)] = where.items()
-    with location.open() as file:
+    with location.open_snapshot() as file:
         try:
             stored = ds.ParquetFileFormat().make_fragment(file)
             return stored.head(max_rows, list(columns), ds.field(column) == value).to_pandas()
