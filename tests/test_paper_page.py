@@ -19,7 +19,7 @@ def shape_of(text):
 @pytest.mark.slow
 def test_a_model_and_its_ablation_become_one_table_with_no_other_code(tmp_path):
     (model,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    (tmp_path / "fading.py").write_text(model)
+    (tmp_path / "fading.py").write_text(model, encoding="utf-8")
     run(["sh", "-ec", "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))], cwd=tmp_path)
     table = (tmp_path / "table.md").read_text("utf-8")
     assert shape_of(table) == shape_of(PAGE)

@@ -142,7 +142,7 @@ def run_cell(tmp_path, monkeypatch):
         cell = tmp_path / f"cell-{len(list(tmp_path.iterdir()))}.py"
         cell.write_text(MODEL.replace(old, new))
         namespace = vars(sys.modules["__main__"])
-        exec(compile(cell.read_text(), cell, "exec"), namespace)
+        exec(compile(cell.read_text(encoding="utf-8"), cell, "exec"), namespace)
         return reference_of(namespace["Edited"])
 
     return run_cell

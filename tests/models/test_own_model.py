@@ -66,7 +66,7 @@ def blocks(language):
 @pytest.fixture
 def manuals_module(tmp_path, monkeypatch):
     """Put the page's `my_model.py` in the working folder."""
-    (tmp_path / "my_model.py").write_text("\n\n".join(blocks("python")))
+    (tmp_path / "my_model.py").write_text("\n\n".join(blocks("python")), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
     monkeypatch.setitem(sys.modules, "my_model", None)  # so that the test's end forgets it
@@ -125,7 +125,7 @@ def test_the_manuals_fast_model_trains_packed_and_streams_in_a_session(
 def test_the_manuals_fast_model_streams_in_onnx(run_of, manuals_module):
     folder, _ = run_of("my_model:FastLSTM")
     ktray("export", folder.root, "--out", "onnx", "--model", "fast-lstm")
-    start = json.loads(Path("onnx/model.json").read_text())["start"]
+    start = json.loads(Path("onnx/model.json").read_text(encoding="utf-8"))["start"]
     assert [tensor["shape"] for tensor in start.values()] == [[1, 1, 64], [1, 1, 64]]
 
 

@@ -23,7 +23,7 @@ class AfterEachStep(nn.Module):
 
 def test_the_pages_wrapper_trains_in_this_process_and_predicts(tmp_path, monkeypatch, no_report):
     wrapper, program = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    (tmp_path / "wrapped.py").write_text(wrapper)
+    (tmp_path / "wrapped.py").write_text(wrapper, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "pykt_dkt", SimpleNamespace(DKT=AfterEachStep))

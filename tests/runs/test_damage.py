@@ -102,7 +102,7 @@ def test_a_table_cut_at_the_end_of_a_row_is_not_taken_for_a_whole_one(
     whole, monkeypatch, file, commands
 ):
     def cut(file):
-        file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
+        file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
 
     monkeypatch.setitem(DAMAGE, "row", cut)
     check(whole, file, "row", commands)

@@ -70,7 +70,7 @@ class Fragile(ktray.Model):
 
 def read_notes(folder):
     """Read the notes of all workers by time, without a last line that a worker is still writing."""
-    texts = [file.read_text() for file in Path(folder).glob("*.jsonl")]
+    texts = [file.read_text(encoding="utf-8") for file in Path(folder).glob("*.jsonl")]
     lines = [line for text in texts for line in text.split("\n")[:-1]]
     return sorted(map(json.loads, lines), key=lambda note: note["time"])
 

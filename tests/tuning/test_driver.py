@@ -3,7 +3,6 @@
 import errno
 import itertools
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def interrupt_after(monkeypatch, results):
 
     def counting(self, plan, result):
         if next(count) == results:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return on_result(self, plan, result)
 
     monkeypatch.setattr(SearchScheduler, "on_result", counting)

@@ -1,7 +1,6 @@
 """The final fit in whole searches: what ships, what ranks, and when there is none."""
 
 import dataclasses
-import os
 import signal
 
 import numpy as np
@@ -157,7 +156,7 @@ def interrupt_final_fit(monkeypatch):
 
     def interrupting(scheduler, plan, result):
         if armed and plan.is_final:
-            os.kill(os.getpid(), armed.pop())
+            signal.raise_signal(armed.pop())
         return on_result(scheduler, plan, result)
 
     monkeypatch.setattr(SearchScheduler, "on_result", interrupting)

@@ -193,7 +193,9 @@ def contents(location):
 
 
 @pytest.mark.skipif(
-    os.geteuid() != 0 or not all(map(shutil.which, ["strace", "ip", "unshare"])),
+    sys.platform != "linux"
+    or os.geteuid() != 0
+    or not all(map(shutil.which, ["strace", "ip", "unshare"])),
     reason="needs root, strace and iproute2",
 )
 def test_a_local_search_connects_to_nothing_but_loopback(small_log, tmp_path):
@@ -205,7 +207,7 @@ def test_a_local_search_connects_to_nothing_but_loopback(small_log, tmp_path):
     flags = ["--model", "logistic", "--trials", 1, "--max-epochs", 2, "--workers-per-trial", 2]
     run([*isolated, *trace, *SEARCH, *flags, "--data", small_log], bare, cwd=tmp_path)
 
-    lines = (tmp_path / "trace").read_text().splitlines()
+    lines = (tmp_path / "trace").read_text(encoding="utf-8").splitlines()
     sent = [line for line in lines if "sa_family=AF_INET" in line and " bind(" not in line]
     assert len(sent) > 20
     assert [line for line in sent if not re.search(r'"(::ffff:)?127\.0\.0\.1"|"::1"', line)] == []
@@ -219,4 +221,6 @@ def test_a_failure_under_ray_keeps_its_traceback(small_log, tmp_path, no_report,
     with pytest.raises(KtrayError, match=r"failures/fragile-trial0-fold0-seed0\.txt"):
         run_search(small_log, results=tmp_path, name="run", **flags)
     (file,) = (tmp_path / "run" / "failures").iterdir()
-    assert re.search(r"(?s)in extra_loss.*RuntimeError: a mistake in the model", file.read_text())
+    assert re.search(
+        r"(?s)in extra_loss.*RuntimeError: a mistake in the model", file.read_text(encoding="utf-8")
+    )

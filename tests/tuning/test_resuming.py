@@ -1,6 +1,5 @@
 """What a resume may change, and that one which goes wrong does not cost a run its results."""
 
-import os
 import shutil
 import signal
 import sys
@@ -76,7 +75,7 @@ def test_sigterm_in_the_final_writing_lets_it_finish_and_says_how_to_go_on(
 ):
     publish = Publisher.publish
     monkeypatch.setattr(
-        Publisher, "publish", lambda *call: os.kill(os.getpid(), signal.SIGTERM) or publish(*call)
+        Publisher, "publish", lambda *call: signal.raise_signal(signal.SIGTERM) or publish(*call)
     )
     run = search(trials=1)
     assert run.read_record().state == "complete"

@@ -109,7 +109,7 @@ def folder(tmp_path_factory):
 @given(data=st.data())
 def test_histories_come_back_from_each_layout(writer, most_skills, data, folder, responses):
     log = data.draw(histories(numbers, most_skills))
-    (folder / "log.txt").write_text("\n".join(writer(log)))
+    (folder / "log.txt").write_text("\n".join(writer(log)), encoding="utf-8")
     try:
         interactions = load_interactions(folder / "log.txt", ReadOptions(merge_repeats=False))
     except InputError as error:

@@ -178,7 +178,7 @@ def test_the_wait_for_nodes_has_a_message_and_a_limit(search, capsys):
 
 
 def test_the_manuals_own_model_is_searched_and_exported(search, module_folder):
-    page = (ROOT / "docs" / "own-model.md").read_text()
+    page = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
     for file, kind in [("my_model.py", "python"), ("my_space.yaml", "yaml")]:
         (module_folder / file).write_text(re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1])
     reference = re.search(r"--model (my_model:\w+)", page)[1]

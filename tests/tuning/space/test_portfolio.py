@@ -12,7 +12,9 @@ from ktray.tuning.space.spaces import parse_space, standard_space
 @pytest.mark.parametrize("model", sorted({*MODELS, *NAMED_SPACES} - {BASELINE}))
 def test_every_model_has_starting_settings_within_its_space(model):
     space = standard_space(model)
-    stored = yaml.safe_load(Path(portfolio.__file__).with_suffix(".yaml").read_text())[model]
+    stored = yaml.safe_load(
+        Path(portfolio.__file__).with_suffix(".yaml").read_text(encoding="utf-8")
+    )[model]
     assert len(stored) == 2
     assert starting_hyperparameters(space) == [space.defaults, *stored]
 
