@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
+from ktray.data.dataset import load_dataset
 from ktray.errors import StorageError
 from ktray.runs.folder import RunFolder
 from ktray.storage import Location, object_store, pacing
@@ -103,6 +104,17 @@ def test_every_request_of_every_operation_is_repeated_after_a_passing_fault(s3, 
         assert despite_fault(folder.children) == [file.parent]
         despite_fault(file.delete if failing_request % 2 else folder.delete)
         assert despite_fault(file.read_if_exists) is None
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.csv.gz", "log.zip", "log.csv.xz", "log.parquet"])
+def test_a_log_is_read_through_an_outage(s3, small_log, tmp_path, name):
+    log = pd.read_csv(small_log)
+    write = log.to_parquet if name.endswith(".parquet") else log.to_csv
+    write(tmp_path / name, index=False)
+    s3.put(name, (tmp_path / name).read_bytes())
+    s3.fail_for(0.3, starts_with=lambda request: "Range" in request.headers)
+    assert load_dataset(s3.uri(name)).data_hash == load_dataset(str(tmp_path / name)).data_hash
+    assert s3.refused
 
 
 def test_an_upload_of_several_parts_is_never_stored_without_one(s3):
