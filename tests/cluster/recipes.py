@@ -52,7 +52,7 @@ def read_recipe(name: str) -> Recipe:
 
 
 def load(name: str) -> dict:
-    return yaml.safe_load((CLUSTER / name).read_text())
+    return yaml.safe_load((CLUSTER / name).read_text(encoding="utf-8"))
 
 
 def cluster_spec(name: str) -> dict:
@@ -61,7 +61,7 @@ def cluster_spec(name: str) -> dict:
 
 
 def image_environment() -> dict[str, str]:
-    dockerfile = (CLUSTER / "Dockerfile").read_text().replace("\\\n", " ")
+    dockerfile = (CLUSTER / "Dockerfile").read_text(encoding="utf-8").replace("\\\n", " ")
     lines = re.findall(r"^ENV (.*)", dockerfile, re.MULTILINE)
     return dict(pair.split("=", 1) for line in lines for pair in shlex.split(line))
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -22,7 +23,8 @@ SEARCH = ["--", "python", "-m", "ktray.search"]
 HEAD = "10.231.0.1"
 WORKER = "10.231.0.2"
 needs_namespaces = pytest.mark.skipif(
-    os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"
+    sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("ip"),
+    reason="needs root and iproute2",
 )
 
 

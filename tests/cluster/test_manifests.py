@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from tests.cluster.recipes import (
     load,
     read_recipe,
 )
+
+needs_bash = pytest.mark.skipif(sys.platform == "win32", reason="the script is for a Unix shell")
 
 
 def pods(spec):
@@ -43,7 +46,9 @@ def test_manifest_fits_kuberays_schema(name):
     if not (folder := os.environ.get("KUBERAY_CRDS")):
         pytest.skip("set KUBERAY_CRDS to ray-operator/config/crd/bases in a KubeRay checkout")
     manifest = load(name)
-    crd = yaml.safe_load(Path(folder, f"ray.io_{manifest['kind'].lower()}s.yaml").read_text())
+    crd = yaml.safe_load(
+        Path(folder, f"ray.io_{manifest['kind'].lower()}s.yaml").read_text(encoding="utf-8")
+    )
     versions = {f"ray.io/{version['name']}": version for version in crd["spec"]["versions"]}
     schema = versions[manifest["apiVersion"]]["schema"]["openAPIV3Schema"]
     refuse_unknown_fields(schema)
@@ -78,7 +83,9 @@ def test_the_image_has_every_extra_that_a_command_asks_for():
     root = CLUSTER.parent
     sources = [path.read_text(encoding="utf-8") for path in (root / "ktray").rglob("*.py")]
     needed = set(re.findall(r'requires_extra\("(\w+)"\)', "".join(sources)))
-    (extras,) = re.findall(r"/opt/ktray\[(.*)\]", (CLUSTER / "Dockerfile").read_text())
+    (extras,) = re.findall(
+        r"/opt/ktray\[(.*)\]", (CLUSTER / "Dockerfile").read_text(encoding="utf-8")
+    )
     project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     assert {"onnx", "serve"} <= needed <= set(extras.split(","))
     assert set(extras.split(",")) <= set(project["optional-dependencies"])
@@ -119,7 +126,7 @@ def test_a_worker_finds_the_driver_and_sees_its_own_gpus_only(name):
 
 
 def test_ray_up_finds_the_home_of_the_images_user():
-    instructions = (CLUSTER / "Dockerfile").read_text().splitlines()
+    instructions = (CLUSTER / "Dockerfile").read_text(encoding="utf-8").splitlines()
     as_user = instructions[instructions.index("USER 1000") :]
     assert f"WORKDIR {image_environment()['HOME']}" in as_user
     assert "RUN mkdir .ray" in as_user
@@ -164,6 +171,7 @@ def as_submitted(entrypoint):
     return shlex.join(words.split("\0")[:-1])
 
 
+@needs_bash
 @pytest.mark.parametrize("route", [as_submitted, str], ids=["K8sJobMode", "HTTPMode"])
 @pytest.mark.parametrize(
     "place", ["/on the head{}", "s3://b/runs{}?endpoint_override=h:1&scheme=http"]
@@ -188,7 +196,7 @@ def test_the_jobs_entrypoint_starts_its_run_and_on_a_retry_resumes_it(route, pla
 
 def test_vm_file_fits_rays_schema():
     ray = Path(importlib.util.find_spec("ray").origin).parent
-    schema = json.loads((ray / "autoscaler" / "ray-schema.json").read_text())
+    schema = json.loads((ray / "autoscaler" / "ray-schema.json").read_text(encoding="utf-8"))
     jsonschema.validate(load("vm-cluster.yaml"), schema)
 
 
@@ -199,6 +207,7 @@ def test_vms_ask_for_a_token_and_share_their_results():
     assert read_recipe("vm-cluster.yaml").environment["KTRAY_RESULTS"].startswith("s3://")
 
 
+@needs_bash
 def test_local_job_says_so_when_ray_is_not_installed(tmp_path):
     command = ["/bin/bash", CLUSTER / "local-job.sh"]
     ended = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
