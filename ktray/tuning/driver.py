@@ -23,7 +23,7 @@ import joblib
 import pandas as pd
 import torch
 
-from ktray.errors import InputError, Interrupted, KtrayError
+from ktray.errors import InputError, Interrupted, KtrayError, StorageError
 from ktray.models.registry import BASELINE
 from ktray.report import finish_run
 from ktray.results.all_runs import refresh_overview
@@ -34,6 +34,7 @@ from ktray.runs.naming import check_unused
 from ktray.runs.staging import finish_pending_commit
 from ktray.runs.trials import importance_table
 from ktray.runs.weights import SavedModel
+from ktray.storage.retries import stop_retrying_on
 from ktray.tuning.announcements import announce_search, announce_spent_budgets
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch.local import run_locally
@@ -94,6 +95,7 @@ def drive(
             wait_for_remote_driver(search.folder, progress.say)
         stop_requested = threading.Event()
         with (
+            stop_retrying_on(stop_requested),
             driving(search.folder, progress.seconds_left) as taken_over,
             catch_stop_signals(stop_requested),
         ):
@@ -158,8 +160,12 @@ class _Driver:
                 self._publish("complete")
         except KtrayError as error:
             self.ray.close()
-            ending = self._end_early(error)
-            raise self._error_for_user(error, ending) from error
+            cause = error
+            if self.stop_requested.is_set() and isinstance(error, StorageError):
+                # The signal has cut short the wait for an object store.
+                cause = Interrupted(f"The search was interrupted. {error}")
+            ending = self._end_early(cause)
+            raise self._error_for_user(cause, ending) from error
 
     # The fits
 

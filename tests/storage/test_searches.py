@@ -9,7 +9,7 @@ from dataclasses import asdict
 import pytest
 
 from ktray import run_search
-from ktray.errors import InputError, StorageError
+from ktray.errors import InputError, Interrupted, StorageError
 from ktray.runs import heartbeat
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import Beat, driving, live_driver, read_run_state
@@ -163,7 +163,7 @@ def test_sigterm_does_not_wait_for_an_outage(s3, small_log, tmp_path, launcher):
     with started(search_command(s3, small_log, launcher, 4), tmp_path / "log") as driver:
         wait_for(lambda: s3.refused, driver)
         driver.terminate()
-        driver.wait(retries.OUTAGE_SECONDS / 2)
+        assert driver.wait(retries.OUTAGE_SECONDS / 2) == Interrupted.exit_code
     assert "--resume" in driver.output()
     assert "Traceback" not in driver.output()
 

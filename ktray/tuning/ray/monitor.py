@@ -62,7 +62,10 @@ class ClusterMonitor:
         self._max_concurrent = search.settings.max_concurrent or math.inf
 
         self._nodes = ClusterNodes(
-            search.folder.root, search.wants_gpus, self.placement.give_up_gpus
+            search.folder.root,
+            search.wants_gpus,
+            self.placement.give_up_gpus,
+            scheduler.writer.delete,
         )
         self._demand = AutoscalerDemand()
         self._has_used_ray_train = False

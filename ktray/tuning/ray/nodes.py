@@ -34,15 +34,23 @@ class ClusterNodes:
     """The cluster's nodes as of the last `refresh`. A node without CPUs is only in `alive_ids`."""
 
     def __init__(
-        self, run_folder: Location, wants_gpus: bool, give_up_gpus: Callable[[DeviceError], bool]
+        self,
+        run_folder: Location,
+        wants_gpus: bool,
+        give_up_gpus: Callable[[DeviceError], bool],
+        delete_later: Callable[[Location], None],
     ) -> None:
-        """`give_up_gpus` hears of a GPU that cannot be used, and tells if the search can go on."""
+        """`give_up_gpus` hears of a GPU that cannot be used, and tells if the search can go on.
+
+        `delete_later` deletes a file in the background, as an object store takes a second for it.
+        """
         self.alive_ids: list[str] = []
         self.ready: list[Node] = []  # nodes that have passed their probe
         self.joining: list[Node] = []  # nodes whose probe is still running
         self._run_folder = run_folder
         self._wants_gpus = wants_gpus
         self._give_up_gpus = give_up_gpus
+        self._delete_later = delete_later
         self._pending: dict[str, _PendingProbe] = {}  # by node id
         # By node id, for each node that has passed. It is 0 if no GPU was measured.
         self._gpu_memory_of_passed: dict[str, float] = {}
@@ -109,7 +117,7 @@ class ClusterNodes:
         try:
             gpu = self._check_probe(pending, address)
         finally:
-            pending.marker.delete()
+            self._delete_later(pending.marker)
         if gpu is None:  # The next `refresh` probes the node again, if it is still there.
             return
 
