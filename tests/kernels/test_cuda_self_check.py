@@ -13,13 +13,13 @@ from ktray.sequences.packing import Packing
 from ktray.training.learner import FitPlan
 from ktray.training.neural_learner import NeuralLearner
 from ktray.training.settings import ModelConfig
-from tests.kernels.test_cuda_epochs import simulated
 
 triton = pytest.importorskip("triton", reason="the CUDA kernels need Triton: install ktray[gpu]")
 import triton.language as tl  # noqa: E402
 
 from ktray.kernels import cuda  # noqa: E402
 from ktray.kernels.cuda.attention_kernels import attend, key_gradients  # noqa: E402
+from tests.kernels.test_cuda_epochs import simulated  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
