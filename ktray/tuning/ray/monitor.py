@@ -27,6 +27,7 @@ from ktray.tuning.space.spaces import Space
 
 _REFRESH_SECONDS = 1
 _WORKER_START_SECONDS = 120  # Workers that take longer than this to start are held up by something.
+_FIRST_NODES_SECONDS = 30  # the longest that the first fit waits for slower nodes' GPUs
 # The autoscaler is asked for room for only a quarter of a model's trials at once, so that the
 # sampler can learn from each round of trials before it proposes the next.
 _MIN_SAMPLER_ROUNDS = 4
@@ -73,6 +74,7 @@ class ClusterMonitor:
         self._had_room = False  # at the last refresh
 
         # Moments on the monotonic clock
+        self._began_at = time.monotonic()
         self._first_fit_at = math.inf
         self._refreshed_at = -math.inf
         self._last_progress_at = time.monotonic()
@@ -80,6 +82,8 @@ class ClusterMonitor:
 
     def suggest(self) -> tuple[FitPlan, TrialResources] | None:
         """Return the next fit that the nodes have room for, with its resources, or else None."""
+        if self._awaits_first_gpus():
+            return None
         next_fit = self.placement.next_fit()
         if next_fit is not None:
             _, resources = next_fit
@@ -124,6 +128,17 @@ class ClusterMonitor:
         """Withdraw the request for nodes, and cancel the checks that are still running on nodes."""
         self._demand.withdraw()
         self._nodes.close()
+
+    def _awaits_first_gpus(self) -> bool:
+        """Tell whether the first fit should wait a moment, because GPUs are still being checked.
+
+        Otherwise the first fits would all be sized for the node that happened to answer first.
+        """
+        has_started = self._first_fit_at < math.inf
+        if has_started or not self.search.wants_gpus:
+            return False
+        is_early = time.monotonic() - self._began_at < _FIRST_NODES_SECONDS
+        return is_early and any(node.gpus for node in self._nodes.joining)
 
     def _backlogs(self) -> list[_Backlog]:
         """Count each model's fits that could be running now, if there were workers enough."""

@@ -13,7 +13,7 @@ from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning.driver import drive
 from ktray.tuning.launch import placement
 from ktray.tuning.progress import Progress
-from ktray.tuning.ray import nodes, probe
+from ktray.tuning.ray import monitor, nodes, probe
 from ktray.tuning.ray.loopback import environment, quiet_home
 from ktray.tuning.ray.private import reading_environment_anew
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
@@ -113,6 +113,7 @@ def add_gpu_node(cluster, cpus, cards, gigabytes):
 def first_notes(small_log, tmp_path, monkeypatch):
     """Search until so many workers are training at once, and return the first note of each."""
     monkeypatch.setattr(placement, "estimate_gpu_bytes", lambda plan, data: 3e9)
+    monkeypatch.setattr(monitor, "_FIRST_NODES_SECONDS", 300)  # The machine may be busy.
 
     def run(workers, **flags):
         notes = {}
@@ -135,7 +136,11 @@ def first_notes(small_log, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("node_count", "cards", "trials"),
-    [(1, 3, 3), (2, 1, 3), pytest.param(1, 8, 8, marks=pytest.mark.exhaustive)],
+    [
+        (2, 2, 4),
+        pytest.param(2, 1, 3, marks=pytest.mark.exhaustive),
+        pytest.param(1, 8, 8, marks=pytest.mark.exhaustive),
+    ],
 )
 def test_trials_spread_over_the_cards_before_they_share_one(
     node_count, cards, trials, cluster, first_notes
@@ -165,6 +170,7 @@ def test_a_node_whose_check_hangs_holds_up_no_other(cluster, first_notes, monkey
         return probe.probe(marker, with_gpu)
 
     monkeypatch.setattr(nodes, "probe", hang_on_the_slow_node)
+    monkeypatch.setattr(monitor, "_FIRST_NODES_SECONDS", 1)
     notes = first_notes(2, trials=40, launcher="actor")
     assert [note["share"] for note in notes] == [0.5, 0.5]
     assert quick in [note["node"] for note in notes]
