@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import warnings
+from contextlib import suppress
 from enum import Enum, auto
 
 import torch
@@ -15,7 +16,7 @@ from ktray.errors import DeviceError
 LOGICAL_GPUS = "_KTRAY_LOGICAL_GPUS"
 
 # CUDA, cuBLAS and cuDNN allocate memory of their own. PyTorch passes their failures on as text.
-_OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED")
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED|_STATUS_NOT_INITIALIZED")
 _BUSY = "busy or unavailable"
 _NAMES_A_GPU_LIBRARY = re.compile("CUDA|cuDNN|CUDNN|CUBLAS|NCCL")
 
@@ -61,7 +62,8 @@ def classify_gpu_fault(error: BaseException) -> GpuFault | None:
 def release_gpu_memory() -> None:
     """Give back the memory of tensors that are no longer used, which PyTorch would keep."""
     gc.collect()
-    torch.cuda.empty_cache()
+    with suppress(RuntimeError):  # An earlier error may have left the GPU unusable.
+        torch.cuda.empty_cache()
 
 
 def is_lost(device: torch.device) -> bool:
@@ -85,6 +87,8 @@ def gpu_memory_bytes() -> float:
 
 def _compute(device: torch.device) -> None:
     """Multiply two tiny matrices and wait for the result, which raises on a broken device."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Triton and NCCL work on the current device.
     square = torch.ones(2, 2, device=device)
     (square @ square).sum().item()
 

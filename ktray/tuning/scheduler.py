@@ -16,6 +16,7 @@ from ktray.runs.folder import RunFolder
 from ktray.runs.settings import SearchSettings
 from ktray.runs.trials import FitOutcome, Trial
 from ktray.runs.weights import read_fit
+from ktray.training.devices import GpuFault
 from ktray.training.learner import FitPlan
 from ktray.tuning.budget import Budget
 from ktray.tuning.journal import open_journal
@@ -127,6 +128,7 @@ class SearchScheduler:
             seconds=last_result.seconds,
             error=without_secrets(reason),
             traceback=traceback,
+            gpu_fault=GpuFault.BROKEN,  # If it had a GPU, that may well have been the cause.
         )
 
     def finish(self) -> None:

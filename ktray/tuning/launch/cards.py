@@ -44,6 +44,12 @@ class _Card:
     gpu_id: str | None = None  # Ray's name for it, if a worker has reported from it
 
 
+def largest_usable_card(nodes: Sequence[Node], workers: int) -> float:
+    """Return the most GPU memory that each of a fit's `workers` can have on a card of its own."""
+    card_bytes = sorted(node.gpu_memory for node in nodes for _ in range(int(node.gpus)))
+    return min(card_bytes[-workers:], default=0)
+
+
 class Cards:
     """The room that the fits of one search have left on the nodes' cards."""
 
@@ -61,6 +67,8 @@ class Cards:
                 self._occupy_reported(place, resources.gpu_steps)
             elif resources.gpus:
                 unplaced_workers += [resources] * resources.workers
+            elif resources.excluded_nodes:  # a fit on CPUs that was sent to a node with a card
+                self._occupy_cpus(resources)
         for resources in unplaced_workers:
             self._occupy_as_ray_would(resources)
 
@@ -80,8 +88,8 @@ class Cards:
 
         `fits_to_start` counts this fit and the others that are about to take a card.
         """
-        room_everywhere = self.count_fits(gpu_bytes)
-        if not room_everywhere:
+        fits_with_room = self.count_fits(gpu_bytes)
+        if not fits_with_room:
             return None
         least_steps = self._least_steps_by_node(gpu_bytes)
         with_room = [
@@ -91,34 +99,41 @@ class Cards:
         ]
         emptiest = max(with_room, key=lambda card: (card.free_steps, card.node.gpu_memory))
         steps = least_steps[emptiest.node]
-        alike = [node for node in least_steps if least_steps[node] == steps]
-        excluded = tuple(sorted(node.id for node in self._nodes if node not in alike))
+
+        # On other nodes, a share of this size would be too little memory, or a waste of it.
+        allowed_nodes = [node for node in least_steps if least_steps[node] == steps]
+        excluded_ids = sorted(node.id for node in self._nodes if node not in allowed_nodes)
 
         if self._settings.gpus_per_worker is None:  # A share that the user has set is kept.
-            # Each kind of node takes a part of the fits that is in proportion to its room.
-            part = self._count_workers(alike, steps) / room_everywhere
-            steps = self._spreading_steps(emptiest, alike, steps, math.ceil(part * fits_to_start))
-        return Share(steps, excluded)
+            # If these nodes have a third of all the room, they get a third of the fits.
+            part_of_room = self._count_workers(allowed_nodes, steps) / fits_with_room
+            fits_for_these_nodes = math.ceil(part_of_room * fits_to_start)
+            steps = self._spreading_steps(emptiest, allowed_nodes, steps, fits_for_these_nodes)
+        return Share(steps, tuple(excluded_ids))
 
-    def roomiest_node_beside_cards(self) -> Node | None:
-        """Return the node with a card that has the most CPUs free, or None if none has any."""
+    def node_with_most_idle_cpus(self) -> Node | None:
+        """Choose among the nodes that have a card. Return None if all their CPUs are in use."""
         with_room = [node for node in self._nodes if self._free_workers[node.id] > 0]
         return max(with_room, key=lambda node: self._free_workers[node.id], default=None)
 
     def _spreading_steps(self, emptiest: _Card, nodes: list[Node], least: int, fits: int) -> int:
-        """Return a share that sends a fit to the `emptiest` card, if `fits` in all still have room.
+        """Return a share of at least `least` steps that spreads `fits` fits over the nodes' cards.
 
-        It must be more than any fuller card has left. It must also be over half of what that card
-        has left, so that the next fit of this size goes to another. The rest is for latecomers.
+        Take two empty cards of 8 seats. Two fits get 5 seats each, so the second cannot join the
+        first, and 3 seats of each card are left for latecomers. Four fits get only 4 seats each,
+        since they must all have room. Sixteen get one seat each.
         """
         cards = [card for card in self._cards if card.node in nodes and self._has_room(card, least)]
         if len(cards) == 1:
             return least
-        fuller = [card.free_steps for card in cards if card.free_steps < emptiest.free_steps]
-        too_few_steps = max([emptiest.free_steps // 2, *fuller])
 
+        # Ask for more than any fuller card has left, and for over half of the emptiest's room.
+        fuller = [card.free_steps for card in cards if card.free_steps < emptiest.free_steps]
+        steps_to_exceed = max([emptiest.free_steps // 2, *fuller])
         seat = self._seat_steps(emptiest.node)
-        seats = min(too_few_steps // seat + 1, emptiest.free_steps // seat)
+        seats = min(steps_to_exceed // seat + 1, emptiest.free_steps // seat)
+
+        # But ask for no more than leaves room for all the fits.
         while seats * seat > least and self._count_workers(nodes, seats * seat) < fits:
             seats -= 1
         return max(seats * seat, least)
@@ -128,7 +143,7 @@ class Cards:
 
         If no card does, the largest count as enough, since the need is only a cautious estimate.
         """
-        largest_card = max((node.gpu_memory for node in self._nodes), default=0)
+        largest_card = largest_usable_card(self._nodes, self._settings.workers_per_trial)
         gpu_bytes = min(gpu_bytes, largest_card)
         least_steps = {}
         for node in self._nodes:
@@ -179,6 +194,12 @@ class Cards:
                 card.gpu_id = place.gpu_id
                 card.free_steps -= steps
                 return
+
+    def _occupy_cpus(self, resources: TrialResources) -> None:
+        """Take the CPUs of a worker that has yet to report, from its emptiest allowed node."""
+        allowed = [node.id for node in self._nodes if node.id not in resources.excluded_nodes]
+        if allowed:
+            self._free_workers[max(allowed, key=self._free_workers.__getitem__)] -= 1
 
     def _occupy_as_ray_would(self, resources: TrialResources) -> None:
         """Take the share of a worker that has yet to report, from the card that Ray would choose.

@@ -6,12 +6,11 @@ A fit is one training run, such as a trial.
 import socket
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 
 from ktray.errors import DeviceError
-from ktray.training.devices import GpuFault, claim_gpu, gpu_memory_bytes
+from ktray.training.devices import claim_gpu, gpu_memory_bytes
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.placement import Placement
 from ktray.tuning.launch.resources import Node, TrialResources, this_machine
@@ -61,7 +60,7 @@ def _this_process_as_node(search: PreparedSearch, placement: Placement) -> Node:
     try:
         claim_gpu()
     except DeviceError as error:
-        if placement.give_up_gpus(error):
+        if placement.remedies.try_to_give_up_gpus(error):
             return Node(cpus, gpus=0)
         raise
     return Node(cpus, gpus=1, gpu_memory=gpu_memory_bytes())
@@ -85,9 +84,9 @@ def _take_turn(
         return placement.on_result(plan, worker.advance(plan))
     except GpuLost as error:  # There is no other process to take the GPU over.
         lost = DeviceError(f"This process can no longer use its GPU. The cause: {error}")
-        can_go_on = placement.give_up_gpus(lost)
+        can_go_on = placement.remedies.try_to_give_up_gpus(lost)
         report = scheduler.report_of_lost_worker(plan, str(error), format_traceback(error))
-        placement.on_result(plan, replace(report, gpu_fault=GpuFault.BROKEN))
+        placement.on_result(plan, report)
         if not can_go_on:
             raise lost from error
         return True

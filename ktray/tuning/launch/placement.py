@@ -1,30 +1,25 @@
-"""This module decides when a fit may start and on what, and moves it if its GPU lets it down.
+"""This module decides when a fit may start, and with which CPUs and share of a GPU.
 
-A *fit* is one training run, such as a trial, and a *card* is a GPU. A fit asks for the share of a
-card that its memory needs. If it runs out of memory all the same, it starts again from its last
-checkpoint with twice the room. The search hears nothing of that, so the fit does not count as bad.
-
-A GPU is *optional* in a search on one machine without `--gpus-per-worker`, since no one has asked
-for it. Whatever goes wrong with an optional GPU, training goes on with the CPUs.
+A *fit* is one training run, such as a trial, and a *card* is a GPU. A *slot* is the CPUs for one
+fit. A model's *usual* fit has its default hyperparameters: it stands in for those that have not
+been chosen yet. A fit that finds the cards full waits for one, or else *overflows*: it trains on
+the idle CPUs of a node that has a card.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ktray.errors import DeviceError
-from ktray.training.devices import GpuFault
 from ktray.training.learner import FitPlan
 from ktray.training.memory import estimate_gpu_bytes
 from ktray.tuning.fit_plans import plan_fit
 from ktray.tuning.launch.cards import Cards, Grant
+from ktray.tuning.launch.gpu_remedies import GpuRemedies
 from ktray.tuning.launch.resources import WHOLE_CARD, Node, TrialResources, trial_resources
 from ktray.tuning.launch.worker import FitReport
 from ktray.tuning.preparation import PreparedSearch
 from ktray.tuning.scheduler import SearchScheduler
 from ktray.tuning.space.spaces import Space
-
-_ROOM_GROWTH = 2  # of a fit's share of a card, each time that it runs out of memory
 
 
 class Placement:
@@ -42,21 +37,19 @@ class Placement:
         is_cluster: bool,
     ) -> None:
         self.nodes: Sequence[Node] = ()  # those that fits may use. The launcher keeps it current.
+        self.remedies = GpuRemedies(search.settings, is_cluster, scheduler.progress.say)
         self._settings = search.settings
         self._data = search.data.training
         self._scheduler = scheduler
         self._announce = announce
         self._max_concurrent = search.settings.max_concurrent or math.inf
-        self._gpu_is_optional = not is_cluster and search.settings.gpus_per_worker is None
-        self._has_given_up_gpus = False
-        self._exclusive_node_ids: set[str] = set()
         self._usual_gpu_bytes: dict[str, float] = {}  # by model, with its default hyperparameters
+        self._trials_on_gpus: set[tuple[str, int]] = set()  # each as (model, number)
 
         # By the fit's key:
         self._started: dict[str, TrialResources] = {}
-        self._waiting: dict[str, FitPlan] = {}  # planned, and waiting for room on a card
-        self._gpu_bytes_for_retry: dict[str, float] = {}
-        self._moved_to_cpus: set[str] = set()
+        self._waiting: dict[str, FitPlan] = {}  # planned, and waiting for room
+        self._has_lost_worker: set[str] = set()
 
     @property
     def fits_started(self) -> int:
@@ -70,7 +63,7 @@ class Placement:
         for plan in list(self._waiting.values()):
             if started := self._try_to_start(plan):
                 return started
-        plan = self._scheduler.suggest(self._has_room)
+        plan = self._scheduler.suggest(self._could_start)
         if plan is None:
             return None
         self._waiting[plan.key] = plan
@@ -78,24 +71,21 @@ class Placement:
 
     def on_result(self, plan: FitPlan, report: FitReport) -> bool:
         """Act on a worker's report, and return whether that worker is done with the fit."""
-        if report.gpu_fault is not None:
-            remedy = self._find_remedy(plan, report)
-            if remedy:
-                del self._started[plan.key]
-                self._waiting[plan.key] = plan
-                self._scheduler.on_fit_moved(plan, remedy)
+        share = self._started[plan.key].gpus
+        if share and report.gpu_fault is not None:
+            remedy = self.remedies.prepare_retry(plan.key, share, report, self.nodes)
+            if remedy is not None:
+                self._start_again_later(plan, remedy)
                 return True
         has_ended = self._scheduler.on_result(plan, report)
         if has_ended:
             del self._started[plan.key]
         return has_ended
 
-    def give_up_gpus(self, error: DeviceError) -> bool:
-        """Train all further fits on CPUs if the GPU is optional, and return whether it is."""
-        if self._gpu_is_optional and not self._has_given_up_gpus:
-            self._has_given_up_gpus = True
-            self._scheduler.progress.say(f"Training on the CPUs. {error}")
-        return self._gpu_is_optional
+    def on_worker_lost(self, plan: FitPlan) -> None:
+        """Have a fit whose worker has died go on from its last checkpoint, with another."""
+        self._has_lost_worker.add(plan.key)
+        self._start_again_later(plan, "lost its worker, and will go on with another")
 
     def usual_resources(self, space: Space, nodes: Sequence[Node]) -> TrialResources:
         """Return the least that a fit with the model's default hyperparameters asks of `nodes`."""
@@ -119,16 +109,19 @@ class Placement:
         """Count the model's usual fits that can run at once."""
         if not self._wants_gpu(space, self.nodes):
             fits = self.cpu_resources(self.nodes).slots(self.nodes)
-        elif self._are_cards_small(space):
-            fits = self._cpu_slots_beside_cards()
+        elif self._may_overflow(space):
+            fits = self._slots_on_gpu_nodes()
         else:
             fits = self.count_fits_on_cards(space, self.nodes)
         return int(min(fits, self._max_concurrent))
 
-    # Starting a fit
+    def _start_again_later(self, plan: FitPlan, why: str) -> None:
+        del self._started[plan.key]
+        self._waiting[plan.key] = plan
+        self._scheduler.on_fit_moved(plan, why)
 
-    def _has_room(self, space: Space) -> bool:
-        """Tell whether a usual fit of this model could start. A free slot is taken for granted."""
+    def _could_start(self, space: Space) -> bool:
+        """Tell whether a usual fit of this model could start, given that a slot is free."""
         if not self._wants_gpu(space, self.nodes):
             return True
         if self._waiting:  # Smaller fits must not keep taking the room that a larger one awaits.
@@ -136,7 +129,7 @@ class Placement:
         cards = self._cards()
         if cards.count_fits(self._usual_need(space)):
             return True
-        return self._are_cards_small(space) and cards.roomiest_node_beside_cards() is not None
+        return self._may_overflow(space) and cards.node_with_most_idle_cpus() is not None
 
     def _try_to_start(self, plan: FitPlan) -> tuple[FitPlan, TrialResources] | None:
         """Give a waiting fit its resources, or return None if it has to go on waiting."""
@@ -144,36 +137,45 @@ class Placement:
         resources = self._choose_resources(plan, space)
         if resources is None:
             return None
+        if plan.key in self._has_lost_worker:
+            # Its node may have left a moment ago, and may have been the only one of its kind.
+            self._has_lost_worker.remove(plan.key)
+            resources = replace(resources, excluded_nodes=())
         del self._waiting[plan.key]
         self._started[plan.key] = resources
-
-        usual = self.usual_resources(space, self.nodes)
-        if not usual.gpus:
-            self._announce(usual, self.concurrency(space))
-        elif resources.gpus:
-            on_cards = self.count_fits_on_cards(space, self.nodes)
-            self._announce(usual, int(min(on_cards, self._max_concurrent)))
+        if resources.gpus and not plan.is_repeat:
+            self._trials_on_gpus.add((plan.config.name, plan.trial))
+        self._announce_usual_resources(space)
         return plan, resources
+
+    def _announce_usual_resources(self, space: Space) -> None:
+        """Announce what the model's fits run on. Each fit's own share would be too much to read."""
+        usual = self.usual_resources(space, self.nodes)
+        if usual.gpus:
+            fits = self.count_fits_on_cards(space, self.nodes)
+        else:
+            fits = usual.slots(self.nodes)
+        self._announce(usual, int(min(fits, self._max_concurrent)))
 
     def _choose_resources(self, plan: FitPlan, space: Space) -> TrialResources | None:
         """Return a share of a card, or else CPUs alone, or None if the fit must wait for a card."""
         on_cpus = self.cpu_resources(self.nodes)
-        if not self._wants_gpu(space, self.nodes) or plan.key in self._moved_to_cpus:
+        if not self._wants_gpu(space, self.nodes) or plan.key in self.remedies.moved_to_cpus:
             return on_cpus
 
         cards = self._cards()
-        gpu_bytes = max(self._need(plan), self._gpu_bytes_for_retry.get(plan.key, 0))
+        gpu_bytes = max(self._need(plan), self.remedies.least_gpu_bytes.get(plan.key, 0))
         share = cards.choose_share(gpu_bytes, self._count_gpu_fits_to_start())
         if share is not None:
             resources = trial_resources(self._settings, self.nodes, share.steps / WHOLE_CARD)
             return replace(resources, excluded_nodes=share.excluded_nodes)
 
-        node = cards.roomiest_node_beside_cards()
-        if node is None or not self._are_cards_small(space):
+        # The budget expects a trial's further fits to be as quick as the trial was.
+        needs_gpus_speed = plan.is_repeat and (space.name, plan.trial) in self._trials_on_gpus
+        node = cards.node_with_most_idle_cpus()
+        if node is None or needs_gpus_speed or not self._may_overflow(space):
             return None
-        self._scheduler.say_once(
-            "The GPUs are full, so further trials run on the CPUs beside them."
-        )
+        self._scheduler.say_once("The GPUs are full, so further trials run on their nodes' CPUs.")
         # Elsewhere, the fit might take a CPU that a larger card needs for its own fits.
         others = [other for other in self.nodes if other.gpu_memory != node.gpu_memory]
         return replace(on_cpus, excluded_nodes=tuple(sorted(other.id for other in others)))
@@ -194,28 +196,31 @@ class Placement:
 
     def _wants_gpu(self, space: Space, nodes: Sequence[Node]) -> bool:
         """Tell whether the model's fits take a GPU. By default they do as soon as there is one."""
-        if not space.uses_gpu or self._has_given_up_gpus:
+        settings = self._settings
+        if not space.uses_gpu or self.remedies.has_given_up_gpus:
             return False
-        if self._settings.gpus_per_worker is not None:
-            return self._settings.gpus_per_worker > 0
-        return any(node.gpus and node.cpus >= self._settings.cpus_per_worker for node in nodes)
+        if settings.gpus_per_worker is not None:
+            return settings.gpus_per_worker > 0
+        cards = sum(node.gpus for node in nodes if node.cpus >= settings.cpus_per_worker)
+        if self.remedies.gpu_is_optional:  # No more will come, and each worker needs its own.
+            return cards >= settings.workers_per_trial
+        return cards > 0
 
-    def _are_cards_small(self, space: Space) -> bool:
-        """Tell whether fits that find the cards full should train on the idle CPUs beside them.
+    def _may_overflow(self, space: Space) -> bool:
+        """Tell whether the model's fits should train on CPUs when they find the cards full.
 
         Such a fit may be much slower, and the search has to wait for it. So this is done only if
-        the cards would leave most CPUs idle, as a laptop's card does.
+        the cards would leave most of their nodes' CPUs idle, as a laptop's card does.
         """
         settings = self._settings
         is_share_fixed = settings.gpus_per_worker is not None or settings.workers_per_trial > 1
         if is_share_fixed or settings.launcher == "local":  # Its fits only take turns.
             return False
-        return self.count_fits_on_cards(space, self.nodes) < self._cpu_slots_beside_cards() / 2
+        return self.count_fits_on_cards(space, self.nodes) < self._slots_on_gpu_nodes() / 2
 
-    def _cpu_slots_beside_cards(self) -> int:
-        """Count the fits that the nodes with a card have CPUs for."""
-        with_cards = [node for node in self.nodes if node.gpus]
-        return self.cpu_resources(with_cards).slots(with_cards)
+    def _slots_on_gpu_nodes(self) -> int:
+        gpu_nodes = [node for node in self.nodes if node.gpus]
+        return self.cpu_resources(gpu_nodes).slots(gpu_nodes)
 
     def _need(self, plan: FitPlan) -> float:
         """Estimate the GPU memory of a fit's worker. It is 0 if the user has set the share."""
@@ -243,40 +248,5 @@ class Placement:
         return Cards(self._settings, self._mark_exclusive(nodes))
 
     def _mark_exclusive(self, nodes: Sequence[Node]) -> list[Node]:
-        return [replace(node, is_exclusive=node.id in self._exclusive_node_ids) for node in nodes]
-
-    # Moving a fit
-
-    def _find_remedy(self, plan: FitPlan, report: FitReport) -> str:
-        """Change what a fit gets after a fault of its GPU, and return a clause that says so.
-
-        Return "" if nothing else can be tried, so that the fault stands.
-        """
-        is_crowded_out = report.gpu_fault in (GpuFault.OUT_OF_MEMORY, GpuFault.BUSY)
-        if is_crowded_out and self._make_more_room(plan, report):
-            return "had too little room on its GPU, and will go on with more"
-        if not self._gpu_is_optional:
-            return ""
-        if isinstance(report.fatal, DeviceError):  # No other fit could use that GPU either.
-            self.give_up_gpus(report.fatal)
-        self._moved_to_cpus.add(plan.key)
-        return f"could not train on the GPU, and will go on with CPUs: {report.error.rstrip('.')}"
-
-    def _make_more_room(self, plan: FitPlan, report: FitReport) -> bool:
-        """Raise the GPU memory for the fit's next attempt. Return False if it had all there is."""
-        node_id = report.place.node_id if report.place else None
-        cards = {node.id: node.gpu_memory for node in self.nodes if node.gpus}
-        if node_id not in cards:  # The node has left, or has only just joined.
-            return True
-
-        share = self._started[plan.key].gpus
-        if report.gpu_fault == GpuFault.BUSY:  # The card admits one process at a time.
-            self._exclusive_node_ids.add(node_id)
-            return share < 1
-        if share < 1:
-            self._gpu_bytes_for_retry[plan.key] = min(_ROOM_GROWTH * share, 1) * cards[node_id]
-            return True
-        larger_cards = [memory for memory in cards.values() if memory > cards[node_id]]
-        if larger_cards:
-            self._gpu_bytes_for_retry[plan.key] = min(_ROOM_GROWTH * cards[node_id], *larger_cards)
-        return bool(larger_cards)
+        exclusive_ids = self.remedies.exclusive_node_ids
+        return [replace(node, is_exclusive=node.id in exclusive_ids) for node in nodes]

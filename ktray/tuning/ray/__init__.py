@@ -13,5 +13,5 @@ Which process runs what:
 | a group's Ray Train workers | `worker_group._serve_plans` | train, one epoch for each request |
 | a small actor for each group | `mailbox` | carry plans to the workers, and results back |
 
-One fit is one Tune trial, and one `Trainable.step` is one epoch.
+Each attempt at a fit is one Tune trial, and one `Trainable.step` is one epoch.
 """

@@ -65,7 +65,7 @@ class ClusterMonitor:
         self._nodes = ClusterNodes(
             search.folder.root,
             search.wants_gpus,
-            self.placement.give_up_gpus,
+            self.placement.remedies.try_to_give_up_gpus,
             scheduler.writer.delete,
         )
         self._demand = AutoscalerDemand()

@@ -1,11 +1,12 @@
 """This module keeps track of a cluster's nodes. It runs in the driver.
 
 Each node that joins is sent a small task, the `probe`. The node is ready for trials once the probe
-has shown that it can import ktray, write to the run folder, and use its GPU. A node that is slow
-to do so joins late, and holds up no other.
+has shown that it can import ktray, write to the run folder, and use its GPU. If the probe
+takes very long, as when other jobs hold the GPUs, the node's CPUs are used until it has ended.
 """
 
 import math
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from ktray.storage import Location
 from ktray.tuning.launch.resources import Node
 from ktray.tuning.ray.probe import GpuCheck, ProbeResult, probe
 
+_PROBE_PATIENCE_SECONDS = 120
 _PROBE_GPU_SHARE = 0.01  # Any share is enough for Ray to show the task a GPU.
 
 
@@ -28,6 +30,7 @@ class _PendingProbe:
 
     result: "ray.ObjectRef[ProbeResult]"
     marker: Location  # the file that the node is to write in the run folder
+    sent_at: float
 
 
 class ClusterNodes:
@@ -80,7 +83,12 @@ class ClusterNodes:
                 self._start_probe(node_id, with_gpu=self._wants_gpus and node.gpus > 0)
 
             if node_id in self._gpu_memory_of_passed:
-                self.ready.append(replace(node, gpu_memory=self._gpu_memory_of_passed[node_id]))
+                gpu_memory = self._gpu_memory_of_passed[node_id]
+                gpus = node.gpus if gpu_memory else 0
+                self.ready.append(replace(node, gpus=gpus, gpu_memory=gpu_memory))
+            elif self._is_probe_overdue(node_id):
+                self._give_up_gpus(DeviceError("The check of the GPU has not ended."))
+                self.ready.append(replace(node, gpus=0, gpu_memory=0))
             else:
                 self.joining.append(node)
 
@@ -88,6 +96,9 @@ class ClusterNodes:
         """Cancel the probes that are still running."""
         for pending in self._pending.values():
             ray.cancel(pending.result, force=True)
+
+    def _is_probe_overdue(self, node_id: str) -> bool:
+        return time.monotonic() - self._pending[node_id].sent_at > _PROBE_PATIENCE_SECONDS
 
     def _start_probe(self, node_id: str, *, with_gpu: bool) -> None:
         """Send the probe to a node. The driver's own passes at once, unless a GPU needs a check."""
@@ -105,7 +116,7 @@ class ClusterNodes:
         # The node writes this file. If the driver then sees it, the two share the run folder.
         marker = self._run_folder / f".probe-{uuid.uuid4().hex}"
         result = task.options(scheduling_strategy=on_that_node).remote(marker, with_gpu)
-        self._pending[node_id] = _PendingProbe(result, marker)
+        self._pending[node_id] = _PendingProbe(result, marker, time.monotonic())
 
     def _poll_probe(self, node_id: str, address: str) -> None:
         """Let a node pass if its probe has succeeded. Raise if the probe has failed."""
@@ -118,9 +129,6 @@ class ClusterNodes:
             gpu = self._check_probe(pending, address)
         finally:
             self._delete_later(pending.marker)
-        if gpu is None:  # The next `refresh` probes the node again, if it is still there.
-            return
-
         if gpu.error:
             has_given_up = self._give_up_gpus(DeviceError(gpu.error))
             is_only_busy = gpu.memory > 0  # Its workers will be tried again if they find it so.
@@ -128,8 +136,8 @@ class ClusterNodes:
                 raise DeviceError(f"On node {address}: {gpu.error}")
         self._gpu_memory_of_passed[node_id] = gpu.memory
 
-    def _check_probe(self, pending: _PendingProbe, address: str) -> GpuCheck | None:
-        """Return what a finished probe has found of the GPU, or None if its process has died.
+    def _check_probe(self, pending: _PendingProbe, address: str) -> GpuCheck:
+        """Return what a finished probe has found of the GPU.
 
         Raise if the node cannot run ktray or reach the run folder.
         """
@@ -141,8 +149,10 @@ class ClusterNodes:
                 f"Node {address} cannot run ktray: {last_line}. "
                 "Install it on every node, or submit the job with --working-dir."
             ) from error
-        except ray.exceptions.RayError:
-            return None
+        except ray.exceptions.WorkerCrashedError:  # Ray has already tried the probe four times.
+            return GpuCheck(error="The process that checks the node has crashed.")
+        except ray.exceptions.RayError:  # The node is leaving the cluster.
+            return GpuCheck()
 
         # The marker is the file that the probe wrote in the run folder.
         if result.storage_error or not pending.marker.exists():

@@ -3,6 +3,7 @@
 It has a module of its own so that a node without a GPU to check need not import PyTorch for it.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from ktray.errors import DeviceError, StorageError
@@ -40,7 +41,8 @@ def _check_gpu() -> GpuCheck:
     try:
         claim_gpu()
     except DeviceError as error:
-        if classify_gpu_fault(error) == GpuFault.BROKEN:
-            return GpuCheck(error=str(error))
-        return GpuCheck(gpu_memory_bytes(), str(error))
+        if classify_gpu_fault(error) != GpuFault.BROKEN:
+            with suppress(RuntimeError):  # CUDA itself may have failed to start.
+                return GpuCheck(gpu_memory_bytes(), str(error))
+        return GpuCheck(error=str(error))
     return GpuCheck(gpu_memory_bytes())

@@ -1,7 +1,7 @@
 """This module runs a search's fits (training runs) through Ray Tune. All of it runs in the driver.
 
-Tune places each fit on a node, reuses actors, and retries a fit whose worker has died. It decides
-nothing about the search: its four hooks pass every question on to ktray's own objects.
+Tune places each attempt at a fit on a node, and reuses actors. It decides nothing about the search:
+its four hooks pass every question on to ktray's own objects.
 
 | Tune's hook | what it does here |
 |---|---|
@@ -18,7 +18,6 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,6 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from ktray.errors import without_secrets
-from ktray.training.devices import GpuFault
-from ktray.training.learner import FitPlan
 from ktray.tuning.launch.worker import GpuLost
 from ktray.tuning.ray.loopback import environment
 from ktray.tuning.ray.monitor import ClusterMonitor
@@ -132,7 +129,6 @@ def _make_tuner(trainable: Any, bridge: _Bridge, storage_path: str) -> tune.Tune
             storage_path=storage_path,
             stop=_Stopper(bridge),
             callbacks=[_Callback(bridge)],
-            failure_config=tune.FailureConfig(max_failures=RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
@@ -140,7 +136,7 @@ def _make_tuner(trainable: Any, bridge: _Bridge, storage_path: str) -> tune.Tune
 
 
 class _Searcher(Searcher):
-    """Supplies Tune with fits, each of which becomes one Tune trial."""
+    """Supplies Tune with fits, and each attempt at one becomes a Tune trial."""
 
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
@@ -198,6 +194,7 @@ class _Callback(tune.Callback):
 
     def __init__(self, bridge: _Bridge) -> None:
         self.bridge = bridge
+        self._error_logs: dict[str, list[str]] = {}  # by the fit's key: one for each dead worker
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         self.bridge.tick()
@@ -208,43 +205,43 @@ class _Callback(tune.Callback):
         """Drop the `FitReport`, which the scheduler has seen, or Tune would keep every curve."""
         del result["result"]
 
-    def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        """Tell the scheduler that a fit's worker has died, and that Tune starts another."""
-        why = "lost its worker, and will go on with another"
-        self.bridge.call_guarded(self.bridge.scheduler.on_fit_moved, trial.config["plan"], why)
-
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self.bridge.call_guarded(self._report_last_death, trial.config["plan"], trial)
+        self.bridge.call_guarded(self._on_worker_died, trial)
 
-    def _report_last_death(self, plan: FitPlan, trial: Trial) -> None:
-        """Report a fit as failed, because its worker has died on every attempt."""
-        error_log = _read_error_log(trial)
-        reason, gpu_fault = _explain_lost_worker(error_log)
-        report = self.bridge.scheduler.report_of_lost_worker(plan, reason, error_log)
-        self.bridge.monitor.placement.on_result(plan, replace(report, gpu_fault=gpu_fault))
+    def _on_worker_died(self, trial: Trial) -> None:
+        """Have the fit tried again, or report it as failed if that has happened too often."""
+        plan = trial.config["plan"]
+        placement = self.bridge.monitor.placement
+        error_logs = self._error_logs.setdefault(plan.key, [])
+        error_logs.append(_read_error_log(trial))
+        if len(error_logs) <= RETRIES:
+            placement.on_worker_lost(plan)
+            return
+        del self._error_logs[plan.key]
+        reason = _explain_lost_worker(error_logs[-1])
+        report = self.bridge.scheduler.report_of_lost_worker(plan, reason, "\n".join(error_logs))
+        placement.on_result(plan, report)
 
 
 def _read_error_log(trial: Trial) -> str:
-    """Return Tune's tracebacks of all attempts at a fit, without the secrets of any URI."""
+    """Return Tune's traceback of a trial whose worker has died, without the secrets of any URI."""
     # `Trial.get_error` looks in Tune's storage, to which this file has not been copied yet.
     if not trial.error_file:
         return ""
     return without_secrets(Path(trial.error_file).read_text(encoding="utf-8", errors="replace"))
 
 
-def _explain_lost_worker(error_log: str) -> tuple[str, GpuFault | None]:
-    """Return the error to record for a fit that keeps losing its worker, and its GPU's fault."""
-    # Each entry of the log is a line "Failure # N (occurred at …)", followed by a traceback.
-    _, _, last_entry = error_log.rpartition("Failure # ")
-    _, _, traceback = last_entry.partition("\n")
+def _explain_lost_worker(error_log: str) -> str:
+    """Return the error to record for a fit that has lost its worker on every attempt."""
+    _heading, _, traceback = error_log.partition("\n")
 
     # Ray Train passes a worker's exception on as text, so it is recognised by its name.
     gpu_errors = re.findall(rf"{GpuLost.__name__}: (.*)", traceback)
     if gpu_errors:
         detail = gpu_errors[-1][:_MAX_ERROR_CHARACTERS]
-        return f"It left its worker's GPU unusable each time. {detail}", GpuFault.BROKEN
+        return f"It left its worker's GPU unusable each time. {detail}"
     detail = " ".join(traceback.split())[-_MAX_ERROR_CHARACTERS:]
-    return f"Its worker died each time, as happens when memory runs out. {detail}", None
+    return f"Its worker died each time, as happens when memory runs out. {detail}"
 
 
 class _Stopper(tune.Stopper):

@@ -11,7 +11,7 @@ worker runs a loop that takes plans from a `Mailbox`, for as long as the group i
 import pickle
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,11 @@ class WorkerGroup:
         from ray.train import RunConfig, ScalingConfig
         from ray.train.torch import TorchConfig, TorchTrainer
 
+        class LeavingGpuUntouched(TorchConfig):
+            # Ray's own context selects the GPU, so a card that is full or busy would kill the
+            # worker. `Worker` selects it instead, and reports such a fault.
+            train_func_context: Any = nullcontext
+
         resources = self._resources
         # NCCL refuses two workers on one GPU, and a lone worker has nothing to exchange.
         backend = "nccl" if resources.gpus == 1 and resources.workers > 1 else "gloo"
@@ -130,7 +135,7 @@ class WorkerGroup:
                 TorchTrainer(
                     _serve_plans,
                     train_loop_config=worker_config,
-                    torch_config=TorchConfig(backend=backend),
+                    torch_config=LeavingGpuUntouched(backend=backend),
                     scaling_config=ScalingConfig(
                         num_workers=resources.workers,
                         use_gpu=resources.gpus > 0,
@@ -139,7 +144,7 @@ class WorkerGroup:
                     ),
                     run_config=RunConfig(storage_path=unused),
                 ).fit()
-        except Exception as error:  # `advance` reports it, and Tune then retries the fit.
+        except Exception as error:  # `advance` reports it, and the fit is then tried again.
             self._stop_reason = str(error)
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ktray.errors import DeviceError
 from ktray.runs.settings import SearchSettings
+from ktray.training.curves import Epoch
 from ktray.training.devices import GpuFault
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch import placement as placement_module
@@ -19,6 +20,7 @@ from ktray.tuning.launch.worker import FitReport, Place
 from tests.tuning.simulated import Behaviour, Simulation
 
 GB = 1e9
+EPOCH = Epoch(epoch=1, train_loss=1, train_auc=0.7, valid_loss=1, valid_auc=0.7, seconds=1)
 
 
 def node(name, cpus, cards, gigabytes=80, **others):
@@ -202,18 +204,58 @@ def test_the_cores_beside_a_small_card_train_too(cluster):
     assert Counter(fit.resources.gpus > 0 for fit in fits) == {True: 1, False: 15}
 
 
+def test_no_more_trials_overflow_than_the_small_cards_node_has_cores(cluster):
+    nodes = [node("a", 16, 1, gigabytes=4), node("b", 64, 0, gigabytes=0)]
+    assert len(cluster(nodes).start_all()) == 16
+
+
+def test_a_confirmation_waits_for_the_card_on_which_its_trial_ran(cluster):
+    search = cluster([node("a", 16, 1, gigabytes=4)], is_cluster=False, trials=1, seeds=3)
+    (trial,) = search.start_all()
+    del search.fits[trial.plan.key]
+    search.placement.on_result(trial.plan, FitReport(state="complete", curve=[EPOCH]))
+    assert [(fit.plan.is_repeat, fit.resources.gpus > 0) for fit in search.start_all()] == [
+        (True, True)
+    ]
+
+
+def test_two_workers_on_a_machine_with_one_gpu_train_on_its_cpus(cluster):
+    fits = cluster([node("a", 4, 1)], is_cluster=False, workers_per_trial=2).start_all()
+    assert [fit.resources.gpus for fit in fits] == [0, 0]
+
+
+def test_two_workers_never_wait_for_more_than_the_cards_hold(cluster, needs):
+    needs[0] = 30
+    search = cluster([node("a", 2, 1), node("b", 2, 1, gigabytes=16)], workers_per_trial=2)
+    assert [fit.plan.trial for fit in search.start_all()] == [0]
+
+
+def test_two_workers_that_share_the_only_card_fail_if_it_is_too_small(cluster):
+    search = cluster([node("a", 2, 1)], workers_per_trial=2, gpus_per_worker=0.5, trials=1)
+    (fit,) = search.start_all()
+    search.fail(fit, GpuFault.OUT_OF_MEMORY)
+    assert [trial.state for trial in search.scheduler.trials] == ["failed"]
+
+
+def test_a_trial_whose_node_may_have_left_can_go_to_any_other(cluster):
+    search = cluster([node("small", 1, 1, gigabytes=16), node("large", 4, 1)], trials=1)
+    (fit,) = search.start_all()
+    assert fit.resources.excluded_nodes == ("small",)
+    search.placement.on_worker_lost(fit.plan)
+    plan, resources = search.placement.next_fit()
+    assert (plan, resources.excluded_nodes) == (fit.plan, ())
+
+
 def test_a_trial_that_is_crowded_out_gets_more_room_until_it_has_had_the_largest_card(cluster):
     nodes = [node("small", 4, 1, gigabytes=16), node("large", 1, 1)]
-    search = cluster(nodes, trials=2, gpus_per_worker=None)
-    on_large, fit = search.start_all()
+    search = cluster(nodes, trials=2)
+    on_large, *on_small = search.start_all()
     attempts = []
-    while not search.scheduler.trials:
+    while on_small:
+        (fit,) = on_small
         attempts.append((fit.place.node_id, fit.resources.gpus))
         search.fail(fit, GpuFault.OUT_OF_MEMORY)
-        if started := search.start_all():
-            (fit,) = started
-        else:
-            break
+        on_small = search.start_all()
     assert attempts == [("small", 0.25), ("small", 0.5), ("small", 1)]
     assert search.scheduler.trials == []
 

@@ -18,6 +18,7 @@ from ktray.tuning.launch.resources import Node
 from ktray.tuning.ray import connection, tuner
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE, read_notes
 from tests.tuning.processes import ROOT
+from tests.tuning.ray.exclusive import OnExclusiveCard
 from tests.tuning.ray.gradients import save_first_gradients
 
 pytestmark = pytest.mark.slow
@@ -116,6 +117,16 @@ def test_a_trial_that_is_crowded_out_goes_on_with_twice_the_share(search, tmp_pa
     assert "too little room" in capsys.readouterr().out
 
 
+def test_a_worker_that_finds_its_card_in_exclusive_use_waits_for_it(search, monkeypatch, capsys):
+    monkeypatch.setattr(tuner, "WorkerContext", OnExclusiveCard)
+    flags = {"gpus_per_worker": 0.5, "launcher": "train", "final_fit": False, "max_epochs": 20}
+    run = search(model=REFERENCE, set=ONE_STEP_AN_EPOCH | {"pause": 0.5}, trials=2, **flags)
+    assert run.read_table("trials")["error"].isna().tolist() == [True, True]
+    printed = capsys.readouterr().out
+    assert printed.count("too little room") == 1
+    assert "lost its worker" not in printed
+
+
 def test_a_trials_folder_has_a_name_that_is_short_enough_for_windows(search, monkeypatch):
     folders = []
 
@@ -153,7 +164,10 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(fault, workers, search, one
     assert trials["state"].to_dict() == {"fragile": "failed", "logistic": "complete"}
     assert "memory" in trials["error"]["fragile"]
     traceback = run.failure("fragile-trial0-fold0-seed0").read_bytes().decode()
-    assert ("Failure # 2" if fault == "die" else "in extra_loss") in traceback
+    if fault == "die":
+        assert traceback.count("Failure # ") == 2
+    else:
+        assert "in extra_loss" in traceback
 
 
 def test_a_sticky_gpu_error_ends_its_worker_and_costs_only_its_own_trial(
