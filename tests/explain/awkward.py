@@ -1,5 +1,6 @@
 """A run whose skills and students have names that invite trouble."""
 
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -21,7 +22,8 @@ def make_awkward_run(place):
     )
     table["student"] = table["student"].cat.rename_categories(lambda s: f"{STUDENT}{s}")
     renamed = replace(interactions, table=table, skill_names=dict(zip(named, NAMES, strict=True)))
-    log_file = place.with_name("<img src=x> 자료.parquet")  # The data is named after its file.
+    tag = "&lt;" if sys.platform == "win32" else "<img src=x>"  # Windows forbids < in file names.
+    log_file = place.with_name(f"{tag} 자료.parquet")  # The data is named after its file.
     canonical_table(renamed).to_parquet(log_file)
     return make_run(place, log_file, ("dkvmn", "sakt"), trials=1, max_epochs=1)
 
