@@ -7,7 +7,7 @@ one history in a padded batch, so a batch has histories × longest cells.
 import logging
 import math
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Footprint(NamedTuple):
 
 # For a model that cannot be measured. It is more than any built-in search space needs.
 _UNMEASURED = Footprint(tensor_bytes=6e9, validation_limit=BatchLimit(cells=8192, histories=64))
-_footprints: dict[Hashable, Footprint] = {}
+_footprints: dict[tuple[object, ...], Footprint] = {}
 
 
 def estimate_gpu_bytes(plan: FitPlan, data: TrainingData) -> float:

@@ -24,14 +24,14 @@ def test_a_search_is_seen_at_work_and_then_complete(search, status, monkeypatch)
     seen = []
     suggest = SearchScheduler.suggest
 
-    def look(scheduler):
+    def look(scheduler, has_room):
         if len(scheduler.trials) == 2 and not seen:
             scheduler.writer.flush()
             scheduler.progress.show(scheduler.status())
             while (current := status("--json"))["seconds_left"] is None:
                 time.sleep(0.01)
             seen.append(current)
-        return suggest(scheduler)
+        return suggest(scheduler, has_room)
 
     monkeypatch.setattr(heartbeat, "_BEAT_SECONDS", 0.05)
     monkeypatch.setattr(SearchScheduler, "suggest", look)

@@ -60,8 +60,8 @@ class Placement:
         """Return the next fit that the nodes have room for, with its resources, or else None."""
         if self._free_slots() <= 0:
             return None
-        for plan in list(self._waiting.values()):
-            if started := self._try_to_start(plan):
+        for waiting_plan in list(self._waiting.values()):
+            if started := self._try_to_start(waiting_plan):
                 return started
         plan = self._scheduler.suggest(self._could_start)
         if plan is None:

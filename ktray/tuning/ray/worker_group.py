@@ -140,7 +140,8 @@ class WorkerGroup:
                         num_workers=resources.workers,
                         use_gpu=resources.gpus > 0,
                         resources_per_worker=resources.bundle,
-                        label_selector=resources.label_selector or None,
+                        # mypy sees the class of Ray Train's first version, which lacks this.
+                        label_selector=resources.label_selector or None,  # type: ignore[call-arg]
                     ),
                     run_config=RunConfig(storage_path=unused),
                 ).fit()
