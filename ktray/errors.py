@@ -66,4 +66,7 @@ def requires_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f'This needs {error.name}: pip install "ktray[{extra}]"') from error
+        raise InputError(
+            f'This needs {error.name}: pip install "ktray[{extra}]", or in a clone, '
+            f"uv run --extra {extra} ktray ..."
+        ) from error

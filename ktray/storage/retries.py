@@ -68,6 +68,7 @@ class Retries:
                 self._pause()
             else:
                 self.has_answered = True
+                self._gave_up_at = -math.inf  # Any outage is over, so the next one is waited out.
                 return result
 
     def _raise_unless_worth_retrying(self, error: Exception, seconds_tried: float) -> None:

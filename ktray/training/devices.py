@@ -18,11 +18,12 @@ LOGICAL_GPUS = "_KTRAY_LOGICAL_GPUS"
 # CUDA, cuBLAS and cuDNN allocate memory of their own. PyTorch passes their failures on as text.
 _OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED|_STATUS_NOT_INITIALIZED")
 _BUSY = "busy or unavailable"
-_NAMES_A_GPU_LIBRARY = re.compile("CUDA|cuDNN|CUDNN|CUBLAS|NCCL")
+# `cuda:0` is in the errors of a user's model that has only been written for a CPU.
+_NAMES_THE_GPU = re.compile(r"CUDA|cuDNN|CUDNN|CUBLAS|NCCL|cuda:\d")
 
 
 class GpuFault(Enum):
-    """The ways in which a GPU can fail a fit that is sound in itself."""
+    """The ways in which a fit can fail on a GPU, though it might succeed with other hardware."""
 
     OUT_OF_MEMORY = auto()
     BUSY = auto()  # The card is in exclusive mode, and another process has it.
@@ -54,7 +55,7 @@ def classify_gpu_fault(error: BaseException) -> GpuFault | None:
         return GpuFault.OUT_OF_MEMORY
     if _BUSY in message:
         return GpuFault.BUSY
-    if isinstance(error, DeviceError) or _NAMES_A_GPU_LIBRARY.search(message):
+    if isinstance(error, DeviceError) or _NAMES_THE_GPU.search(message):
         return GpuFault.BROKEN
     return None
 

@@ -2,8 +2,8 @@
 
 LightGBM, which grows the boosted trees, runs its threads on the system's OpenMP library. PyTorch
 brings a copy of its own. On macOS both are loaded, and the later one is bound to some functions of
-the earlier one, so it crashes as soon as it starts a thread (pytorch#191933). Therefore ktray loads
-PyTorch first, and LightGBM gets one thread there.
+the earlier one, so it crashes as soon as it starts a thread. Therefore ktray loads PyTorch first,
+and LightGBM gets one thread there.
 """
 
 import ctypes

@@ -251,11 +251,13 @@ class SearchScheduler:
     def _delete_unknown_checkpoints(self) -> None:
         """Delete the checkpoints of trials that the journal lacks.
 
-        A new trial will get such a trial's number, and must not go on from its checkpoint.
+        A new trial will get such a trial's number, and must not go on from its checkpoint. Those of
+        finished trials can wait for the end, as an object store takes a second for each.
         """
         known_keys = self._finalist_keys()
         for search in self.searches.values():
-            for number in search.study.resumed_trial_numbers():
+            finished_numbers = [trial.number for trial in search.study.trials]
+            for number in (*finished_numbers, *search.study.resumed_trial_numbers()):
                 known_keys.update(search.key(fit) for fit in search.validated_fits(number))
         for file in self.folder.checkpoints.children():
             if file.name.removesuffix(file.suffix) not in known_keys:

@@ -3,6 +3,7 @@
 import json
 import secrets
 import shlex
+import statistics
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -176,13 +177,14 @@ def test_a_recipe_rents_gpus_and_shares_each_among_its_nodes_cpus(
         output = submit(env, *recipe.entrypoints)
         workers = train_workers(env)
         assert len({worker["node_id"] for worker in workers}) == NODES, output
-        shares = {
+        shares = [
             amount
             for worker in workers
             for resource, amount in worker["required_resources"].items()
             if resource.startswith("GPU")
-        }
-        assert min(shares) == 1 / cpus
+        ]
+        # The last fits have the cards to themselves, and so may take more.
+        assert min(shares) == statistics.mode(sorted(shares)) == 1 / cpus
         assert "lost its worker" not in output
         assert "Launcher: actor" not in output
         folder = finished_run(tmp_path, models)

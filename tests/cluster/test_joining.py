@@ -52,6 +52,10 @@ def test_an_address_without_a_cluster_is_refused(address, monkeypatch, capfd):
 
 @pytest.mark.slow
 def test_auto_without_a_cluster_is_refused(monkeypatch, tmp_path):
+    from ray._private.services import find_gcs_addresses
+
+    if find_gcs_addresses():
+        pytest.skip("`auto` would join a Ray that is running on this machine")
     message = refusal(monkeypatch, RAY_ADDRESS="auto", RAY_TMPDIR=tmp_path, **quiet_home(tmp_path))
     assert "Could not find any running Ray" in message
 

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import pytest
 from ktray.data.dataset import load_dataset
 from ktray.errors import StorageError
 from ktray.runs.folder import RunFolder
-from ktray.storage import Location, object_store, pacing
+from ktray.storage import Location, object_store, pacing, retries
 from ktray.storage.retries import stop_retrying_on
 from ktray.tuning.journal import Journal
 from tests.storage.faulty_server import DROP, speed_up
@@ -179,14 +180,18 @@ def test_a_lasting_outage_is_logged_and_waited_for_only_once(s3, caplog):
 
     s3.fail_for(0)
     assert not s3.location("other").exists()
+    s3.fail_for(0.5)
+    assert not s3.location("other").exists()
 
 
-def test_a_request_to_stop_ends_the_wait_on_every_thread(s3):
+def test_a_request_to_stop_ends_the_wait_on_every_thread(s3, monkeypatch):
+    monkeypatch.setattr(retries, "OUTAGE_SECONDS", 100)
     stop_requested = threading.Event()
-    s3.fail_for(2.5, starts_with=lambda request: stop_requested.set() or True)
+    s3.fail_for(math.inf, starts_with=lambda request: stop_requested.set() or True)
     with stop_retrying_on(stop_requested), ThreadPoolExecutor(1) as thread:
         error = thread.submit(s3.location("file").write_bytes, OLD).exception()
     assert isinstance(error, StorageError)
+    assert re.search(r"unavailable for \d\d? s", str(error))
 
 
 def test_writes_deletions_and_folder_markers_are_spaced_out(s3, monkeypatch):

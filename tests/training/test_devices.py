@@ -62,6 +62,7 @@ def test_a_working_gpu_computes_convolutions_in_full_precision(monkeypatch):
         ),
         (RuntimeError("CUDA-capable device(s) is/are busy or unavailable"), GpuFault.BUSY),
         (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"), GpuFault.BROKEN),
+        (RuntimeError("found at least two devices, cuda:0 and cpu!"), GpuFault.BROKEN),
         (DeviceError("The GPU cannot be used."), GpuFault.BROKEN),
         (RuntimeError("mat1 and mat2 shapes cannot be multiplied"), None),
         (RuntimeError("DefaultCPUAllocator: can't allocate memory"), None),

@@ -14,7 +14,7 @@ from ktray.tuning.launch import placement, worker
 from tests.tuning.fragile import ONE_STEP_AN_EPOCH, REFERENCE
 
 needs_broken_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
-CAUSE = r"GPU cannot be used.*(no CUDA|No NVIDIA driver)"
+CAUSE = r"GPU cannot be used.*(no CUDA|NVIDIA driver|CUDA_VISIBLE_DEVICES)"
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +91,11 @@ def test_a_trial_that_is_crowded_out_gives_the_result_of_an_undisturbed_one(
     assert curves[0] == curves[1]
 
 
-def test_running_out_of_memory_at_a_workers_start_ends_nothing(search, stand_in_gpu, monkeypatch):
+@pytest.mark.parametrize(("share", "seconds_waited"), [(0.5, 0), (1, 60)])
+def test_running_out_of_memory_at_a_workers_start_ends_nothing(
+    share, seconds_waited, search, stand_in_gpu, monkeypatch
+):
+    monkeypatch.setattr(worker, "_CLAIM_SECONDS", seconds_waited)
     claims = []
 
     def fail_the_second_worker(device):
@@ -100,7 +104,7 @@ def test_running_out_of_memory_at_a_workers_start_ends_nothing(search, stand_in_
             raise RuntimeError("CUDA error: out of memory")
 
     monkeypatch.setattr(devices, "_compute", fail_the_second_worker)
-    run = search(model=REFERENCE, trials=2, gpus_per_worker=0.5, final_fit=False)
+    run = search(model=REFERENCE, trials=2, gpus_per_worker=share, final_fit=False)
     assert len(claims) == 4
     assert len(run.read_table("trials").query("state != 'failed'")) == 2
 

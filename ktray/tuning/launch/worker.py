@@ -32,6 +32,7 @@ from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan, Learner
 
 _SECONDS_AT_RISK = 25  # the most work that goes without a checkpoint, unless an epoch is longer
+_CLAIM_SECONDS = 10  # how long a GPU that is full or busy is waited for
 _MOST_ERROR_CHARACTERS = 500  # of the one-line error in trials.csv
 
 _ReportedState = Literal["waiting", "running", "complete", "failed"]
@@ -121,7 +122,7 @@ class Worker:
         self._checkpointed_at = self._began_at
         if self._device is None:
             self._check_shared_folder()
-            self._device = torch.device("cpu") if self.gpu is None else claim_gpu(self.gpu)
+            self._device = torch.device("cpu") if self.gpu is None else _claim_when_free(self.gpu)
 
         learner = start_learner(plan, self.data, self._device)
         checkpoint = self.folder.checkpoint(plan.key).read_if_exists()
@@ -202,6 +203,18 @@ class Worker:
             f"kernels and {threads} per worker.",
             warnings=learner.warnings,
         )
+
+
+def _claim_when_free(gpu_index: int) -> torch.device:
+    """Claim a GPU, and wait a little if it is full or busy: its last worker may still be ending."""
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while True:
+        try:
+            return claim_gpu(gpu_index)
+        except DeviceError as error:
+            if classify_gpu_fault(error) == GpuFault.BROKEN or time.monotonic() >= deadline:
+                raise
+        time.sleep(1)
 
 
 def format_traceback(error: BaseException) -> str:

@@ -67,6 +67,7 @@ class ClusterMonitor:
             search.wants_gpus,
             self.placement.remedies.try_to_give_up_gpus,
             scheduler.writer.delete,
+            scheduler.say_once,
         )
         self._demand = AutoscalerDemand()
         self._has_used_ray_train = False

@@ -42,6 +42,7 @@ class ClusterNodes:
         wants_gpus: bool,
         give_up_gpus: Callable[[DeviceError], bool],
         delete_later: Callable[[Location], None],
+        say_once: Callable[[str], None],
     ) -> None:
         """`give_up_gpus` hears of a GPU that cannot be used, and tells if the search can go on.
 
@@ -53,6 +54,7 @@ class ClusterNodes:
         self._run_folder = run_folder
         self._wants_gpus = wants_gpus
         self._give_up_gpus = give_up_gpus
+        self._say_once = say_once
         self._delete_later = delete_later
         self._pending: dict[str, _PendingProbe] = {}  # by node id
         # By node id, for each node that has passed. It is 0 if no GPU was measured.
@@ -87,7 +89,10 @@ class ClusterNodes:
                 gpus = node.gpus if gpu_memory else 0
                 self.ready.append(replace(node, gpus=gpus, gpu_memory=gpu_memory))
             elif self._is_probe_overdue(node_id):
-                self._give_up_gpus(DeviceError("The check of the GPU has not ended."))
+                self._say_once(
+                    f"Node {record['NodeManagerAddress']} is slow to answer, or other jobs hold "
+                    "its GPUs. Until it answers, only its CPUs are used."
+                )
                 self.ready.append(replace(node, gpus=0, gpu_memory=0))
             else:
                 self.joining.append(node)

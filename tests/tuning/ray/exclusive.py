@@ -5,11 +5,13 @@ import functools
 from filelock import FileLock, Timeout
 
 from ktray.training import devices
+from ktray.tuning.launch import worker
 from ktray.tuning.ray.worker_group import WorkerContext
 
 
 class OnExclusiveCard(WorkerContext):
     def start_worker(self, resources, gpu_index):
+        worker._CLAIM_SECONDS = 0
         devices._compute = lambda _: _create_context(f"{self.folder.root.parent.path}/card.lock")
         return super().start_worker(resources, gpu_index)
 

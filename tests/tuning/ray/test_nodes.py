@@ -9,6 +9,7 @@ from ray.cluster_utils import Cluster
 
 from ktray.errors import DeviceError, KtrayError
 from ktray.runs.folder import RunFolder
+from ktray.storage import Location
 from ktray.training.devices import LOGICAL_GPUS
 from ktray.tuning.driver import drive
 from ktray.tuning.launch import placement
@@ -98,7 +99,7 @@ def test_a_node_whose_gpu_does_not_work_ends_the_search_with_the_cause(
 ):
     cluster.add_node(num_cpus=1, num_gpus=1)
     with pytest.raises(
-        DeviceError, match=r"On node .*GPU cannot be used.*(no CUDA|No NVIDIA driver)"
+        DeviceError, match=r"On node .*GPU cannot be used.*(no CUDA|NVIDIA driver|CUDA_VISIBLE)"
     ):
         drive({"model": "sakt", "data": small_log, "results": tmp_path, "name": "run"}, Progress())
     assert RunFolder.open(tmp_path / "run").read_table("trials").empty
@@ -174,3 +175,31 @@ def test_a_node_whose_check_hangs_holds_up_no_other(cluster, first_notes, monkey
     notes = first_notes(2, trials=40, launcher="actor")
     assert [note["share"] for note in notes] == [0.5, 0.5]
     assert quick in [note["node"] for note in notes]
+
+
+def test_a_slow_node_lends_its_cpus_at_first_and_its_card_once_it_has_answered(
+    cluster, tmp_path, monkeypatch
+):
+    add_gpu_node(cluster, cpus=2, cards=1, gigabytes=80)
+    go_on = tmp_path / "go-on"
+
+    def answer_late(marker, with_gpu):
+        while not go_on.exists():
+            time.sleep(0.1)
+        return probe.probe(marker, with_gpu)
+
+    monkeypatch.setattr(nodes, "probe", answer_late)
+    monkeypatch.setattr(nodes, "_PROBE_PATIENCE_SECONDS", 0)
+    messages = []
+    watched = nodes.ClusterNodes(
+        Location.parse(tmp_path), True, lambda _: False, Location.delete, messages.append
+    )
+
+    def ready_nodes():
+        watched.refresh()
+        return [(node.cpus, node.gpus, node.gpu_memory) for node in watched.ready]
+
+    wait_for(lambda: ready_nodes() == [(2, 0, 0)])
+    assert "slow to answer" in messages[0]
+    go_on.touch()
+    wait_for(lambda: ready_nodes() == [(2, 1, 80e9)])
