@@ -166,7 +166,9 @@ class _UserCode:
         self.texts.add(f"class {definition.__name__}{self._describe(definition.__bases__)}")
         for name, value in vars(definition).items():
             # Python's own entries, such as `__doc__`, do not count. Methods such as `__init__` do.
-            is_bookkeeping = name.startswith(("__", "_abc_")) and not inspect.isfunction(value)
+            # Python 3.14 keeps annotations in a function, whose closure holds all those entries.
+            is_method = inspect.isfunction(value) and name != "__annotate_func__"
+            is_bookkeeping = name.startswith(("__", "_abc_")) and not is_method
             if not is_bookkeeping:
                 self.texts.add(f"{definition.__name__}.{name} = {self._describe(value)}")
 
