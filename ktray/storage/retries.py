@@ -85,6 +85,7 @@ class Retries:
                 raise OSError(f"The store does not answer. Check its address. {error}") from error
             return
         # A search that is ending makes several more requests, which must not each wait again.
+        # So after giving up, fail at once until one succeeds or none has failed for a while.
         if time.monotonic() - self._gave_up_at < OUTAGE_SECONDS:
             self._gave_up_at = time.monotonic()
             raise OSError(f"The store is still unavailable. {error}") from error

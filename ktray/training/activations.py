@@ -26,11 +26,11 @@ from ktray.training.step import backpropagate
 # equal a layer's width.
 _FIRST_PROBE = (2, 5)
 _LATER_PROBES = ((3, 23), (3, 101), (3, 401))
-# No longer probe follows one whose activations take more than this many bytes.
+# The probes stop growing once the activations of one take more than this many bytes.
 _CHEAP_PROBE_BYTES = 16e6
-# Nor does any follow one that runs this many operations more than the first, in a loop over time.
+# They also stop once one runs this many operations more than the first, in a loop over time.
 _CHEAP_EXTRA_OPERATIONS = 300
-# A probe has one history of full length, so at least this share of its cells hold a response.
+# A probe is at most half padding, because the first has two histories and one is of full length.
 _LEAST_FILL = 1 / 2
 
 
@@ -122,10 +122,11 @@ def _miniature(
 ) -> Batch:
     """Make up a batch of [histories, steps] cells, with the proportions of a batch of `size`.
 
-    It has the same share of padding, and as many distinct skill sets for each response, since a
+    It has the same share of padding, up to a half, and as many distinct skill sets a response. A
     model may take memory by the response and by the skill set as well as by the cell.
     """
     fill = max(size.responses / size.cells, _LEAST_FILL)
+    # The first history is of full length, and the others are as long as it takes to reach `fill`.
     other_length = math.ceil((fill * histories - 1) * steps / (histories - 1))
     lengths = np.full(histories, np.clip(other_length, 1, steps))
     lengths[0] = steps

@@ -46,7 +46,7 @@ class AllocationLog(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Keep the base class from importing PyTorch's compiler, which takes seconds to load."""
+        """Say no, or the base class would import PyTorch's slow compiler only to turn it off."""
         return False
 
     def __torch_dispatch__(

@@ -86,7 +86,7 @@ def _describe_architecture(config: ModelConfig) -> str:
     """Return a text that is equal for two configs of a model if they take the same memory."""
     values = dict(config.values)
     if config.model in MODELS:
-        # A built-in model's floats are rates and penalties. They matter only if they are 0.
+        # A built-in model's floats are rates and penalties. Memory depends only on which are 0.
         values |= {name: value > 0 for name, value in values.items() if isinstance(value, float)}
     return repr(values)
 
@@ -105,6 +105,7 @@ def _measure(plan: FitPlan, data: TrainingData, split: Split, shape: DataShape) 
     step = measure_activations(model.train(), training_batch, skill_sets)
     step_bytes = step.total_bytes(training_batch.cells)
 
+    # Size the validation batches to need no more memory than a training step.
     most_cells = _MOST_VALIDATION_GROWTH * training_batch.cells
     validation_batch = _full_validation_batch(model, split.scored, most_cells)
     validation = measure_activations(model.eval(), validation_batch, skill_sets)

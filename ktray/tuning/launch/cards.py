@@ -188,7 +188,7 @@ class Cards:
         self._free_workers[place.node_id] -= 1
         if not steps:
             return
-        # Cards get their ids in order, so this finds the card with that id, or else an unused one.
+        # A node's cards are labelled from first to last, so a match precedes any unlabelled one.
         for card in self._cards:
             if card.node.id == place.node_id and card.gpu_id in (place.gpu_id, None):
                 card.gpu_id = place.gpu_id

@@ -1,7 +1,7 @@
 """This module decides what to try next when a GPU (a *card*) has let a fit down.
 
 A fit is one training run. One that runs out of memory goes on from its last checkpoint with twice
-the share of a card, and then with a larger card. The search hears nothing of that, so the fit's
+the share of a card, and then with a larger card. Optuna is not told of the failure, so the fit's
 hyperparameters do not count as bad.
 
 A GPU is *optional* in a search on one machine without `--gpus-per-worker`, since no one has asked
@@ -49,7 +49,7 @@ class GpuRemedies:
         Return a clause that tells the user so, or None if nothing is left to try.
         """
         node_id = report.place.node_id if report.place else ""
-        if report.gpu_fault == GpuFault.BUSY and share < 1:
+        if report.gpu_fault == GpuFault.BUSY and share < 1:  # It takes no second worker.
             self.exclusive_node_ids.add(node_id)
         if report.gpu_fault in (GpuFault.OUT_OF_MEMORY, GpuFault.BUSY):
             gpu_bytes = self._more_gpu_bytes(share, node_id, nodes)

@@ -85,6 +85,7 @@ def _take_turn(
     except GpuLost as error:  # There is no other process to take the GPU over.
         lost = DeviceError(f"This process can no longer use its GPU. The cause: {error}")
         can_go_on = placement.remedies.try_to_give_up_gpus(lost)
+        # This reports a broken GPU, so the fit starts again on CPUs if the GPU is optional.
         report = scheduler.report_of_lost_worker(plan, str(error), format_traceback(error))
         placement.on_result(plan, report)
         if not can_go_on:

@@ -92,8 +92,9 @@ class Placement:
         if not self._wants_gpu(space, nodes):
             return self.cpu_resources(nodes)
         steps = self._empty_cards(nodes).least_share(self._usual_need(space))
-        gpus = steps / WHOLE_CARD if steps else self._settings.gpus_per_worker or 0
-        return trial_resources(self._settings, nodes, gpus)
+        if not steps:  # There is no card yet, and the user has asked for a share of one.
+            return trial_resources(self._settings, nodes, self._settings.gpus_per_worker or 0)
+        return trial_resources(self._settings, nodes, steps / WHOLE_CARD)
 
     def cpu_resources(self, nodes: Sequence[Node]) -> TrialResources:
         """Return what a fit without a GPU asks of `nodes`."""
@@ -138,7 +139,7 @@ class Placement:
         if resources is None:
             return None
         if plan.key in self._has_lost_worker:
-            # Its node may have left a moment ago, and may have been the only one of its kind.
+            # Allow any node. If the lost one was the last allowed, the fit would wait for ever.
             self._has_lost_worker.remove(plan.key)
             resources = replace(resources, excluded_nodes=())
         del self._waiting[plan.key]
@@ -176,7 +177,7 @@ class Placement:
         if node is None or needs_gpus_speed or not self._may_overflow(space):
             return None
         self._scheduler.say_once("The GPUs are full, so further trials run on their nodes' CPUs.")
-        # Elsewhere, the fit might take a CPU that a larger card needs for its own fits.
+        # Keep to nodes with this size of card, so as to take no CPU that other cards' fits need.
         others = [other for other in self.nodes if other.gpu_memory != node.gpu_memory]
         return replace(on_cpus, excluded_nodes=tuple(sorted(other.id for other in others)))
 
@@ -214,7 +215,8 @@ class Placement:
         """
         settings = self._settings
         is_share_fixed = settings.gpus_per_worker is not None or settings.workers_per_trial > 1
-        if is_share_fixed or settings.launcher == "local":  # Its fits only take turns.
+        runs_one_at_a_time = settings.launcher == "local"
+        if is_share_fixed or runs_one_at_a_time:
             return False
         return self.count_fits_on_cards(space, self.nodes) < self._slots_on_gpu_nodes() / 2
 

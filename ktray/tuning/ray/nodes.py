@@ -136,7 +136,8 @@ class ClusterNodes:
             self._delete_later(pending.marker)
         if gpu.error:
             has_given_up = self._give_up_gpus(DeviceError(gpu.error))
-            is_only_busy = gpu.memory > 0  # Its workers will be tried again if they find it so.
+            # A card that has told its size is only busy. A fit that finds it still busy is retried.
+            is_only_busy = gpu.memory > 0
             if not has_given_up and not is_only_busy:
                 raise DeviceError(f"On node {address}: {gpu.error}")
         self._gpu_memory_of_passed[node_id] = gpu.memory
