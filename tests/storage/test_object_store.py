@@ -127,7 +127,15 @@ def test_an_upload_of_several_parts_is_never_stored_without_one(s3):
     assert s3.location("large").read_bytes() == content
 
 
-def test_ctrl_c_does_not_cut_an_upload_short(s3):
+@pytest.fixture
+def ctrl_c():
+    """Let SIGINT raise `KeyboardInterrupt`. A shell's background job starts with it ignored."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_ctrl_c_does_not_cut_an_upload_short(s3, ctrl_c):
     def interrupt(request):
         if "uploads" in request.args:
             signal.raise_signal(signal.SIGINT)
