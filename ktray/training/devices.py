@@ -1,10 +1,11 @@
-"""This module checks that a GPU works before it is used, and tells its faults apart."""
+"""This module sets the CPU's threads, checks that a GPU works, and tells its faults apart."""
 
 import gc
 import os
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
 
 import torch
@@ -28,6 +29,17 @@ class GpuFault(Enum):
     OUT_OF_MEMORY = auto()
     BUSY = auto()  # The card is in exclusive mode, and another process has it.
     BROKEN = auto()  # any other error of CUDA or its libraries
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Have PyTorch compute on this many threads within the block, and then as it did before."""
+    callers_threads = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(callers_threads)
 
 
 def claim_gpu(index: int = 0) -> torch.device:

@@ -19,6 +19,7 @@ from ktray.models.registry import MODELS, find_model
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.windows import Split, Windows, training_windows
 from ktray.training.activations import BatchSize, measure_activations
+from ktray.training.devices import using_threads
 from ktray.training.learner import FitPlan
 from ktray.training.prediction import BatchLimit
 from ktray.training.settings import BoostingSettings, ModelConfig
@@ -74,7 +75,8 @@ def measure_footprint(plan: FitPlan, data: TrainingData) -> Footprint:
             hash((split.train.lengths.tobytes(), split.scored.lengths.tobytes())),
         )
         if key not in _footprints:
-            with _random_state_kept(), _one_thread():
+            # Threads that wait for busy cores would make such small work very slow.
+            with _random_state_kept(), using_threads(1):
                 _footprints[key] = _measure(plan, data, split, shape)
         return _footprints[key]
     except Exception:  # A user's model may raise anything.
@@ -174,14 +176,3 @@ def _random_state_kept() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Compute on one thread, since threads that wait for busy cores make small work very slow."""
-    thread_count = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(thread_count)

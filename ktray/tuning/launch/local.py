@@ -7,10 +7,8 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
-import torch
-
 from ktray.errors import DeviceError
-from ktray.training.devices import claim_gpu, gpu_memory_bytes
+from ktray.training.devices import claim_gpu, gpu_memory_bytes, using_threads
 from ktray.training.learner import FitPlan
 from ktray.tuning.launch.placement import Placement
 from ktray.tuning.launch.resources import Node, TrialResources, this_machine
@@ -34,9 +32,7 @@ def run_locally(
     placement.nodes = [_this_process_as_node(search, placement)]
 
     turns: deque[tuple[FitPlan, Worker]] = deque()
-    callers_threads = torch.get_num_threads()
-    torch.set_num_threads(max(int(search.settings.cpus_per_worker), 1))
-    try:
+    with using_threads(max(int(search.settings.cpus_per_worker), 1)):
         while True:
             while next_fit := placement.next_fit():
                 plan, resources = next_fit
@@ -48,8 +44,6 @@ def run_locally(
             if not is_worker_done:
                 turns.append((plan, worker))
             tick()
-    finally:
-        torch.set_num_threads(callers_threads)
 
 
 def _this_process_as_node(search: PreparedSearch, placement: Placement) -> Node:

@@ -57,9 +57,7 @@ class TrialResources:
     @property
     def label_selector(self) -> dict[str, str]:
         """The nodes on which a worker may run, in the form that Ray takes. Empty means any."""
-        if not self.excluded_nodes:
-            return {}
-        return {"ray.io/node-id": f"!in({','.join(self.excluded_nodes)})"}
+        return nodes_other_than(self.excluded_nodes) if self.excluded_nodes else {}
 
     @property
     def bundle(self) -> dict[str, float]:
@@ -104,6 +102,11 @@ class TrialResources:
         # A worker's share cannot span two GPUs.
         by_gpus = int(node.gpus) * floor_of_quotient(1, self.gpus)
         return min(by_cpus, by_gpus)
+
+
+def nodes_other_than(node_ids: Sequence[str]) -> dict[str, str]:
+    """Return Ray's label selector for all nodes but these, including those that join later."""
+    return {"ray.io/node-id": f"!in({','.join(node_ids)})"}
 
 
 def this_machine() -> Node:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
-from ktray.tuning.launch.resources import TrialResources
+from ktray.tuning.launch.resources import TrialResources, nodes_other_than
 
 
 class _Request(NamedTuple):
@@ -47,7 +47,7 @@ class AutoscalerDemand:
             else:
                 remove_placement_group(request.group)
 
-        not_a_present_node = {"ray.io/node-id": f"!in({','.join(present_node_ids)})"}
+        not_a_present_node = nodes_other_than(present_node_ids)
         for resources in unrequested:
             group = placement_group(
                 [resources.bundle] * resources.workers,
