@@ -17,6 +17,8 @@ _GERVET = (
     f"{_GITHUB}/theophilee/learner-performance-prediction"
     "/a7ae193aa6957003a764aed7c95b07666fd4f1da/data"
 )
+PYKT_COMMIT = "f766468f1d3083f737e5fde22a17a08de0d52552"
+_PYKT = f"{_GITHUB}/pykt-team/pykt-toolkit/{PYKT_COMMIT}/data"
 _DKVMN_SPLIT = "as prepared and split by Zhang et al. (github.com/jennyzhang0215/DKVMN)"
 _GERVET_SPLIT = (
     "as prepared and split by Gervet et al. (github.com/theophilee/learner-performance-prediction)"
@@ -79,6 +81,21 @@ NAMED_SETS = {
             ),
         },
         credit=f"ASSISTments 2015 skill builder data, {_DKVMN_SPLIT}. {_TERMS}",
+    ),
+    "assist2015-pykt": NamedSet(
+        url=f"{_PYKT}/assist2015",
+        files={
+            "train": (  # Its column `fold` has pyKT's five folds.
+                "train_valid.csv",
+                "83ff2090d1ddaa6295854984733b699b52fa3b656d7c814d6c9da56822964ac7",
+            ),
+            "test": (
+                "test.csv",
+                "518d8f6c81d487d5c342eedd9a46b4160c974945247baf16e01b432a3101d154",
+            ),
+        },
+        credit="ASSISTments 2015 skill builder data, as prepared and split by Liu et al. "
+        f"(github.com/pykt-team/pykt-toolkit). {_TERMS}",
     ),
     "statics2011": NamedSet(
         url=f"{_DKVMN}/STATICS",

@@ -64,6 +64,7 @@ def test_a_failed_download_says_where_to_put_the_files(served):
     [
         ("assist2009", [176_684, 47_534, 101_419], True),
         ("assist2015", [384_373, 99_667, 199_761], False),
+        ("assist2015-pykt", [438_508, 105_831, 138_458], False),
         ("statics2011", [108_647, 21_537, 59_113], False),
         ("synthetic5", [70_000, 30_000, 100_000], False),
         ("assist2009-clean", [178_077, 41_993, 58_266], False),
