@@ -6,11 +6,11 @@ module imports no model, and so not PyTorch, until a class is asked for.
 
 import pkgutil
 import sys
-import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ktray.errors import InputError
+from ktray.models.faults import describe_fault
 
 if TYPE_CHECKING:
     from ktray.models.base import Model
@@ -33,7 +33,6 @@ NAMED_SPACES = {f"{model}-history": model for model in ("dkvmn", "sakt", "dkt")}
 DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees")
 MODELS_FOR_LARGER_LOGS = ("akt",)  # It seldom wins, but adds to the ensemble.
 
-_FRAMEWORK_PACKAGES = {"ktray", "torch", *sys.stdlib_module_names}
 _IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, such as a notebook's
 
 
@@ -75,12 +74,6 @@ def find_model(reference: str) -> "type[Model]":
     return check_model_class(model, reference, taken_names)
 
 
-def describe_fault(error: Exception) -> str:
-    """Describe an error in a user's code on one line: `my_model.py, line 7: KeyError: 'dim'`."""
-    pieces = (_last_user_line(error), type(error).__name__, " ".join(str(error).split()))
-    return ": ".join(piece for piece in pieces if piece)
-
-
 def _import_user_model(reference: str) -> object:
     """Import what `module:Class` names, from an installed package or the working folder."""
     working_folder = str(Path.cwd())
@@ -93,22 +86,3 @@ def _import_user_model(reference: str) -> object:
         if isinstance(error, ModuleNotFoundError):
             message += " The module must be installed, or be in the working folder."
         raise InputError(message) from error
-
-
-def _last_user_line(error: Exception) -> str:
-    """Name the traceback's last file and line in the user's package, or return the empty string.
-
-    The user's package is the first in the traceback that is not ktray, PyTorch or Python's own.
-    """
-    user_package = None
-    location = ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        file = Path(frame.f_code.co_filename)
-        if package in _FRAMEWORK_PACKAGES or file.suffix != ".py":
-            continue
-        if user_package is None:
-            user_package = package
-        if package == user_package:
-            location = f"{file.name}, line {line}"
-    return location
