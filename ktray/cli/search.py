@@ -31,8 +31,8 @@ _RUN = "Run"
 _RESOURCES = "Resources"
 
 _MODEL_HELP = (
-    f"The models to search: any of {', '.join([*MODELS, *NAMED_SPACES])}; all; or your own, as "
-    "package.module:Class."
+    f"The models to search: any of {', '.join([*MODELS, *NAMED_SPACES])}; all; one of pyKT's, as "
+    "pykt:NAME; or your own, as package.module:Class."
 )
 _UNLIMITED_WIDTH = 10_000  # characters
 
@@ -174,6 +174,16 @@ def search(
     test_after: Annotated[
         str | None,
         _option(_RUN, "DATE", "Test on responses after this date, in place of held-out students."),
+    ] = None,
+    train_share: Annotated[
+        float | None,
+        _option(
+            _RUN,
+            "SHARE",
+            "Train on this share of the training students, such as 0.1. Validation and test stay "
+            "as they are.",
+            default="1",
+        ),
     ] = None,
     by: Annotated[
         str | None, _option(_RUN, "COL", "Also score the test for each group of this column.")

@@ -29,7 +29,7 @@ from ktray.data.readers.folders import data_file_stem
 from ktray.data.reading import Reading
 from ktray.data.simulator import simulate
 from ktray.data.sources import Data, read_sources
-from ktray.data.split import FOLDS, VALID, split_students, student_masks_by_part
+from ktray.data.split import FOLDS, TEST, VALID, choose_share, split_students, student_masks_by_part
 from ktray.data.time_split import PARTS, TimeSplit
 from ktray.errors import InputError
 from ktray.storage import Location
@@ -58,6 +58,8 @@ class Dataset:
     credit: str = ""  # says where a built-in data set comes from
     groups: pd.Series | None = None  # [responses]: the column that --by names
     by_time: TimeSplit | None = None  # If it is set, every student is in a training fold.
+    # [students] bool: whom --train-share lets a fit train on. None lets it train on anyone.
+    in_share: np.ndarray | None = None
 
     @cached_property
     def past(self) -> Interactions:
@@ -69,9 +71,39 @@ class Dataset:
     @cached_property
     def past_folds(self) -> np.ndarray:
         """The folds of the students in `past`, which lacks those who began after the date."""
+        return self.folds[self._is_in_past]
+
+    @property
+    def past_trainable(self) -> np.ndarray:
+        """A mask of the students in `past` whom some fit may train on, such as a final fit."""
+        is_trainable = self.folds != TEST
+        if self.in_share is not None:
+            is_trainable &= self.in_share
+        return is_trainable[self._is_in_past]
+
+    def past_seen(self, folds: int) -> np.ndarray:
+        """Mask the students in `past` who train or validate, if the first `folds` folds validate.
+
+        Without --train-share, those are all the students outside the test set.
+        """
         if self.by_time is None:
-            return self.folds
-        return self.folds[self.by_time.lengths_before_test > 0]
+            validates = (self.folds >= VALID) & (self.folds < folds)
+        else:
+            validates = self.by_time.training_lengths < self.by_time.lengths_before_test
+        return self.past_trainable | validates[self._is_in_past]
+
+    @property
+    def is_training_student(self) -> np.ndarray:
+        """A [students] mask of those with responses in the training set, before --train-share."""
+        if self.by_time is None:
+            return self.folds > VALID
+        return self.by_time.training_lengths > 0
+
+    @property
+    def _is_in_past(self) -> np.ndarray:
+        if self.by_time is None:
+            return np.ones(len(self.folds), bool)
+        return self.by_time.lengths_before_test > 0
 
     @cached_property
     def data_hash(self) -> str:
@@ -115,19 +147,22 @@ def load_dataset(
     reading: ReadOptions = _DEFAULT_READING,
     split_seed: int = 0,
     test_after: str | None = None,
+    train_share: float = 1.0,
     by: str | None = None,
 ) -> Dataset:
     """Read, split and audit data for a search. Refuse it if no model can be trained and scored.
 
     `valid` and `test` are optional files of held-out students. The split is by student, unless
-    `test_after` gives a date. `by` names a column, such as a school, by whose values the scores
-    will be broken down.
+    `test_after` gives a date. Only `train_share` of the training students are trained on. `by`
+    names a column, such as a school, by whose values the scores will be broken down.
     """
     dataset = examine(data, valid=valid, test=test, reading=reading, split_seed=split_seed)
     if test_after is not None:
         dataset = _split_by_time(dataset, test_after)
     if obstacle := obstacle_to_search(dataset):
         raise InputError("\n".join([obstacle, *dataset.interactions.warnings]))
+    if train_share < 1:
+        dataset = _with_train_share(dataset, train_share, split_seed)
     if by is None:
         return dataset
     read_again = partial(_read, data, valid, test)  # in case the first read skipped that column
@@ -168,6 +203,18 @@ def _split_by_time(dataset: Dataset, after: str) -> Dataset:
         by_time=by_time,
         warnings=(*audit_responses(interactions), *size_warnings),
     )
+
+
+def _with_train_share(dataset: Dataset, share: float, seed: int) -> Dataset:
+    """Choose the share of the students that may be trained on. Refuse one that leaves nobody."""
+    is_training = dataset.is_training_student
+    count = round(share * is_training.sum())
+    if count == 0:
+        raise InputError(
+            f"--train-share {share:g} leaves none of the {is_training.sum():,} training students "
+            f"of {dataset.name}. Give a larger share."
+        )
+    return replace(dataset, in_share=choose_share(dataset.interactions, is_training, count, seed))
 
 
 def validation_counts_by_student(dataset: Dataset, folds: int) -> np.ndarray:
@@ -271,6 +318,12 @@ def summary(dataset: Dataset) -> str:
     """
     interactions = dataset.interactions
     sentences = [_describe_split(dataset)]
+    if dataset.in_share is not None:
+        is_training = dataset.is_training_student
+        sentences.append(
+            f"--train-share keeps {dataset.in_share[is_training].sum():,} of the "
+            f"{is_training.sum():,} training students."
+        )
     if interactions.dropped:
         sentences.append(f"Rows dropped: {_describe_reasons(interactions.dropped)}.")
     if interactions.merged:

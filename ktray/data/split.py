@@ -26,7 +26,7 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     the id. If the data has no test students, about a fifth of those in the training files become
     them.
     """
-    test_draws, fold_draws = _hash_to_uniform(interactions.students.tolist(), seed)
+    test_draws, fold_draws, _ = _hash_to_uniform(interactions.students.tolist(), seed)
     first_rows = interactions.table.iloc[interactions.offsets[:-1]]
     if interactions.split_of_file:
         file_splits = first_rows["file"].map(interactions.split_of_file).to_numpy(dtype=str)
@@ -50,6 +50,20 @@ def split_students(interactions: Interactions, seed: int = 0) -> np.ndarray:
     return folds
 
 
+def choose_share(
+    interactions: Interactions, is_training: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Return a [students] mask with `count` of the students that `is_training` marks.
+
+    They are those with the lowest hashes, so a smaller count gives a subset of a larger one. Any
+    other student with so low a hash is in the mask too. A fit that holds out another fold, or none,
+    therefore trains on about the same share of its students.
+    """
+    _, _, draws = _hash_to_uniform(interactions.students.tolist(), seed)
+    highest_draw = np.sort(draws[is_training])[count - 1]
+    return draws <= highest_draw
+
+
 def comes_with_validation(interactions: Interactions) -> bool:
     """Tell whether a file or a `fold` column says which students validate."""
     if "valid" in interactions.split_of_file.values():
@@ -63,12 +77,12 @@ def student_masks_by_part(folds: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _hash_to_uniform(students: Iterable[str], seed: int) -> np.ndarray:
-    """Return [2, students] uniform numbers in [0, 1) that depend only on the id and the seed.
+    """Return [3, students] uniform numbers in [0, 1) that depend only on the id and the seed.
 
-    They are the first two 32-bit words of a SHA-256 digest.
+    They are the first three 32-bit words of a SHA-256 digest.
     """
     digests = b"".join(
-        hashlib.sha256(f"{seed}:{student}".encode()).digest()[:8] for student in students
+        hashlib.sha256(f"{seed}:{student}".encode()).digest()[:12] for student in students
     )
-    words = np.frombuffer(digests, dtype=">u4").reshape(-1, 2)
+    words = np.frombuffer(digests, dtype=">u4").reshape(-1, 3)
     return words.T / 2**32

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ktray.data.options import ReadOptions
 from ktray.errors import InputError
@@ -61,6 +61,12 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _check_share(value: float) -> float:
+    if not 0 < value <= 1:
+        raise ValueError("give a share above 0 and at most 1, such as 0.1 for 10%")
+    return value
+
+
 _ModelNames = Annotated[tuple[str, ...], BeforeValidator(_as_model_names)]
 _Path = Annotated[str, BeforeValidator(_path_as_text)]
 _Seconds = Annotated[float, BeforeValidator(_as_seconds)]
@@ -92,6 +98,7 @@ class SearchSettings(BaseModel):
     seed: _Seed = 0
     split_seed: _Seed = 0
     test_after: Annotated[str, BeforeValidator(str)] | None = None
+    train_share: Annotated[float, AfterValidator(_check_share)] = 1.0  # of the training students
     by: str | None = None
 
     # Where and how the search runs. These are not stored, as a run may move to other machines.

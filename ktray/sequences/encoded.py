@@ -26,6 +26,7 @@ import pandas as pd
 from ktray.data.dataset import Dataset
 from ktray.data.split import FINAL_FOLD, TEST, VALID
 from ktray.sequences.breaks import HIDDEN_BREAKS_NOTE, Breaks
+from ktray.sequences.feature_columns import feature_columns
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
 from ktray.sequences.windows import Split, Windows
@@ -44,28 +45,33 @@ class TrainingData:
     skill_ids: tuple[str, ...] = ()  # by index
     item_ids: tuple[str, ...] = ()  # by index
     trained: np.ndarray | None = None  # [students]: in a split by time, how many responses train
+    # [students]: whom --train-share lets a fit train on. The others can only be validated on.
+    is_trainable: np.ndarray | None = None
 
     def split(self, fold: int) -> Split:
         """Return the responses that a fit for this fold trains on, and those it is validated on.
 
-        The final fit trains on everything, and is scored on the usual validation responses. It has
-        seen those, so the score only shows whether training has gone wrong.
+        The final fit holds nothing out, and is scored on the usual validation responses. It has
+        trained on those, or on a share of them, so the score only shows a fault in training.
         """
         histories = self.histories
+        # [students]: how many of each student's first responses are trained on
         if fold == FINAL_FOLD:
-            everyone = np.ones(histories.students, bool)
-            return Split(train=_whole_windows(histories, everyone), scored=self.split(VALID).scored)
-        if self.trained is not None:  # A split by time has one validation period, and no folds.
-            from_the_start = np.zeros_like(self.trained)
-            return Split(
-                train=_windows_scored_between(histories, from_the_start, self.trained),
-                scored=_windows_scored_between(histories, self.trained, histories.lengths),
-            )
-        is_held_out = self.folds == fold
-        return Split(
-            train=_whole_windows(histories, ~is_held_out),
-            scored=_whole_windows(histories, is_held_out),
-        )
+            training_lengths = histories.lengths
+            scored = self.split(VALID).scored
+        elif self.trained is not None:  # A split by time has one validation period, and no folds.
+            training_lengths = self.trained
+            scored = _windows_scored_between(histories, self.trained, histories.lengths)
+        else:
+            is_held_out = self.folds == fold
+            training_lengths = np.where(is_held_out, 0, histories.lengths)
+            scored = _whole_windows(histories, is_held_out)
+
+        if self.is_trainable is not None:
+            training_lengths = np.where(self.is_trainable, training_lengths, 0)
+        from_the_start = np.zeros_like(training_lengths)
+        train = _windows_scored_between(histories, from_the_start, training_lengths)
+        return Split(train=train, scored=scored)
 
 
 @dataclass(frozen=True)
@@ -81,9 +87,8 @@ class EncodedDataset:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        """Build a vocabulary from the responses outside the test, and encode all responses."""
-        # `past` is the log before the test period of a split by time, or else the whole log.
-        vocabulary = Vocabulary.of(dataset.past, np.flatnonzero(dataset.past_folds != TEST))
+        """Build a vocabulary from the responses that may be trained on, and encode them all."""
+        vocabulary = _build_vocabulary(dataset)
         # Tell the user if models may not see the time between answers, since it gives outcomes
         # away.
         if any(column.breaks == Breaks.HIDDEN for column in vocabulary.columns):
@@ -100,14 +105,22 @@ class EncodedDataset:
         if dataset.by_time is None:
             students = np.flatnonzero(dataset.folds != TEST)
             histories = self.histories.take(students)
-            return TrainingData(histories, dataset.folds[students], skill_ids, item_ids)
+            return TrainingData(
+                histories,
+                dataset.folds[students],
+                skill_ids,
+                item_ids,
+                is_trainable=dataset.past_trainable[students],
+            )
 
         # In a split by time, `dataset.past` is the log before the test period. It lacks the
         # students who began later, so they are left out of `trained` too.
         answered_before_test = dataset.by_time.lengths_before_test > 0
         trained = dataset.by_time.training_lengths[answered_before_test]
         histories = self.vocabulary.encode(dataset.past)
-        return TrainingData(histories, dataset.past_folds, skill_ids, item_ids, trained)
+        return TrainingData(
+            histories, dataset.past_folds, skill_ids, item_ids, trained, dataset.past_trainable
+        )
 
     def students(self, fold: int) -> np.ndarray:
         """Return the indices of the students who are scored in a fold."""
@@ -215,6 +228,21 @@ class EncodedDataset:
                 "correct": responses["correct"].to_numpy(),
             }
         )
+
+
+def _build_vocabulary(dataset: Dataset) -> Vocabulary:
+    """Collect the ids and the categories of the students whom some fit may train on."""
+    # `past` is the log before the test period of a split by time, or else the whole log.
+    past = dataset.past
+    vocabulary = Vocabulary.of(past, np.flatnonzero(dataset.past_trainable))
+    if dataset.in_share is None or "time" not in past.table:
+        return vocabulary
+    # A few students may not show that the time between answers gives outcomes away, and a small
+    # share would then score too well. So that is judged on everyone outside the test.
+    is_outside_test = np.repeat(dataset.past_folds != TEST, np.diff(past.offsets))
+    time_column, *_ = feature_columns(past, is_outside_test)
+    _, *user_columns = vocabulary.columns
+    return replace(vocabulary, columns=(time_column, *user_columns))
 
 
 def _whole_windows(histories: Histories, is_chosen: np.ndarray) -> Windows:

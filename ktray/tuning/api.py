@@ -65,6 +65,7 @@ def run_search(
     seed: int | None = None,
     split_seed: int | None = None,
     test_after: str | date | None = None,
+    train_share: float | None = None,
     by: str | None = None,
     # Resources
     workers_per_trial: int | None = None,
@@ -104,9 +105,9 @@ def run_search(
     Args:
         data: The log of responses: a DataFrame, file, folder, URI or the name of a public data
             set. Default: `$KTRAY_DATASET`, or else `"demo"`.
-        model: The models to search, each as a built-in name, a subclass of `ktray.Model` or
-            `"package.module:Class"`. `"all"` takes every built-in one. Default: six models of
-            different kinds.
+        model: The models to search, each as a built-in name, `"pykt:NAME"` for one of pyKT's, a
+            subclass of `ktray.Model` or `"package.module:Class"`. `"all"` takes every built-in one.
+            Default: six models of different kinds.
         valid: A validation set of your own, in the same layout as `data`.
         test: A test set of your own, in the same layout as `data`.
         space: YAML files, each of which replaces one model's search space or adds a named one.
@@ -131,6 +132,8 @@ def run_search(
         seed: The seed of the sampler and of the models' weights. Default: 0.
         split_seed: The seed of the split into training, validation and test students. Default: 0.
         test_after: Test on the responses after this date, in place of held-out students.
+        train_share: Train on this share of the training students, such as 0.1. Validation and test
+            stay as they are. Default: 1.
         by: A column of the log. Each of its groups also gets test scores of its own.
         workers_per_trial: Data-parallel workers for each trial. Default: 1.
         gpus_per_worker: 0, a share such as 0.25, or 1. Default: a share, if there are GPUs.

@@ -104,6 +104,7 @@ def prepare(
         spaces = choose_spaces(settings)
     spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
+    _check_train_share(settings, data)
     _check_model_sizes(spaces, data)
     for space in spaces.values():
         refuse_look_ahead(space, data.training)
@@ -143,6 +144,7 @@ def _prepare_resume(
 
     spaces = _suit_spaces_to_data(spaces, data)
     _check_folds(settings, data)
+    _check_train_share(settings, data)
     _check_model_sizes(spaces, data)
     for name, space in spaces.items():
         if name not in earlier.spaces:  # Only a model that this resume adds is still unchecked.
@@ -301,6 +303,7 @@ def _read_data(
         reading=Reading(**settings.reading.non_default_options, rules=rules),
         split_seed=settings.split_seed,
         test_after=settings.test_after,
+        train_share=settings.train_share,
         by=settings.by,
     )
     return EncodedDataset.of(dataset)
@@ -352,6 +355,21 @@ def _check_folds(settings: SearchSettings, data: EncodedDataset) -> None:
             raise InputError(
                 f"--folds {settings.folds} needs right and wrong answers in every fold, and fold "
                 f"{fold} lacks them. Use fewer folds, or more students."
+            )
+
+
+def _check_train_share(settings: SearchSettings, data: EncodedDataset) -> None:
+    """Refuse a share that leaves the fit of some fold without right or without wrong answers."""
+    if settings.train_share == 1:
+        return
+    training = data.training
+    for fold in range(settings.folds):
+        answers = training.histories.correct[training.split(fold).train.scored_rows()]
+        if len(np.unique(answers)) < 2:
+            which_fit = f" when fold {fold} is held out" if settings.folds > 1 else ""
+            raise InputError(
+                f"--train-share {settings.train_share:g} leaves too few students to train on"
+                f"{which_fit}: they must have both right and wrong answers. Give a larger share."
             )
 
 

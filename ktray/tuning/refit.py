@@ -21,7 +21,8 @@ from ktray.data.dataset import Dataset
 from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, VALID
 from ktray.errors import InputError, KtrayError
-from ktray.models.registry import BASELINE, describe_fault, find_model
+from ktray.models.faults import describe_fault
+from ktray.models.registry import BASELINE, find_model
 from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.folder import RunFolder
@@ -132,6 +133,7 @@ def _inherit_settings(
             "valid": None,
             "test": None,
             "test_after": None,
+            "train_share": 1.0,
             "by": None,
         }
     )

@@ -31,7 +31,7 @@ from ktray.shell import shell_command
 from ktray.storage import Location
 from ktray.tuning.space.spaces import Space, read_space_file
 
-_FIXED_SETTINGS = ("seed", "metric", "split_seed", "test_after")
+_FIXED_SETTINGS = ("seed", "metric", "split_seed", "test_after", "train_share")
 _BUDGET_SETTINGS = ("trials", "max_epochs", "time_budget", "folds", "seeds")  # These may grow.
 _ADVICE = "Leave it as it was, or start a new run under another --name."
 
