@@ -1,7 +1,8 @@
 """The registry finds a model class from its *reference*.
 
-A reference is a built-in model's name, such as `dkt`, or a user's `package.module:Class`. This
-module imports no model, and so not PyTorch, until a class is asked for.
+A reference is a built-in model's name, such as `dkt`, one of pyKT's models, such as `pykt:dkt+`, or
+a user's `package.module:Class`. This module imports no model, and so not PyTorch, until a class is
+asked for.
 """
 
 import pkgutil
@@ -32,8 +33,29 @@ MODELS = {
 NAMED_SPACES = {f"{model}-history": model for model in ("dkvmn", "sakt", "dkt")}
 DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees")
 MODELS_FOR_LARGER_LOGS = ("akt",)  # It seldom wins, but adds to the ensemble.
+PYKT_PREFIX = "pykt:"
 
 _IN_MEMORY: dict[str, type] = {}  # classes that no other process could import, such as a notebook's
+
+
+def is_pykt(reference: str) -> bool:
+    """Tell whether a reference names one of pyKT's models."""
+    return reference.lower().startswith(PYKT_PREFIX)
+
+
+def pykt_name(reference: str) -> str:
+    """Return pyKT's own name for the model of a reference: `dkt+` for `pykt:DKT+`."""
+    return reference.lower().removeprefix(PYKT_PREFIX)
+
+
+def row_name(text: str) -> str:
+    """Return the leaderboard row of a pyKT model, `pykt-dkt-plus` for `pykt:dkt+`, or else `text`.
+
+    A row's name is also that of its files, so it cannot hold a colon.
+    """
+    if not is_pykt(text):
+        return text
+    return "pykt-" + pykt_name(text).replace("+", "-plus")
 
 
 def reference_of(model: type) -> str:
@@ -60,11 +82,15 @@ def find_model(reference: str) -> "type[Model]":
     """Return the class that a reference names. A user's class is imported and checked."""
     if reference in MODELS:
         return pkgutil.resolve_name(MODELS[reference])
+    if is_pykt(reference):
+        from ktray.models.pykt.classes import pykt_class
+
+        return pykt_class(pykt_name(reference))
     if ":" not in reference:
         choices = ", ".join([*MODELS, *NAMED_SPACES])
         raise InputError(
             f"There is no model called {reference!r}. Choose from {choices} or all, "
-            "or name your own as package.module:Class."
+            "name one of pyKT's as pykt:NAME, or name your own as package.module:Class."
         )
 
     from ktray.models.contract import check_model_class

@@ -17,7 +17,7 @@ from torch import Tensor
 from ktray.errors import InputError
 from ktray.models.base import Model, predict_padded
 from ktray.models.contract import STREAMING_METHODS, overrides
-from ktray.models.registry import describe_fault
+from ktray.models.faults import describe_fault
 from ktray.models.runner import ModelRunner
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import Responses, slice_responses

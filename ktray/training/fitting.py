@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
+from ktray.models.pykt.classes import PyktTraining
 from ktray.sequences.encoded import TrainingData
 from ktray.training.curves import Epoch
 from ktray.training.fitted import Fitted
 from ktray.training.learner import FitPlan, Learner
 from ktray.training.metrics import Metric
 from ktray.training.neural_learner import NeuralLearner
+from ktray.training.pykt_learner import PyktLearner, has_stalled_as_in_pykt
 from ktray.training.settings import BoostingSettings
 
 
@@ -20,6 +22,8 @@ def start_learner(plan: FitPlan, data: TrainingData, device: torch.device | str 
         from ktray.training.boosting_learner import BoostingLearner
 
         return BoostingLearner(plan, data)
+    if isinstance(plan.config.training, PyktTraining):
+        return PyktLearner(plan, data, device)
     return NeuralLearner(plan, data, device)
 
 
@@ -37,9 +41,12 @@ def was_cut_short(fitted: Fitted, curve: Sequence[Epoch], objective: Metric) -> 
     A fit that early stopping did not end must have met a limit. This is judged from the curve, and
     not from the limits, because resuming the search may have raised those since the fit ran.
     """
-    if objective.has_stalled(curve, fitted.config.training.patience):
+    training = fitted.config.training
+    if isinstance(training, PyktTraining):
+        return not has_stalled_as_in_pykt(curve, objective, training)
+    if objective.has_stalled(curve, training.patience):
         return False
-    if len(curve) > 1 or isinstance(fitted.config.training, BoostingSettings):
+    if len(curve) > 1 or isinstance(training, BoostingSettings):
         return True
     # One epoch is all that a model without trainable parameters needs.
     model = fitted.config.build(fitted.shape)

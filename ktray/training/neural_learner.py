@@ -55,7 +55,7 @@ class NeuralLearner(Learner):
         self.average = WeightAverage(self.model, self.settings.averaging)
         self.model.to(device)
         self.average.model.to(device)
-        self.optimizer = AdamW(self.model, self.settings, self.ops)
+        self.optimizer = self._make_optimizer()
 
         self.source = self._batch_source(self.train_histories, is_training_data=True)
         # The log's raw columns were needed only to compute the features, so free their memory.
@@ -75,6 +75,9 @@ class NeuralLearner(Learner):
     def run_epoch(self) -> Epoch:
         with without_denormals():
             return super().run_epoch()
+
+    def _make_optimizer(self) -> AdamW:
+        return AdamW(self.model, self.settings, self.ops)
 
     def _should_stop_early(self) -> bool:
         """Tell whether the validation score has not improved for `patience` epochs.

@@ -8,6 +8,8 @@ from typing import Any, Self, get_type_hints
 from ktray.errors import InputError
 from ktray.models.base import DataShape, Model, setting
 from ktray.models.contract import build_model
+from ktray.models.pykt.adapter import PyktModel
+from ktray.models.pykt.classes import PyktTraining
 from ktray.models.registry import find_model
 from ktray.models.trees import Trees
 
@@ -47,7 +49,7 @@ class ModelConfig:
     """A model and its hyperparameters, as plain values that any process can receive."""
 
     name: str  # its row of the leaderboard: the model's own name, or that of a named space
-    model: str  # a built-in model's name, or package.module:Class
+    model: str  # a built-in model's name, pykt:NAME, or package.module:Class
     values: dict[str, Any]  # the model's hyperparameters and those of training, together
 
     @classmethod
@@ -87,7 +89,7 @@ class ModelConfig:
 
     @property
     def training(self) -> Any:
-        """The hyperparameters of training, as `TrainingSettings` or `BoostingSettings`."""
+        """The hyperparameters of training, as the kind of settings that the model trains by."""
         settings_class = _training_settings_class(find_model(self.model))
         names = _field_names(settings_class)
         return settings_class(**{name: self.values[name] for name in names & self.values.keys()})
@@ -128,7 +130,11 @@ def settings_for_items(model: str) -> set[str]:
 
 
 def _training_settings_class(model_class: type[Model]) -> type:
-    return BoostingSettings if issubclass(model_class, Trees) else TrainingSettings
+    if issubclass(model_class, Trees):
+        return BoostingSettings
+    if issubclass(model_class, PyktModel):
+        return PyktTraining
+    return TrainingSettings
 
 
 def _field_names(settings_class: type) -> set[str]:

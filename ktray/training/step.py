@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ktray.kernels import Kernels
 from ktray.models.base import Model
+from ktray.models.pykt.adapter import PyktModel
 from ktray.sequences.batches import Batch
 
 # cuDNN refuses to run an LSTM or a GRU for more than 65,535 steps. This is about half of that,
@@ -37,16 +38,24 @@ def backpropagate(model: Model, batch: Batch, ops: Kernels, total_responses: int
     `total_responses` counts the responses of all workers in this step. The loss is weighted by this
     batch's share of them, so that the workers' gradients sum to the gradient of the mean loss.
     """
-    logits = compute_logits(model, batch, ops)
-    loss = batch.loss(logits)
-    extra_loss = model.extra_loss()
-    if extra_loss is not None:
-        loss = loss + extra_loss
+    logits, loss = _logits_and_loss(model, batch, ops)
     share = logits.size(0) / total_responses
     if share != 1:
         loss = loss * share
     loss.backward()
     return logits.detach()
+
+
+def _logits_and_loss(model: Model, batch: Batch, ops: Kernels) -> tuple[Tensor, Tensor]:
+    """Return the logits [responses] and the loss. A pyKT model has a loss of its own."""
+    if isinstance(model, PyktModel):
+        return model.logits_and_loss(batch)
+    logits = compute_logits(model, batch, ops)
+    loss = batch.loss(logits)
+    extra_loss = model.extra_loss()
+    if extra_loss is not None:
+        loss = loss + extra_loss
+    return logits, loss
 
 
 @contextmanager

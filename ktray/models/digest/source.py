@@ -28,17 +28,22 @@ from ktray.models.digest.statements import (
     imports_in,
     statements_by_name,
 )
-from ktray.models.registry import find_model
+from ktray.models.pykt.library import source_file
+from ktray.models.registry import find_model, is_pykt, pykt_name
 
 _PREFIX = "3:"  # It tells these digests from the older ones of `format_2`, which have no prefix.
 
 
 def source_digest(reference: str) -> str:
     """Hash the code of the model that a reference such as `my_model:GRUTracer` names."""
+    if is_pykt(reference):
+        # Only pyKT's file counts, so that the run still opens when ktray's adapter has changed.
+        source = source_file(pykt_name(reference)).read_text(encoding="utf-8")
+        return _hash(source.split())
     model = find_model(reference)
     code = _UserCode(package=model.__module__.partition(".")[0])
     code.add_definition(model)
-    return _PREFIX + hashlib.sha256("\n".join(sorted(code.texts)).encode()).hexdigest()[:16]
+    return _hash(sorted(code.texts))
 
 
 def matches_digest(reference: str, stored: str) -> bool:
@@ -49,6 +54,10 @@ def matches_digest(reference: str, stored: str) -> bool:
     # Without the prefix, the digest is from an older run, whose method hashed docstrings too. Also
     # try the code without them, so that a model that had none then may have gained some since.
     return stored in (format_2_digest(model), format_2_digest(model, code_text))
+
+
+def _hash(texts: list[str]) -> str:
+    return _PREFIX + hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
 
 
 class _UserCode:

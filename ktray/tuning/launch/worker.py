@@ -15,7 +15,7 @@ import torch
 from safetensors import SafetensorError
 
 from ktray.errors import DeviceError, InstallationError, KtrayError, StorageError, without_secrets
-from ktray.models.registry import describe_fault
+from ktray.models.faults import describe_fault
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import write_fit
 from ktray.sequences.encoded import TrainingData

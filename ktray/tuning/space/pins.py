@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ktray.errors import InputError
-from ktray.models.registry import BASELINE, find_model
+from ktray.models.registry import BASELINE, find_model, row_name
 from ktray.models.trees import Trees
 from ktray.training.settings import setting_fields
 from ktray.tuning.space.spaces import convert_value, suggest_name
@@ -54,7 +54,7 @@ def _parse_pin(text: str) -> _Pin:
     model, _, hyperparameter = target.strip().rpartition(".")
     if not hyperparameter or not value.strip():
         raise InputError(f"--set {text}: write KEY=VALUE or MODEL.KEY=VALUE.")
-    return _Pin(text, model.lower(), hyperparameter.replace("-", "_"), value.strip())
+    return _Pin(text, row_name(model).lower(), hyperparameter.replace("-", "_"), value.strip())
 
 
 def _find_targets(pin: _Pin, references: Mapping[str, str]) -> tuple[str, list[str]]:

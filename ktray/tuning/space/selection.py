@@ -10,7 +10,16 @@ from dataclasses import replace
 
 from ktray.errors import InputError
 from ktray.models.base import DataShape
-from ktray.models.registry import BASELINE, MODELS, NAMED_SPACES, find_model
+from ktray.models.pykt.library import check_installed
+from ktray.models.registry import (
+    BASELINE,
+    MODELS,
+    NAMED_SPACES,
+    find_model,
+    is_pykt,
+    pykt_name,
+    row_name,
+)
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.tuning.space.model_size import count_parameters_of_largest_model
@@ -40,6 +49,8 @@ def choose_spaces(settings: SearchSettings, earlier: RunRecord | None = None) ->
 
     spaces = {}
     for name, reference in references.items():
+        if is_pykt(reference):
+            check_installed(pykt_name(reference))
         if name in from_files:
             space = from_files[name]
         elif earlier and name in earlier.spaces:
@@ -93,7 +104,7 @@ def _resolve_models(models: Sequence[str]) -> dict[str, str]:
 
     references: dict[str, str] = {}
     for model in expanded:
-        reference = NAMED_SPACES.get(model, model)
+        reference = model.lower() if is_pykt(model) else NAMED_SPACES.get(model, model)
         name = model if model in NAMED_SPACES else find_model(reference).name
         if name in references and references[name] != reference:
             raise InputError(f"{reference} and {references[name]} are both named {name!r}.")
@@ -107,7 +118,7 @@ def _resolve_model_of_named_space(model: str, references: Mapping[str, str]) -> 
 
     That key may hold `package.module:Class`, a name in `references`, or a built-in name.
     """
-    if ":" in model:  # Case matters in an import path, but not in a name.
+    if ":" in model and not is_pykt(model):  # Case matters in an import path, but not in a name.
         reference = model
     else:
         known = {**NAMED_SPACES, **references}
@@ -132,7 +143,8 @@ def _spaces_from_files(
                 f"{file.place} is the second --space for {name}. Give one file for each model, or "
                 "put a `name` in each."
             )
-        defaults = standard_defaults(file.model.lower())  # for what the file leaves out
+        standard = references[name] if is_pykt(references[name]) else file.model.lower()
+        defaults = standard_defaults(standard)  # for what the file leaves out
         spaces[name] = parse_space(references[name], file.settings, file.place, defaults)
     return spaces
 
@@ -145,4 +157,4 @@ def _row_name(file: SpaceFile, references: Mapping[str, str]) -> str:
         for name, reference in references.items():
             if reference == file.model:
                 return name
-    return file.model.lower()
+    return row_name(file.model).lower()

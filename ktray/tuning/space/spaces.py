@@ -8,8 +8,9 @@ This module defines `Space`, and builds one from the YAML of a space file:
       dim: [32, 64]                                       # searched among choices
       learning_rate: {low: 0.001, high: 0.02, log: true}  # searched in an interval
 
-A *reference* names a model's class: a built-in name such as `sakt`, or `package.module:Class`. A
-*named space* is a space with a leaderboard row of its own, such as `sakt-history` for `sakt`.
+A *reference* names a model's class: a built-in name such as `sakt`, `pykt:NAME`, or
+`package.module:Class`. A *named space* is a space with a leaderboard row of its own, such as
+`sakt-history` for `sakt`.
 """
 
 import dataclasses
@@ -26,13 +27,16 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 import ktray
 from ktray.errors import InputError
+from ktray.models.faults import describe_fault
+from ktray.models.pykt.catalog import ENTRIES
 from ktray.models.registry import (
     BASELINE,
     ENSEMBLE,
     MODELS,
     NAMED_SPACES,
-    describe_fault,
     find_model,
+    is_pykt,
+    pykt_name,
 )
 from ktray.training.settings import ModelConfig, setting_fields, settings_for_items
 from ktray.tuning.space.space_files import load_yaml
@@ -253,9 +257,12 @@ def read_space_file(place: str) -> SpaceFile:
 def standard_space(model: str) -> Space:
     """Return the space that is searched when no space file is given.
 
-    A built-in model or named space has its file in `search_spaces/`. For a user's
-    `package.module:Class`, the learning rate, weight decay and batch size are searched.
+    A built-in model or named space has its file in `search_spaces/`, and a pyKT model has its space
+    in the catalog. For a user's `package.module:Class`, the learning rate, weight decay and batch
+    size are searched.
     """
+    if is_pykt(model):
+        return parse_space(model, ENTRIES[pykt_name(model)].space, model)
     if not _is_built_in(model):
         return parse_space(model, _OPTIMISER_SPACE, model)
     file = read_space_file(str(_standard_spaces_folder() / f"{model}.yaml"))
@@ -264,11 +271,11 @@ def standard_space(model: str) -> Space:
 
 
 def standard_defaults(model: str) -> dict[str, Any]:
-    """Return the fixed and default values in a built-in model's standard space.
+    """Return the fixed and default values in the standard space of a built-in or pyKT model.
 
     A user's model has none: its only defaults are those of its dataclass.
     """
-    if not _is_built_in(model):
+    if not _is_built_in(model) and not is_pykt(model):
         return {}
     space = standard_space(model)
     return {**space.fixed, **space.defaults}
