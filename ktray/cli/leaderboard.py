@@ -17,12 +17,12 @@ if TYPE_CHECKING:  # The functions import what they need, so that `ktray --help`
     from ktray.training.metrics import Metric
 
 
-class _TableFormat(StrEnum):
+class TableFormat(StrEnum):
     md = "md"
     latex = "latex"
 
 
-class _MetricName(StrEnum):
+class MetricName(StrEnum):
     auc = "auc"
     accuracy = "accuracy"
     log_loss = "log-loss"
@@ -39,15 +39,19 @@ def leaderboard(
         ),
     ] = None,
     table: Annotated[
-        _TableFormat | None,
+        TableFormat | None,
         typer.Option(case_sensitive=False, help="Print test scores as models by data sets."),
     ] = None,
     metric: Annotated[
-        _MetricName,
+        MetricName,
         typer.Option(case_sensitive=False, help="The score for the table and the paired tests."),
-    ] = _MetricName.auc,
+    ] = MetricName.auc,
     against: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Test each other model against this one.")
+    ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="The rows of --table, in this order.", show_default="all"),
     ] = None,
     predictions: Annotated[
         list[str] | None,
@@ -64,12 +68,14 @@ def leaderboard(
     from ktray.runs.naming import results_folder
     from ktray.training.metrics import METRICS
 
+    if rows is not None and table is None:
+        raise InputError("--rows chooses the rows of a table. Add --table md or --table latex.")
     location = results_folder(results)
     is_one_run = location.is_folder() and RunFolder(location).exists()
     if is_one_run:
         # `gather` would skip an unreadable run with a note. For the only run, raise the error.
         RunFolder.open(location.uri)
-    outside = [OutsidePredictions.read(argument) for argument in predictions or ()]
+    outside = [OutsidePredictions.read(argument, METRICS[metric]) for argument in predictions or ()]
     gathered = gather(location, outside)
     if gathered.table.empty:
         problem = "holds no run with a leaderboard."
@@ -80,21 +86,21 @@ def leaderboard(
         raise InputError(" ".join([f"{location} {problem}", *gathered.notes]))
 
     if table is not None:
-        format_table = markdown_table if table is _TableFormat.md else latex_table
-        typer.echo(format_table(paper_table(gathered, METRICS[metric], against)))
+        format_table = markdown_table if table is TableFormat.md else latex_table
+        typer.echo(format_table(paper_table(gathered, METRICS[metric], against, rows)))
     elif is_one_run:
         _print_one_run(gathered, METRICS[metric], against)
     else:
         _print_and_write_rankings(gathered, METRICS[metric], against, location)
-    for note in gathered.notes:
+    for note in dict.fromkeys(gathered.notes):
         typer.echo(f"Note: {note}", err=True)
 
 
 def _print_one_run(gathered: "Gathered", metric: "Metric", against: str | None) -> None:
     """Print a run's leaderboard.
 
-    Its stored verdicts are by AUC, against the best model. They are computed afresh only if
-    --predictions, --against or --metric asks for other tests.
+    Its stored verdicts compare the exports by AUC, against the best model. They are computed afresh
+    only if --predictions, --against or --metric asks for other tests.
     """
     from ktray.cli.printing import print_leaderboard
     from ktray.results.verdicts import with_verdicts
@@ -112,6 +118,7 @@ def _print_and_write_rankings(
     """Print a ranking for each distinct test set, and save them all in the results folder."""
     from ktray.cli.printing import print_leaderboard
     from ktray.errors import StorageError
+    from ktray.results.all_runs import GATHERED_COLUMNS
     from ktray.results.labels import column_titles
     from ktray.results.verdicts import with_verdicts
     from ktray.runs.folder import RunFolder
@@ -122,7 +129,7 @@ def _print_and_write_rankings(
         print_leaderboard(rows[rows["scored"] == scored], metric)
     try:
         # The results folder is not a run. `RunFolder` serves only to write the two CSV files.
-        RunFolder(location).write_table("leaderboard", rows)
+        RunFolder(location).write_table("leaderboard", rows[list(GATHERED_COLUMNS)])
         RunFolder(location).write_table("comparisons", comparisons)
         typer.echo(f"Wrote leaderboard.csv and comparisons.csv to {location}")
     except StorageError as error:  # A colleague's folder may be read-only.

@@ -42,7 +42,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
     for title in _DISPENSABLE_COLUMNS:
         if max(cell_len(line) for line in lines) <= _terminal_width():
             break
-        del columns[title]
+        columns.pop(title, None)
         lines = _render(columns)
     typer.echo("\n".join(["", *lines, ""]))
 
@@ -50,6 +50,10 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
         for name, options in zip(names, table["options"].fillna(""), strict=True):
             if options:
                 print_paragraph(f"Options ({name}): {options}")
+    if "fit_mean" in table and table["fit_mean"].notna().any():
+        print_paragraph(
+            f"A verdict compares the mean test {metric.name} of single fits, as --table does."
+        )
     _print_warnings(table, names)
 
 
@@ -92,11 +96,14 @@ def _format_columns(table: pd.DataFrame, names: list[str], metric: Metric) -> di
     if not flattered_by_retries(table).empty:
         columns["on first attempts"] = _numbers(table["test_auc_first_attempts"])
     # The mean and deviation over the single training runs that a model averages.
-    columns["test AUC of a fit"] = _pairs(
-        table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]
-    )
+    if metric is AUC or "fit_mean" not in table:
+        columns["test AUC of a fit"] = _pairs(
+            table["fold_test_auc_mean"], " ± ", table["fold_test_auc_sd"]
+        )
     if metric is not AUC:
         columns[f"test {metric.name}"] = _numbers(table[metric.test_column])
+        if "fit_mean" in table:  # `with_verdicts` has scored the single fits by this metric.
+            columns["of a fit"] = _pairs(table["fit_mean"], " ± ", table["fit_sd"])
     # A row without a verdict from the paired tests shows its status, such as "failed".
     why_no_verdict = table["status"].replace("ok", "")
     columns["verdict"] = list(table["verdict"].astype("str").fillna(why_no_verdict))

@@ -1,7 +1,8 @@
 """Gather the leaderboards of all the runs in a results folder, and rank their rows together.
 
 A row is one model of one run. Its column `scored` is a hash of the responses that it was validated
-and tested on. Only rows with the same hash can be compared, and together they form one *ranking*.
+and tested on. Any --train-share is added to it. Only rows with the same value there can be
+compared, and together they form one *ranking*.
 """
 
 import json
@@ -12,20 +13,22 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.tables import csv_bytes
-from ktray.errors import KtrayError, StorageError
+from ktray.errors import InputError, KtrayError, StorageError
 from ktray.models.registry import BASELINE
 from ktray.results.external_predictions import OutsidePredictions
-from ktray.results.external_row import score_outside_predictions
+from ktray.results.external_row import OutsideModel, match_outside_predictions
 from ktray.results.fairness_notes import notes_across_runs, notes_on_one_ranking
 from ktray.results.gathered import Gathered, responses_by_fold
+from ktray.results.natural_order import natural_key
+from ktray.results.outer_folds import find_outer_folds
 from ktray.results.ranking import rank_rows
 from ktray.results.scores import validation_scores
+from ktray.results.train_shares import with_share
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import read_run_state
 from ktray.runs.leaderboard import COLUMNS, read_leaderboard
 from ktray.runs.record import RunRecord
 from ktray.storage import Location
-from ktray.training.metrics import AUC
 
 # The columns of RESULTS/leaderboard.csv. Scripts may read them by position, so none may move.
 _STATUS_INDEX = COLUMNS.index("status")
@@ -36,6 +39,7 @@ GATHERED_COLUMNS = (
     "max_epochs",
     "pinned",
     *COLUMNS[_STATUS_INDEX:],
+    "train_share",
 )
 _INTEGER_COLUMNS = ("test_responses", "trials", "parameters", "max_epochs", "valid_folds")
 
@@ -48,22 +52,20 @@ def gather(results: Location, outside: Sequence[OutsidePredictions] = ()) -> Gat
     several. `verdicts.with_verdicts` computes new ones.
     """
     gathered = _read_runs(results)
-    rankings = {}
+    outside_models = []
+    if not gathered.table.empty:  # Otherwise the caller reports that there is no run.
+        outside_models = [match_outside_predictions(file, gathered) for file in outside]
+
+    rankings = []
     for scored, rows in gathered.table.groupby("scored", sort=False):
-        rankings[str(scored)] = _rescored_on_shared_folds(rows, gathered)
+        joining = [model for model in outside_models if model.scored == scored]
+        rankings.append(_ranked_together(_with_outside_rows(rows, joining, gathered), gathered))
+    table = _concat(rankings).astype(dict.fromkeys(_INTEGER_COLUMNS, "Int64"))
 
-    outside_fits = {}
-    if rankings:  # Otherwise the table is empty, and the caller reports that there is no run.
-        for predictions in outside:
-            row, fits = score_outside_predictions(predictions, rankings, gathered)
-            scored = row["scored"]
-            rankings[scored] = _concat([rankings[scored], pd.DataFrame([row])])
-            outside_fits[scored, row["model"]] = fits
-
-    table = _concat([_ranked_together(rows, gathered) for rows in rankings.values()])
-    table = table.astype(dict.fromkeys(_INTEGER_COLUMNS, "Int64"))
-    gathered.notes.extend(notes_across_runs(gathered.table, gathered.records))
-    return replace(gathered, table=table, outside_fits=outside_fits)
+    outer_folds = find_outer_folds(gathered)
+    gathered.notes.extend(notes_across_runs(gathered.table, gathered.records, outer_folds))
+    outside_fits = {(model.scored, model.name): model.fits for model in outside_models}
+    return replace(gathered, table=table, outside_fits=outside_fits, outer_folds=outer_folds)
 
 
 def refresh_overview(results: Location) -> list[str]:
@@ -90,6 +92,7 @@ def _read_runs(results: Location) -> Gathered:
     """Read each run's leaderboard, with its own ranks. A damaged run is left out, with a note."""
     is_one_run = results.is_folder() and RunFolder(results).exists()
     locations = [results] if is_one_run else results.children()
+    locations.sort(key=lambda location: natural_key(location.name))
     folders = {location.name: RunFolder(location) for location in locations}
     tables = []
     records = {}
@@ -118,8 +121,14 @@ def _read_runs(results: Location) -> Gathered:
 def _with_run_columns(table: pd.DataFrame, run: str, record: RunRecord) -> pd.DataFrame:
     """Add the columns that tell a run's rows from those of other runs."""
     pinned = [_pinned_values(record, row.model, row.config) for row in table.itertuples()]
+    train_share = record.settings.train_share
     return table.assign(
-        data=record.data_name, run=run, max_epochs=record.settings.max_epochs, pinned=pinned
+        data=record.data_name,
+        run=run,
+        max_epochs=record.settings.max_epochs,
+        pinned=pinned,
+        scored=[with_share(held_out_hash, train_share) for held_out_hash in table["scored"]],
+        train_share=train_share,
     )
 
 
@@ -145,15 +154,39 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
     return json.dumps(pinned)
 
 
-def _rescored_on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
-    """Recompute the validation scores of any row that has more folds than the others.
+def _with_outside_rows(
+    rows: pd.DataFrame, outside_models: Sequence[OutsideModel], gathered: Gathered
+) -> pd.DataFrame:
+    """Add a row to a ranking for each model from elsewhere, and validate all its rows alike."""
+    first_position = max((model.first_validated_position for model in outside_models), default=0)
+    if first_position > 0:
+        gathered.notes.append(
+            f"All models on {rows['data'].iloc[0]} are ranked without each validation student's "
+            "first response, which a file of --predictions lacks."
+        )
+    rows = _rescored_on_shared_responses(rows, first_position, gathered)
+    for model in outside_models:
+        if model.name in set(rows["model"]):
+            raise InputError(
+                f"{rows['data'].iloc[0]} already has a {model.name}. Give it another NAME."
+            )
+        rows = _concat([rows, pd.DataFrame([model.leaderboard_row(first_position)])])
+    return rows
+
+
+def _rescored_on_shared_responses(
+    rows: pd.DataFrame, first_position: int, gathered: Gathered
+) -> pd.DataFrame:
+    """Recompute the validation scores of any row that was validated on more than the others.
 
     If one run had --folds 5 and another only fold 0, both are scored on fold 0. Scores differ more
-    between folds than between models, so means over different folds cannot be ranked.
+    between folds than between models, so means over different folds cannot be ranked. Responses
+    before `first_position` in a student's history are left out of every row's score.
     """
     rows = rows.copy()
     shared_folds = rows["valid_folds"].min()
-    for row in rows[rows["valid_folds"] > shared_folds].itertuples():
+    needs_rescoring = (rows["valid_folds"] > shared_folds) | (first_position > 0)
+    for row in rows[needs_rescoring].itertuples():
         try:
             stored = gathered.folders[row.run].read_predictions(row.model, "valid")
         except KtrayError as error:
@@ -162,6 +195,7 @@ def _rescored_on_shared_folds(rows: pd.DataFrame, gathered: Gathered) -> pd.Data
             )
             rows.loc[row.Index, ["valid_auc", "valid_loss"]] = np.nan
             continue
+        stored = stored[stored["position"] >= first_position]
         predictions = {
             fold_and_seed: fit["probability"].to_numpy()
             for fold_and_seed, fit in stored.groupby(["fold", "seed"])
@@ -177,16 +211,12 @@ def _ranked_together(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:
     # A row of predictions made elsewhere has NaN as its run, which counts as another run here.
     if rows["run"].nunique(dropna=False) == 1:
         return rows
-    run_settings = [gathered.records[run].settings for run in rows["run"].dropna()]
-    if len({settings.metric for settings in run_settings}) == 1:
-        objective = run_settings[0].objective
-    else:
-        objective = AUC
+    if len({gathered.records[run].settings.metric for run in rows["run"].dropna()}) > 1:
         gathered.notes.append(
             f"The runs on {rows['data'].iloc[0]} were chosen by different metrics, and are ranked "
             "by AUC."
         )
-    ranking = rank_rows(_without_repeated_baselines(rows), objective)
+    ranking = rank_rows(_without_repeated_baselines(rows), gathered.objective(rows))
     gathered.notes.extend(notes_on_one_ranking(ranking))
     return ranking.assign(verdict=None)  # Each stored verdict was against its own run's best model.
 

@@ -3,6 +3,9 @@
 The file comes from another toolkit. A response is identified by its student and its `position` in
 that student's history, from 0. A file may hold several *fits*: trainings of the same model, which
 its columns `fold` and `seed` tell apart. Rows whose `split` is "valid" are for validation.
+
+Some toolkits, such as pyKT, do not predict a student's first response. Under a metric that does not
+score those, a file may leave them out, and their predictions are NaN.
 """
 
 import io
@@ -19,6 +22,7 @@ from ktray.errors import InputError
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.sequences.encoded import Repeat
 from ktray.storage import Location
+from ktray.training.metrics import AUC, Metric
 
 _REQUIRED_COLUMNS = ["student", "position", "probability"]
 _OPTIONAL_COLUMNS = ["correct", "split", "fold", "seed"]
@@ -32,6 +36,7 @@ class Aligned:
 
     fits: list[np.ndarray]  # [responses] for each fit
     faults: dict[str, int]  # what is wrong → with how many rows
+    lacks_only_firsts: bool  # whether its one fault is to leave out students' first responses
     closeness: int  # the responses that the first fit covers, less the rows that match none
 
 
@@ -42,10 +47,14 @@ class OutsidePredictions:
     name: str
     file: str
     rows: pd.DataFrame  # with all the optional columns, which are empty if the file lacks them
+    first_position: int = 0  # Earlier responses in a student's history need no prediction.
 
     @classmethod
-    def read(cls, argument: str) -> Self:
-        """Read the CSV or Parquet file that an argument of the form NAME=FILE names."""
+    def read(cls, argument: str, metric: Metric = AUC) -> Self:
+        """Read the CSV or Parquet file that an argument of the form NAME=FILE names.
+
+        It need predict only the responses that `metric` scores.
+        """
         name, _, file = (part.strip() for part in argument.partition("="))
         is_reserved = "/" in name or name in (BASELINE, ENSEMBLE)
         if not name or not file or is_reserved:
@@ -63,7 +72,9 @@ class OutsidePredictions:
             rows[column] = pd.to_numeric(rows[column], errors="coerce")
         for column in ("fold", "seed"):  # They only tell fits apart, so they may be any text.
             rows[column] = rows[column].astype("str").fillna("")
-        return cls(name, str(location), rows)
+        is_placeholder = rows["position"].between(0, metric.first_position - 1)
+        is_placeholder &= ~rows["probability"].between(0, 1)  # such as an empty cell, or −1
+        return cls(name, str(location), rows[~is_placeholder], metric.first_position)
 
     @property
     def has_validation(self) -> bool:
@@ -71,7 +82,8 @@ class OutsidePredictions:
 
     def align_test(self, responses: pd.DataFrame) -> Aligned:
         """Align the rows that are not for validation. Each fold and seed among them is one fit."""
-        return _align(self.rows[~self._is_validation], responses, fit_columns=["fold", "seed"])
+        rows = self.rows[~self._is_validation]
+        return _align(rows, responses, ["fold", "seed"], self.first_position)
 
     def align_validation(self, folds: Sequence[pd.DataFrame]) -> dict[Repeat, np.ndarray]:
         """Return the file's validation predictions by (fold, seed), in the order of the run's rows.
@@ -81,7 +93,9 @@ class OutsidePredictions:
         """
         predictions = {}
         for fold, responses in enumerate(folds):
-            aligned = _align(self.rows[self._is_validation], responses, fit_columns=["seed"])
+            aligned = _align(
+                self.rows[self._is_validation], responses, ["seed"], self.first_position
+            )
             if aligned.faults:
                 advice = "To have it tested but not ranked, remove all rows whose split is 'valid'."
                 raise self.misfit_error(aligned, f"the validation responses of fold {fold}", advice)
@@ -92,6 +106,8 @@ class OutsidePredictions:
     def misfit_error(self, aligned: Aligned, target: str, advice: str) -> InputError:
         """Build the error that counts the file's faults against the responses named `target`."""
         faults = "; ".join(f"{count:,} {fault}" for fault, count in aligned.faults.items())
+        if aligned.lacks_only_firsts:
+            advice = "To compare all models without first responses, give --metric auc-after-first."
         return InputError(f"{self.file} does not fit {target}: {faults}. {advice}")
 
     @property
@@ -115,10 +131,13 @@ def _read_table(location: Location) -> pd.DataFrame:
     return rows
 
 
-def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) -> Aligned:
+def _align(
+    rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str], first_position: int
+) -> Aligned:
     """Put a file's `rows` in the order of the run's `responses`, and count what does not fit.
 
-    Each combination of values in the `fit_columns` is one fit, which must cover every response.
+    Each combination of values in the `fit_columns` is one fit, which must cover every response from
+    `first_position` on in each student's history.
     """
     responses = responses[["student", "position", "correct"]].astype({"student": "str"})
     rows = _match_to_responses(rows, responses)
@@ -127,11 +146,13 @@ def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) 
 
     # Without any matched row there is still one fit, which misses every response.
     rows_by_fit = [fit for _, fit in matched.groupby(fit_columns)] or [matched]
-    fits = np.zeros((len(rows_by_fit), len(responses)))
+    fits = np.full((len(rows_by_fit), len(responses)), np.nan)
     is_missing = np.ones(fits.shape, bool)
     for index, fit in enumerate(rows_by_fit):
         fits[index, fit["response"]] = fit["probability"]
         is_missing[index, fit["response"]] = False
+    covered_count = np.count_nonzero(~is_missing[0])
+    is_missing &= (responses["position"] >= first_position).to_numpy()
 
     # These are counted apart, because some toolkits never predict a student's first response.
     missing_firsts = np.count_nonzero(is_missing & (responses["position"] == 0).to_numpy())
@@ -145,9 +166,10 @@ def _align(rows: pd.DataFrame, responses: pd.DataFrame, fit_columns: list[str]) 
         "with another answer than the run's": has_other_answer.sum(),
     }
     faults = {fault: int(count) for fault, count in counts.items() if count}
+    lacks_only_firsts = bool(faults) and sum(faults.values()) == missing_firsts
     # If the file fits none of several test sets, the error is about the one that it is closest to.
-    covered_count = np.count_nonzero(~is_missing[0])
-    return Aligned(list(fits), faults, closeness=int(covered_count) - unmatched_count)
+    closeness = int(covered_count) - unmatched_count
+    return Aligned(list(fits), faults, lacks_only_firsts, closeness)
 
 
 def _match_to_responses(rows: pd.DataFrame, responses: pd.DataFrame) -> pd.DataFrame:

@@ -5,6 +5,7 @@ file may hold several *fits*, which are trainings of one model on different fold
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,47 +23,83 @@ from ktray.results.scores import (
     spread_of_fits,
     validation_scores,
 )
+from ktray.sequences.encoded import Repeat
 from ktray.training.metrics import AUC
 
 
-def score_outside_predictions(
-    outside: OutsidePredictions, rankings: Mapping[str, pd.DataFrame], gathered: Gathered
-) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """Return the file's leaderboard row, and the test predictions of each of its fits.
+@dataclass(frozen=True)
+class OutsideModel:
+    """A file's predictions, in the order of the responses of the runs that it is ranked with.
 
-    `rankings` has the runs' leaderboard rows, grouped by `scored`. The file must cover exactly one
-    of those test sets, and its row gets that hash. Only validation scores decide a rank, so a file
-    without validation predictions adds a note to `gathered.notes`.
+    A prediction is NaN for a student's first response, if the file may leave that out and does.
     """
+
+    name: str
+    scored: str
+    data_name: str
+    test: pd.DataFrame  # the runs' test responses
+    fits: list[np.ndarray]  # [test responses] for each fit
+    folds: list[pd.DataFrame]  # the runs' validation responses, or [] if the file has none
+    validation: dict[Repeat, np.ndarray]  # [the fold's responses] by (fold, seed)
+
+    @property
+    def first_validated_position(self) -> int:
+        """1 if the validation predictions lack a student's first response, and else 0."""
+        return int(any(np.isnan(fit).any() for fit in self.validation.values()))
+
+    def leaderboard_row(self, first_position: int) -> dict[str, Any]:
+        """Score the model. Its validation scores leave out responses before `first_position`."""
+        row = _test_columns(self.name, self.test, self.fits) | {
+            "model": self.name,
+            "status": "outside",
+            "fits": len(self.fits),
+            "scored": self.scored,
+            "data": self.data_name,
+        }
+        if not self.folds:
+            return row
+        masks = [fold["position"].to_numpy() >= first_position for fold in self.folds]
+        answers = [
+            fold["correct"].to_numpy()[mask] for fold, mask in zip(self.folds, masks, strict=True)
+        ]
+        fits = {(fold, seed): fit[masks[fold]] for (fold, seed), fit in self.validation.items()}
+        return row | validation_scores(answers, fits)
+
+
+def match_outside_predictions(outside: OutsidePredictions, gathered: Gathered) -> OutsideModel:
+    """Align a file with the one test set that it covers, and with that set's validation folds.
+
+    The file's model is taken to have trained on all training students, so it never joins a run with
+    --train-share. Only validation scores decide a rank, so a file without validation predictions
+    adds a note to `gathered.notes`.
+    """
+    table = gathered.table[gathered.table["train_share"] == 1]
     tests = {
-        scored: gathered.responses(rows, "test")
-        for scored, rows in rankings.items()
+        str(scored): gathered.responses(rows, "test")
+        for scored, rows in table.groupby("scored", sort=False)
         if rows["test_auc"].notna().any()
     }
     if not tests:
         raise InputError(
-            f"No run has been tested yet, so {outside.file} has nothing to be compared with."
+            f"No run that trained on all training students has been tested yet, so {outside.file} "
+            "has nothing to be compared with."
         )
-    titles = column_titles(gathered.table, gathered.records)
-    scored, aligned = _find_matching_test(outside, tests, titles)
-    rows = rankings[scored]
-    if outside.name in set(rows["model"]):
-        raise InputError(f"{titles[scored]} already has a {outside.name}. Give it another NAME.")
-
-    row = _test_columns(outside.name, tests[scored], aligned.fits) | {
-        "model": outside.name,
-        "status": "outside",
-        "fits": len(aligned.fits),
-        "scored": scored,
-        "data": rows["data"].iloc[0],
-    }
+    scored, aligned = _find_matching_test(outside, tests, column_titles(table, gathered.records))
+    rows = table[table["scored"] == scored]
+    folds = []
     if outside.has_validation:
         folds = responses_by_fold(gathered.responses(rows, "valid"), int(rows["valid_folds"].min()))
-        answers = [fold["correct"].to_numpy() for fold in folds]
-        row |= validation_scores(answers, outside.align_validation(folds))
     else:
         gathered.notes.append(f"{outside.name} has no validation predictions, so it ranks last.")
-    return row, aligned.fits
+    return OutsideModel(
+        name=outside.name,
+        scored=scored,
+        data_name=rows["data"].iloc[0],
+        test=tests[scored],
+        fits=aligned.fits,
+        folds=folds,
+        validation=outside.align_validation(folds),
+    )
 
 
 def _find_matching_test(

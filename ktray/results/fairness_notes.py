@@ -1,12 +1,13 @@
 """Point out where a comparison of several runs is not like for like."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.labels import row_names
+from ktray.results.train_shares import without_share
 from ktray.runs.migrate import digest_method
 from ktray.runs.record import RunRecord
 
@@ -38,14 +39,24 @@ def notes_on_one_ranking(rows: pd.DataFrame) -> list[str]:
     return notes
 
 
-def notes_across_runs(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> list[str]:
+def notes_across_runs(
+    rows: pd.DataFrame, records: Mapping[str, RunRecord], outer_folds: Sequence[Sequence[str]]
+) -> list[str]:
     """Point out data that was split in several ways, and a user's model whose code has changed.
 
     `rows` has a row for each model of each run. `scored` is a hash of its held-out responses.
+    `outer_folds` lists the hashes of each data set whose folds have test sets of their own.
     """
     notes = []
-    for data_name, splits in rows.groupby("data")["scored"].nunique().items():
-        if splits > 1:
+    for data_name, scored in rows.groupby("data", sort=False)["scored"]:
+        hashes = set(scored.map(without_share))
+        splits = len(hashes)
+        if any(hashes == set(folds) for folds in outer_folds):
+            notes.append(
+                f"The runs on {data_name} are {splits} folds, each with its own test set. Each "
+                "fold is ranked alone, and --table gives the mean over them."
+            )
+        elif splits > 1:
             notes.append(
                 f"The runs on {data_name} were scored on {splits} different sets of responses, "
                 "each of which is ranked alone. To compare runs, give them the same data and "

@@ -6,7 +6,8 @@ its run's leaderboard, with any hyperparameters that --set *pinned* to one value
 of its run: `dkt (first)` and `dkt (second-try)`.
 
 `rows` always has a row for each model of each run, as `Gathered.table` does. Its column `scored` is
-a hash of the held-out responses, which identifies a data set with its split.
+a hash of the held-out responses, which identifies a data set with its split. A --train-share is
+added to that hash, so each share has a column of its own.
 """
 
 import json
@@ -15,6 +16,7 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
+from ktray.results.train_shares import share_of, without_share
 from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 
@@ -53,11 +55,28 @@ def model_label(model: str, pinned: object, run: object = None) -> str:
 
 
 def column_titles(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
-    """Return a distinct title for each data set and split, by its hash in the column `scored`.
+    """Return a distinct title for each value in the column `scored`, in the order to show them.
+
+    If a data set was searched with --train-share, it has a title for each share, from the smallest
+    up: `algebra (10%)`, `algebra (100%)`.
+    """
+    all_scored = rows["scored"].unique()
+    titles = {}
+    for held_out_hash, title in data_titles(rows, records).items():
+        same_test = [scored for scored in all_scored if without_share(scored) == held_out_hash]
+        has_shares = any(share_of(scored) < 1 for scored in same_test)
+        for scored in sorted(same_test, key=share_of):
+            titles[scored] = f"{title} ({100 * share_of(scored):g}%)" if has_shares else title
+    return titles
+
+
+def data_titles(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> dict[str, str]:
+    """Return a distinct title for each data set and split, by the hash of its held-out responses.
 
     A title is the name of the data. Equal names get their folder or their split, and if those are
     equal too, the name of a run.
     """
+    rows = rows.assign(scored=rows["scored"].map(without_share))
     columns = rows[rows["run"].notna()].drop_duplicates("scored")
     titles = {}
     for data_name, namesakes in columns.groupby("data", sort=False):

@@ -68,6 +68,8 @@ def about_final_fits(settings: SearchSettings, table: pd.DataFrame) -> str:
     training_data = "the training and validation students together"
     if settings.test_after:
         training_data = f"all responses up to {settings.test_after}"
+    if settings.train_share < 1:
+        training_data += f" ({100 * settings.train_share:g}% of the students, by --train-share)"
     exports = "Each export"
     without_final_fit = models.loc[~models["final_fit"], "model"]
     if len(without_final_fit):

@@ -9,6 +9,8 @@ import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,57 @@ _SMALLEST_PROBABILITY = 1e-7  # It keeps a logit finite.
 class Scores:
     table: pd.DataFrame  # the leaderboard's test columns, indexed by model
     comparisons: pd.DataFrame  # a row for each pair of models
+
+
+class TestSet(NamedTuple):
+    """The responses of one test set, with one model's predictions of them."""
+
+    responses: pd.DataFrame
+    fits: Sequence[np.ndarray]  # [responses] for each fit
+
+
+@dataclass(frozen=True)
+class FitScores:
+    """The scores of one model's single fits, on one test set or several that share no student."""
+
+    metric: Metric
+    test_sets: Sequence[TestSet]
+
+    @property
+    def count(self) -> int:
+        """The number of fits."""
+        return sum(len(test.fits) for test in self.test_sets)
+
+    @property
+    def mean(self) -> float:
+        """The mean score. Each test set counts the same, however many fits it has."""
+        return float(np.mean([np.mean(scores) for scores in self._scores]))
+
+    @property
+    def sd(self) -> float:
+        """The standard deviation of all the fits' scores, or NaN for a single fit."""
+        _, sd = mean_and_sd([score for scores in self._scores for score in scores])
+        return sd
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """The mean score [draws] in each draw, which resamples each test set's students apart.
+
+        Two models' draws are paired if their test sets are the same, and in the same order.
+        """
+        draws_by_test_set = [
+            bootstrap_scores(self.metric, test.responses, test.fits, seed).mean(axis=0)
+            for seed, test in enumerate(self.test_sets)
+        ]
+        return np.mean(draws_by_test_set, axis=0)
+
+    @cached_property
+    def _scores(self) -> list[list[float]]:
+        """The score of each fit, by test set."""
+        return [
+            [score_by(self.metric, test.responses, fit) for fit in test.fits]
+            for test in self.test_sets
+        ]
 
 
 def score_models(
@@ -84,12 +137,15 @@ def paired_tests(
     `fits` maps each model to the predictions of each of its fits. Every pair of models is tested,
     or with `against`, each other model against that one.
     """
-    mean_scores = []
-    mean_draws = []
-    for model_fits in fits.values():
-        mean_scores.append(np.mean([score_by(metric, responses, fit) for fit in model_fits]))
-        mean_draws.append(bootstrap_scores(metric, responses, model_fits).mean(axis=0))
-    return compare(list(fits), np.array(mean_scores), np.array(mean_draws), against)
+    models = {name: FitScores(metric, [TestSet(responses, fits[name])]) for name in fits}
+    return compare_fits(models, against)
+
+
+def compare_fits(models: Mapping[str, FitScores], against: str | None = None) -> list[Comparison]:
+    """Test the mean scores of each pair of models, or of each other model against one."""
+    means = np.array([fits.mean for fits in models.values()])
+    draws = np.array([fits.draws for fits in models.values()])
+    return compare(list(models), means, draws, against)
 
 
 def comparisons_table(pairs: Sequence[Comparison]) -> pd.DataFrame:
@@ -103,17 +159,17 @@ def score_by(metric: Metric, responses: pd.DataFrame, probability: np.ndarray) -
 
 
 def bootstrap_scores(
-    metric: Metric, responses: pd.DataFrame, predictions: Sequence[np.ndarray]
+    metric: Metric, responses: pd.DataFrame, predictions: Sequence[np.ndarray], seed: int = 0
 ) -> np.ndarray:
     """Return the scores [models, draws] of each model's predictions on resampled students.
 
-    The seed is fixed, so draws from separate calls on the same responses can be paired too.
+    Draws from separate calls with the same responses and `seed` can be paired too.
     """
     is_scored = responses["position"].to_numpy() >= metric.first_position
     correct = responses["correct"].to_numpy()[is_scored]
     students = student_codes(responses)[is_scored]
     predictions = [probability[is_scored] for probability in predictions]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     if metric.terms is None:  # Only AUC has no terms.
         return bootstrap_aucs(correct, predictions, students, rng)
     # Any other metric follows from the mean of one term for each response, such as its squared

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.interactions import SKILL_SEPARATOR
-from ktray.data.split import TEST
+from ktray.data.split import FINAL_FOLD, TEST
 from ktray.results.first_attempts import is_retry
+from ktray.results.natural_order import natural_key
 from ktray.results.scores import student_codes
 from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, group_gaps, interval
 from ktray.sequences.encoded import EncodedDataset
@@ -50,7 +51,8 @@ def hard_slices(data: EncodedDataset) -> dict[str, np.ndarray]:
         "first response on a skill": _is_first_on_a_skill(log),
     }
     if "item" in log:
-        counts = np.bincount(data.training.histories.item, minlength=data.histories.item_count)
+        trained_items = data.training.histories.item[data.training.split(FINAL_FOLD).train.rows()]
+        counts = np.bincount(trained_items, minlength=data.histories.item_count)
         counts[_UNKNOWN_ITEM] = 0  # Every unseen item has this index, so it must count as unseen.
         times_trained = counts[data.histories.item[windows.rows()]]
         slices["rare items"] = (times_trained > 0) & (times_trained < _RARE_BELOW)
@@ -127,7 +129,10 @@ def _split_into_groups(column: pd.Series, students: np.ndarray) -> dict[str, _Gr
     codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
     sizes = pd.Series(students).groupby(codes).agg(responses="size", students="nunique")
     is_large = (sizes["responses"] >= _FEWEST_RESPONSES) & (sizes["students"] >= FEWEST_STUDENTS)
-    large_codes = sizes[is_large].nlargest(_MOST_GROUPS, "responses").index.sort_values()
+    largest = sizes[is_large].nlargest(_MOST_GROUPS, "responses")
+    large_codes = sorted(
+        largest.index, key=lambda code: (pd.isna(values[code]), natural_key(str(values[code])))
+    )
     groups = {}
     for code in large_codes:
         condition = "is empty" if pd.isna(values[code]) else f"= {values[code]}"

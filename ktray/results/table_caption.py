@@ -1,19 +1,21 @@
 """Write the caption of a paper's table: how to read it, and all that could mislead a reader.
 
 The table has models as rows and data sets as columns. `rows` always holds the leaderboard rows of
-several runs, one for each *cell* of the table, with the further columns `label` (of the table's
-row) and `title` (of its column). `scored` is a hash that identifies the column too. `records` has
-each run's run.json, by the run's name. A *fit* is one training of a model, on one fold and seed.
+several runs, with the further columns `label` (of the table's row) and `title` (of its column).
+A *cell* of the table has one such row, or one for each fold if the folds have test sets of their
+own. `scored` identifies a test set. `records` has each run's run.json, by the run's name. A *fit*
+is one training of a model, on one fold and seed.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.labels import model_label
+from ktray.results.natural_order import natural_key
 from ktray.results.statistics import ALPHA
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of
 from ktray.runs.migrate import has_only_averaged_predictions
@@ -28,14 +30,20 @@ def write_caption(
     records: Mapping[str, RunRecord],
     metric: Metric,
     reference_rows: pd.DataFrame,
+    labels: Sequence[str],
 ) -> str:
-    """Write the caption. `reference_rows` holds the cells that --against names, if any."""
+    """Write the caption of a table that shows the rows `labels`, which may be only some of `rows`.
+
+    `reference_rows` holds the cells that --against names, if any.
+    """
+    shown = rows[rows["label"].isin(labels)]
     sentences = [
-        *_about_cells(rows, metric),
-        *_about_marks(rows, reference_rows),
-        *_about_exceptions(rows),
-        *_about_mixed_rows(rows, records),
-        *_about_options(rows),
+        *_about_cells(shown, metric),
+        *_about_columns(shown),
+        *_about_marks(rows, reference_rows, labels),
+        *_about_exceptions(shown),
+        *_about_mixed_rows(shown, rows, records),
+        *_about_options(shown),
         *inflation_by_title(rows, records).values(),
         *_about_retries(rows),
     ]
@@ -58,12 +66,27 @@ def _about_cells(rows: pd.DataFrame, metric: Metric) -> Iterator[str]:
     """Say what a cell's number is, and what bold means."""
     better = "higher" if metric.direction > 0 else "lower"
     yield f"Test {metric.name}; {better} is better."
-    if rows["fold_test_auc_mean"].notna().any():  # Only a model with several fits has this score.
+    # A run's row has this score only if it has several fits.
+    has_several_fits = rows["fold_test_auc_mean"].notna()
+    has_several_fits |= (rows["status"] == "outside") & (rows["fits"] > 1)
+    has_several_runs = rows.duplicated(["label", "title"])
+    if has_several_fits.any() or has_several_runs.any():
         yield "A cell is the mean ± standard deviation over a model's folds and seeds."
     yield "Bold is the best on validation, which need not be the best on the test."
 
 
-def _about_marks(rows: pd.DataFrame, reference_rows: pd.DataFrame) -> Iterator[str]:
+def _about_columns(rows: pd.DataFrame) -> Iterator[str]:
+    """Explain the columns that join several test sets, or trained on a share of the students."""
+    test_sets = rows.groupby(["data", "title"], sort=False)["scored"].nunique()
+    for (data_name, _), count in test_sets[test_sets > 1].items():
+        yield f"Each of the {count} folds of {data_name} has its own test students."
+    if (rows["train_share"] < 1).any():
+        yield "A column's percentage is the share of the training students that its models saw."
+
+
+def _about_marks(
+    rows: pd.DataFrame, reference_rows: pd.DataFrame, labels: Sequence[str]
+) -> Iterator[str]:
     """Explain the marks * and †, which compare a cell with the one in `reference_rows`.
 
     `reference_rows` has the model that --against names, for each data set that has that model.
@@ -71,13 +94,17 @@ def _about_marks(rows: pd.DataFrame, reference_rows: pd.DataFrame) -> Iterator[s
     if reference_rows.empty:
         return
     reference = reference_rows["label"].iloc[0]  # They all have the same label.
+    is_tested = rows["title"].isin(reference_rows["title"])
+    family = "each column"
+    if not rows.loc[is_tested, "label"].isin([*labels, reference]).all():
+        family += ", counting rows not shown"
     yield (
         f"* is significantly better and † significantly worse than {reference} (p < {ALPHA}, by a "
-        "paired bootstrap over students, with Holm's correction within each data set)."
+        f"paired bootstrap over students, with Holm's correction within {family})."
     )
-    untested = rows[~rows["scored"].isin(reference_rows["scored"])]
-    for title in untested["title"].unique():
-        yield f"Nothing is tested on {title}, which has no row {reference}."
+    untested_titles = rows.loc[~is_tested, "title"].unique()
+    if len(untested_titles):
+        yield f"Nothing is tested on {' or '.join(untested_titles)}, where {reference} has no cell."
 
 
 def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
@@ -94,20 +121,22 @@ def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
         yield f"These have no validation score, so are never bold: {_name_cells(unranked, rows)}."
 
 
-def _about_mixed_rows(rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> Iterator[str]:
-    """Name each row of the table whose cells did not all come about in the same way.
+def _about_mixed_rows(
+    shown: pd.DataFrame, rows: pd.DataFrame, records: Mapping[str, RunRecord]
+) -> Iterator[str]:
+    """Name each `shown` row of the table whose cells did not all come about in the same way.
 
     A label shows only a model's name and the values of --set. So one row could join a search on one
     data set with a retraining by `ktray refit` on another, or two searches over different ranges of
     hyperparameters, and a reader could not tell.
     """
-    for label, cells in rows[rows["model"] != BASELINE].groupby("label"):
+    for label, cells in shown[shown["model"] != BASELINE].groupby("label", sort=False):
         origins = pd.Series(
             [_origin(cell, rows, records) for cell in cells.itertuples()], cells.index
         )
         if origins.nunique() > 1:
             parts = [
-                f"{origin} on {' and '.join(titles)}"
+                f"{origin} on {' and '.join(titles.unique())}"
                 for origin, titles in cells["title"].groupby(origins, sort=False)
             ]
             yield f"The row {label} is {', but '.join(parts)}."
@@ -132,7 +161,7 @@ def _origin(cell: Any, rows: pd.DataFrame, records: Mapping[str, RunRecord]) -> 
     sound = rows[(rows["run"] == cell.run) & (rows["status"] == "ok")]
     candidates = sound[~sound["model"].isin([BASELINE, ENSEMBLE])]
     labels = [model_label(row.model, row.pinned) for row in candidates.itertuples()]
-    return f"chosen from {' + '.join(sorted(labels))}"
+    return f"chosen from {' + '.join(sorted(labels, key=natural_key))}"
 
 
 def _spaces_differ(model: str, first: RunRecord, second: RunRecord) -> bool:
@@ -165,10 +194,24 @@ def _needs_items(entry: object) -> bool:
 
 
 def _about_options(rows: pd.DataFrame) -> Iterator[str]:
-    """List the boolean hyperparameters, such as item_difficulty, that each cell has switched on."""
+    """List the boolean hyperparameters, such as item_difficulty, that the models have switched on.
+
+    A model is named once for each option, however many columns there are.
+    """
     option_lists = rows["options"].astype("str").str.split(", ")
-    by_option = rows.assign(option=option_lists).explode("option").groupby("option")
-    uses = [f"{option} in {_name_cells(cells, rows)}" for option, cells in by_option]
+    row_sizes = rows["label"].value_counts()
+    uses = []
+    for option, cells in rows.assign(option=option_lists).explode("option").groupby("option"):
+        counts = cells["label"].value_counts()
+        labels = sorted(counts.index, key=natural_key)
+        everywhere = [label for label in labels if counts[label] == row_sizes[label]]
+        in_places = [label for label in labels if label not in everywhere]
+        places = []
+        if everywhere:
+            places.append(f"in {', '.join(everywhere)}")
+        if in_places:
+            places.append(f"in some runs of {', '.join(in_places)}")
+        uses.append(f"{option} {' and '.join(places)}")
     if uses:
         yield f"Options switched on: {'; '.join(uses)}."
 
@@ -178,7 +221,11 @@ def _about_retries(rows: pd.DataFrame) -> Iterator[str]:
 
     A retry is a response to an item that the student has answered before, and is easier to predict.
     """
-    for row in flattered_by_retries(rows).drop_duplicates("title").itertuples():
+    # One sentence serves all the shares of a data set. It is about the largest.
+    flattered = flattered_by_retries(rows).sort_values(
+        "train_share", ascending=False, kind="stable"
+    )
+    for row in flattered.drop_duplicates("data").itertuples():
         yield (
             f"Retries flatter the scores on {row.title}: the export of {row.label} has a test AUC "
             f"of {row.test_auc:.4f}, and of {row.test_auc_first_attempts:.4f} on first attempts."
@@ -190,5 +237,5 @@ def _name_cells(cells: pd.DataFrame, rows: pd.DataFrame) -> str:
     names = []
     for label, titles in cells.groupby("label")["title"]:
         is_whole_row = len(titles) == (rows["label"] == label).sum()
-        names.append(str(label) if is_whole_row else f"{label} on {' and '.join(titles)}")
-    return ", ".join(names)
+        names.append(str(label) if is_whole_row else f"{label} on {' and '.join(titles.unique())}")
+    return ", ".join(sorted(names, key=natural_key))

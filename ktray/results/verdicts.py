@@ -5,16 +5,17 @@ the test set than a *reference* row, or else "unresolved". The column `scored` i
 held-out responses, and only rows with the same hash are compared.
 """
 
+import math
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from ktray.errors import InputError, KtrayError
-from ktray.results.gathered import Gathered, with_test_scores
+from ktray.results.gathered import Gathered
 from ktray.results.labels import column_titles, row_labels, row_names
 from ktray.results.ranking import best_single
-from ktray.results.scores import comparisons_table, paired_tests
+from ktray.results.row_choice import find_rows, labels_in_order, unknown_row_error
+from ktray.results.scores import FitScores, TestSet, compare_fits, comparisons_table
 from ktray.results.statistics import COMPARISON_COLUMNS, verdict
 from ktray.training.metrics import AUC, Metric
 
@@ -24,34 +25,35 @@ def with_verdicts(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the gathered table with its verdicts, and the paired tests that they rest on.
 
-    Rows are compared by the test predictions of their exported models. With `against`, the row that
-    it names is the reference, and only pairs with that row are tested. Without it, all pairs are
-    tested, and the reference is the best single model on validation.
+    Rows are compared as in a paper's table: by the mean score of their single *fits*, which are
+    their trainings on different folds or seeds. An export averages its fits' predictions, which
+    scores higher, and so would favour the row with more fits. A row with several fits gets their
+    mean and standard deviation in the added columns `fit_mean` and `fit_sd`.
+
+    With `against`, the row that it names is the reference, and only pairs with that row are tested.
+    Without it, all pairs are tested, and the reference is the best single model on validation.
     """
-    table = gathered.table.assign(verdict=None)
-    names = row_names(table)
+    table = gathered.table.assign(verdict=None, fit_mean=math.nan, fit_sd=math.nan)
+    rows = gathered.comparable()
+    rows = rows.assign(name=row_names(rows))
     references = find_references(gathered, against) if against else {}
     comparisons = []
-    for scored, ranking in table.groupby("scored", sort=False):
-        predictions = _read_test_predictions(with_test_scores(ranking), gathered)
-        tested = ranking[names[ranking.index].isin(list(predictions))]
-        # The true answers are read from a run's folder, which predictions made elsewhere lack.
-        has_stored_responses = tested["run"].notna().any()
-        lacks_reference = bool(against) and references.get(scored) not in predictions
-        if not has_stored_responses or lacks_reference:
+    for scored, ranking in rows.groupby("scored", sort=False):
+        models = _score_readable_rows(ranking, gathered, metric)
+        lacks_reference = bool(against) and references.get(scored) not in models
+        if not models or lacks_reference:
             continue
-        if against:
-            reference = references[scored]
-        else:
-            best_row_index = best_single(tested).name
-            reference = names[best_row_index]
-        responses = gathered.responses(tested, "test")
-        pairs = paired_tests(responses, predictions, metric, against=references.get(scored))
+        tested = ranking[ranking["name"].isin(list(models))]
+        reference = references[scored] if against else best_single(tested)["name"]
+        pairs = compare_fits(models, against=references.get(scored))
         verdicts: dict[str, str] = {
-            name: verdict(name, reference, pairs, metric.direction) for name in predictions
+            name: verdict(name, reference, pairs, metric.direction) for name in models
         }
         verdicts[reference] = "reference" if against else "best"
-        table.loc[tested.index, "verdict"] = names[tested.index].map(verdicts)
+        for index, name in tested["name"].items():
+            table.loc[index, "verdict"] = verdicts[name]
+            if models[name].count > 1:
+                table.loc[index, ["fit_mean", "fit_sd"]] = [models[name].mean, models[name].sd]
         comparisons.append(
             comparisons_table(pairs).assign(scored=scored, metric=metric.test_column)
         )
@@ -63,21 +65,16 @@ def with_verdicts(
 def find_references(gathered: Gathered, against: str) -> Mapping[str, str]:
     """Return the RUN/MODEL name of the row that --against means, for each hash in `scored`.
 
-    `against` is tried as a label, such as "dkt (dropout=0.0)", then as RUN/MODEL, and then as a
-    model's name. All its matches must have one label, so that every data set has the same model as
-    its reference. A data set without a match gets a note in `gathered.notes`.
+    All the rows that `against` names must have one label, so that every data set has the same model
+    as its reference. A data set without a match gets a note in `gathered.notes`.
     """
     rows = gathered.comparable()
     rows = rows.assign(label=row_labels(rows), name=row_names(rows))
-    for column in ("label", "name", "model"):
-        matches = rows[rows[column] == against]
-        if not matches.empty:
-            break
+    matches = find_rows(rows, against)
     if matches.empty:
-        choices = "; ".join(rows["label"].unique())
-        raise InputError(f"--against {against} names no tested model. Choose from {choices}.")
+        raise unknown_row_error(rows, "--against", against)
     if matches["label"].nunique() > 1:
-        choices = "; ".join(matches["label"].unique())
+        choices = "; ".join(labels_in_order(matches))
         raise InputError(f"--against {against} names several rows. Choose from {choices}.")
 
     references = dict(zip(matches["scored"], matches["name"], strict=True))
@@ -87,15 +84,22 @@ def find_references(gathered: Gathered, against: str) -> Mapping[str, str]:
     return references
 
 
-def _read_test_predictions(rows: pd.DataFrame, gathered: Gathered) -> dict[str, list[np.ndarray]]:
-    """Read each row's test predictions, by RUN/MODEL. An unreadable row is left out, with a note.
+def _score_readable_rows(
+    rows: pd.DataFrame, gathered: Gathered, metric: Metric
+) -> dict[str, FitScores]:
+    """Score the fits of each row of one ranking, by its RUN/MODEL name.
 
-    Each array is wrapped in a list, because `paired_tests` takes several for each model.
+    A row whose predictions cannot be read is left out, with a note.
     """
-    predictions = {}
-    for name, row in zip(row_names(rows), rows.itertuples(), strict=True):
+    responses = None
+    fits = {}
+    for row in rows.itertuples():
         try:
-            predictions[name] = [gathered.test_predictions(row)]
+            if responses is None and row.status != "outside":
+                responses = gathered.folders[row.run].read_predictions(row.model, "test")
+            fits[row.name] = gathered.single_fits(row)
         except KtrayError as error:
-            gathered.notes.append(f"{name} is left out of the paired tests. {error}")
-    return predictions
+            gathered.notes.append(f"{row.name} is left out of the paired tests. {error}")
+    if responses is None:  # Only a run's folder has the true answers.
+        return {}
+    return {name: FitScores(metric, [TestSet(responses, fits[name])]) for name in fits}

@@ -216,7 +216,7 @@ def test_a_folder_without_runs_gives_empty_tables(tmp_path):
     (tmp_path / "empty").mkdir()
     gathered = judged(Location.parse(tmp_path))
     assert (len(gathered.table), len(gathered.comparisons), gathered.notes) == (0, 0, [])
-    assert tuple(gathered.table) == GATHERED_COLUMNS
+    assert tuple(gathered.table) == (*GATHERED_COLUMNS, "fit_mean", "fit_sd")
     assert GATHERED_COLUMNS[:31] == ("data", "run", *COLUMNS[:26], "max_epochs", "pinned", "status")
 
 
@@ -234,3 +234,10 @@ def test_gathering_loads_neither_torch_nor_ray():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "ktray.results.all_runs" in loaded
     assert {"torch", "ray", "optuna"}.isdisjoint(loaded)
+
+
+def test_runs_and_so_a_tables_columns_are_in_the_order_of_their_numbers(results_of, tmp_path):
+    results = results_of("hmm", "resplit")
+    (tmp_path / "hmm").rename(tmp_path / "week-10")
+    (tmp_path / "resplit").rename(tmp_path / "week-2")
+    assert gather(results).table["run"].unique().tolist() == ["week-2", "week-10"]

@@ -10,10 +10,12 @@ from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.paper_table import paper_table
 from ktray.results.verdicts import with_verdicts
 from ktray.storage import Location
+from ktray.training.metrics import AUC, METRICS
 from tests.served_models import ktray, log_of, write_log
 from tests.small_runs import make_run, simulated_log
 
 SHORT = {"models": ["logistic"], "trials": 1, "max_epochs": 2}
+AFTER_FIRST = METRICS["auc-after-first"]
 COLUMNS = ["student", "position", "probability"]
 
 
@@ -27,9 +29,9 @@ def run(tmp_path_factory, prepared):
 
 @pytest.fixture
 def beside(run, tmp_path):
-    def beside(rows, name="theirs", file="theirs.csv", results=run.root.parent):
+    def beside(rows, name="theirs", file="theirs.csv", results=run.root.parent, metric=AUC):
         argument = f"{name}={write_log(rows, tmp_path / file)}"
-        return gather(results, [OutsidePredictions.read(argument)])
+        return gather(results, [OutsidePredictions.read(argument, metric)])
 
     return beside
 
@@ -112,3 +114,59 @@ def test_the_command_prints_it_among_the_runs(run, tmp_path, capsys):
         ktray("leaderboard", place, *flags)
         (line,) = (line for line in capsys.readouterr().out.splitlines() if " theirs " in line)
         assert "nan" not in line.lower()
+
+
+def own_fits(run):
+    """The validation rows of the run's model, and the test rows of each of its fits."""
+    valid, test = (run.read_predictions("logistic", split) for split in ("valid", "test"))
+    fits = run.read_single_fits("logistic").to_numpy().T
+    return valid, [test.assign(fold=fold, probability=fit) for fold, fit in enumerate(fits)]
+
+
+@pytest.mark.parametrize("metric", [AUC, METRICS["log-loss"]])
+def test_a_single_fit_is_tested_against_single_fits_in_both_views(run, beside, metric):
+    _, fits = own_fits(run)
+    gathered = beside(fits[0], results=run.root)
+    table, pairs = with_verdicts(gathered, metric, against="logistic")
+    scores = [
+        metric.measure(fit["correct"].to_numpy(), fit["probability"].to_numpy()) for fit in fits
+    ]
+    difference = pairs.set_index("model_a").loc["theirs", "difference"]
+    assert difference == pytest.approx(scores[0] - sum(scores) / 2, abs=1e-7)
+    cells = paper_table(gathered, metric, against="logistic").rows
+    marks = {"better": "*", "worse": "†"}
+    for row in table.itertuples():
+        assert cells[row.model][0].mark == marks.get(row.verdict, "")
+
+
+@pytest.mark.parametrize("placeholder", ["no row", "an empty cell"])
+def test_first_responses_may_be_left_out_if_the_metric_skips_them(run, beside, placeholder):
+    valid, fits = own_fits(run)
+    rows = pd.concat([valid, *fits], ignore_index=True)
+    rows["probability"] = rows["probability"].mask(rows["position"] == 0)
+    if placeholder == "no row":
+        rows = rows.dropna(subset="probability")
+    gathered = beside(rows, results=run.root, metric=AFTER_FIRST)
+    table, _ = with_verdicts(gathered, AFTER_FIRST, against="logistic")
+    table = table.set_index("model")
+    scores = table[["valid_auc", "valid_loss", "test_auc_after_first", "fit_mean"]]
+    assert scores.loc["theirs"].tolist() == pytest.approx(scores.loc["logistic"].tolist(), abs=1e-5)
+    folds = valid[valid["position"] > 0].groupby("fold")
+    aucs = [roc_auc_score(fold["correct"], fold["probability"]) for _, fold in folds]
+    assert table.loc["logistic", "valid_auc"] == pytest.approx(sum(aucs) / 2)
+    assert pd.isna(table.loc["theirs", "test_auc"])
+    cells = paper_table(gathered, AFTER_FIRST, against="theirs").rows
+    assert (cells["theirs"][0].text, cells["mean"][0].mark) == (cells["logistic"][0].text, "†")
+
+
+def test_only_first_responses_may_be_left_out_and_only_under_that_metric(run, tmp_path, capsys):
+    rows = run.read_predictions("logistic", "test").query("position > 0")[COLUMNS]
+    flags = "--predictions", f"theirs={write_log(rows, tmp_path / 'theirs.csv')}"
+    with pytest.raises(InputError, match="give --metric auc-after-first"):
+        ktray("leaderboard", run.root, *flags)
+    ktray("leaderboard", run.root, *flags, "--metric", "auc-after-first")
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if " theirs " in line)
+    assert f"{run.read_table('leaderboard')['test_auc_after_first'][0]:.4f}" in line
+    write_log(rows[1:], tmp_path / "theirs.csv")
+    with pytest.raises(InputError, match=": 1 missing"):
+        ktray("leaderboard", run.root, *flags, "--metric", "auc-after-first")

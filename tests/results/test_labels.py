@@ -9,7 +9,8 @@ import pytest
 from ktray.errors import InputError
 from ktray.results.all_runs import GATHERED_COLUMNS
 from ktray.results.gathered import Gathered
-from ktray.results.labels import column_titles, row_labels
+from ktray.results.labels import column_titles, row_labels, row_names
+from ktray.results.row_choice import choose_labels, labels_in_order
 from ktray.results.table_caption import write_caption
 from ktray.results.verdicts import find_references
 from ktray.runs.record import RunRecord
@@ -52,7 +53,7 @@ def labels_of(*rows):
 def caption_of(*rows, against=None, **records):
     table = table_of(*rows)
     table = table.assign(label=row_labels(table), title=table["data"])
-    return write_caption(table, records, AUC, table[table["label"] == against])
+    return write_caption(table, records, AUC, table[table["label"] == against], table["label"])
 
 
 def references_of(against, *rows):
@@ -176,3 +177,56 @@ def test_data_sets_of_one_name_get_titles_that_say_how_they_differ(first, second
     rows = pd.DataFrame({"run": ["a", "b"], "scored": ["1", "2"], "data": "log"})
     records = {"a": record_of(**first), "b": record_of(**second)}
     assert list(column_titles(rows, records).values()) == titles
+
+
+def labelled(*rows):
+    table = table_of(*rows)
+    return table.assign(label=row_labels(table), name=row_names(table))
+
+
+@pytest.mark.parametrize("values", [[2, 5, 10, 20], [-2, -1, 1e-05, 0.05, 0.1, 0.25, 1]])
+def test_rows_are_in_the_order_of_their_numbers(values):
+    rows = labelled(*(row("a", f"run{value}", size=value) for value in reversed(values)))
+    assert labels_in_order(rows) == [f"dkt (size={value})" for value in values]
+
+
+CHOICES = [
+    row("a", "first", "sakt"),
+    row("a", "first", "pykt-dkt-plus"),
+    row("a", "second", "pykt-dkt-plus", dim=8),
+    row("a", "second", dim=10, dropout=0.0),
+    row("a", "third", dim=2),
+    row("a", None, "Lee, 2024"),
+]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("sakt,dkt (dim=10, dropout=0.0)", ["sakt", "dkt (dim=10, dropout=0.0)"]),
+        ("dkt (dim=10,dropout=0.0), SAKT", ["dkt (dim=10, dropout=0.0)", "sakt"]),
+        ("Lee, 2024,third/dkt,sakt,sakt", ["Lee, 2024", "dkt (dim=2)", "sakt"]),
+        ("dkt", ["dkt (dim=2)", "dkt (dim=10, dropout=0.0)"]),
+        ("pykt:dkt+ (dim=8),pykt:dkt+", ["pykt-dkt-plus (dim=8)", "pykt-dkt-plus"]),
+    ],
+)
+def test_rows_are_chosen_by_label_run_or_model(names, labels):
+    assert choose_labels(labelled(*CHOICES), names) == labels
+
+
+def test_an_unknown_row_is_named_whole_beside_the_choices():
+    with pytest.raises(InputError, match=r"--rows dkt \(dim=3, a=1\) names no .*; pykt-dkt-plus;"):
+        choose_labels(labelled(*CHOICES), "sakt,dkt (dim=3, a=1),dkt")
+
+
+def test_against_takes_a_pykt_model_as_the_search_does():
+    references, _ = references_of("pykt:dkt+", *CHOICES[:3])
+    assert references == {"a": "first/pykt-dkt-plus"}
+
+
+def test_the_caption_names_a_model_once_for_each_option_however_many_columns_there_are():
+    rows = [row(data, data, model) for data in "abcd" for model in ("dkt", "sakt")]
+    for entry in rows[:-1]:
+        entry["options"] = "item_difficulty"
+    caption = caption_of(*rows, **dict.fromkeys("abcd", record_of()))
+    assert caption.endswith("item_difficulty in dkt and in some runs of sakt.")

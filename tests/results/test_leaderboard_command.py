@@ -58,3 +58,22 @@ def test_a_very_narrow_terminal_cuts_no_name_or_number_and_markup_stays_text(
     for row in table.itertuples():
         (line,) = (line for line in printed.splitlines() if line.startswith(row.model))
         assert f"{row.test_auc:.4f}    {row.test_auc_low:.4f}–{row.test_auc_high:.4f}" in line
+
+
+def test_rows_chooses_the_rows_of_a_table_and_of_nothing_else(run, capsys):
+    ktray("leaderboard", run.root, "--table", "md", "--rows", "logistic,mean")
+    assert re.findall(r"(?m)^\| (\w+)", capsys.readouterr().out) == ["model", "logistic", "mean"]
+    with pytest.raises(InputError, match="Add --table"):
+        ktray("leaderboard", run.root, "--rows", "logistic")
+
+
+def test_a_model_without_an_export_is_ranked_tested_and_tabled_like_the_rest(tmp_path, capsys):
+    models = ["tests.models.own_models:UsesNumPy"]
+    run = make_run(tmp_path / "run", models=models, trials=1, max_epochs=1, folds=2)
+    own = run.read_table("leaderboard").set_index("model").loc["own"]
+    assert own["status"] == "no export"
+    cell = f"{own['fold_test_auc_mean']:.4f} ± {own['fold_test_auc_sd']:.4f}"
+    ktray("leaderboard", tmp_path, "--against", "mean")
+    assert re.search(rf"run/own .* {cell} +(better|worse|unresolved)", capsys.readouterr().out)
+    ktray("leaderboard", tmp_path, "--table", "md", "--against", "own")
+    assert re.search(rf"\| own \| \**{cell}", capsys.readouterr().out)

@@ -44,3 +44,26 @@ def test_marks_show_who_is_better_or_worse_than_the_reference(run, table):
 def test_the_caption_explains_the_direction_bold_the_marks_and_the_options(table):
     for fact in ("lower is better", "best on validation", "worse than mean", "forgetting in bkt"):
         assert fact in table.caption
+
+
+def test_chosen_rows_come_in_their_order_and_the_best_of_them_is_bold(run):
+    chosen = paper_table(gather(run.root), chosen_rows="mean,logistic,bkt")
+    assert list(chosen.rows) == ["mean", "logistic", "bkt"]
+    best_single = run.read_table("leaderboard").query("model != 'ensemble'")["model"].iloc[0]
+    assert [model for model, (cell,) in chosen.rows.items() if cell.bold] == [best_single]
+    assert "forgetting" not in paper_table(gather(run.root), chosen_rows="logistic").caption
+
+
+def test_leaving_rows_out_does_not_weaken_holms_correction(run, table, monkeypatch):
+    family_sizes = []
+
+    def holm(p_values):
+        family_sizes.append(len(p_values))
+        return p_values
+
+    monkeypatch.setattr("ktray.results.statistics._holm", holm)
+    chosen = paper_table(gather(run.root), METRICS["log-loss"], "mean", chosen_rows="ensemble")
+    assert (list(chosen.rows), chosen.rows["ensemble"][0].mark) == (["ensemble"], "*")
+    assert family_sizes == [3]
+    assert "rows not shown" in chosen.caption
+    assert "rows not shown" not in table.caption

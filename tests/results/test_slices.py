@@ -153,3 +153,11 @@ def test_the_monotonicity_check_counts_the_right_answers_that_lower_a_prediction
 
     around = around_right_answers(model, prepared.histories, prepared.scored_windows(TEST))
     assert right_answer_lowers(around) == share
+
+
+def test_groups_are_in_the_order_of_their_numbers():
+    student = np.arange(5 * 120) // 10
+    responses = pd.DataFrame({"student": student, "correct": np.arange(len(student)) % 2})
+    grades = pd.Series(np.array(["10", None, "2", "20", "5"])[student % 5], name="grade")
+    slices = score_slices(responses, {"model": np.full(len(student), 0.5)}, {}, grades)
+    assert slices["slice"].tolist() == [*(f"grade = {n}" for n in (2, 5, 10, 20)), "grade is empty"]
