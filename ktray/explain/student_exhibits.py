@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ktray.data.natural_order import natural_key
 from ktray.explain import traces
 from ktray.explain.concepts import Concepts
 from ktray.explain.drawing import short_label
@@ -61,7 +62,8 @@ class StudentExhibits:
             )
         else:
             note = f"All {skill_count} skills."
-        alphabetical = np.argsort(vocabulary.labels(drawn_skills), kind="stable")
+        labels = vocabulary.labels(drawn_skills)
+        alphabetical = sorted(range(len(labels)), key=lambda row: natural_key(labels[row]))
         drawn_skills = drawn_skills[alphabetical]
         picture = Timeline(
             title=self._title("predicted success"),

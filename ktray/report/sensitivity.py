@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ktray.data.natural_order import natural_key
 from ktray.explain.drawing import LABEL_POINTS, MUTED, add_axes_in_inches, short_label
 from ktray.report.formatting import format_hyperparameter
 from ktray.report.hyperparameters import SearchedRange, searched_ranges
@@ -88,6 +90,7 @@ class SensitivityChart:
         has_gaps = scores.isna().any(axis=None)
         if has_gaps or not _MIN_GRID_CELLS <= scores.size <= _MAX_GRID_CELLS:
             return None
+        scores = scores.loc[_in_order(scores.index), _in_order(scores.columns)]
         best_score = max(scores.to_numpy().ravel(), key=self.objective.merit)
         return ScoreGrid(self.model, row_hyperparameter, column_hyperparameter, scores, best_score)
 
@@ -184,12 +187,21 @@ def _restore_dtype(values: pd.Series, searched_range: SearchedRange) -> pd.Serie
     if all(isinstance(example, int | float) for example in examples):
         # The type is int if all the examples are, and float otherwise.
         return values.astype(float).astype(np.result_type(*examples))
-    return values.fillna("None").astype(str)  # A choice of None is stored as an empty cell.
+    # Beside None, which is stored as an empty cell, the choice 8 is read as 8.0.
+    whole_numbers = {f"{example}.0": str(example) for example in examples if type(example) is int}
+    return values.astype("str").fillna("None").replace(whole_numbers)
+
+
+def _in_order(values: pd.Index | pd.Series) -> list[Any]:
+    """Sort a hyperparameter's distinct values. Numbers within text go by their size."""
+    distinct = values.unique().tolist()
+    is_text = isinstance(distinct[0], str)
+    return sorted(distinct, key=natural_key if is_text else None)
 
 
 def _categorical_axis(values: pd.Series) -> tuple[np.ndarray, Ticks]:
     """Return each trial's x coordinate and the ticks, with the sorted choices at 0, 1, 2, …"""
-    choices = sorted(values.unique().tolist())
+    choices = _in_order(values)
     tick_count = min(len(choices), _MAX_TICKS)
     ticks = {}
     for x in np.linspace(0, len(choices) - 1, tick_count).round():

@@ -76,3 +76,15 @@ def test_pruned_trials_are_marked_and_failed_ones_left_out():
     (axes,) = chart.draw().axes
     points = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert points == {"complete": [[2, 0.8]], "pruned": [[5, 0.7]]}
+
+
+def test_choices_that_are_not_all_numbers_are_still_in_the_order_of_their_numbers():
+    spaces = {"mine": {"top": {"choices": [2, 10, None]}, "size": {"choices": ["8x", "16x"]}}}
+    trials = pd.DataFrame({"top": [10, 2, None] * 2, "size": ["16x"] * 3 + ["8x"] * 3})
+    trials = trials.assign(model="mine", state="complete", valid_auc=0.7)
+    (chart,) = sensitivity_charts(trials, record_of().changed(spaces=spaces), {"mine": "#000000"})
+    scores = chart.score_grid().scores
+    ticks = [[label.get_text() for label in axes.get_xticklabels()] for axes in chart.draw().axes]
+    assert (
+        ticks == [list(scores.index), list(scores.columns)] == [["2", "10", "None"], ["8x", "16x"]]
+    )
