@@ -12,6 +12,7 @@ from ktray.data.interactions import SKILL_SEPARATOR, Interactions
 from ktray.data.spans import spans
 from ktray.data.split import UNASSIGNED, split_students, student_masks_by_part
 from ktray.data.time_split import TimeSplit
+from ktray.data.written_columns import columns_added_by_ktray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class Overview:
                 name: "categories" if table[name].dtype == "category" else "numbers"
                 for name in interactions.user_columns
             },
-            unused_columns=dict(interactions.unused),
+            unused_columns=_possible_features(interactions),
             students=len(interactions.students),
             responses=len(table),
             skills=len(interactions.skills),
@@ -78,6 +79,12 @@ class Overview:
             data_hash=dataset.data_hash,
             split_hash=dataset.split_hash,
         )
+
+
+def _possible_features(interactions: Interactions) -> dict[str, str]:
+    """Map each unused column to the flag that may suit it, except those that ktray wrote."""
+    added = columns_added_by_ktray([*interactions.columns.values(), *interactions.unused])
+    return {name: flag for name, flag in interactions.unused.items() if name not in added}
 
 
 def _count_multi_skill_responses(interactions: Interactions) -> int:

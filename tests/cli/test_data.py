@@ -124,6 +124,28 @@ def test_inspect_suggests_flags_for_unused_columns_and_counts_those_beyond_twelv
     assert f"{shell_command(['--known-after', twelve_names])} and 2 more" in text
 
 
+@pytest.mark.parametrize("split", [("--split-seed", 0), ("--test-after", "2025-03-01")])
+def test_inspect_does_not_suggest_the_columns_that_ktray_added(tmp_path, split):
+    run("simulate", tmp_path / "log.csv", "--students", 30, "--truth")
+    run("convert", tmp_path / "log.csv", tmp_path / "split.csv", *split)
+    simulated = json.loads(run("inspect", tmp_path / "log.csv", "--json"))
+    assert set(simulated["unused_columns"]) == {"level", "kind", "duration", "hints"}
+    assert "Not used" not in run("inspect", tmp_path / "split.csv")
+
+    (tmp_path / "own.csv").write_text("user,skill,correct,position\na,x,1,0\na,y,0,1\n")
+    assert "--known-after position" in run("inspect", tmp_path / "own.csv")
+
+
+def test_predictions_are_read_as_a_log_unless_their_positions_are_out_of_order(tmp_path):
+    header = "student,skill,position,correct,probability,row\n"
+    rows = ["a,x,0,1,0.5,2\n", "a,y,1,0,0.6,0\n", "a,z,2,0,0.4,1\n"]
+    (tmp_path / "predicted.csv").write_text(header + "".join(rows))
+    assert "Not used" not in run("inspect", tmp_path / "predicted.csv")
+    (tmp_path / "reversed.csv").write_text(header + "".join(reversed(rows)))
+    with pytest.raises(InputError, match="If 'position' says"):
+        run("inspect", tmp_path / "reversed.csv")
+
+
 def test_every_reading_option_is_a_flag():
     text = run("convert", "--help")
     assert all(f"--{field.name.replace('_', '-')}" in text for field in fields(ReadOptions))

@@ -17,6 +17,7 @@ from itertools import pairwise
 from ktray.data.readers.columns import Columns
 from ktray.data.readers.names import normalized_column_name, words_in_name
 from ktray.data.readers.sample import Content, Sample
+from ktray.data.written_columns import columns_added_by_ktray
 from ktray.errors import InputError
 
 _DATE_TEXT = (Content.DATETIMES, Content.DAYS)
@@ -108,7 +109,11 @@ def find_order_candidates(columns: Columns, sample: Sample) -> list[str]:
     unused = columns.unused_positions
     dates = [position for position in unused if _holds_dates(columns, sample, position)]
     counters = [position for position in unused if _is_answer_counter(columns, sample, position)]
-    return list(dict.fromkeys(columns.header[position] for position in dates + counters))
+    names = list(dict.fromkeys(columns.header[position] for position in dates + counters))
+    # In the output of `ktray predict`, `row` is a place in the source, which need not be in order.
+    if "row" in names and "row" in columns_added_by_ktray(columns.header):
+        names.remove("row")
+    return names
 
 
 def _with_time_column(columns: Columns, position: int, reason: str | None = None) -> Columns:
