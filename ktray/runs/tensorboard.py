@@ -1,4 +1,7 @@
-"""Write a trial's learning curves and hyperparameters as TensorBoard events, to any storage."""
+"""Write a fit's curves, hyperparameters and test scores as TensorBoard events, to any storage.
+
+A *fit* is one training run. Its folder is tensorboard/MODEL/FIT.
+"""
 
 import io
 import time
@@ -15,37 +18,60 @@ from ktray.training.curves import Epoch, best_auc
 
 
 def write_events(
-    trial_folder: Location, config: Mapping[str, Any], curve: Sequence[Epoch], epochs_written: int
+    fit_folder: Location, config: Mapping[str, Any], curve: Sequence[Epoch], epochs_written: int
 ) -> None:
     """Write the epochs of `curve` after the first `epochs_written` to a new event file.
 
-    Each call makes a new file, because an object store cannot append to one. The trial's first
+    Each call makes a new file, because an object store cannot append to one. The fit's first
     file also holds its hyperparameters.
     """
-    now = time.time()
-    # TensorBoard expects each file to begin with this version marker.
-    events = [Event(wall_time=now, file_version="brain.Event:2")]
+    events = []
     if epochs_written == 0:
-        trial_id = f"{trial_folder.parent.name}/{trial_folder.name}"
-        events.append(Event(wall_time=now, summary=_hyperparameter_summary(config, trial_id)))
+        events.append(Event(summary=_hyperparameter_summary(config, fit_folder)))
     for epoch in curve[epochs_written:]:
-        events.append(Event(wall_time=now, step=epoch.epoch, summary=_epoch_summary(epoch, curve)))
+        events.append(Event(step=epoch.epoch, summary=_epoch_summary(epoch, curve)))
+    _write_file(fit_folder, events, number=epochs_written)
+
+
+def folder_of_test_scores(model_folder: Location) -> Location:
+    """Return the folder with a model's test scores, which are replaced if another trial wins."""
+    return model_folder / "test"
+
+
+def write_test_scores(
+    fit_folder: Location, config: Mapping[str, Any], epoch: int, auc: float, loss: float
+) -> None:
+    """Write the test scores of the weights that a fit had after `epoch`.
+
+    They lie apart from the fit's curve, but have its id, so HParams shows both in one row.
+    """
+    events = [
+        Event(summary=_hyperparameter_summary(config, fit_folder)),
+        Event(step=epoch, summary=_scalar_summary({"auc/test": auc, "loss/test": loss})),
+    ]
+    _write_file(folder_of_test_scores(fit_folder.parent) / fit_folder.name, events, number=0)
+
+
+def _write_file(folder: Location, events: Sequence[Event], number: int) -> None:
+    """Stamp the events with the time, and write them to a new file in `folder`."""
+    now = time.time()
     content = io.BytesIO()
     writer = RecordWriter(content)
-    for event in events:
+    # TensorBoard expects each file to begin with this version marker.
+    for event in (Event(file_version="brain.Event:2"), *events):
+        event.wall_time = now
         writer.write(event.SerializeToString())
     # The time alone could name two files alike, as the clock of Windows moves in steps of 16 ms.
-    name = f"events.out.tfevents.{time.time_ns()}.{epochs_written:06}"
-    (trial_folder / name).write_bytes(content.getvalue())
+    (folder / f"events.out.tfevents.{time.time_ns()}.{number:06}").write_bytes(content.getvalue())
 
 
-def _hyperparameter_summary(config: Mapping[str, Any], trial_id: str) -> Summary:
-    """Describe a trial for the HParams dashboard, which takes only numbers, booleans and text."""
+def _hyperparameter_summary(config: Mapping[str, Any], fit_folder: Location) -> Summary:
+    """Describe a fit for the HParams dashboard, which takes only numbers, booleans and text."""
     values = {
         name: value if isinstance(value, bool | int | float) else str(value)
         for name, value in config.items()
     }
-    return hparams_pb(values, trial_id=trial_id)
+    return hparams_pb(values, trial_id=f"{fit_folder.parent.name}/{fit_folder.name}")
 
 
 def _epoch_summary(epoch: Epoch, curve: Sequence[Epoch]) -> Summary:
@@ -57,5 +83,9 @@ def _epoch_summary(epoch: Epoch, curve: Sequence[Epoch]) -> Summary:
         "auc/valid": epoch.valid_auc,
         "auc/best_valid": best_auc(curve[: epoch.epoch]),  # Epochs count from 1.
     }
+    return _scalar_summary(scalars)
+
+
+def _scalar_summary(scalars: Mapping[str, float]) -> Summary:
     values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
     return Summary(value=values)

@@ -36,6 +36,7 @@ from ktray.runs.trials import importance_table
 from ktray.runs.weights import SavedModel
 from ktray.storage.retries import stop_retrying_on
 from ktray.tuning.announcements import announce_search, announce_spent_budgets
+from ktray.tuning.hparams import write_winners_test_scores
 from ktray.tuning.journal import quiet_optuna
 from ktray.tuning.launch.local import run_locally
 from ktray.tuning.launch.resources import TrialResources, check_this_machine, this_machine
@@ -345,6 +346,8 @@ class _Driver:
             report_warnings = finish_run(self.folder, pictures_deadline)
         for warning in (*overview_warnings, *report_warnings):
             self.progress.warn(warning)
+
+        write_winners_test_scores(self.folder, self.scheduler.searches, models, self.search.data)
 
         writer = self.scheduler.writer
         self.scheduler.delete_beaten_fits()

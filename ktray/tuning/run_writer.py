@@ -19,6 +19,8 @@ from ktray.storage import Location
 from ktray.training.curves import Epoch
 from ktray.training.learner import FitPlan
 from ktray.training.metrics import Metric
+from ktray.tuning.fit_plans import fit_id
+from ktray.tuning.hparams import describe_fit, tensorboard_folder
 from ktray.tuning.journal import Journal
 
 _TENSORBOARD_INTERVAL_SECONDS = 20  # between two writes of one fit's curve
@@ -77,10 +79,10 @@ class RunWriter:
         epochs_written, written_at = self._curves.setdefault(plan.key, _CurveProgress(0, now))
         is_due = has_ended or now - written_at > _TENSORBOARD_INTERVAL_SECONDS
         if is_due and len(curve) > epochs_written:
-            events = self._tensorboard_folder(plan)
+            events = tensorboard_folder(self.folder, plan.config, fit_id(plan), plan.is_repeat)
             if epochs_written == 0:  # An interrupted attempt may have left some.
                 self._submit(self._files_thread, events.delete)
-            hyperparameters = {"model": plan.config.name, **plan.config.values}
+            hyperparameters = describe_fit(plan.config, fit_id(plan))
             write = partial(write_events, events, hyperparameters, curve, epochs_written)
             self._submit(self._files_thread, write)
             self._curves[plan.key] = _CurveProgress(len(curve), now)
@@ -120,13 +122,6 @@ class RunWriter:
             write.cancel()
         for thread in (self._journal_thread, self._files_thread, self._deletions_thread):
             thread.shutdown()
-
-    def _tensorboard_folder(self, plan: FitPlan) -> Location:
-        """Return the folder for one fit's curve, which TensorBoard shows under that name."""
-        name = f"trial-{plan.trial:03}"
-        if plan.is_repeat:  # a finished trial, trained again on another fold or seed
-            name += f"-fold{plan.fold}-seed{plan.seed}"
-        return self.folder.tensorboard / plan.config.name / name
 
     def _submit(self, thread: ThreadPoolExecutor, action: Callable[[], None]) -> None:
         """Queue a background write, after a save of the journal, which must never lag behind."""
