@@ -13,6 +13,7 @@ import pandas as pd
 
 from ktray.data.named_sets import inflation_mark
 from ktray.errors import InputError
+from ktray.models.registry import row_name
 from ktray.runs.folder import RunFolder
 from ktray.runs.heartbeat import read_run_state
 from ktray.runs.migrate import may_be_half_written, migrate_leaderboard
@@ -90,7 +91,7 @@ def find_model_row(folder: RunFolder, model: str | None) -> pd.Series:
         )
     if model is None:
         return table.iloc[table["default"].argmax()]  # the first True, or else row 0
-    rows = table[table["model"] == model.lower()]  # Stored names are in lower case.
+    rows = table[table["model"] == row_name(model).lower()]  # Stored names are in lower case.
     if rows.empty:
         raise InputError(
             f"The run {folder.name} has no model {model!r}. It has {', '.join(table['model'])}."
