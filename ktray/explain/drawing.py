@@ -1,4 +1,4 @@
-"""Render pictures to SVG and PNG in ktray's style, and lay out their labels.
+"""Render pictures to SVG, PNG and PDF in ktray's style, and lay out their labels.
 
 Labels come from the user's data. They may be long, may be in any script, and may look like TeX or
 HTML, so they are always treated as plain text.
@@ -17,6 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from ktray.explain.pdf import save_as_pdf
+
 INK = "#1c2430"  # for text
 MUTED = "#5a6472"  # for axes and notes
 FAINT = "#dfe3e8"  # for grid lines
@@ -26,6 +28,7 @@ COLOURS = (
     "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#555555",
     "#8c510a", "#97a800", "#00b8b0", "#b2182b", "#1b2a6b",
 )  # fmt: skip
+BASELINE_GREY = "#8b939e"
 LABEL_POINTS = 8.5  # the font size of labels
 
 _POINTS_PER_INCH = 72
@@ -69,10 +72,15 @@ class Rendered:
     """The contents of a picture's files."""
 
     svg: bytes
-    png: bytes | None  # None if it was not asked for, or if no installed font has all its letters
+    # These two are None if no installed font has all the picture's letters.
+    png: bytes | None = None
+    pdf: bytes | None = None
+
+    def by_suffix(self) -> dict[str, bytes | None]:
+        return {"svg": self.svg, "png": self.png, "pdf": self.pdf}
 
 
-def render(picture: Picture, *, png: bool = True) -> Rendered:
+def render(picture: Picture) -> Rendered:
     """Draw a picture in ktray's style, whatever the user's own matplotlib settings are."""
     with _STYLE_LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -81,11 +89,11 @@ def render(picture: Picture, *, png: bool = True) -> Rendered:
         svg_file = io.BytesIO()
         no_metadata = {"Date": None, "Creator": None, "Type": None}
         figure.savefig(svg_file, format="svg", metadata=no_metadata)
-        if not png or not has_all_letters:  # A PNG would show a box for each missing letter.
-            return Rendered(svg_file.getvalue(), png=None)
+        if not has_all_letters:  # A PNG or a PDF would show a box for each missing letter.
+            return Rendered(svg_file.getvalue())
         png_file = io.BytesIO()
         figure.savefig(png_file, format="png", dpi=_PNG_DPI)
-    return Rendered(svg_file.getvalue(), png_file.getvalue())
+        return Rendered(svg_file.getvalue(), png_file.getvalue(), save_as_pdf(figure))
 
 
 def colour(number: int) -> str:

@@ -1,4 +1,4 @@
-"""Write *exhibits*, each a table with its picture, as CSV, SVG and PNG files."""
+"""Write *exhibits*, each a table with its picture, as CSV, SVG, PNG and PDF files."""
 
 import codecs
 from collections.abc import Iterable
@@ -13,8 +13,8 @@ from ktray.storage import Location
 DECIMALS = 5  # of the probabilities, logits and attention weights in a table
 
 _NO_FONT_WARNING = (
-    "Some pictures have no PNG, as no font on this machine has all their letters. Their SVG files "
-    "and the report hold real text, which a browser draws with its own fonts."
+    "Some pictures have no PNG or PDF, as no font on this machine has all their letters. Their SVG "
+    "files and the report hold real text, which a browser draws with its own fonts."
 )
 
 
@@ -67,7 +67,7 @@ def _render_or_warn(exhibit: Exhibit, warnings: list[str]) -> dict[str, bytes | 
         rendered = render(exhibit.picture)
     except Exception as error:  # Whatever went wrong, the table is still worth having.
         warnings.append(f"The picture {exhibit.name} could not be drawn: {error!r}")
-        return {"svg": None, "png": None}
+        return {"svg": None, "png": None, "pdf": None}
     if rendered.png is None and _NO_FONT_WARNING not in warnings:
         warnings.append(_NO_FONT_WARNING)
-    return {"svg": rendered.svg, "png": rendered.png}
+    return rendered.by_suffix()

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 
 from ktray.runs.folder import RunFolder
 
-_CHART_SUFFIXES = (".csv", ".png", ".svg")
+_CHART_SUFFIXES = (".csv", ".pdf", ".png", ".svg")
 
 
 def finish_run(folder: RunFolder, deadline: float = math.inf) -> list[str]:

@@ -19,7 +19,7 @@ import pandas as pd
 
 from ktray.data.tables import csv_bytes
 from ktray.errors import InputError
-from ktray.explain.drawing import colour, render
+from ktray.explain.drawing import BASELINE_GREY, colour, render
 from ktray.models.registry import BASELINE, NAMED_SPACES
 from ktray.report import charts, decision, formatting, hyperparameters, sentences
 from ktray.report.concepts import read_concepts
@@ -35,7 +35,6 @@ from ktray.runs.leaderboard import flattered_by_retries, inflation_of, read_lead
 from ktray.runs.migrate import format_has_table
 from ktray.runs.record import RunRecord
 
-_BASELINE_GREY = "#8b939e"
 _AUC_AXIS_MARGIN = 0.001
 
 _Part = TypeVar("_Part")
@@ -119,14 +118,14 @@ class _OptionalParts:
         return self.build(part_name, lambda: [self._draw(chart) for chart in make_charts()])
 
     def _draw(self, chart: Chart) -> Image:
-        """Draw a chart for the page, and keep its SVG, PNG and CSV files for charts/."""
+        """Draw a chart for the page, and keep its SVG, PNG, PDF and CSV files for charts/."""
         chart = replace(chart, note=self.chart_note)
         rendered = render(chart)
         file_stem = re.sub(r"[^\w-]", "_", chart.name)  # A user's model can have any name.
         self.chart_files[f"{file_stem}.csv"] = csv_bytes(chart.table())
-        self.chart_files[f"{file_stem}.svg"] = rendered.svg
-        if rendered.png:
-            self.chart_files[f"{file_stem}.png"] = rendered.png
+        for suffix, content in rendered.by_suffix().items():
+            if content is not None:
+                self.chart_files[f"{file_stem}.{suffix}"] = content
         return Image(rendered.svg, chart.title)
 
 
@@ -325,7 +324,7 @@ def _default_export_megabytes(
 def _model_colours(leaderboard: pd.DataFrame) -> dict[str, str]:
     """Give each model a colour by its rank. The baseline is always grey."""
     return {
-        model: _BASELINE_GREY if model == BASELINE else colour(position)
+        model: BASELINE_GREY if model == BASELINE else colour(position)
         for position, model in enumerate(leaderboard["model"])
     }
 

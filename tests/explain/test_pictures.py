@@ -1,4 +1,5 @@
 import io
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -96,6 +97,27 @@ def test_without_such_a_font_there_is_no_png_of_boxes(monkeypatch):
     as_on_macos = [replace(font, name=".LastResort") for font in box_fonts]
     monkeypatch.setattr(fonts, "ttflist", bundled_fonts + as_on_macos)
     rendered = render(graph_of("분수"))
-    assert rendered.png is None
+    assert (rendered.png, rendered.pdf) == (None, None)
     assert "분수" in texts_of(rendered.svg)
     assert render(graph_of("fractions")).png.startswith(b"\x89PNG")
+
+
+def test_a_pdf_embeds_only_truetype_fonts_and_has_no_date(caplog):
+    with rc_context({"pdf.fonttype": 3, "pdf.use14corefonts": True}), caplog.at_level("INFO"):
+        pdf = render(graph_of("Brüche", "дроби")).pdf
+    fonts = re.findall(rb"/Subtype /(Type\d|CIDFontType\d)", pdf)
+    assert sorted(fonts) == [b"CIDFontType2"] * 2 + [b"Type0"] * 2  # regular and bold
+    assert pdf.count(b"/FontFile2") == 2
+    assert b"Date" not in pdf
+    assert not [record for record in caplog.records if record.name.startswith("fontTools")]
+    assert pdf == render(graph_of("Brüche", "дроби")).pdf
+    assert pdf != render(graph_of("Brüche", "числа")).pdf  # Outlines are drawn.
+
+
+def test_a_timeline_lists_numbered_skills_by_their_numbers():
+    names = {f"k{index}": name for index, name in enumerate(["10", "2", "20", "5", "1", "3"], 1)}
+    member = Member(untrained("dkt", SMALL["dkt"]), replace(SIX_SKILLS, skill_names=names))
+    exhibit = StudentExhibits("s", random_histories([8], sets=SINGLE_SKILLS), "dkt").skills(
+        [member]
+    )
+    assert exhibit.picture.rows == ["1", "2", "3", "5", "10", "20"]

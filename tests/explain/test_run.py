@@ -23,7 +23,7 @@ def run(finished_run, tmp_path):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Skip drawing the pictures, which would take most of the time."""
-    monkeypatch.setattr(exhibits, "render", lambda picture: Rendered(b"svg", b"png"))
+    monkeypatch.setattr(exhibits, "render", lambda picture: Rendered(b"svg", b"png", b"pdf"))
 
 
 def student_in(prepared, fold):
@@ -43,7 +43,7 @@ def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
     attention = f"sakt-student-{student}-attention"
     about_models = ["dkvmn-concepts", "sakt-concepts", "sakt-relevance", "sakt-attention"]
     names = [*skills, mastery, slots, attention, *about_models]
-    expected = {f"{name}.{suffix}" for name in names for suffix in ("csv", "svg", "png")}
+    expected = {f"{name}.{suffix}" for name in names for suffix in ("csv", "svg", "png", "pdf")}
     assert {file.name for file in run.explain.children()} == expected
     columns = {
         "dkvmn-concepts": "skill concept skill_name",

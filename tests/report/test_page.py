@@ -205,7 +205,9 @@ def test_each_chart_is_a_file_with_its_numbers(reported):
     files = {file.name: file.read_bytes() for file in reported.charts.children()}
     drawn = [name.removesuffix(".svg") for name in files if files[name] in pictures_of(reported)]
     assert len(drawn) == CHART_COUNT
-    assert set(files) == {f"{name}.{kind}" for name in drawn for kind in ("csv", "png", "svg")}
+    assert set(files) == {
+        f"{name}.{kind}" for name in drawn for kind in ("csv", "pdf", "png", "svg")
+    }
     points = pd.read_csv(io.BytesIO(files["position-auc.csv"])).query("line == 'dkt'")
     firsts = reported.read_predictions("dkt", "test").query("position == 0")
     expected = roc_auc_score(firsts["correct"], firsts["probability"])
