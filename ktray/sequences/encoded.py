@@ -47,6 +47,9 @@ class TrainingData:
     trained: np.ndarray | None = None  # [students]: in a split by time, how many responses train
     # [students]: whom --train-share lets a fit train on. The others can only be validated on.
     is_trainable: np.ndarray | None = None
+    # [responses]: the log's item ids. They are given only with --train-share, which leaves some
+    # validation items out of the vocabulary. A model may still have vectors for those.
+    item_cells: pd.Categorical | None = None
 
     def split(self, fold: int) -> Split:
         """Return the responses that a fit for this fold trains on, and those it is validated on.
@@ -111,6 +114,7 @@ class EncodedDataset:
                 skill_ids,
                 item_ids,
                 is_trainable=dataset.past_trainable[students],
+                item_cells=_item_cells_outside_test(dataset),
             )
 
         # In a split by time, `dataset.past` is the log before the test period. It lacks the
@@ -119,7 +123,13 @@ class EncodedDataset:
         trained = dataset.by_time.training_lengths[answered_before_test]
         histories = self.vocabulary.encode(dataset.past)
         return TrainingData(
-            histories, dataset.past_folds, skill_ids, item_ids, trained, dataset.past_trainable
+            histories,
+            dataset.past_folds,
+            skill_ids,
+            item_ids,
+            trained,
+            dataset.past_trainable,
+            _item_cells_outside_test(dataset),
         )
 
     def students(self, fold: int) -> np.ndarray:
@@ -243,6 +253,15 @@ def _build_vocabulary(dataset: Dataset) -> Vocabulary:
     time_column, *_ = feature_columns(past, is_outside_test)
     _, *user_columns = vocabulary.columns
     return replace(vocabulary, columns=(time_column, *user_columns))
+
+
+def _item_cells_outside_test(dataset: Dataset) -> pd.Categorical | None:
+    """Return `TrainingData.item_cells`, or None if the vocabulary has all of those items."""
+    past = dataset.past
+    if dataset.in_share is None or "item" not in past.table:
+        return None
+    is_outside_test = np.repeat(dataset.past_folds != TEST, np.diff(past.offsets))
+    return past.table["item"].array[is_outside_test].remove_unused_categories()
 
 
 def _whole_windows(histories: Histories, is_chosen: np.ndarray) -> Windows:
