@@ -16,7 +16,7 @@ import torch
 
 from ktray.kernels import Kernels
 from ktray.models.base import Model, featurizer_of
-from ktray.models.pykt.adapter import PyktModel
+from ktray.models.pykt.adapter import pads_to_window
 from ktray.sequences.batches import Batch
 from ktray.sequences.packing import Packing
 from ktray.training.allocations import AllocationLog, Origin
@@ -102,7 +102,7 @@ def _run_probe(
 ) -> _Probe:
     """Run the model on a miniature of a batch of this size, and record what it allocates."""
     steps = min(max_steps, size.longest)
-    if model.training and isinstance(model, PyktModel):  # It would pad a shorter batch anyway.
+    if model.training and pads_to_window(model):
         steps = size.longest
     ops = Kernels("reference")
     featurizer = featurizer_of(model)

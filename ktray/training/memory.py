@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ktray.models.base import DataShape, Model, featurizer_of
-from ktray.models.pykt.adapter import PyktModel
+from ktray.models.pykt.adapter import pads_to_window
 from ktray.models.registry import MODELS, find_model
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.windows import Split, Windows, training_windows
@@ -132,7 +132,7 @@ def _largest_training_batch(model: Model, histories: Windows, batch_size: int) -
     longest = int(histories.lengths.max())
     if window_size:
         longest = min(longest, window_size)
-    if isinstance(model, PyktModel):  # It pads every training batch to its window.
+    if pads_to_window(model):
         longest = window_size
     spread = _FULLEST_BATCH_DEVIATIONS * lengths.std() * math.sqrt(window_count)
     responses = math.ceil(window_count * lengths.mean() + spread)

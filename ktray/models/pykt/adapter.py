@@ -5,10 +5,11 @@ response, so each combination of several skills is given to them as a concept of
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +33,7 @@ from ktray.sequences.responses import Responses, responses_from_tensors, slice_r
 
 # The most histories × steps that are predicted at once. DTransformer takes about 0.5 MB for each.
 _CELLS_PER_CHUNK = 2048
+_SHORT_HISTORY = 8  # responses
 
 
 class PyktModel(Model):
@@ -88,21 +90,42 @@ class PyktModel(Model):
     def logits_and_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return a training batch's logits [responses], without gradients, and pyKT's loss.
 
-        The batch is padded to `seq_len` as in pyKT, because the padding enters the loss of some
-        models, such as AKT's penalty and DTransformer's contrastive loss.
+        pyKT pads every history to `seq_len`, so most of its time may go to padding. Where that
+        gives the same loss, the batch is run in parts of similar length instead.
         """
-        responses = Responses._make(_pad_steps(field, self.window) for field in batch.padded())
-        is_present = torch.ones_like(batch.correct)
-        is_counted = is_present if batch.weights is None else (batch.weights > 0).long()
-        is_response = _pad_steps(batch.packing.pad(is_present), self.window).bool()
-        is_scored = _pad_steps(batch.packing.pad(is_counted), self.window).bool()
+        responses = Responses._make(self._pad_to_window(field) for field in batch.padded())
+        is_present = torch.ones_like(batch.correct, dtype=torch.bool)
+        is_counted = is_present if batch.weights is None else batch.weights > 0
+        is_response = self._pad_to_window(batch.packing.pad(is_present))  # [histories, window]
+        is_scored = self._pad_to_window(batch.packing.pad(is_counted))
+        inputs = self._inputs(responses)
 
-        pykt_batch = lay_out(self._inputs(responses), is_response, is_scored)
-        with self._calling_pykt(batch.correct.device):
-            later, loss = self._run_training_code(pykt_batch)
-        probability = torch.cat([self._predict_first(responses), later.detach().float()], 1)
-        unpadded = batch.packing.unpad(probability[:, : batch.packing.longest].contiguous())
-        return torch.logit(unpadded, eps=1e-7), loss
+        probability = self._pad_to_window(self._predict_first(responses))
+        losses = []
+        for rows, steps in self._parts(batch.packing.lengths):
+            part_inputs = {key: values[rows, :steps] for key, values in inputs.items()}
+            part = lay_out(part_inputs, is_response[rows, :steps], is_scored[rows, :steps])
+            # pyKT's loss is a mean over the scored responses, of which this part has a share.
+            share = part["smasks"].sum().clamp(min=1) / is_scored[:, 1:].sum().clamp(min=1)
+            with self._calling_pykt(batch.correct.device):
+                predictions, loss = self._run_training_code(part, share)
+            probability[rows, 1:steps] = predictions.detach().float()
+            losses.append(share * loss)
+        return torch.logit(probability[is_response], eps=1e-7), torch.stack(losses).sum()
+
+    def _parts(self, lengths: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """Split a batch's histories into parts. Return each part's rows and its padded length."""
+        if self.entry.needs_whole_batch:
+            return [(np.arange(len(lengths)), self.window)]
+        # In a part, no history is more than twice as long as another, unless both are short.
+        octave = np.ceil(np.log2(np.maximum(lengths, _SHORT_HISTORY)))
+        parts = [np.flatnonzero(octave == value) for value in np.unique(octave)]
+        return [(rows, max(int(lengths[rows].max()), 2)) for rows in parts]
+
+    def _pad_to_window(self, values: Tensor) -> Tensor:
+        """Pad values [batch, time, …] with zeros to [batch, window, …]."""
+        padding = values.new_zeros(values.size(0), self.window - values.size(1), *values.shape[2:])
+        return torch.cat([values, padding], 1)
 
     @property
     def _takes_several_concepts(self) -> bool:
@@ -177,8 +200,12 @@ class PyktModel(Model):
         with self._calling_pykt(responses.correct.device):
             return self.entry.call(self.inner, pykt_batch).float()
 
-    def _run_training_code(self, batch: PyktBatch) -> tuple[Tensor, Tensor]:
-        """Return the predictions [batch, time − 1] and the loss of one step of pyKT's training."""
+    def _run_training_code(self, batch: PyktBatch, share: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the predictions [batch, time − 1] and the loss of one step of pyKT's training.
+
+        The caller multiplies the loss by `share`. That would be wrong for a penalty that is a sum,
+        as AKT's is, so the penalties are divided by it here.
+        """
         if self.entry.call is calls.like_qikt:
             return self.inner.train_one_step(batch)
 
@@ -187,9 +214,17 @@ class PyktModel(Model):
         compute_loss = training_code.cal_loss
         predictions = []
 
-        def record_and_compute_loss(model: Any, outputs: list[Tensor], *others: Any) -> Tensor:
+        def record_and_compute_loss(
+            model: Any,
+            outputs: list[Tensor],
+            earlier_answers: Tensor,
+            answers: Tensor,
+            is_scored: Tensor,
+            penalties: Sequence[Tensor] = (),
+        ) -> Tensor:
             predictions.append(outputs[0])
-            return compute_loss(model, outputs, *others)
+            scaled = [penalty / share for penalty in penalties]
+            return compute_loss(model, outputs, earlier_answers, answers, is_scored, scaled)
 
         with replacing(training_code, "cal_loss", record_and_compute_loss):
             loss = training_code.model_forward(self.inner, batch)
@@ -205,10 +240,9 @@ class PyktModel(Model):
             yield
 
 
-def _pad_steps(values: Tensor, steps: int) -> Tensor:
-    """Pad values [batch, time, …] with zeros to `steps` steps."""
-    padding = values.new_zeros(values.size(0), steps - values.size(1), *values.shape[2:])
-    return torch.cat([values, padding], 1)
+def pads_to_window(model: Model) -> bool:
+    """Tell whether a model pads every training batch to the length of its window."""
+    return isinstance(model, PyktModel) and model.entry.needs_whole_batch
 
 
 def _register_loose_tensors(model: nn.Module) -> None:

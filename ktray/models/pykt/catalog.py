@@ -22,6 +22,8 @@ class Entry:
     is_on_pypi: bool = False  # The others are only in pyKT's repository.
     needs_items: bool = False
     takes_seq_len: bool = False  # whether its constructor needs the length, for position embeddings
+    # Whether its loss would change if a batch were run in parts, or with less padding
+    needs_whole_batch: bool = False
     # Further arguments of its constructor, which are not hyperparameters
     fixed_arguments: Mapping[str, Any] = field(default_factory=dict)
 
@@ -81,6 +83,7 @@ ENTRIES = {
             "lambda_w2": _among(3.0, 0.0, 0.3, 1.0, 10.0, 30.0, 100.0),
         },
         is_on_pypi=True,
+        needs_whole_batch=True,  # Its terms are means over different counts of responses.
     ),
     "dkvmn": Entry("dkvmn", calls.like_dkvmn, _MEMORY, is_on_pypi=True),
     "deep_irt": Entry("deep_irt", calls.like_dkvmn, _MEMORY, is_on_pypi=True),
@@ -117,6 +120,7 @@ ENTRIES = {
         calls.like_dkvmn,
         _common(0.5, 1e-2, 16) | {"hidden_dim": _among(64, 16), "graph_type": "transition"},
         is_on_pypi=True,
+        needs_whole_batch=True,  # It has batch normalisation.
     ),
     "akt": Entry(
         "akt",
@@ -136,6 +140,7 @@ ENTRIES = {
             "halving_epochs": 10,
         },
         is_on_pypi=True,
+        needs_whole_batch=True,  # Its loss is a sum, from one random state for the batch.
         needs_items=True,
     ),
     "atktfix": Entry(
@@ -184,6 +189,7 @@ ENTRIES = {
             "l2_decay": 1e-5,
             "clip_norm": 1.0,
         },
+        needs_whole_batch=True,  # Its contrastive loss compares the histories, padding included.
     ),
     "qikt": Entry(
         "qikt",

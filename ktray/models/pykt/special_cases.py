@@ -174,6 +174,6 @@ class SparseKT(PyktModel):
     The fourth is a penalty that is always 0, so it is dropped.
     """
 
-    def _run_training_code(self, batch: PyktBatch) -> tuple[Tensor, Tensor]:
+    def _run_training_code(self, batch: PyktBatch, share: Tensor) -> tuple[Tensor, Tensor]:
         with self.inner.register_forward_hook(lambda _model, _inputs, outputs: outputs[:3]):
-            return super()._run_training_code(batch)
+            return super()._run_training_code(batch, share)
