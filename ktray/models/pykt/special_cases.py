@@ -58,6 +58,13 @@ class GKT(PyktModel):
         graph = pykt_module("gkt_utils").build_transition_graph(table, self.concept_count)
         self.inner.graph.copy_(graph)
 
+    def _predict_later(self, responses: Responses) -> Tensor:
+        """Give GKT at least two histories, because it skips its normalisation for a single one."""
+        if len(responses.correct) > 1:
+            return super()._predict_later(responses)
+        twice = Responses._make(torch.cat([field, field]) for field in responses)
+        return super()._predict_later(twice)[:1]
+
 
 class LPKT(PyktModel):
     """LPKT reads a matrix of the concepts of each question, and the minutes between responses."""

@@ -19,6 +19,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ktray.data.dataset import load_dataset
+from ktray.models.pykt import calls
 from ktray.models.pykt.catalog import ENTRIES
 from ktray.models.pykt.library import pykt_module, source_file
 from ktray.sequences.encoded import EncodedDataset
@@ -162,14 +163,19 @@ def both_sides(tmp_path, monkeypatch):
         with torch.no_grad():  # Some weights start at 0, which would hide their inputs.
             for weight in learner.optimizer.parameters:
                 weight.add_(0.1 * torch.randn_like(weight))
+            if hasattr(learner.model.inner, "difficult_param"):
+                learner.model.inner.difficult_param.weight[0] = 0  # No training response moves it.
         windows = data.split(0).train
         write_as_pykt(data.histories.cut(windows.starts, windows.lengths), tmp_path)
         monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
         (batch,) = learner.source.batches([windows.end_to_end()])
+        model = pykt_model(name, config, learner.model, tmp_path)
+        if ENTRIES[name].call is calls.like_akt:  # Its usual penalty is too small to notice.
+            model.l2 = learner.model.inner.l2 = 0.01
         return SimpleNamespace(
             learner=learner,
             batch=batch,
-            model=pykt_model(name, config, learner.model, tmp_path),
+            model=model,
             their_batch=pykt_batch(name, tmp_path, data.histories.item_count > 1),
         )
 
@@ -196,7 +202,8 @@ def check_loss_and_predictions(name, sides, monkeypatch):
     np.testing.assert_allclose(ours[after_first], theirs["y_score"], atol=1e-5)
     assert theirs["y_score"].std() > 1e-3
     if not ENTRIES[name].needs_whole_batch:  # Without dropout, training predicts the same.
-        np.testing.assert_allclose(logits.sigmoid(), ours, atol=1e-5)
+        # Its tensors have other lengths, and AKT's kin take the square root of a rounding error.
+        np.testing.assert_allclose(logits.sigmoid(), ours, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", EVERY_MODEL)
@@ -238,7 +245,9 @@ def test_twelve_epochs_end_at_the_weights_of_pykts_loop(
             learner.optimizer.step()
     theirs = dict(sides.model.named_parameters())
     for key, weight in learner.model.inner.named_parameters():
-        torch.testing.assert_close(weight, theirs[key], atol=1e-4, rtol=0, msg=key)
+        torch.testing.assert_close(
+            weight, theirs[key], atol=1e-4, rtol=0, msg=f"{key}: {{}}".format
+        )
 
 
 @needs("simplekt")
@@ -265,5 +274,7 @@ def test_the_defaults_are_those_of_pykts_examples(name, monkeypatch):
 
 def batch_size_in_script(examples, name):
     script = (examples / "wandb_train.py").read_text(encoding="utf-8")
-    rules = re.findall(r'if model_name in (\[.*\]):\s+train_config\["batch_size"\] = (\d+)', script)
+    rules = re.findall(
+        r'if model_name in (\[[^]]*\]):\s+train_config\["batch_size"\] = (\d+)', script
+    )
     return next((int(size) for names, size in rules if name in ast.literal_eval(names)), 256)
