@@ -28,7 +28,6 @@ from ktray.models.digest.statements import (
     imports_in,
     statements_by_name,
 )
-from ktray.models.pykt.library import source_file
 from ktray.models.registry import find_model, is_pykt, pykt_name
 
 _PREFIX = "3:"  # It tells these digests from the older ones of `format_2`, which have no prefix.
@@ -37,6 +36,8 @@ _PREFIX = "3:"  # It tells these digests from the older ones of `format_2`, whic
 def source_digest(reference: str) -> str:
     """Hash the code of the model that a reference such as `my_model:GRUTracer` names."""
     if is_pykt(reference):
+        from ktray.models.pykt.library import source_file  # It imports PyTorch, which is slow.
+
         # Only pyKT's file counts, so that the run still opens when ktray's adapter has changed.
         source = source_file(pykt_name(reference)).read_text(encoding="utf-8")
         return _hash(source.split())

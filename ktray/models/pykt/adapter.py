@@ -62,9 +62,9 @@ class PyktModel(Model):
             frozenset(skills): shape.skills + number
             for number, skills in enumerate(shape.skill_sets)
         }
-        self.concept_count = shape.skills + len(shape.skill_sets)
-        if self._takes_several_concepts:
-            self.concept_count = shape.skills
+        self.concept_count = shape.skills
+        if not self._takes_several_concepts:
+            self.concept_count += len(shape.skill_sets)
         # AKT and its kin zero each weight that has as many rows as their table of questions, which
         # is this count plus 1. An even count keeps that from being the width of a layer.
         self.question_count = shape.items + shape.items % 2 if self.has_items else 0

@@ -305,8 +305,8 @@ _NEEDS_DOWNLOAD = "it loads a file that its authors made for each of their data 
 
 # Why each of pyKT's other models cannot be searched. A reason completes "It is refused, because …".
 REFUSED = {
-    "atkt": "it looks ahead: its attention is normalised over later responses too. Use "
-    "pykt:atktfix, in which pyKT has mended that",
+    "atkt": "it looks ahead: its attention is normalised over later responses too, which "
+    "pykt:atktfix mends",
     "skvmn": "it looks ahead: its predictions change with later questions",
     "dkt_forget": _READS_OWN_TIME,
     "hawkes": _READS_OWN_TIME,
@@ -314,6 +314,7 @@ REFUSED = {
     "fa_kt": _READS_OWN_TIME,
     "mtkt": _READS_OWN_TIME,
     "mockt": "it is given the length of the whole history, which is not known until that has ended",
+    "saint++": "pyKT's own training code does not know it",
     "iekt": "it takes random actions while it predicts, so one history has no fixed prediction",
     "rkt": "it needs relations between questions, which a separate script of pyKT's makes",
     "atdkt": "its published variant needs inputs that only a data loader of its own makes",

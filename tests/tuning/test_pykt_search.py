@@ -1,0 +1,78 @@
+"""pyKT's models go through a search, and every later command, as the other models do."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ktray
+from ktray.errors import InputError
+from ktray.models.pykt import library
+from tests.pykt_models import needs, small_config
+from tests.small_runs import SMALL, make_run, simulated_log
+from tests.tuning.processes import run
+
+pytestmark = needs("dkt+")
+
+MODELS = ("logistic", "pykt:dkt+", "pykt:lpkt")
+ROWS = ["pykt-dkt-plus", "pykt-lpkt"]
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "log.csv"
+    simulated_log(students=80, responses=14).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory, log):
+    configs = SMALL | {f"pykt:{name}": small_config(name).values for name in ("dkt+", "lpkt")}
+    place = tmp_path_factory.mktemp("results") / "run"
+    return make_run(place, log, MODELS, configs, trials=1, max_epochs=2, folds=2, final_fit=False)
+
+
+def test_they_are_ranked_and_tested_without_an_export(searched):
+    board = searched.read_table("leaderboard").set_index("model").loc[ROWS]
+    assert board["status"].eq("no export").all()
+    assert board[["test_auc", "test_auc_low", "fold_test_auc_sd", "verdict"]].notna().all(axis=None)
+    assert not board["warnings"].fillna("").str.contains("TorchScript").any()
+
+
+@pytest.mark.parametrize(("reference", "row"), list(zip(MODELS[1:], ROWS, strict=True)))
+def test_a_session_predicts_what_the_search_stored(searched, log, reference, row):
+    stored = searched.read_predictions(row, "test")
+    student = stored["student"].value_counts().index[0]
+    history = pd.read_csv(log, dtype=str).query("student == @student")
+    predictor = ktray.Predictor.load(str(searched.root), reference)
+    session = predictor.session()
+    predictions = []
+    for response in history.itertuples():
+        question = {"skill": response.skill.split("~~"), "item": response.item}
+        predictions += session.predict([question], time=response.time).values()
+        session.update(correct=int(response.correct), time=response.time, **question)
+    expected = stored.query("student == @student")["probability"]
+    np.testing.assert_allclose(predictions, expected, atol=1e-4)
+
+
+def test_weights_are_refused_under_another_version_of_the_model(searched, tmp_path, monkeypatch):
+    changed = tmp_path / "lpkt.py"
+    source = library.source_file("lpkt").read_text(encoding="utf-8")
+    changed.write_text(source.replace("+ 1) / 2", "+ 1) / 3"), encoding="utf-8")
+    monkeypatch.setattr(library, "source_file", lambda _: changed)
+    with pytest.raises(InputError, match="code of pykt:lpkt has changed"):
+        ktray.Predictor.load(str(searched.root), "pykt-lpkt")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["--launcher=actor", "--workers-per-trial=2"])
+def test_they_train_on_rays_workers(launcher, log, tmp_path):
+    flags = ["--data", log, "--model", "pykt:dkt+,pykt:gkt", "--trials", "2", "--max-epochs", "2"]
+    flags += ["--set", "emb_size=8", "--set", "hidden_dim=8", "--set", "seq_len=16", launcher]
+    run(["ktray", "search", *map(str, flags), "--name", "run"], cwd=tmp_path)
+    trials = pd.read_csv(tmp_path / "results" / "run" / "trials.csv")
+    assert trials["state"].tolist() == ["complete"] * 4
+    board = pd.read_csv(tmp_path / "results" / "run" / "leaderboard.csv").set_index("model")
+    assert board["test_auc"][["pykt-dkt-plus", "pykt-gkt"]].notna().all()
+    assert json.loads(board["config"]["pykt-gkt"])["hidden_dim"] == 8
