@@ -40,11 +40,10 @@ class Seen(BaseModel):
     openings: tuple[str, ...] = ()  # hashes of how the longest histories begin
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        """Record all the responses of a data set that are outside its test set."""
-        # `past` is the log without any period that was held out for the test. Each of its students
-        # has a fold, which is TEST if the student was held out.
-        is_seen = dataset.past_folds != TEST
+    def of(cls, dataset: Dataset, folds: int = 1) -> Self:
+        """Record the responses that train or validate, if the first `folds` folds validate."""
+        # `past` is the log without any period that was held out for the test.
+        is_seen = dataset.past_seen(folds)
         return cls(
             last_time=_last_time(dataset.past, is_seen),
             fingerprints=Fingerprints.of(dataset.past, is_seen),
@@ -125,7 +124,7 @@ class ExportNotes(BaseModel):
             reading=record.settings.reading,
             columns=record.columns,
             precedent=dataset.interactions.inferred_options,
-            seen=Seen.of(dataset),
+            seen=Seen.of(dataset, record.settings.folds),
             unscored=record.unscored,
         )
 
