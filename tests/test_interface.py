@@ -52,7 +52,8 @@ COLUMNS = {
 }
 ARGUMENTS = {
     "Model": "settings shape",
-    "DataShape": "skills items responses columns skill_ids item_ids",
+    "DataShape": """skills items responses columns skill_ids item_ids skill_sets vector_size
+        further_item_ids vector_table""",
     "Model.forward": "self skills correct items",
     "Model.extra_loss": "self",
     "Predictor.load": "run_or_export model",

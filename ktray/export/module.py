@@ -15,6 +15,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from ktray.export.further_items import further_items_of
 from ktray.export.member import Member
 from ktray.sequences.responses import Responses, responses_from_tensors
 from ktray.training.fitted import Fitted
@@ -31,8 +32,10 @@ class Exported(nn.Module):
 
     def __init__(self, fits: Sequence[Fitted], shares: Sequence[float]) -> None:
         super().__init__()
+        further_items = further_items_of(fits)
         self.members: Any = nn.ModuleList(
-            Member(fit, share=share) for fit, share in zip(fits, shares, strict=True)
+            Member(fit, share=share, further_items=further_items)
+            for fit, share in zip(fits, shares, strict=True)
         )
         self.schema = fits[0].shape.columns  # It describes each feature column. All fits share it.
         # How many columns it reads: 0 if no member has features.
@@ -59,7 +62,9 @@ class Exported(nn.Module):
         if columns.dtype != torch.float64 or columns.numel() != correct.numel() * self.columns:
             raise ValueError("columns must be float64, with those of vocabulary.json as last axis")
         cells = columns.reshape(axes + [self.columns])  # noqa: RUF005
-        return Responses(responses.skills, answers, item_ids, responses.features, cells)
+        return responses_from_tensors(
+            [responses.skills, answers, item_ids, responses.features, cells]
+        )
 
     def forward(
         self,

@@ -20,9 +20,11 @@ import torch
 from torch import Tensor, nn
 
 from ktray.data.spans import spans
+from ktray.export.further_items import vocabulary_of
 from ktray.export.module import Exported
 from ktray.export.scoring import ONE_AT_A_TIME, score_histories
-from ktray.models.registry import MODELS
+from ktray.models.faults import locate_fault
+from ktray.models.registry import MODELS, is_pykt
 from ktray.runs.record import FORMAT_VERSION
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset
@@ -102,6 +104,8 @@ def build_export(
     with its `forward`, it cannot be served in either way, so `FastPathError` is raised.
     """
     plain = Exported(model.fits, model.shares).eval()
+    if any(is_pykt(fit.config.model) for fit in model.fits):
+        return Export(plain, None)  # TorchScript can compile none of pyKT's classes.
     samples = [entry.sample() for entry in evidence]
     for fit, member, sample in zip(model.fits, plain.members, samples, strict=True):
         is_users_model = fit.config.model not in MODELS
@@ -109,7 +113,7 @@ def build_export(
             check_fast_paths(member.model, sample.histories)
 
     extra_files = {
-        "vocabulary.json": model.vocabulary.to_json(),
+        "vocabulary.json": vocabulary_of(model).to_json(),
         "ktray.json": json.dumps({"format_version": FORMAT_VERSION, **notes}),
     }
     try:
@@ -139,16 +143,18 @@ def build_export(
 
 
 def summarise_error(error: Exception) -> str:
-    """Shorten an error to one line. Of TorchScript's, keep the cause and the code it points at."""
+    """Put an error on one line. Of TorchScript's, keep the cause and the code it points at."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     # TorchScript quotes the source, and puts "<--- HERE" on the line below the faulty one.
     marked_code = [code for code, mark in itertools.pairwise(lines) if mark.endswith("<--- HERE")]
     if not marked_code:
-        return " ".join(lines)[:300] or type(error).__name__
+        message = " ".join(lines) or type(error).__name__
+        location = locate_fault(error)
+        return f"{location}: {message}" if location else message
     # The compiler starts with the cause. A traceback from running the code ends with it.
     is_traceback = lines[0].startswith("The following operation failed")
     index = -1 if is_traceback else 0
-    cause = lines[index].rstrip(":.")[:200]
+    cause = lines[index].rstrip(":.")
     return f"{cause}, at `{marked_code[index][:100]}`."
 
 

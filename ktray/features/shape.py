@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from ktray.features import catalog
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.feature_columns import FeatureColumn
@@ -23,6 +25,7 @@ class DataShape:
             `--known-after` name. A model sees their values only through its features.
         skill_ids: The log's id of each skill, by index. Index 0 has the empty string.
         item_ids: The log's id of each item, likewise.
+        vector_size: The length of the vectors from `Model.load_item_vectors`, or 0 without any.
 
     Example:
         ```python
@@ -37,6 +40,15 @@ class DataShape:
     columns: tuple[FeatureColumn, ...] = ()
     skill_ids: tuple[str, ...] = ()
     item_ids: tuple[str, ...] = ()
+    # Each combination of several skills that a response has.
+    skill_sets: tuple[tuple[int, ...], ...] = ()
+    vector_size: int = 0
+    further_item_ids: tuple[
+        str, ...
+    ] = ()  # the items that have a vector, but are not in `item_ids`
+    # [items + further items, vector size], for a model that is yet to be trained. A trained model
+    # has them among its weights.
+    vector_table: np.ndarray | None = field(default=None, compare=False, repr=False)
     feature_names: tuple[str, ...] = field(init=False)  # `features`, in the form that is stored
 
     def __post_init__(self) -> None:
@@ -63,6 +75,7 @@ class DataShape:
             columns=data.histories.schema,
             skill_ids=data.skill_ids if with_ids else (),
             item_ids=data.item_ids if with_ids else (),
+            skill_sets=_sets_of_several_skills(data.histories.sets) if with_ids else (),
         )
 
     @classmethod
@@ -76,6 +89,9 @@ class DataShape:
             columns=columns,
             skill_ids=tuple(stored.get("skill_ids", ())),
             item_ids=tuple(stored.get("item_ids", ())),
+            skill_sets=tuple(tuple(skills) for skills in stored.get("skill_sets", ())),
+            vector_size=stored.get("vector_size", 0),
+            further_item_ids=tuple(stored.get("further_item_ids", ())),
         )
         # Older runs (formats 1 and 2) stored no names, and all had one fixed list of features.
         names = stored.get("feature_names", catalog.format_2_names(columns))
@@ -88,3 +104,9 @@ def features_of(shape: DataShape) -> list[catalog.Feature]:
     available = catalog.available_features(shape.columns)
     positions = catalog.find_positions(shape.features, shape.columns)
     return [available[position] for position in positions]
+
+
+def _sets_of_several_skills(sets: np.ndarray) -> tuple[tuple[int, ...], ...]:
+    """List the rows of `sets` [skill sets, k] that hold several skills, without their padding."""
+    unpadded = (tuple(skill for skill in row if skill >= 0) for row in sets.tolist())
+    return tuple(skills for skills in unpadded if len(skills) > 1)

@@ -204,5 +204,5 @@ class AKT(Model):
 
     def embed_responses(self, responses: Responses) -> tuple[Tensor, Tensor]:
         """Return the Rasch embeddings x and y of responses [batch, time]."""
-        skills, correct, items, _, _ = responses
+        skills, correct, items = responses[:3]
         return self.embed(self.concepts(skills), self.variations(skills), correct, items)

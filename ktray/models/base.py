@@ -1,6 +1,7 @@
 """`Model` is the base class of every knowledge-tracing model, built in or the user's own."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from ktray.errors import InputError
 from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape
 from ktray.kernels import Kernels
+from ktray.models.item_vectors import ItemVectors
 from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import (
@@ -37,6 +39,7 @@ class Model(nn.Module):
     A subclass needs `name`, `Settings`, `__init__` and `forward`. The other methods have defaults:
 
     - `extra_loss` adds a penalty to the loss, and `fit_statistics` takes counts from the data.
+    - `load_item_vectors` gives items vectors of your own, such as embeddings of their text.
     - `packed_logits` makes training faster.
     - `initial_state`, `predict_next` and `update_state` together make a *streaming* model, whose
       live sessions do not run `forward` over the whole history for each prediction.
@@ -89,6 +92,7 @@ class Model(nn.Module):
         self._featurizer = Featurizer(shape) if self.reads_features(settings) else None
         # Whether `update_state` needs the features of the response that it takes in.
         self._remembers_features = self._featurizer is not None
+        self._item_vector_table = ItemVectors(shape) if shape.vector_size else None
 
     @classmethod
     def reads_features(cls, settings: Any) -> bool:
@@ -105,6 +109,42 @@ class Model(nn.Module):
         """
         return "features" in inspect.signature(cls.forward).parameters
 
+    @classmethod
+    def load_item_vectors(cls, settings: Any) -> Mapping[Any, Any]:
+        """Return a vector for each item, such as an embedding of the question's text.
+
+        Override this, and give `forward` an argument named `vectors`. An item then gets its vector
+        even if no one has answered it. This is called before each fit, and the vectors are stored
+        with the weights. `DataShape.vector_size` tells `__init__` their length.
+
+        Args:
+            settings: An instance of `Settings`.
+
+        Returns:
+            A dict from item ids to lists, arrays or tensors of one length. It may have items that
+            are in no log. An item that it lacks gets zeros.
+
+        Example:
+            ```python
+            @classmethod
+            def load_item_vectors(cls, settings):
+                return {"q01": [0.3, -1.2], "q02": [0.8, 0.1]}
+            ```
+        """
+        raise NotImplementedError
+
+    def look_up_vectors(self, vector_rows: Tensor) -> Tensor:
+        """Return the `vectors` of `forward`, for `packed_logits` and the streaming methods.
+
+        Args:
+            vector_rows: [...] int64, the field of that name of a `Batch` or of `Responses`.
+
+        Returns:
+            The items' vectors from `load_item_vectors`, float32 [..., vector size].
+        """
+        assert self._item_vector_table is not None, "forward has no argument named `vectors`"
+        return self._item_vector_table(vector_rows)
+
     def forward(self, skills: Tensor, correct: Tensor, items: Tensor) -> Tensor:
         """Predict every response of a batch of histories.
 
@@ -113,11 +153,12 @@ class Model(nn.Module):
 
         A subclass may add a fourth argument named `features`. It is [batch, time, features], in
         the order of `DataShape.features`, and holds only what is known when a step is asked.
+        With `load_item_vectors`, it adds one named `vectors`, [batch, time, vector size].
 
         Args:
             skills: [batch, time, k] int64. A response's skills come first, and −1 fills the rest.
             correct: [batch, time] int64, 0 or 1.
-            items: [batch, time] int64. Index 0 is the unknown item.
+            items: [batch, time] int64. An item that the model never trained on is 0.
 
         Returns:
             The probability of a right answer, [batch, time].
@@ -216,6 +257,8 @@ class Model(nn.Module):
         if self._featurizer is not None:  # noqa: SIM102
             if self._remembers_features:
                 state.append(torch.zeros(0, self._featurizer.width))
+        if self._item_vector_table is not None:
+            state.append(torch.zeros(0, dtype=torch.long))  # the vector rows
         return state
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
@@ -245,9 +288,7 @@ class Model(nn.Module):
         # Each candidate gets its own copy of the history. To bound the memory, the candidates go
         # through `forward` in chunks, which are smaller for a longer history.
         max_steps_per_chunk = 2048
-        chunk_size = max(
-            max_steps_per_chunk // (responses_from_tensors(state).correct.size(0) + 1), 1
-        )
+        chunk_size = max(max_steps_per_chunk // (state[0].size(0) + 1), 1)
         chunks = [
             self._predict_by_forward(
                 state, slice_responses(candidates, 0, start, start + chunk_size)
@@ -274,10 +315,10 @@ class Model(nn.Module):
                 return [hidden]
             ```
         """
-        # The default state is the history, as the leading fields of `Responses`. Append to each.
-        past, latest = _with_equal_skill_width(state, tensors_in(response))
+        # The default state is the history, as some fields of `Responses`. Append to each.
+        past, latest = _with_equal_skill_width(state, self._fields_in_state(response, state))
         dropped = 0
-        length = responses_from_tensors(state).correct.size(0) + 1
+        length = state[0].size(0) + 1
         if self.window > 0:
             # Once the window is full, drop its older half. The next prediction then sees the same
             # responses as it does in `sequences.windows.scoring_windows`.
@@ -285,18 +326,54 @@ class Model(nn.Module):
         return [torch.cat([past[index], latest[index]])[dropped:] for index in range(len(past))]
 
     def _forward(self, responses: Responses) -> Tensor:
-        """Call `forward` with those fields of [batch, time] responses that it takes."""
-        skills, correct, items, features, _ = responses
-        if self._featurizer is not None:
-            return self.forward(skills, correct, items, features=features)  # type: ignore[call-arg]
-        else:  # noqa: RET505 (TorchScript compiles only the branch that this model can take)
-            return self.forward(skills, correct, items)
+        """Call `forward` with those fields of [batch, time] responses that it takes.
+
+        It gets contiguous copies, as in training. So it may call `view` on them or change them in
+        place, even if `responses` is one of several overlapping windows.
+        """
+        skills = _copy(responses.skills)
+        correct = _copy(responses.correct)
+        items = _copy(responses.items)
+        # TorchScript compiles only the branch that this model can take.
+        if self._item_vector_table is None:
+            if self._featurizer is None:
+                probability = self.forward(skills, correct, items)
+            else:
+                features = _copy(responses.features)
+                probability = self.forward(skills, correct, items, features=features)  # type: ignore[call-arg]
+        else:
+            vectors = self._item_vector_table(responses.vector_rows)
+            if self._featurizer is None:
+                probability = self.forward(skills, correct, items, vectors=vectors)  # type: ignore[call-arg]
+            else:
+                features = _copy(responses.features)
+                probability = self.forward(
+                    skills, correct, items, features=features, vectors=vectors
+                )  # type: ignore[call-arg]
+        return probability
 
     def _predict_by_forward(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Append each candidate to its own copy of the history, and run `forward` on that batch."""
-        past, asked = _with_equal_skill_width(state, tensors_in(candidates))
+        past, asked = _with_equal_skill_width(state, self._fields_in_state(candidates, state))
         histories = [_append_each(past[index], asked[index]) for index in range(len(past))]
-        return self._forward(responses_from_tensors(histories))[:, -1]
+        return self._forward(self._responses_in_state(histories))[:, -1]
+
+    def _fields_in_state(self, responses: Responses, state: list[Tensor]) -> list[Tensor]:
+        """List those fields of `responses` that a default state such as `state` holds.
+
+        They are its leading fields, and then the vector rows if the model has item vectors.
+        """
+        fields = tensors_in(responses)[: len(state)]
+        if self._item_vector_table is not None:
+            fields[-1] = responses.vector_rows
+        return fields
+
+    def _responses_in_state(self, fields: list[Tensor]) -> Responses:
+        """Make `Responses` from the fields that `_fields_in_state` lists."""
+        if self._item_vector_table is None:
+            return responses_from_tensors(fields)
+        skills, correct, items, features, columns, _ = responses_from_tensors(fields[:-1])
+        return Responses(skills, correct, items, features, columns, fields[-1])
 
 
 class Memoryless(Model):
@@ -316,15 +393,24 @@ class Memoryless(Model):
         return state
 
 
-# These two are functions, so that a user's model may have attributes with any such name.
+# These are functions, so that a user's model may have attributes with any such name.
 def featurizer_of(model: Model) -> Featurizer | None:
     """Return the module that computes the model's features, or None if it reads no features."""
     return model._featurizer
 
 
+def item_vectors_of(model: Model) -> ItemVectors | None:
+    """Return the module that holds the model's item vectors, or None if it has none."""
+    return model._item_vector_table
+
+
 def predict_padded(model: Model, responses: Responses) -> Tensor:
     """Run the model's `forward` on responses [batch, time] that hold their features already."""
     return model._forward(responses)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _with_equal_skill_width(

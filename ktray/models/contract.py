@@ -13,6 +13,8 @@ from typing import Any
 from ktray.errors import InputError
 from ktray.features.shape import DataShape
 from ktray.models.base import Model
+from ktray.models.faults import describe_fault
+from ktray.models.item_vectors import shape_with_vectors
 
 STREAMING_METHODS = ("initial_state", "predict_next", "update_state")
 # The optional methods of `Model` whose names a user might also want for something else.
@@ -42,11 +44,13 @@ def check_model_class(model: object, reference: str, taken_names: Collection[str
         )
     _check_signatures(model, reference)
     _check_streaming_is_complete(model, reference)
+    _check_vectors_have_a_source(model, reference)
     return model
 
 
 def build_model(model_class: type[Model], settings: Any, shape: DataShape) -> Model:
     """Build a model, and refuse it if one of its attributes has the name of a `Model` method."""
+    shape = shape_for_model(model_class, settings, shape)
     try:
         model = model_class(settings, shape)
     except KeyError as error:  # PyTorch raises this for a parameter or buffer with such a name.
@@ -59,6 +63,22 @@ def build_model(model_class: type[Model], settings: Any, shape: DataShape) -> Mo
         if method in attributes:
             raise _name_clash(model_class.name, method)
     return model
+
+
+def shape_for_model(model_class: type[Model], settings: Any, shape: DataShape) -> DataShape:
+    """Add the model's item vectors to the data's shape, if it takes any and they are not there."""
+    has_argument = "vectors" in inspect.signature(model_class.forward).parameters
+    takes_vectors = has_argument and overrides(model_class, "load_item_vectors")
+    if not takes_vectors or shape.vector_size:
+        return shape
+    try:
+        vectors = model_class.load_item_vectors(settings)
+    except Exception as error:  # It is the user's code.
+        reason = describe_fault(error).rstrip(".")
+        raise InputError(
+            f"The load_item_vectors of {model_class.name} failed: {reason}."
+        ) from error
+    return shape_with_vectors(shape, vectors, model_class.name)
 
 
 def overrides(model_class: type[Model], method: str) -> bool:
@@ -100,6 +120,17 @@ def _check_streaming_is_complete(model_class: type[Model], reference: str) -> No
             f"{reference} defines `{defined[0]}` but not `{missing[0]}`. A streaming model needs "
             f"all of {', '.join(STREAMING_METHODS)}. If `{defined[0]}` has another purpose, "
             "rename it."
+        )
+
+
+def _check_vectors_have_a_source(model_class: type[Model], reference: str) -> None:
+    """Refuse a class whose `forward` needs item vectors, if it does not say where they are."""
+    argument = inspect.signature(model_class.forward).parameters.get("vectors")
+    needs_vectors = argument is not None and argument.default is argument.empty
+    if needs_vectors and not overrides(model_class, "load_item_vectors"):
+        raise InputError(
+            f"The forward of {reference} takes `vectors`, so it needs a class method "
+            "`load_item_vectors(cls, settings)` that returns a dict from item ids to vectors."
         )
 
 

@@ -109,7 +109,7 @@ class DKT(Model):
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         """Advance the LSTM by one response. The state is its hidden vector and its cell."""
         hidden, cell = state
-        skills, correct, items, features, _ = response
+        skills, correct, items, features = response[:4]
         step = self.embed(skills, correct, items, features).unsqueeze(0)
         _, (hidden, cell) = self.lstm(step, (hidden, cell))
         return [hidden, cell]

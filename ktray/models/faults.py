@@ -1,5 +1,6 @@
 """Describe an error in a model's code on one line, with the file and line where it happened."""
 
+import linecache
 import sys
 import traceback
 from pathlib import Path
@@ -13,15 +14,16 @@ class _Call(NamedTuple):
 
     package: str  # the top-level package or module, such as `pykt`
     location: str  # such as `pykt/models/dkt.py, line 30`
+    code: str  # what that line says
 
 
 def describe_fault(error: BaseException) -> str:
     """Describe an error in a user's code on one line: `my_model.py, line 7: KeyError: 'dim'`."""
-    pieces = (_locate(error), type(error).__name__, " ".join(str(error).split()))
+    pieces = (locate_fault(error), type(error).__name__, " ".join(str(error).split()))
     return ": ".join(piece for piece in pieces if piece)
 
 
-def _locate(error: BaseException) -> str:
+def locate_fault(error: BaseException) -> str:
     """Name the traceback's innermost line outside ktray, PyTorch and the standard library.
 
     The model's own package is the first such package in the traceback. If the error lies in
@@ -38,6 +40,12 @@ def _locate(error: BaseException) -> str:
     return f"{innermost.location}, called from {calls_in_model[-1].location}"
 
 
+def quote_faulty_code(error: BaseException) -> str:
+    """Return the code on the line that `locate_fault` names first, or the empty string."""
+    calls = _calls_outside_frameworks(error)
+    return calls[-1].code if calls else ""
+
+
 def _calls_outside_frameworks(error: BaseException) -> list[_Call]:
     """List the traceback's lines outside ktray, PyTorch and Python itself, the outermost first."""
     calls = []
@@ -49,5 +57,6 @@ def _calls_outside_frameworks(error: BaseException) -> list[_Call]:
         # A package's file is named with its folders, since many packages have a `utils.py`.
         parent_package = frame.f_globals.get("__package__") or ""
         path = Path(*parent_package.split("."), file.name).as_posix()
-        calls.append(_Call(package, f"{path}, line {line}"))
+        code = linecache.getline(frame.f_code.co_filename, line).strip()
+        calls.append(_Call(package, f"{path}, line {line}", code))
     return calls

@@ -10,6 +10,7 @@ from ktray.sequences.responses import (
     Responses,
     known_items,
     known_skills,
+    responses_from_tensors,
     slice_responses,
     with_features,
 )
@@ -46,15 +47,17 @@ class ModelRunner(nn.Module):
     def with_known_ids(self, responses: Responses) -> Responses:
         """Map the ids that the model never trained on to 0, which means unknown.
 
-        If the caller left out the log's extra columns, such as the time, they become all NaN.
+        If the caller left out the log's extra columns, such as the time, they become all NaN. Every
+        tensor of the result is contiguous, as in training, so that a model may call `view` on it.
         """
-        skills, correct, items, features, columns = responses
+        skills, correct, items, features, columns, vector_rows = responses
         if columns.size(-1) < self.columns:
             size = list(correct.shape) + [self.columns]  # noqa: RUF005
             columns = torch.full(size, math.nan, dtype=torch.float64, device=correct.device)
         skills = known_skills(skills, self.skills)
         items = known_items(items, self.items)
-        return Responses(skills, correct, items, features, columns)
+        tensors = [skills, correct, items, features, columns, vector_rows]
+        return responses_from_tensors([tensor.contiguous() for tensor in tensors])
 
     def forward(self, responses: Responses) -> Tensor:
         """Return P(correct) [batch, time]. The window does not limit what the features see."""

@@ -156,7 +156,7 @@ class SAKT(Model):
 
     def explain_attention(self, responses: Responses) -> Tensor:
         """Return the attention weights [batch, queries, keys], averaged over heads and blocks."""
-        skills, correct, items, _, _ = responses
+        skills, correct, items = responses[:3]
         past = self.past(skills[:, :-1], correct[:, :-1], items[:, :-1])
         distance = equations.distances(past.size(1), past.device)
         x = self.exercises(skills)

@@ -28,6 +28,9 @@ from ktray.sequences.windows import Windows
 _READ_AT_ONCE = 65_536
 # With more keys than this for each possible value, nearly every value occurs.
 _KEYS_TO_COVER_A_VALUE = 8
+# Of the responses that `with_random_new_items` chooses, this share also loses its vector, and
+# as many others lose their skills.
+_HIDE_MORE_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Batch:
         features: [responses, features] float32. The last axis is empty if the model reads none.
         sets: [skill sets, k] int64: the skills of each distinct set, with −1 filling the rest.
             So `sets[skill_set]` gives each response's skills.
+        vector_rows: [responses] int64, for `Model.look_up_vectors`. Unlike `items`, it tells apart
+            the items that the model never trained on.
     """
 
     packing: Packing
@@ -77,6 +82,11 @@ class Batch:
     features: Tensor
     sets: Tensor
     weights: Tensor | None = None  # [responses]: weights in the loss; None if all are scored
+    vector_rows: Tensor = None  # type: ignore[assignment]  # By default they equal `items`.
+
+    def __post_init__(self) -> None:
+        if self.vector_rows is None:
+            object.__setattr__(self, "vector_rows", self.items)  # The class is frozen.
 
     def loss(self, logits: Tensor) -> Tensor:
         """Compute the mean binary cross-entropy of `logits` [responses]."""
@@ -86,9 +96,10 @@ class Batch:
         """Return the batch as [histories, longest] tensors, padded on the right."""
         pad = self.packing.pad
         skills = self.sets[pad(self.skill_set)]
-        return responses_from_tensors(
+        responses = responses_from_tensors(
             [skills, pad(self.correct), pad(self.items), pad(self.features)]
         )
+        return responses._replace(vector_rows=pad(self.vector_rows))
 
     def distinct_skill_sets(self) -> DistinctInputs:
         """Return the batch's distinct skill sets. Their `correct` is all zero."""
@@ -110,7 +121,30 @@ class Batch:
         """
         is_kept = torch.rand(self.correct.shape, device=self.correct.device) >= rate
         # The unknown skill set and the unknown item are both 0, so multiplying masks them.
-        return replace(self, skill_set=self.skill_set * is_kept, items=self.items * is_kept)
+        return replace(
+            self,
+            skill_set=self.skill_set * is_kept,
+            items=self.items * is_kept,
+            vector_rows=self.vector_rows * is_kept,
+        )
+
+
+def with_random_new_items(batch: Batch, rate: float) -> Batch:
+    """Show a random share `rate` of the responses as if their items were new to the model.
+
+    They keep their vectors, on which a model that also learns an embedding of each item would
+    otherwise never have to rely. A few lose the vector or the skills too, as new items may.
+    """
+    draw = torch.rand(batch.correct.shape, device=batch.correct.device) / rate
+    is_new = draw < 1
+    lacks_vector = draw < _HIDE_MORE_RATE
+    lacks_skills = is_new & (draw >= 1 - _HIDE_MORE_RATE)
+    return replace(
+        batch,
+        skill_set=batch.skill_set.masked_fill(lacks_skills, 0),
+        items=batch.items.masked_fill(is_new, 0),
+        vector_rows=batch.vector_rows.masked_fill(lacks_vector, 0),
+    )
 
 
 def _deduplicate(keys: Tensor, key_limit: int) -> tuple[Tensor, Tensor]:
@@ -137,7 +171,7 @@ class BatchSource:
     """Holds histories on a device, and cuts batches out of them.
 
     `skills` [skills] and `items` [items] mark the ids that the model was trained on, and set the
-    device. In the batches, any other id becomes 0, which means unknown.
+    device. In the batches, any other id becomes 0, which means unknown, except in `vector_rows`.
     """
 
     def __init__(
@@ -152,8 +186,7 @@ class BatchSource:
         self._item = self._to_device(histories.item)
         self._correct = self._to_device(histories.correct)
         self._known_sets = known_skills(self._to_device(histories.sets), skills)
-        all_items = torch.arange(histories.item_count, device=self.device)
-        self._known_item = known_items(all_items, items)  # maps an item to itself, or to 0
+        self._item_is_known = items
 
         self._features = None
         if features is not None:
@@ -203,7 +236,9 @@ class BatchSource:
         # Each of these has one tensor for each batch.
         batch_rows = rows.split(batch_sizes)
         skill_sets = gather(self._skill_set).split(batch_sizes)
-        items = self._known_item.index_select(0, gather(self._item)).split(batch_sizes)
+        all_items = gather(self._item)
+        vector_rows = all_items.split(batch_sizes)
+        items = known_items(all_items, self._item_is_known).split(batch_sizes)
         correct = gather(self._correct).split(batch_sizes)
         for index, group in enumerate(groups):
             if len(group) == 0:
@@ -217,6 +252,7 @@ class BatchSource:
                 features=self._features_at(batch_rows[index]),
                 sets=self._known_sets,
                 weights=self._weights_at(batch_rows[index]),
+                vector_rows=vector_rows[index],
             )
 
     def _features_at(self, rows: Tensor) -> Tensor:

@@ -34,6 +34,8 @@ class Responses(NamedTuple):
         columns: [..., columns] float64: the time and the user's columns, with NaN for an empty
             cell. ktray computes the features from these. A model must not read them, since some are
             known only after the answer.
+        vector_rows: [...] int64, for `Model.look_up_vectors`. Unlike `items`, it tells apart the
+            items that the model never trained on.
     """
 
     skills: Tensor
@@ -41,6 +43,7 @@ class Responses(NamedTuple):
     items: Tensor
     features: Tensor
     columns: Tensor
+    vector_rows: Tensor
 
 
 def responses_at(histories: Histories, rows: np.ndarray) -> Responses:
@@ -75,23 +78,25 @@ def tensors_in(responses: Responses) -> list[Tensor]:
 
 
 def responses_from_tensors(tensors: list[Tensor]) -> Responses:
-    """Make `Responses` from [skills, correct, items], and optionally features and then columns.
+    """Make `Responses` from [skills, correct, items], and optionally the later fields in order.
 
-    A field that is left out gets the shape [..., 0].
+    Features and columns that are left out get the shape [..., 0]. The vector rows default to the
+    items, since the two are equal until a model has replaced the items that it does not know.
     """
     skills, correct, items = tensors[:3]
+    if len(tensors) == 6:
+        return Responses(skills, correct, items, tensors[3], tensors[4], tensors[5])
     if len(tensors) == 5:
-        return Responses(skills, correct, items, tensors[3], tensors[4])
+        return Responses(skills, correct, items, tensors[3], tensors[4], items)
     empty = correct.unsqueeze(-1)[..., :0].float()
     features = tensors[3] if len(tensors) == 4 else empty
-    return Responses(skills, correct, items, features, empty.double())
+    return Responses(skills, correct, items, features, empty.double(), items)
 
 
 def with_features(responses: Responses, features: Tensor) -> Responses:
     """Replace the features. TorchScript has no `_replace`."""
-    return Responses(
-        responses.skills, responses.correct, responses.items, features, responses.columns
-    )
+    skills, correct, items, _, columns, vector_rows = responses
+    return Responses(skills, correct, items, features, columns, vector_rows)
 
 
 def slice_responses(responses: Responses, axis: int, start: int, end: int) -> Responses:

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -23,7 +23,8 @@ _MAPPING_FIELDS = ("skills", "items", "skill_names", "item_skills")
 class Vocabulary:
     """The skills, items and further columns that a model knows.
 
-    Indices count from 1, in the ids' order as text. Index 0 stands for any other id.
+    Indices count from 1, in the ids' order as text. Index 0 stands for any other id. The items
+    that a model knows only by their vectors come last, and have no entry in `item_skills`.
     """
 
     skills: Mapping[str, int]  # id → index
@@ -54,6 +55,12 @@ class Vocabulary:
             columns=feature_columns(interactions, is_chosen_row),
         )
 
+    def with_further_items(self, item_ids: Sequence[str]) -> Self:
+        """Add items that the vocabulary lacks, with the indices that follow its own."""
+        first_index = len(self.items) + 1
+        further_items = {item: index for index, item in enumerate(item_ids, first_index)}
+        return replace(self, items={**self.items, **further_items})
+
     @cached_property
     def items_are_skills(self) -> bool:
         """Whether each item is its own only skill, as in a log without a skill column.
@@ -63,6 +70,11 @@ class Vocabulary:
         if not self.items:
             return False
         return all(skills == [item] for item, skills in self.item_skills.items())
+
+    @property
+    def known_as_skills(self) -> Mapping[str, int]:
+        """The ids that the model knows if they are given as a skill, and which may be items'."""
+        return self.items if self.items_are_skills else self.skills
 
     @cached_property
     def skill_ids(self) -> np.ndarray:

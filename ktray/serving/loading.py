@@ -22,6 +22,7 @@ import torch
 
 from ktray.data.interactions import CleaningRules
 from ktray.errors import InputError, KtrayError
+from ktray.export.further_items import vocabulary_of
 from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.runs.folder import RunFolder
@@ -131,7 +132,7 @@ def _load_from_weights(run: RunFolder, model: str) -> LoadedExport | None:
     saved = load_model(run, model)
     # This is the module that an export holds, as plain PyTorch. It averages the training runs.
     module = Exported(saved.fits, saved.shares).eval()
-    return LoadedExport(module, saved.vocabulary, ExportNotes.model_validate(notes))
+    return LoadedExport(module, vocabulary_of(saved), ExportNotes.model_validate(notes))
 
 
 def _load_torchscript(file: Location) -> LoadedExport:

@@ -6,18 +6,16 @@ files that tell a client how to feed them. docs/deploy.md describes all four.
 
 import json
 import math
-import traceback
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ktray.errors import InputError, KtrayError
 from ktray.export.module import Exported
 from ktray.export.onnx_check import largest_gap, made_up_history
 from ktray.export.onnx_graphs import Graphs, convert, name_state_tensors
+from ktray.models.faults import describe_fault, quote_faulty_code
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import find_model_row
 from ktray.runs.record import FORMAT_VERSION
@@ -30,7 +28,6 @@ TOLERANCE = 1e-5  # how far a probability in ONNX may be from the trained model'
 # They are written in this order, so a folder with model.json holds a complete export.
 FILES = ("predict.onnx", "update.onnx", "vocabulary.json", "model.json")
 _MIN_CHECKED_RESPONSES = 120
-_MAX_REASON_LENGTH = 300  # characters of the converter's error that a message quotes
 
 # How model.json describes the inputs: n counts the exercises, and k the most skills of one.
 _INPUTS = {
@@ -74,12 +71,12 @@ def export_onnx(run: str, out: str, model: str | None) -> tuple[str, float]:
     trained = load_export(run, name)
     saved = load_model(folder, name)
     module = Exported(saved.fits, saved.shares).eval()
-    graphs, difference = _convert_and_check(name, module, saved.vocabulary, trained)
+    graphs, difference = _convert_and_check(name, module, trained.vocabulary, trained)
 
     contents = {
         "predict.onnx": graphs.predict,
         "update.onnx": graphs.update,
-        "vocabulary.json": _with_explicit_time_unit(saved.vocabulary).to_json().encode(),
+        "vocabulary.json": _with_explicit_time_unit(trained.vocabulary).to_json().encode(),
         "model.json": json.dumps(_describe_model(trained, graphs), allow_nan=False).encode(),
     }
     for file in FILES:
@@ -163,23 +160,9 @@ def _tensor_as_json(tensor: Tensor) -> dict[str, Any]:
 
 
 def _describe_failure(error: BaseException) -> str:
-    """Return the root cause of a failed conversion, and the line of the user's code that hit it."""
+    """Return the whole root cause of a failed conversion, and the line of code that hit it."""
     while error.__cause__ is not None:
         error = error.__cause__
-    message_lines = str(error).strip().splitlines()
-    message = message_lines[0] if message_lines else type(error).__name__
-    message = message[:_MAX_REASON_LENGTH].rstrip(".")
-
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if frame.line and _is_user_code(Path(frame.filename)):
-            return f"{message}, at `{frame.line}`."
-    return f"{message}."
-
-
-def _is_user_code(file: Path) -> bool:
-    """Tell whether a file is outside the installed packages, ktray and the standard library."""
-    site_packages = Path(torch.__file__).parents[1]
-    ktray_package = Path(__file__).parents[1]
-    standard_library = Path(json.__file__).parents[1]
-    library_folders = (site_packages, ktray_package, standard_library)
-    return not any(file.is_relative_to(folder) for folder in library_folders)
+    cause = describe_fault(error).rstrip(".")
+    code = quote_faulty_code(error)
+    return f"{cause}, at `{code}`." if code else f"{cause}."

@@ -43,7 +43,7 @@ class UnknownIds:
 def find_unknown_ids(vocabulary: Vocabulary, responses: pd.DataFrame) -> list[UnknownIds]:
     """Return an entry for the unknown skills and one for the unknown items, where there are any."""
     entries = []
-    for kind, known_ids in (("skill", vocabulary.skills), ("item", vocabulary.items)):
+    for kind, known_ids in (("skill", vocabulary.known_as_skills), ("item", vocabulary.items)):
         if not known_ids or kind not in responses:
             continue
         entry = _count_unknown(kind, responses[kind].array, known_ids)

@@ -15,6 +15,7 @@ is only context for later predictions.
 """
 
 import dataclasses
+import hashlib
 import math
 import time
 from abc import ABC, abstractmethod
@@ -30,7 +31,9 @@ from ktray.data.split import FINAL_FOLD
 from ktray.features.catalog import format_2_names
 from ktray.features.shape import DataShape
 from ktray.kernels import Kernels, choose_path
-from ktray.models.registry import MODELS
+from ktray.models.contract import shape_for_model
+from ktray.models.item_vectors import describe_missing_vectors, vector_rows_of
+from ktray.models.registry import MODELS, find_model
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows
@@ -112,10 +115,12 @@ class Learner(ABC):
 
         split = data.split(plan.fold)
         self.all_histories = data.histories
-        self.train_histories = self._cut_out(split.train)
+        self.train_histories = data.histories.cut(split.train.starts, split.train.lengths)
         self.valid_windows = split.scored  # stretches of `all_histories`
         is_users_model = plan.config.model not in MODELS  # No built-in model reads the log's ids.
-        self.shape = DataShape.of(data, self.train_histories.responses, with_ids=is_users_model)
+        shape = DataShape.of(data, self.train_histories.responses, with_ids=is_users_model)
+        self.shape = shape_for_model(find_model(plan.config.model), plan.config.settings, shape)
+        self._item_cells = data.item_cells
         self.known_skills = _skills_that_occur(self.train_histories)
         self.known_items = _items_that_occur(self.train_histories)
 
@@ -152,7 +157,7 @@ class Learner(ABC):
     @property
     def warnings(self) -> tuple[str, ...]:
         """Warnings for the run to record, such as that a kernel failed and was replaced."""
-        return tuple(self.ops.warnings)
+        return (*self.ops.warnings, *describe_missing_vectors(self.shape, self.plan.config.name))
 
     @property
     def finished(self) -> bool:
@@ -201,16 +206,17 @@ class Learner(ABC):
 
         Raise `Diverged` for a final fit that scores far worse than its trial did.
         """
-        valid_responses = len(self.best_predictions)
+        # The scores are as noisy as the smaller set makes them, which may be the training set.
+        responses = min(len(self.best_predictions), self.train_histories.responses)
         # Only a final fit has a `trial_curve`.
-        if self.plan.trial_curve and is_far_behind_trial(self.plan, self.curve, valid_responses):
+        if self.plan.trial_curve and is_far_behind_trial(self.plan, self.curve, responses):
             raise Diverged(
                 "The final fit scores far worse than its trial: it diverged, or learned no more "
                 "than each item's mean."
             )
         return Fitted(
             config=self.plan.config,
-            shape=self.shape,
+            shape=dataclasses.replace(self.shape, vector_table=None),  # The weights have it.
             fold=self.plan.fold,
             seed=self.plan.seed,
             epochs=self.best_epoch,
@@ -228,23 +234,31 @@ class Learner(ABC):
         metadata["curve"] = [dataclasses.asdict(epoch) for epoch in self.curve]
         metadata["best_epoch"] = self.best_epoch
         metadata["features"] = self.shape.features
+        metadata["vectors"] = self._hash_of_vectors()
         return to_safetensors(tensors, metadata)
 
     def restore(self, checkpoint: bytes) -> None:
         """Load a checkpoint, so that training goes on from the end of its last epoch.
 
         A checkpoint from a version of ktray with other features is ignored, so the fit restarts.
+        So is one with other item vectors.
         """
         tensors, metadata = from_safetensors(checkpoint)
         # Older checkpoints (up to format 2) name no features, and all had one fixed list of them.
         features = metadata.get("features", format_2_names(self.shape.columns))
-        if list(features) != self.shape.features:
+        has_same_vectors = metadata.get("vectors") == self._hash_of_vectors()
+        if list(features) != self.shape.features or not has_same_vectors:
             return
         self._load_training_state(tensors, metadata)
         self.curve = [Epoch(**epoch) for epoch in metadata["curve"]]
         self.best_epoch = metadata["best_epoch"]
         self.best_weights = under_prefix("best.", tensors)
         self.best_predictions = tensors["predictions"].numpy()
+
+    def _hash_of_vectors(self) -> str | None:
+        """Hash the model's table of item vectors. Return None if it has none."""
+        table = self.shape.vector_table
+        return None if table is None else hashlib.sha256(table.data).hexdigest()
 
     def _should_stop_early(self) -> bool:
         return self.plan.objective.has_stalled(self.curve, self.settings.patience)
@@ -259,8 +273,15 @@ class Learner(ABC):
         return objective.best_merit([epoch]) > objective.best_merit(self.curve)
 
     def _cut_out(self, windows: Windows) -> Histories:
-        """Return the stretches `windows` of `all_histories`, each as a history of its own."""
-        return self.all_histories.cut(windows.starts, windows.lengths)
+        """Return the stretches `windows` of `all_histories`, each as a history of its own.
+
+        An item that the vocabulary lacks gets the index of its vector, if the model has one.
+        """
+        histories = self.all_histories.cut(windows.starts, windows.lengths)
+        if self._item_cells is None or not self.shape.vector_size:
+            return histories
+        items = vector_rows_of(self._item_cells[windows.rows()], self.shape)
+        return dataclasses.replace(histories, item=items)
 
     def _loss_and_auc(self, correct: np.ndarray, predictions: np.ndarray) -> tuple[float, float]:
         """Return the log loss and the AUC. Raise `Diverged` if a prediction is not finite."""

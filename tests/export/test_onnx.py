@@ -85,6 +85,11 @@ def test_a_users_model_converts_or_gets_the_reason(model, tmp_path):
     if model != "BranchesOnAValue":
         ktray(*command)
     else:
-        with pytest.raises(KtrayError, match=r"does not convert.*at `if bool\(correct"):
+        with pytest.raises(KtrayError, match=r"does not convert.*at `if bool\(correct") as raised:
             ktray(*command)
+        root_cause = raised.value
+        while root_cause.__cause__ is not None:
+            root_cause = root_cause.__cause__
+        assert " ".join(str(root_cause).split()).rstrip(".") in str(raised.value)
+        assert "own_models.py, line" in str(raised.value)
     assert (tmp_path / "out").exists() == (model != "BranchesOnAValue")

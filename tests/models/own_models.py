@@ -119,6 +119,30 @@ class ReadsIdsAndFeatures(Own):
         return self.finish(self.output(torch.cat([past, asked], -1)).squeeze(-1), correct)
 
 
+class ViewsItsInputs(Own):
+    """It needs contiguous tensors, and changes one in place, both of which training allows."""
+
+    def __init__(self, settings, shape):
+        super().__init__(settings, shape)
+        self.window = 16
+
+    def forward(self, skills, correct, items, features):
+        assert skills.is_contiguous()
+        assert items.is_contiguous()
+        assert features.is_contiguous()
+        signs = correct.view(-1, 1).mul_(2).sub_(1).view(correct.size(0), -1, 1)
+        asked = self.skills(skills[..., 0])
+        past = self.earlier(nn.functional.pad(asked * signs, (0, 0, 1, -1)))
+        return self.output(torch.cat([past, asked], -1)).squeeze(-1).sigmoid()
+
+
+class FailsOnceTrained(Own):
+    def finish(self, logits, correct):
+        if not self.output.weight.requires_grad:
+            raise ValueError("trained")
+        return torch.sigmoid(logits)
+
+
 class BranchesOnAValue(Own):
     def finish(self, logits, correct):
         if bool(correct.min() < 0):
@@ -252,6 +276,13 @@ class Fast(Model):
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
         return [state[0] + self.embed(response.correct, response.features)]
+
+
+class ViewsItsCandidates(Fast):
+    def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
+        assert candidates.skills.is_contiguous()
+        assert candidates.vector_rows.is_contiguous()
+        return self.logits(state[0], candidates.features).sigmoid()
 
 
 class PackedSeesTheAnswer(Fast):

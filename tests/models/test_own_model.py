@@ -67,6 +67,8 @@ def blocks(language):
 def manuals_module(tmp_path, monkeypatch):
     """Put the page's `my_model.py` in the working folder."""
     (tmp_path / "my_model.py").write_text("\n\n".join(blocks("python")), encoding="utf-8")
+    rows = [f"q{number:02},{number % 2},{number % 3}" for number in range(100)]
+    (tmp_path / "item_vectors.csv").write_text("\n".join(["item,a,b", *rows]), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
     monkeypatch.setitem(sys.modules, "my_model", None)  # so that the test's end forgets it
@@ -170,6 +172,30 @@ def test_a_model_can_line_vectors_up_with_the_ids_and_read_features_in_its_windo
     numbers = fit.build().numbers
     assert all(numbers[index] == int(item[1:]) for item, index in prepared.vocabulary.items.items())
     assert fit.shape.skill_ids == ("", *prepared.vocabulary.skills)
+
+
+@pytest.mark.parametrize(
+    "model", ["ViewsItsInputs", pytest.param("ViewsItsCandidates", marks=pytest.mark.slow)]
+)
+def test_a_model_gets_its_tensors_as_in_training_wherever_it_runs(run_of, prepared, model):
+    folder, table = run_of(OWN + model)
+    assert unexpected_warnings(table) == []
+    assert_exported(folder, "own", prepared)
+
+    # A caller's own tensors may have any layout, such as one column of a batch.
+    export = torch.jit.load(folder.export("own").path)
+    ids = torch.arange(1, 13).view(4, 3)
+    answers = ids % 2
+    expected = export(ids.T.contiguous(), answers.T.contiguous(), ids.T.contiguous())
+    assert export(ids.T, answers.T, ids.T).equal(expected)
+    assert_allclose(export.predict(export.start(), ids[0], ids[0]), expected[:, 0], atol=1e-6)
+    strided = export.predict(export.start(), ids[:, 0], ids[:, 0])
+    assert strided.equal(export.predict(export.start(), ids[:, 0].clone(), ids[:, 0].clone()))
+
+
+def test_a_model_that_fails_only_on_held_out_students_gets_its_file_and_line(run_of):
+    _, table = run_of(OWN + "FailsOnceTrained")
+    assert re.search(r"own_models.py, line \d+: trained", table.loc["own", "warnings"])
 
 
 def test_a_tensor_kept_for_the_loss_puts_no_students_into_the_export(run_of):

@@ -76,9 +76,13 @@ def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
     skill_rows = []
     for skill_ids in ids.skills:
         skill_rows.append([vocabulary.skills.get(skill, UNKNOWN) for skill in skill_ids])
+    skills = _pad_rows(skill_rows)
+    items = _item_indices(vocabulary, ids)
 
-    rows_with_known_skill = [row for row in skill_rows if max(row) != UNKNOWN]
-    if len(rows_with_known_skill) < len(skill_rows) / 2:
+    has_known_skill = skills.max(axis=1) != UNKNOWN
+    if vocabulary.items_are_skills:  # An item that is known by its vector has no skill to give.
+        has_known_skill |= items != UNKNOWN
+    if has_known_skill.sum() < len(skill_rows) / 2:
         example = next(iter(vocabulary.skills))
         warnings.warn(
             "Most of these skills are unknown to the model, so it predicts as for an average "
@@ -86,8 +90,6 @@ def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
             stacklevel=_FRAMES_TO_CALLER,
         )
 
-    skills = _pad_rows(skill_rows)
-    items = _item_indices(vocabulary, ids)
     correct = np.zeros_like(items)
     return responses_from_tensors([torch.from_numpy(array) for array in (skills, correct, items)])
 
@@ -97,7 +99,7 @@ def list_unknown_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[str]:
     unknown = []
     for skill_ids, item in zip(ids.skills, ids.items, strict=True):
         named_skills = [skill for skill in skill_ids if skill != _NO_ID]
-        unknown += [skill for skill in named_skills if skill not in vocabulary.skills]
+        unknown += [skill for skill in named_skills if skill not in vocabulary.known_as_skills]
 
         # A model that was trained without items ignores an item, so that is not worth reporting.
         # But if the exercise has no skill either, its item is all that identifies it.
