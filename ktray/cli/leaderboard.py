@@ -92,6 +92,11 @@ def leaderboard(
         _print_one_run(gathered, METRICS[metric], against)
     else:
         _print_and_write_rankings(gathered, METRICS[metric], against, location)
+    if gathered.table["train_share"].nunique() > 1:
+        for file in _draw_train_shares(gathered, METRICS[metric], rows, location):
+            typer.echo(
+                f"Wrote {file}", err=table is not None
+            )  # A table's output is only the table.
     for note in dict.fromkeys(gathered.notes):
         typer.echo(f"Note: {note}", err=True)
 
@@ -134,3 +139,19 @@ def _print_and_write_rankings(
         typer.echo(f"Wrote leaderboard.csv and comparisons.csv to {location}")
     except StorageError as error:  # A colleague's folder may be read-only.
         gathered.notes.append(str(error))
+
+
+def _draw_train_shares(
+    gathered: "Gathered", metric: "Metric", rows: str | None, location: "Location"
+) -> list["Location"]:
+    """Chart score against --train-share for each data set with several, and list the files."""
+    from ktray.errors import KtrayError
+    from ktray.report.train_share import write_train_share_charts
+    from ktray.results.table_cells import curve_points, score_cells
+
+    try:
+        points = curve_points(score_cells(gathered, metric, rows))
+        return write_train_share_charts(points, metric, location)
+    except KtrayError as error:  # The folder may be read-only, or a run's predictions damaged.
+        gathered.notes.append(f"The chart of score against --train-share is not drawn. {error}")
+        return []

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ktray.data.natural_order import natural_key
 from ktray.data.tables import csv_bytes
 from ktray.errors import InputError, KtrayError, StorageError
 from ktray.models.registry import BASELINE
@@ -19,7 +20,6 @@ from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.external_row import OutsideModel, match_outside_predictions
 from ktray.results.fairness_notes import notes_across_runs, notes_on_one_ranking
 from ktray.results.gathered import Gathered, responses_by_fold
-from ktray.results.natural_order import natural_key
 from ktray.results.outer_folds import find_outer_folds
 from ktray.results.ranking import rank_rows
 from ktray.results.scores import validation_scores

@@ -55,6 +55,7 @@ class OutsideModel:
             "fits": len(self.fits),
             "scored": self.scored,
             "data": self.data_name,
+            "train_share": 1.0,
         }
         if not self.folds:
             return row

@@ -54,7 +54,7 @@ def notes_across_runs(
         if any(hashes == set(folds) for folds in outer_folds):
             notes.append(
                 f"The runs on {data_name} are {splits} folds, each with its own test set. Each "
-                "fold is ranked alone, and --table gives the mean over them."
+                "is ranked alone, and a cell of --table is the mean over them."
             )
         elif splits > 1:
             notes.append(

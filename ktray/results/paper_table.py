@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ktray.results.gathered import Gathered
 from ktray.results.scores import compare_fits
 from ktray.results.statistics import verdict
-from ktray.results.table_caption import inflation_by_title, write_caption
+from ktray.results.table_caption import write_caption
 from ktray.results.table_cells import TableColumn, score_cells
 from ktray.results.verdicts import find_references
 from ktray.training.metrics import AUC, Metric
@@ -58,10 +58,7 @@ def paper_table(
     for label in table.labels:
         table_rows[label] = [column.get(label, Cell()) for column in columns]
 
-    # Scores are inflated on data whose copied rows give answers away.
-    inflated = inflation_by_title(rows, gathered.records)
-    titles = [column.title for column in table.columns]
-    headers = [f"{title} (inflated)" if title in inflated else title for title in titles]
+    headers = [column.with_warning(column.title) for column in table.columns]
     caption = write_caption(rows, gathered.records, metric, reference_rows, table.labels)
     return PaperTable(headers, table_rows, caption)
 

@@ -8,9 +8,9 @@ import re
 
 import pandas as pd
 
+from ktray.data.natural_order import natural_key
 from ktray.errors import InputError
 from ktray.models.registry import BASELINE, ENSEMBLE, row_name
-from ktray.results.natural_order import natural_key
 
 
 def labels_in_order(rows: pd.DataFrame) -> list[str]:

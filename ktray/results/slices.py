@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.interactions import SKILL_SEPARATOR
+from ktray.data.natural_order import natural_key
 from ktray.data.split import FINAL_FOLD, TEST
 from ktray.results.first_attempts import is_retry
-from ktray.results.natural_order import natural_key
 from ktray.results.scores import student_codes
 from ktray.results.statistics import FEWEST_STUDENTS, bootstrap_aucs, group_gaps, interval
 from ktray.sequences.encoded import EncodedDataset

@@ -13,9 +13,9 @@ from typing import Any
 
 import pandas as pd
 
+from ktray.data.natural_order import natural_key
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.labels import model_label
-from ktray.results.natural_order import natural_key
 from ktray.results.statistics import ALPHA
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of
 from ktray.runs.migrate import has_only_averaged_predictions

@@ -17,6 +17,7 @@ from ktray.results.ranking import rank_rows
 from ktray.results.row_choice import choose_labels, labels_in_order
 from ktray.results.scores import FitScores, TestSet
 from ktray.results.statistics import interval
+from ktray.results.table_caption import inflation_by_title
 from ktray.results.train_shares import share_of, with_share, without_share
 from ktray.training.metrics import Metric
 
@@ -30,8 +31,13 @@ class TableColumn:
     title: str
     data_title: str  # the title without the share
     train_share: float
+    is_inflated: bool  # by copied rows in the data, which give answers away
     cells: dict[str, FitScores]  # by label, the best on validation first
     unvalidated: set[str]  # the labels of the cells that have no validation score
+
+    def with_warning(self, title: str) -> str:
+        """Add "(inflated)" to one of the column's titles if its scores are."""
+        return f"{title} (inflated)" if self.is_inflated else title
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ def score_cells(gathered: Gathered, metric: Metric, chosen_rows: str | None = No
     rows = _without_incomplete_cells(rows.assign(title=rows["column"].map(titles)), gathered)
     labels = labels_in_order(rows) if chosen_rows is None else choose_labels(rows, chosen_rows)
 
+    inflated_titles = inflation_by_title(rows, gathered.records)
     columns = []
     for key, title in titles.items():
         column_rows = rows[rows["column"] == key]
@@ -63,6 +70,7 @@ def score_cells(gathered: Gathered, metric: Metric, chosen_rows: str | None = No
             title=title,
             data_title=titles_without_share[without_share(key)],
             train_share=share_of(key),
+            is_inflated=title in inflated_titles,
             cells=_score_column(column_rows, gathered, metric),
             unvalidated=set(column_rows.loc[column_rows["valid_auc"].isna(), "label"]),
         )
@@ -82,7 +90,8 @@ def curve_points(table: TableCells) -> pd.DataFrame:
     for label in table.labels:
         for column in columns:
             if cell := column.cells.get(label):
-                point = (column.data_title, label, column.train_share, cell.mean, cell.sd)
+                title = column.with_warning(column.data_title)
+                point = (title, label, column.train_share, cell.mean, cell.sd)
                 points.append((*point, *interval(cell.draws)))
     return pd.DataFrame(points, columns=_CURVE_COLUMNS)
 

@@ -1,5 +1,6 @@
 """Runs with different values of --train-share are ranked, tested and tabled apart."""
 
+import pandas as pd
 import pytest
 
 from ktray.errors import InputError
@@ -9,6 +10,7 @@ from ktray.results.paper_table import paper_table
 from ktray.results.table_cells import curve_points, score_cells
 from ktray.results.verdicts import with_verdicts
 from ktray.training.metrics import AUC
+from tests.served_models import ktray
 from tests.small_runs import make_run
 
 SHARES = {"all": 1.0, "fifth": 0.2, "twentieth": 0.05}
@@ -76,3 +78,13 @@ def test_an_item_is_rare_by_its_responses_within_the_share(runs):
         return slices["responses"].sum()
 
     assert rare_responses(runs["twentieth"]) > rare_responses(runs["all"])
+
+
+def test_the_command_draws_the_curve_and_keeps_its_table_clean(runs, results, capsys):
+    chart = results / "train-share-simulated-auc.csv"
+    ktray("leaderboard", results)
+    assert chart.name in capsys.readouterr().out
+    assert set(pd.read_csv(chart.path)["model"]) == {"mean", "trees"}
+    ktray("leaderboard", results, "--table", "latex", "--rows", "trees")
+    assert capsys.readouterr().out.endswith("\\end{table}\n")
+    assert pd.read_csv(chart.path)["test_auc"].tolist() == pytest.approx(stored_aucs(runs, "trees"))
