@@ -56,6 +56,7 @@ def _check_packed_logits(model: Model, responses: Responses) -> None:
     """Compare `packed_logits` with `forward`, on histories [rows, time] cut to many lengths."""
     rows, steps = responses.correct.shape
     lengths = np.linspace(steps, 1, rows).astype(np.int64)
+    responses = responses._replace(items=responses.items * _is_trained(responses.items))
     expected = predict_padded(model, responses)
     with _blaming(model, "packed_logits"):
         packed = predict_packed(model, responses, lengths)
@@ -75,11 +76,10 @@ def _check_streaming(model: Model, histories: Histories, rng: np.random.Generato
     """
     methods = "predict_next and update_state"
     students = sample_responses(histories, _STREAMED_STUDENTS, model.window + _STREAMED_STEPS, rng)
-    # Mark every id as trained on, so that the runner replaces none by the unknown one.
     all_skills = torch.ones(histories.skill_count, dtype=torch.bool)
-    all_items = torch.ones(histories.item_count, dtype=torch.bool)
+    trained_items = _is_trained(torch.arange(histories.item_count))
     with _blaming(model, "initial_state"):
-        runner = ModelRunner(model, all_skills, all_items, len(histories.schema))
+        runner = ModelRunner(model, all_skills, trained_items, len(histories.schema))
     expected = runner(students)
 
     for row in range(_STREAMED_STUDENTS):
@@ -88,6 +88,11 @@ def _check_streaming(model: Model, histories: Histories, rng: np.random.Generato
             streamed = _stream(runner, student)
         difference = streamed - expected[row]
         _require_agreement(model, methods, difference, _streaming_advice(difference, student))
+
+
+def _is_trained(items: Tensor) -> Tensor:
+    """Pretend that every fourth item is new, so that the check covers those and their vectors."""
+    return items % 4 > 0
 
 
 def _check_states_are_lists(model: Model, inputs: Responses) -> None:

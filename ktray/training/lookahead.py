@@ -80,6 +80,7 @@ def predict_packed(model: Model, responses: Responses, lengths: np.ndarray | Non
         items=packing.unpad(responses.items),
         correct=packing.unpad(responses.correct),
         features=packing.unpad(responses.features),
+        vector_rows=packing.unpad(responses.vector_rows),
     )
     logits = model.packed_logits(batch, Kernels("reference"))
     if logits.shape != batch.correct.shape:

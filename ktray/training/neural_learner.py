@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ktray.models.base import Model, featurizer_of
-from ktray.sequences.batches import Batch, BatchSource
+from ktray.sequences.batches import Batch, BatchSource, with_random_new_items
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
 from ktray.sequences.windows import Windows, training_windows, whole_histories
@@ -28,6 +28,8 @@ from ktray.training.step import backpropagate, without_denormals
 # This share of the training responses is shown with an unknown skill and item, so that the model
 # learns what to predict for ids that it has never seen.
 _HIDDEN_SHARE = 0.005
+# A model with item vectors sees this share of the responses as if their items were new to it.
+_NEW_ITEM_SHARE = 0.2
 
 
 class NeuralLearner(Learner):
@@ -139,6 +141,8 @@ class NeuralLearner(Learner):
     def _mask_inputs(self, batch: Batch) -> Batch:
         """Hide a few ids and features at random, so that the model learns to do without them."""
         batch = batch.with_random_unknown_ids(_HIDDEN_SHARE)
+        if self.shape.vector_size:
+            batch = with_random_new_items(batch, _NEW_ITEM_SHARE)
         if self._withholding is None:
             return batch
         return self._withholding(batch)

@@ -44,15 +44,15 @@ def test_they_are_ranked_and_tested_without_an_export(searched):
 def test_a_session_predicts_what_the_search_stored(searched, log, reference, row):
     stored = searched.read_predictions(row, "test")
     student = stored["student"].value_counts().index[0]
-    history = pd.read_csv(log, dtype=str).query("student == @student")
-    predictor = ktray.Predictor.load(str(searched.root), reference)
-    session = predictor.session()
+    responses = pd.read_csv(log, dtype={"student": str})
+    session = ktray.Predictor.load(str(searched.root), reference).session()
     predictions = []
-    for response in history.itertuples():
-        question = {"skill": response.skill.split("~~"), "item": response.item}
-        predictions += session.predict([question], time=response.time).values()
-        session.update(correct=int(response.correct), time=response.time, **question)
-    expected = stored.query("student == @student")["probability"]
+    for response in responses[responses["student"] == student].itertuples():
+        skills = response.skill.split("~~")
+        features = {"time": response.time}
+        predictions += session.predict([skills], [response.item], features)
+        session.update(skills, response.correct, response.item, features)
+    expected = stored.loc[stored["student"] == student, "probability"]
     np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
 
