@@ -19,6 +19,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from ktray.data.split import TEST, VALID
+from ktray.export.further_items import encoded_for
 from ktray.export.latency import step_milliseconds
 from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
@@ -176,8 +177,9 @@ class Evaluator:
 
         A final fit has held out no fold. Its stored predictions are for the fold `VALID`.
         """
+        data = encoded_for(model.fits, self.data)
         return [
-            ParitySample.of(self.data, VALID if fit.is_final else fit.fold, fit.predictions)
+            ParitySample.of(data, VALID if fit.is_final else fit.fold, fit.predictions)
             for fit in model.fits
         ]
 
@@ -220,8 +222,9 @@ class Evaluator:
         Unless the model leaks, also add the test predictions of each single fit, and its
         predictions just before and after right answers, which show whether those raise them.
         """
-        histories = self.data.fold_histories(TEST)
-        windows = self.data.scored_windows(TEST)
+        data = encoded_for(evaluation.model.fits, self.data)
+        histories = data.fold_histories(TEST)
+        windows = data.scored_windows(TEST)
         predictions, seconds = score_in_parts(export.module, export.content, histories)
         predictions = predictions[windows.scored_mask()]  # The others only serve as history.
         if not np.isfinite(predictions).all():
@@ -232,7 +235,7 @@ class Evaluator:
             return evaluation
         return replace(
             evaluation,
-            around_right_answers=around_right_answers(export.module, self.data.histories, windows),
+            around_right_answers=around_right_answers(export.module, data.histories, windows),
             single_fits=self._test_single_fits(evaluation.model),
         )
 
@@ -260,13 +263,13 @@ class Evaluator:
         """
         if any(len(member.fits) == 1 for member in model.members.values()):
             return {}
-        histories = self.data.fold_histories(TEST)
         is_scored = self.data.scored_windows(TEST).scored_mask()
         tested_fits = []
         for fit in model.fits:
             key = (fit.config.name, fit.fold, fit.seed)
             if key not in self._fit_predictions:
                 module = Exported([fit], [1]).eval()  # this fit alone, with all the weight
+                histories = encoded_for([fit], self.data).fold_histories(TEST)
                 self._fit_predictions[key] = score_histories(module, histories)[is_scored]
             tested_fits.append(replace(fit, predictions=self._fit_predictions[key]))
         return predictions_by_repeat(replace(model, fits=tested_fits))
