@@ -29,7 +29,8 @@ FLAGS = {
     "report": "run",
     "explain": f"run --model --student --concepts --data {READING}",
     "predict": f"run_or_export --data --out --model --next {READING}",
-    "evaluate": f"runs_or_exports --data --after --by --json --require {READING}",
+    "evaluate": f"""runs_or_exports --data --model --against --horizon --table --metric --after --by
+        --json --require {READING}""",
     "refit": f"run --data --model --all-students --results --name --kernel --json {READING}",
     "export": "run --out --model",
     "serve": "run --model --port --host",

@@ -1,11 +1,11 @@
-"""The featurizer computes a model's features, for whole histories or for a live session.
+"""The featurizer computes a model's features, for whole histories, live, or ahead of time.
 
 A response has *keys*: its student, its item and each of its skills, in that order along an axis of
 the size 2 + k. For each key there are *tallies*, which are running sums and averages of the
 student's answers, and a *memo* of the student's last response with that key: its step, its time
 and so on. A response's *ease* is how well the training students did on its skills and item.
 
-Both ways gather the tallies and memos that precede a response, and end in `_assemble`. That uses
+All ways gather the tallies and memos that precede a response, and end in `_assemble`. That uses
 nothing of the response except what is known when it is asked.
 """
 
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ktray.features import catalog, state_table
+from ktray.features.cuts import first_cells_from
 from ktray.features.definitions import SESSION_BREAK, Ease, Memo, response_features, time_features
 from ktray.features.rates import Rates
 from ktray.features.shape import DataShape
@@ -118,11 +119,43 @@ class Featurizer(nn.Module):
             history, keys, responses.correct, ease.expected
         )
 
+        # `latest` [responses, 3] indexes the last earlier response by student, item and skill.
+        memo_rows = self._memo_rows_of_histories(responses, ease, latest[:, 0] < 0)
+        last_rows = memo_rows.index_select(0, latest.flatten() + 1).view(latest.size(0), 3, -1)
+        return self._assemble(responses, ease, tally_features, last_rows)
+
+    @torch.jit.export
+    def for_forecasts(
+        self, responses: Responses, history: Tensor, asked: Responses, targets: Tensor, cuts: Tensor
+    ) -> Tensor:
+        """Compute the features [forecasts, features] of questions that are asked ahead of time.
+
+        `responses` and `history` are as in `for_packed`. Question i of `asked` has the skills and
+        the item of the response `targets[i]`. It gets the features that it would have as the next
+        question of a student whose history stops before the response `cuts[i]`.
+        """
+        keys = keys_of(responses.skills, responses.items)
+        ease = self.rates(responses)
+        tallies, earlier = self.tallies.before_each_key(
+            history, keys, responses.correct, ease.expected
+        )
+        starts_history = earlier.view_as(keys)[:, 0] < 0  # The student's key comes first.
+        memo_rows = self._memo_rows_of_histories(responses, ease, starts_history)
+
+        cells = first_cells_from(keys, targets, cuts)  # [forecasts, 2 + k]
+        state_rows = torch.cat([tallies[cells], memo_rows[earlier[cells] + 1]], 2)
+        return self._from_state_rows(state_rows, keys.index_select(0, targets), asked)
+
+    def _memo_rows_of_histories(
+        self, responses: Responses, ease: Ease, starts_history: Tensor
+    ) -> Tensor:
+        """Compute the memo rows [1 + responses, width] of histories that lie end to end.
+
+        A row of NaN goes on top, for the keys without an earlier response, whose index is −1.
+        """
         time = self._time_of(responses)
         # Steps run on from one history to the next. The features use only their differences.
         step = torch.arange(time.size(0), device=time.device)
-        # `latest` [responses, 3] indexes the last earlier response by student, item and skill.
-        starts_history = latest[:, 0] < 0
         gap = (time - time.roll(1)).masked_fill(starts_history, math.nan)
         continues_session = gap < self.session_break
         # For each response, the latest step at which a session (a run without a break) began.
@@ -135,13 +168,7 @@ class Featurizer(nn.Module):
             session_start_time=time.index_select(0, session_start),
             item_ease=ease.item_logit,
         )
-
-        # A row of NaN goes on top, for the keys without an earlier response (`latest` is −1).
-        memo_rows = nn.functional.pad(
-            self._memo_rows(memo, responses), (0, 0, 1, 0), value=math.nan
-        )
-        last_rows = memo_rows.index_select(0, latest.flatten() + 1).view(latest.size(0), 3, -1)
-        return self._assemble(responses, ease, tally_features, last_rows)
+        return nn.functional.pad(self._memo_rows(memo, responses), (0, 0, 1, 0), value=math.nan)
 
     def initial_state(self) -> list[Tensor]:
         """Return the state of a student who has answered nothing."""
@@ -154,7 +181,10 @@ class Featurizer(nn.Module):
     def for_candidates(self, state: list[Tensor], candidates: Responses) -> Tensor:
         """Compute the features [candidates, features] of questions that could be asked next."""
         keys = keys_of(candidates.skills, candidates.items)
-        rows = state_table.look_up(state, keys)  # [candidates, 2 + k, tallies + memo row]
+        return self._from_state_rows(state_table.look_up(state, keys), keys, candidates)
+
+    def _from_state_rows(self, rows: Tensor, keys: Tensor, candidates: Responses) -> Tensor:
+        """Compute features from the state's rows [candidates, 2 + k, width] for the `keys`."""
         tally_features = self.tallies.describe_state(rows[:, :, : self.tally_count], keys)
 
         # Of several skills, the one that the student met last supplies the memo.

@@ -78,7 +78,40 @@ class Tallies(nn.Module):
         features [responses, 3, features], and the index [responses, 3] of the student's last
         earlier response overall, on the item and on any of the skills, or −1 if there is none.
         """
-        # An entry is one key of one response. Sorting brings the entries of each chain together.
+        response, key_column, earlier, tallies = self._scan(history, keys, correct, expected)
+
+        # Each response has three output rows: for the student, the item, and all its skills.
+        responses = keys.size(0)
+        output_row = 3 * response + key_column.clamp(max=2)
+        sums = add_up(self._features(tallies), output_row, 3 * responses).view(responses, 3, -1)
+        latest = earlier.new_full([3 * responses], -1).scatter_reduce(
+            0, output_row, earlier, "amax"
+        )
+        return _average_over_skills(sums, keys), latest.view(responses, 3)
+
+    def before_each_key(
+        self, history: Tensor, keys: Tensor, correct: Tensor, expected: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return what a live state would hold for each key, just before the key's response.
+
+        The arguments are those of `describe_histories`. Returns the tallies [cells, tallies] and
+        the index [cells] of the last earlier response with the key, or −1 if there is none. The
+        cells are those of `keys.flatten()`.
+        """
+        response, key_column, earlier, tallies = self._scan(history, keys, correct, expected)
+        cell = response * keys.size(1) + key_column
+        earlier_by_cell = earlier.new_full([keys.numel()], -1).index_copy(0, cell, earlier)
+        return add_up(torch.stack(tallies, 1), cell, keys.numel()), earlier_by_cell
+
+    def _scan(
+        self, history: Tensor, keys: Tensor, correct: Tensor, expected: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """Compute the tallies before each *entry*, which is one key of one response.
+
+        Returns each entry's response, its column of `keys`, the previous response in its chain or
+        −1, and a list of its tallies. Every tensor is [entries], sorted by chain.
+        """
+        # Sorting brings the entries of each chain together.
         response, key_column = (keys >= 0).nonzero().unbind(1)
         order, position = sort_chains(history.index_select(0, response), keys[response, key_column])
         response = response.index_select(0, order)
@@ -99,15 +132,8 @@ class Tallies(nn.Module):
             increments = previous_signal * self.signal_weights[index]
             tallies.append(_scan_chains(increments, steps, self.keeps[index]))
 
-        # Each response has three output rows: for the student, the item, and all its skills.
-        responses = keys.size(0)
-        output_row = 3 * response + key_column.index_select(0, order).clamp(max=2)
-        sums = add_up(self._features(tallies), output_row, 3 * responses).view(responses, 3, -1)
         earlier = torch.where(has_previous, previous_response, -1)
-        latest = earlier.new_full([3 * responses], -1).scatter_reduce(
-            0, output_row, earlier, "amax"
-        )
-        return _average_over_skills(sums, keys), latest.view(responses, 3)
+        return response, key_column.index_select(0, order), earlier, tallies
 
     def _features(self, tallies: list[Tensor]) -> Tensor:
         """Compute every tally feature, on a new last axis, from this model's tallies in order."""

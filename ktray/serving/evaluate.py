@@ -1,132 +1,158 @@
-"""This module scores trained models on a new log and compares them, for `ktray evaluate`.
+"""This module scores trained models and compares them, for `ktray evaluate`.
 
-Only responses that none of the models has trained or validated on are scored. The models still
-read the other responses, as each student's history.
-
-`exports` maps each model's name to the loaded model, and its first entry is the *reference*, with
-which the others are compared. `logs` has the same keys, and holds the log as read for each model.
-All of those logs have the same responses in the same order, so one mask fits them all.
+One model is the *reference*, with which the others are compared. At the *horizon* K, a response is
+predicted with the K − 1 before it hidden, so the horizon 1 gives the ordinary scores. All models
+and all horizons are scored on the same responses.
 """
 
 import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ktray.data.audit import audit_responses, obstacles
-from ktray.data.dataset import load_interactions
-from ktray.data.groups import read_groups
-from ktray.data.interactions import Interactions
-from ktray.data.named_sets import inflation_mark
 from ktray.data.options import ReadOptions
-from ktray.data.sources import Data
 from ktray.data.tables import json_records
-from ktray.data.time_split import later_than
-from ktray.errors import InputError, without_secrets
+from ktray.errors import InputError
 from ktray.results.first_attempts import first_attempt_auc, is_retry
-from ktray.results.scores import score_models
+from ktray.results.paper_table import PaperTable
+from ktray.results.scores import comparisons_table, paired_tests, score_models
 from ktray.results.slices import score_slices
+from ktray.results.statistics import verdict
 from ktray.runs.leaderboard import is_inflation_warning
+from ktray.serving.chosen_models import ChosenModel, choose_models, find_reference
 from ktray.serving.gate import REQUIREMENTS, apply_gate
-from ktray.serving.loading import LoadedExport, load_export
-from ktray.serving.predict import predict_responses
-from ktray.serving.rereading import describe_reading, read_for_prediction
-from ktray.serving.shared_log import align_cleaning_rules, read_for_each_model
+from ktray.serving.horizon.hiding import changing_columns
+from ktray.serving.horizon.predict import Predicted, predict_ahead
+from ktray.serving.horizon.table import describe_hiding, horizon_table
+from ktray.serving.predict import predict_responses, take_students
+from ktray.serving.rereading import describe_reading
+from ktray.serving.scored_responses import ScoredResponses, own_test_responses, unseen_responses
 from ktray.serving.unknown_ids import find_unknown_ids
+from ktray.training.metrics import Metric
+
+
+@dataclass(frozen=True, kw_only=True)
+class HorizonScores:
+    """The scores and tests at one horizon. The reference comes first in each table."""
+
+    models: pd.DataFrame  # a row for each model: name, model and the leaderboard's test columns
+    comparisons: pd.DataFrame  # a row for each pair of models that was tested
+    slices: pd.DataFrame | None  # with --by, a row for each model and group
+    gate: pd.DataFrame | None  # with --require, a row for each candidate: name, passed and reason
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rows of each table that exists, ready for JSON."""
+        tables = vars(self)
+        return {name: json_records(table) for name, table in tables.items() if table is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """The result of `ktray evaluate`. A model's *name* is the path or URI that the user gave."""
+    """The result of `ktray evaluate`."""
 
     reading: str  # how the log was read, in words
-    left_out: list[str]  # a sentence for each model that has seen some of the responses
+    notes: list[str]  # sentences on which responses were scored
     is_inflated: bool  # whether a warning says that a leak inflates the scores
     students: int  # who have a scored response
     responses: int  # that were scored
-    models: pd.DataFrame  # a row for each model: name, model and the leaderboard's test columns
-    comparisons: pd.DataFrame  # a row for each pair of models
-    slices: pd.DataFrame | None  # with --by, a row for each model and group
-    gate: pd.DataFrame | None  # with --require, a row for each candidate: name, passed and reason
+    labels: dict[str, str]  # each model's name → its label, in the order of a table's rows
+    scores: dict[int, HorizonScores]  # by horizon, rising from 1
+    hiding: str  # what a horizon hides, in words. It is empty without --horizon.
+    table: PaperTable | None  # with --table
     warnings: list[str]
 
     def to_json(self) -> str:
         """Return the output of --json. A score that cannot be computed is null."""
-        output: dict[str, Any] = {
+        output = {
             "students": self.students,
             "responses": self.responses,
-            "models": json_records(self.models),
-            "comparisons": json_records(self.comparisons),
+            **self.scores[1].to_dict(),
         }
-        if self.slices is not None:
-            output["slices"] = json_records(self.slices)
-        if self.gate is not None:
-            output["gate"] = json_records(self.gate)
+        if self.hiding:
+            output["horizons"] = [
+                {"horizon": horizon, **scores.to_dict()} for horizon, scores in self.scores.items()
+            ]
         output["warnings"] = self.warnings
         return json.dumps(output, indent=2)
 
 
-class _Predictions(NamedTuple):
-    """Several models' predictions of the same responses."""
-
-    responses: pd.DataFrame  # a row for each, with `student`, `position`, `correct` and `row`
-    probabilities: dict[str, np.ndarray]  # a model's name → P(correct) [responses]
-    warnings: list[str]  # about ids that a model does not know
-
-
 def evaluate_models(
     runs_or_exports: Sequence[str],
-    data: Data,
+    data: str | None,
     reading: ReadOptions,
+    *,
     after: str | None = None,
     by: str | None = None,
     require: str | None = None,
+    models: Sequence[str] = (),
+    against: str | None = None,
+    horizons: Sequence[int] = (),
+    table_metric: Metric | None = None,
+    report_progress: Callable[[str], None] = lambda _: None,
 ) -> Evaluation:
     """Score each model on the responses in `data` that no model has seen, and compare them.
 
-    The first model is the reference, and the others get a verdict against it. Taking the best
-    scorer as the reference would bias the tests in its favour. The last three arguments are flags:
+    Without `data`, the runs' own test set is scored. The reference is never chosen by its score
+    here, as that would bias the tests in its favour. Most other arguments are flags:
 
     - `after` is a date, and only later responses are scored.
     - `by` names a column, such as a school, whose groups are also scored separately.
     - `require` is "better" or "not-worse". Each other model passes or fails against the reference.
+    - `models` chooses among each run's models, and `against` names the reference.
+    - `horizons` are scored besides the horizon 1.
+    - With a `table_metric`, the result has a table of that score for a paper.
     """
-    _check_requirement(require, model_count=len(runs_or_exports))
-    exports = align_cleaning_rules(_load_by_name(runs_or_exports))
-    reference = next(iter(exports))
+    if not models:  # The models can then be counted before they are loaded.
+        _check_requirement(require, model_count=len(runs_or_exports))
+    in_given_order = choose_models(runs_or_exports, models)
+    _check_requirement(require, model_count=len(in_given_order))
+    reference = find_reference(in_given_order, models, against)
+    chosen = [reference, *(model for model in in_given_order if model is not reference)]
+    if data is None:
+        scored = own_test_responses(chosen, reading, after, by)
+    else:
+        scored = unseen_responses(chosen, data, reading, after, by)
+    responses, ordinary, unknown_ids = _predict_one_step_ahead(chosen, scored)
 
-    log = read_for_prediction(exports[reference], data, reading)
-    groups = None if by is None else read_groups(by, log, partial(load_interactions, data))
-    logs = read_for_each_model(exports, log, data, reading)
-    _check_logs_can_be_scored(logs)
-    is_scored, left_out = _choose_responses(exports, logs, after)
+    all_horizons = sorted({1, *horizons})
+    withheld = {}
+    if horizons:
+        withheld = {name: changing_columns(log) for name, log in scored.logs.items()}
+    # A table needs each fit's own predictions, which the ordinary ones do not tell apart.
+    horizons_to_predict = all_horizons if table_metric else all_horizons[1:]
+    ahead = {}
+    if horizons_to_predict:
+        for number, model in enumerate(chosen, start=1):
+            report_progress(f"Predicting with {model.label} ({number} of {len(chosen)}).")
+            changing = withheld.get(model.name, [])
+            ahead[model.name] = _predict_steps_ahead(model, scored, horizons_to_predict, changing)
 
-    warnings = _warnings_about_data(data, log)
-    predictions = _predict_scored_responses(exports, logs, is_scored)
-    responses = predictions.responses
-    probabilities = predictions.probabilities
-    warnings += predictions.warnings
-    models, comparisons = _score_and_compare(exports, predictions, is_retry(log.table)[is_scored])
+    score = partial(_score_and_compare, chosen, scored, responses, require, against is None)
+    scores = {1: score(ordinary)}
+    for horizon in all_horizons[1:]:
+        scores[horizon] = score({name: ahead[name][horizon].probability for name in ahead})
 
-    slices = None
-    if groups is not None:
-        slices = score_slices(responses, probabilities, slices={}, groups=groups[is_scored])
+    hiding = describe_hiding(withheld.values()) if horizons else ""
+    table = None
+    if table_metric:
+        table = horizon_table(
+            in_given_order, reference, scored, responses, ahead, table_metric, hiding
+        )
     return Evaluation(
-        reading=describe_reading(log),
-        left_out=left_out,
-        is_inflated=any(is_inflation_warning(warning) for warning in warnings),
+        reading=describe_reading(scored.logs[reference.name]),
+        notes=scored.notes,
+        is_inflated=any(is_inflation_warning(warning) for warning in scored.warnings),
         students=responses["student"].nunique(),
         responses=len(responses),
-        models=models,
-        comparisons=comparisons,
-        slices=slices,
-        gate=apply_gate(require, responses, probabilities) if require else None,
-        warnings=warnings + _explain_missing_scores(models),
+        labels={model.name: model.label for model in in_given_order},
+        scores=scores,
+        hiding=hiding,
+        table=table,
+        warnings=scored.warnings + unknown_ids + _explain_missing_scores(scores[1].models),
     )
 
 
@@ -140,115 +166,81 @@ def _check_requirement(require: str | None, model_count: int) -> None:
         raise InputError("--require needs two models: the one in service, then the candidate.")
 
 
-def _load_by_name(runs_or_exports: Sequence[str]) -> dict[str, LoadedExport]:
-    """Load each model, keyed by its path or URI. A path given again is keyed "PATH (2)"."""
-    exports = {}
-    times_named: Counter[str] = Counter()
-    for run_or_export in runs_or_exports:
-        name = without_secrets(run_or_export)
-        times_named[name] += 1
-        if times_named[name] > 1:
-            name = f"{name} ({times_named[name]})"
-        exports[name] = load_export(run_or_export)
-    return exports
+def _predict_one_step_ahead(
+    models: Sequence[ChosenModel], scored: ScoredResponses
+) -> tuple[pd.DataFrame, dict[str, np.ndarray], list[str]]:
+    """Predict each scored response from all of the student's earlier ones.
 
-
-def _check_logs_can_be_scored(logs: Mapping[str, Interactions]) -> None:
-    """Refuse a log that a search would refuse too, such as one with a column that leaks answers."""
-    problems = []
-    for log in logs.values():
-        problems += obstacles(log)
-    if problems:
-        raise InputError("\n".join(dict.fromkeys(problems)))
-
-
-def _choose_responses(
-    exports: Mapping[str, LoadedExport], logs: Mapping[str, Interactions], after: str | None
-) -> tuple[np.ndarray, list[str]]:
-    """Choose the responses that are fair to score for every model.
-
-    Return a mask [responses], and a sentence for each model that has seen some of the log.
+    Return the table of those responses, each model's P(correct) [scored] by its name, and warnings
+    about ids that a model does not know.
     """
-    # Cleaning marks some responses as unfit to score, such as those that were handed in together
-    # with an earlier one.
-    is_eligible = np.logical_and.reduce([log.scored for log in logs.values()])
-    if after is not None:
-        first_log = next(iter(logs.values()))
-        _, is_later = later_than(first_log, after, "--after")
-        is_eligible &= is_later
-
-    is_scored = is_eligible.copy()
-    overlaps = []
-    for name, export in exports.items():
-        is_seen = export.notes.seen.recognise(logs[name]) & is_eligible
-        if is_seen.any():
-            is_scored &= ~is_seen
-            overlaps.append(
-                f"{name} was trained or validated on {is_seen.sum():,} of the "
-                f"{is_eligible.sum():,} responses"
-            )
-
-    if not is_scored.any():
-        cause = "; ".join(overlaps)
-        if not overlaps:
-            cause = "each one was handed in together with an earlier one, or may be a copy of it"
-        raise InputError(
-            f"No responses are left to score: {cause}. Give a log with later responses, or with "
-            "other students."
-        )
-    left_out = [f"{overlap}, so those are read as history but not scored." for overlap in overlaps]
-    return is_scored, left_out
-
-
-def _warnings_about_data(data: Data, log: Interactions) -> list[str]:
-    """List the signs that scores on this log may mislead, such as copied rows.
-
-    If `data` names a public data set that is known to leak answers, that warning comes first.
-    """
-    warnings = []
-    if known_leak := inflation_mark(data):
-        warnings.append(known_leak)
-    warnings += audit_responses(log)
-    return warnings
-
-
-def _predict_scored_responses(
-    exports: Mapping[str, LoadedExport], logs: Mapping[str, Interactions], is_scored: np.ndarray
-) -> _Predictions:
-    """Predict the whole log with each model, and keep the responses that `is_scored` marks."""
+    students, is_their_row = scored.students_with_rows()
     probabilities = {}
     warnings = []
-    for name, export in exports.items():
-        responses = pd.concat(predict_responses(export, logs[name]))[is_scored]
-        probabilities[name] = responses["probability"].to_numpy()
-        for unknown in find_unknown_ids(export.vocabulary, responses):
-            warnings.append(f"{name}: {unknown.describe()}")
+    for model in models:
+        log = take_students(scored.logs[model.name], students)
+        responses = pd.concat(predict_responses(model.export, log))[scored.is_scored[is_their_row]]
+        probabilities[model.name] = responses["probability"].to_numpy()
+        for unknown in find_unknown_ids(model.export.vocabulary, responses):
+            warnings.append(f"{model.name}: {unknown.describe()}")
     # Every model has the same responses, so the last model's table serves for all.
-    return _Predictions(responses, probabilities, warnings)
+    return responses[["student", "position", "correct", "row"]], probabilities, warnings
+
+
+def _predict_steps_ahead(
+    model: ChosenModel, scored: ScoredResponses, horizons: Sequence[int], changing: Sequence[str]
+) -> dict[int, Predicted]:
+    """Predict the scored responses at each horizon, without the targets' `changing` columns."""
+    students, is_their_row = scored.students_with_rows()
+    histories = model.export.vocabulary.encode(take_students(scored.logs[model.name], students))
+    # The cuts avoid bundles. They must be the same for all models, however each reads the log.
+    is_in_no_bundle = np.logical_and.reduce([log.scored for log in scored.logs.values()])
+    histories = replace(histories, scored=is_in_no_bundle[is_their_row])
+    is_scored = scored.is_scored[is_their_row]
+    return predict_ahead(model.export, histories, is_scored, horizons, changing)
 
 
 def _score_and_compare(
-    exports: Mapping[str, LoadedExport], predictions: _Predictions, retry_mask: np.ndarray
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return a table of each model's scores and verdict, and a table of the pairwise tests.
+    models: Sequence[ChosenModel],
+    scored: ScoredResponses,
+    responses: pd.DataFrame,
+    require: str | None,
+    tests_all_pairs: bool,
+    probabilities: Mapping[str, np.ndarray],
+) -> HorizonScores:
+    """Score the models' predictions of the `responses`, and test them against the first model's.
 
-    A verdict says how a model's AUC compares with the reference's. `retry_mask` [responses] marks
-    the responses to an item that the student had answered before. A second AUC, on first attempts,
-    leaves those out.
+    A verdict says how a model's AUC compares with the reference's. A second AUC, on first attempts,
+    leaves out the responses to an item that the student had answered before.
     """
-    reference = next(iter(exports))
-    responses = predictions.responses[["student", "position", "correct", "row"]]
-    scores = score_models(responses, predictions.probabilities, reference)
-
-    models = scores.table.rename_axis("name").reset_index()
-    models.insert(1, "model", [export.notes.model for export in exports.values()])
-    models.loc[models["name"] == reference, "verdict"] = "reference"
+    reference = models[0].name
+    scores = score_models(responses, probabilities, reference)
+    table = scores.table.rename_axis("name").reset_index()
+    table.insert(1, "model", [model.export.notes.model for model in models])
+    comparisons = scores.comparisons
+    if not tests_all_pairs:  # Holm's correction then counts only the pairs with the reference.
+        fits = {name: [probability] for name, probability in probabilities.items()}
+        pairs = paired_tests(responses, fits, against=reference)
+        comparisons = comparisons_table(pairs)
+        table["verdict"] = [verdict(name, reference, pairs) for name in probabilities]
+    table.loc[table["name"] == reference, "verdict"] = "reference"
     correct = responses["correct"].to_numpy()
-    models["test_auc_first_attempts"] = [
+    retry_mask = is_retry(scored.logs[reference].table)[scored.is_scored]
+    table["test_auc_first_attempts"] = [
         first_attempt_auc(correct, probability, retry_mask)
-        for probability in predictions.probabilities.values()
+        for probability in probabilities.values()
     ]
-    return models, scores.comparisons
+
+    slices = None
+    if scored.groups is not None:
+        groups = scored.groups[scored.is_scored]
+        slices = score_slices(responses, probabilities, slices={}, groups=groups)
+    return HorizonScores(
+        models=table,
+        comparisons=comparisons,
+        slices=slices,
+        gate=apply_gate(require, responses, probabilities) if require else None,
+    )
 
 
 def _explain_missing_scores(models: pd.DataFrame) -> list[str]:

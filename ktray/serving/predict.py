@@ -25,18 +25,10 @@ _OUTPUT_COLUMNS = ("student", "skill", "item", "position", "correct", "probabili
 
 def predict_responses(export: LoadedExport, interactions: Interactions) -> Iterator[pd.DataFrame]:
     """Yield tables with a row for each response, predicted from the student's earlier responses."""
-    # Student s has the rows `offsets[s] : offsets[s + 1]`.
-    offsets = interactions.offsets
-    for students in _split_into_parts(rows_per_student=np.diff(offsets)):
-        first_row = offsets[students[0]]
-        end_row = offsets[students[-1] + 1]
-        table = interactions.table.iloc[first_row:end_row]
-
-        # `Interactions` needs the categories of `student` to be just the students that it holds.
-        student_column = table["student"].cat.remove_unused_categories()
-        part = Interactions(table=table.assign(student=student_column))
+    for students in split_into_parts(np.diff(interactions.offsets), _ROWS_PER_PART):
+        part = take_students(interactions, students)
         histories = export.vocabulary.encode(part)
-        table = table.assign(
+        table = part.table.assign(
             probability=score_histories(export.module, histories),
             position=spans(np.zeros_like(students), histories.lengths),  # 0, 1, … in each history
         )
@@ -61,7 +53,7 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[p
     # There is one candidate question for each skill. It has no item, so it is an average one.
     candidates = encode_ids(export.vocabulary, normalize_ids(export, skills, items=None))
     student_dtype = interactions.table["student"].dtype
-    for students in _split_into_parts(rows_per_student=np.full(student_count, len(skills))):
+    for students in split_into_parts(np.full(student_count, len(skills)), _ROWS_PER_PART):
         probabilities = np.empty((len(students), len(skills)), np.float32)
         for index, student in enumerate(students):
             rows = np.arange(histories.offsets[student], histories.offsets[student + 1])
@@ -79,9 +71,18 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[p
         )
 
 
-def _split_into_parts(rows_per_student: np.ndarray) -> list[np.ndarray]:
-    """Split the student indices into consecutive groups of about `_ROWS_PER_PART` output rows."""
+def take_students(interactions: Interactions, students: np.ndarray) -> Interactions:
+    """Return only the table of the `students`, whose indices must rise."""
+    offsets = interactions.offsets  # Student s has the rows `offsets[s] : offsets[s + 1]`.
+    table = interactions.table.iloc[spans(offsets[students], np.diff(offsets)[students])]
+    # `Interactions` needs the categories of `student` to be just the students that it holds.
+    student_column = table["student"].cat.remove_unused_categories()
+    return Interactions(table=table.assign(student=student_column))
+
+
+def split_into_parts(rows_per_student: np.ndarray, rows_per_part: int) -> list[np.ndarray]:
+    """Split the student indices into consecutive groups of about `rows_per_part` rows."""
     first_row_of_student = rows_per_student.cumsum() - rows_per_student
-    part_of_student = first_row_of_student // _ROWS_PER_PART
+    part_of_student = first_row_of_student // rows_per_part
     part_starts = np.flatnonzero(np.diff(part_of_student)) + 1
     return np.split(np.arange(len(rows_per_student)), part_starts)

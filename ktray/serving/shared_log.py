@@ -61,7 +61,7 @@ def read_for_each_model(
             logs[name] = first_log
         else:
             logs[name] = read_for_prediction(exports[name], data, flags)
-        if not _have_same_responses(logs[name], first_log):
+        if not have_same_responses(logs[name], first_log):
             raise InputError(
                 f"{name} and {first_name} were trained on data read in different ways, which here "
                 "give different responses. Give reading flags such as --pass-mark, which apply to "
@@ -100,7 +100,7 @@ def _would_read_the_same(
     )
 
 
-def _have_same_responses(log: Interactions, other_log: Interactions) -> bool:
+def have_same_responses(log: Interactions, other_log: Interactions) -> bool:
     """Tell whether two readings kept the same rows, with the same students, outcomes and order."""
     columns = ["student", "correct", "row"]
     return log.table[columns].equals(other_log.table[columns])

@@ -73,5 +73,5 @@ def test_a_refit_reads_by_todays_rules_and_can_be_compared_with_its_original(no_
 
     models = ["results/merged", "results/new"]
     evaluation = evaluate_models(models, "untidy.csv", ReadOptions())
-    assert evaluation.models["test_auc"].notna().all()
+    assert evaluation.scores[1].models["test_auc"].notna().all()
     assert "handed in together" in evaluation.reading
