@@ -16,7 +16,7 @@ import torch
 
 from ktray.models.base import DataShape, Model, featurizer_of
 from ktray.models.pykt.adapter import pads_to_window
-from ktray.models.registry import MODELS, find_model
+from ktray.models.registry import MODELS, find_model, is_pykt
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.windows import Split, Windows, training_windows
 from ktray.training.activations import BatchSize, measure_activations
@@ -88,8 +88,8 @@ def measure_footprint(plan: FitPlan, data: TrainingData) -> Footprint:
 def _describe_architecture(config: ModelConfig) -> str:
     """Return a text that is equal for two configs of a model if they take the same memory."""
     values = dict(config.values)
-    if config.model in MODELS:
-        # A built-in model's floats are rates and penalties. Memory depends only on which are 0.
+    if config.model in MODELS or is_pykt(config.model):
+        # These models' floats are rates and penalties. Memory depends only on which are 0.
         values |= {name: value > 0 for name, value in values.items() if isinstance(value, float)}
     return repr(values)
 

@@ -16,7 +16,7 @@ from ktray.training.curves import Epoch
 # The log loss clips likelihoods at this value. A float32 sigmoid rounds to 1 at about this
 # distance from it, and one such confident miss must not make the loss infinite.
 LEAST_LIKELIHOOD = 1e-7
-SMALLEST_GAIN = 5e-5  # For early stopping, a smaller improvement counts as none.
+_SMALLEST_GAIN = 5e-5  # For early stopping, a smaller improvement counts as none.
 
 
 @dataclass(frozen=True)
@@ -209,12 +209,10 @@ class Metric:
         """Return the best validation score, on the scale where higher is better."""
         return self.merit(self.best(curve))
 
-    def has_stalled(
-        self, curve: Sequence[Epoch], patience: int, smallest_gain: float = SMALLEST_GAIN
-    ) -> bool:
+    def has_stalled(self, curve: Sequence[Epoch], patience: int) -> bool:
         """Tell whether the last `patience` epochs brought no real gain, so training can stop."""
         best_before = self.best_merit(curve[:-patience])
-        return self.best_merit(curve) < best_before + smallest_gain
+        return self.best_merit(curve) < best_before + _SMALLEST_GAIN
 
 
 AUC = Metric(

@@ -3,6 +3,7 @@
 The optimiser is Adam at a constant learning rate, weights are not averaged, and no input is hidden.
 """
 
+import math
 import random
 from collections.abc import Sequence
 
@@ -72,5 +73,17 @@ class PyktLearner(NeuralLearner):
 def has_stalled_as_in_pykt(
     curve: Sequence[Epoch], objective: Metric, training: PyktTraining
 ) -> bool:
-    """Tell whether the last `patience` epochs together gained less than pyKT asks for."""
-    return objective.has_stalled(curve, training.patience, _SMALLEST_GAIN)
+    """Tell whether `patience` epochs have passed since the last one that pyKT counts as better.
+
+    That is an epoch that beats the previous such epoch by more than `_SMALLEST_GAIN`.
+    """
+    merit_to_beat = -math.inf
+    last_better_epoch = 0
+    for epoch in curve:
+        merit = objective.best_merit(
+            [epoch]
+        )  # the validation score, signed so that higher is better
+        if merit > merit_to_beat:
+            merit_to_beat = merit + _SMALLEST_GAIN
+            last_better_epoch = epoch.epoch
+    return len(curve) - last_better_epoch >= training.patience

@@ -40,7 +40,9 @@ def source_digest(reference: str) -> str:
 
         # Only pyKT's file counts, so that the run still opens when ktray's adapter has changed.
         source = source_file(pykt_name(reference)).read_text(encoding="utf-8")
-        return _hash(source.split())
+        statements = ast.parse(source).body
+        imports = ast.Import | ast.ImportFrom  # Those differ between PyPI and the repository.
+        return _hash([code_text(part) for part in statements if not isinstance(part, imports)])
     model = find_model(reference)
     code = _UserCode(package=model.__module__.partition(".")[0])
     code.add_definition(model)

@@ -32,7 +32,7 @@ from ktray.sequences.histories import Histories
 from ktray.sequences.responses import Responses, responses_from_tensors, slice_responses
 
 # The most histories × steps that are predicted at once. DTransformer takes about 0.5 MB for each.
-_CELLS_PER_CHUNK = 2048
+_CPU_CELLS_PER_CHUNK = 2048
 _SHORT_HISTORY = 8  # responses
 
 
@@ -44,6 +44,7 @@ class PyktModel(Model):
     """
 
     pykt_name: ClassVar[str]
+    is_trained: Tensor
     fit_cost = 100.0
 
     def __init__(self, settings: Any, shape: DataShape) -> None:
@@ -58,16 +59,17 @@ class PyktModel(Model):
             )
         self.window = settings.seq_len
         self.baseline = Mean(MeanSettings(), shape)
+        self.concept_count = shape.skills
+        if not self._takes_several_concepts:
+            self.concept_count += len(shape.skill_sets)
         self.concept_of_skill_set = {
             frozenset(skills): shape.skills + number
             for number, skills in enumerate(shape.skill_sets)
         }
-        self.concept_count = shape.skills
-        if not self._takes_several_concepts:
-            self.concept_count += len(shape.skill_sets)
-        # AKT and its kin zero each weight that has as many rows as their table of questions, which
-        # is this count plus 1. An even count keeps that from being the width of a layer.
-        self.question_count = shape.items + shape.items % 2 if self.has_items else 0
+        # [skills + combinations]: whether a training response has exactly those skills
+        is_trained = torch.zeros(shape.skills + len(shape.skill_sets), dtype=torch.bool)
+        self.register_buffer("is_trained", is_trained)
+        self.question_count = _question_count(shape, self.concept_count)
 
         device = torch.get_default_device()
         with running_on(device), RedirectCuda(device):
@@ -77,6 +79,10 @@ class PyktModel(Model):
     def fit_statistics(self, training: Histories) -> None:
         super().fit_statistics(training)
         self.baseline.fit_statistics(training)
+        for row in training.sets[np.unique(training.skill_set)].tolist():
+            skill_set = [skill for skill in row if skill >= 0]
+            concept = self.concept_of_skill_set.get(frozenset(skill_set), skill_set[0])
+            self.is_trained[concept] = True
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode without calling `inner.train`, which is a training loop in QIKT and qDKT."""
@@ -118,8 +124,8 @@ class PyktModel(Model):
         if self.entry.needs_whole_batch:
             return [(np.arange(len(lengths)), self.window)]
         # In a part, no history is more than twice as long as another, unless both are short.
-        octave = np.ceil(np.log2(np.maximum(lengths, _SHORT_HISTORY)))
-        parts = [np.flatnonzero(octave == value) for value in np.unique(octave)]
+        length_group = np.ceil(np.log2(np.maximum(lengths, _SHORT_HISTORY)))
+        parts = [np.flatnonzero(length_group == group) for group in np.unique(length_group)]
         return [(rows, max(int(lengths[rows].max()), 2)) for rows in parts]
 
     def _pad_to_window(self, values: Tensor) -> Tensor:
@@ -161,14 +167,21 @@ class PyktModel(Model):
         return inputs
 
     def _concepts_of(self, skills: Tensor) -> Tensor:
-        """Map skills [..., k] to one concept each. A new combination counts as its first skill."""
+        """Map each response's skills [..., k] to one concept.
+
+        A combination that the model has not trained on counts as the first of its skills that it
+        has trained on.
+        """
         if skills.size(-1) == 1:
             return skills[..., 0]
+        is_trained = self.is_trained.tolist()
         distinct, index = skills.flatten(0, -2).unique(dim=0, return_inverse=True)
         concepts = []
         for row in distinct.tolist():
             skill_set = [skill for skill in row if skill >= 0] or [0]
-            concepts.append(self.concept_of_skill_set.get(frozenset(skill_set), skill_set[0]))
+            combination = self.concept_of_skill_set.get(frozenset(skill_set), skill_set[0])
+            trained = [concept for concept in (combination, *skill_set) if is_trained[concept]]
+            concepts.append(trained[0] if trained else combination)
         return torch.tensor(concepts, device=skills.device)[index].view(skills.shape[:-1])
 
     def _training_concepts(self, training: Histories) -> Tensor:
@@ -181,7 +194,8 @@ class PyktModel(Model):
         first = self._predict_first(responses)
         if steps == 1:
             return first
-        chunk_size = max(_CELLS_PER_CHUNK // steps, 1)
+        # On a GPU, `ktray.training.memory` has sized the batch already.
+        chunk_size = max(_CPU_CELLS_PER_CHUNK // steps, 1) if first.is_cpu else histories
         later = [
             self._predict_later(slice_responses(responses, 0, start, start + chunk_size))
             for start in range(0, histories, chunk_size)
@@ -243,6 +257,22 @@ class PyktModel(Model):
 def pads_to_window(model: Model) -> bool:
     """Tell whether a model pads every training batch to the length of its window."""
     return isinstance(model, PyktModel) and model.entry.needs_whole_batch
+
+
+def _question_count(shape: DataShape, concept_count: int) -> int:
+    """Return the number of questions to build a model for: 0 without items, or else enough.
+
+    AKT and the models like it start each question's difficulty at 0. Their `reset` finds that table
+    by its number of rows, which is this count plus 1, and zeroes any other weight with as many. So
+    the rows must not match a table of concepts, nor a layer's width, which is even.
+    """
+    if shape.items == 1:
+        return 0
+    concept_table_rows = (concept_count, concept_count + 1, 2 * concept_count + 1)
+    rows = shape.items + 1
+    while rows % 2 == 0 or rows in concept_table_rows:
+        rows += 1
+    return rows - 1
 
 
 def _register_loose_tensors(model: nn.Module) -> None:

@@ -22,6 +22,7 @@ class Entry:
     is_on_pypi: bool = False  # The others are only in pyKT's repository.
     needs_items: bool = False
     takes_seq_len: bool = False  # whether its constructor needs the length, for position embeddings
+    longest_seq_len: int = 1000  # The tables of ALiBi, which several use, have this many rows.
     # Whether its loss would change if a batch were run in parts, or with less padding
     needs_whole_batch: bool = False
     # Further arguments of its constructor, which are not hyperparameters
@@ -169,7 +170,11 @@ ENTRIES = {
         "sparsekt",
         calls.like_simplekt,
         _SIMPLEKT
-        | {"emb_type": "qid_sparseattn", "k_index": _among(5, *range(1, 11)), "sparse_ratio": 0.8},
+        | {
+            "emb_type": "qid_sparseattn",  # It attends to the `k_index` responses that match best.
+            "k_index": _among(5, *range(1, 11)),
+            "sparse_ratio": 0.8,  # Only the variant "qid_accumulative_attn" uses it.
+        },
         takes_seq_len=True,
     ),
     "dtransformer": Entry(
@@ -199,7 +204,7 @@ ENTRIES = {
             "emb_type": "iekt",
             "emb_size": _width(300),
             "mlp_layer_num": _among(2, 1),
-            "output_mode": "an",
+            "output_mode": _among("an", "an_irt"),  # The second is the IRT layer of its paper.
             "loss_q_all_lambda": _QIKT_LOSS_WEIGHT,
             "loss_c_all_lambda": _QIKT_LOSS_WEIGHT,
             "loss_c_next_lambda": _QIKT_LOSS_WEIGHT,
@@ -217,7 +222,7 @@ ENTRIES = {
         _common(0.2, 5e-4, 64)
         | {"emb_size": _width(128), "difficult_levels": 100, "l2_decay": 1e-4},
         needs_items=True,
-        fixed_arguments={"batch_size": 1, "num_steps": 1},
+        fixed_arguments={"batch_size": 1, "num_steps": 1},  # Neither has any effect.
     ),
     "extrakt": Entry(
         "extrakt",
@@ -287,13 +292,14 @@ ENTRIES = {
             "final_fc_dim2": _among(256, 64, 128, 512),
         },
         takes_seq_len=True,
-        fixed_arguments={"use_CL": False},
+        fixed_arguments={"use_CL": False},  # Its contrastive loss is off in pyKT's script too.
     ),
     "rekt": Entry(
         "rekt",
         calls.like_simplekt,
         _common(0.4, 2e-3, 256) | {"d": _among(128, 64, 256, 512)},
         needs_items=True,
+        longest_seq_len=200,
     ),
 }
 

@@ -21,10 +21,7 @@ _SPECIAL_CASES: dict[str, type[PyktModel]] = {
     "qikt": special_cases.QIKT,
     "sparsekt": special_cases.SparseKT,
 }
-_BOUNDS_BY_NAME: dict[str, dict[str, float]] = {
-    "dropout": {"ge": 0, "lt": 1},
-    "seq_len": {"ge": 5, "le": 1000},  # DTransformer needs 5 steps, and ALiBi's table has 1,000.
-}
+_SHORTEST_SEQ_LEN = 5  # DTransformer fails on fewer steps.
 _BOUNDS_BY_TYPE: dict[type, dict[str, float]] = {int: {"ge": 1}, float: {"ge": 0}}
 
 
@@ -73,11 +70,15 @@ def pykt_class(name: str) -> type[PyktModel]:
 def _settings_class(entry: Entry) -> type:
     """Make the dataclass of a model's own hyperparameters, without those of its training."""
     training_names = {field.name for field in dataclasses.fields(PyktTraining)}
+    bounds_by_name: dict[str, dict[str, float]] = {
+        "dropout": {"ge": 0, "lt": 1},
+        "seq_len": {"ge": _SHORTEST_SEQ_LEN, "le": entry.longest_seq_len},
+    }
     fields: list[tuple[str, type, Any]] = []
     for name, written in entry.space.items():
         if name in training_names:
             continue
         default = written["default"] if isinstance(written, dict) else written
-        bounds = _BOUNDS_BY_NAME.get(name) or _BOUNDS_BY_TYPE.get(type(default), {})
+        bounds = bounds_by_name.get(name) or _BOUNDS_BY_TYPE.get(type(default), {})
         fields.append((name, type(default), setting(default, **bounds)))
     return dataclasses.make_dataclass("Settings", fields, frozen=True, kw_only=True)

@@ -105,11 +105,14 @@ class RedirectCuda(TorchFunctionMode):
 @cache
 def _import_pykt() -> list[ModuleType]:
     """Import pyKT, which loads all of its models, and return its modules."""
+    # One of its modules makes PyTorch print every tensor in full, from then on.
+    print_options = torch._tensor_str.get_printoptions()
     try:
         with _lock, _turtle_stand_in():
             importlib.import_module("pykt")
     except ModuleNotFoundError as error:
         raise InputError(f"pyKT needs {error.name}. Install it with: {_INSTALL_RELEASE}") from error
+    torch.set_printoptions(**print_options)
     modules = dict(sys.modules)
     return [module for name, module in modules.items() if name.startswith("pykt.")]
 

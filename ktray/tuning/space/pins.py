@@ -2,7 +2,7 @@
 
 `--set dropout=0.2` pins `dropout` in every model that has it, and `--set sakt.heads=4` in one.
 
-`references` maps the name of each searched model to the class that it trains, given as a built-in
+`references` maps the name of each searched model to the class that it trains, such as a built-in
 name or `package.module:Class`: `{"sakt": "sakt", "sakt-history": "sakt"}`.
 """
 

@@ -1,8 +1,8 @@
 """This module turns `--model`, `--space` and `--set` into the search space of each model.
 
 A *name* is a row of the leaderboard, such as `sakt` or `sakt-history`. A *reference* says which
-class that row trains: a registered model such as `sakt`, or `package.module:Class`. A *named
-space* is a row whose name is not its model's own.
+class that row trains: a registered model such as `sakt`, `pykt:NAME`, or `package.module:Class`. A
+*named space* is a row whose name is not its model's own.
 """
 
 from collections.abc import Mapping, Sequence

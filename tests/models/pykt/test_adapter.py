@@ -12,15 +12,19 @@ import torch
 
 from ktray.errors import InputError
 from ktray.models.pykt import catalog, library
+from ktray.models.pykt.classes import PyktTraining
 from ktray.models.registry import find_model, row_name
 from ktray.models.runner import ModelRunner
 from ktray.runs.settings import SearchSettings
 from ktray.sequences.encoded import EncodedDataset
 from ktray.sequences.responses import responses_at
+from ktray.training.curves import Epoch
 from ktray.training.fitting import start_learner
 from ktray.training.learner import FitPlan
 from ktray.training.lookahead import looks_ahead
 from ktray.training.memory import measure_footprint
+from ktray.training.metrics import AUC
+from ktray.training.pykt_learner import has_stalled_as_in_pykt
 from ktray.tuning.space.selection import choose_spaces
 from ktray.tuning.space.spaces import standard_space
 from tests.pykt_models import EVERY_MODEL, SEQ_LEN, needs, small_config
@@ -69,11 +73,15 @@ def test_every_space_is_valid_without_pykt_and_starts_at_the_defaults(name):
 @needs("dkt")
 def test_a_combination_of_skills_is_a_concept_of_its_own(data):
     model = learner_of("dkt", data).model
-    first, second = next(row for row in data.histories.sets.tolist() if min(row) >= 0)
+    trained_sets = data.histories.sets[data.histories.skill_set[data.split(0).train.rows()]]
+    first, second = next(row for row in trained_sets.tolist() if min(row) >= 0)
     skills = torch.tensor([[first, second], [second, first], [first, -1], [second, -1]])
     concepts = model._concepts_of(skills).tolist()
     assert concepts[0] == concepts[1] >= data.histories.skill_count
     assert concepts[2:] == [first, second]
+
+    model.is_trained[[concepts[0], first, second]] = torch.tensor([False, False, True])
+    assert model._concepts_of(skills).tolist() == [second, second, first, second]
 
 
 @pytest.mark.parametrize(
@@ -147,9 +155,31 @@ def test_the_estimate_of_memory_counts_the_padding(data):
 @needs("akt")
 def test_a_layer_as_wide_as_the_table_of_items_is_not_zeroed(data):
     learner = learner_of("akt", data)
-    for items in (6, 7, 8):
-        model = learner.plan.config.build(replace(learner.shape, items=items))
-        assert model.inner.model.blocks_1[0].linear1.weight.any()
+    concepts = learner.model.concept_count
+    for items in (6, 7, 8, concepts - 2, concepts - 1, concepts, 2 * concepts):
+        inner = learner.plan.config.build(replace(learner.shape, items=items)).inner
+        assert inner.model.blocks_1[0].linear1.weight.any()
+        assert all(table.weight.any() for table in (inner.q_embed, inner.q_embed_diff))
+        assert inner.qa_embed_diff.weight.any()
+
+
+def test_training_stops_ten_epochs_after_the_last_gain_of_a_thousandth():
+    aucs = [0.7, 0.7009, *[0.69] * 8, 0.7011, *[0.7015] * 10]
+    curve = [
+        Epoch(epoch=number, train_loss=0, train_auc=0, valid_loss=0, valid_auc=auc, seconds=0)
+        for number, auc in enumerate(aucs, start=1)
+    ]
+    stalls = [has_stalled_as_in_pykt(curve[:end], AUC, PyktTraining()) for end in range(22)]
+    assert stalls == [False] * 21 + [True]
+
+
+@needs("sparsekt")
+def test_sparsekt_is_caught_once_its_attention_is_sharp_enough_to_look_ahead(data):
+    model = learner_of("sparsekt", data).model.eval()
+    assert looks_ahead(model, data.histories) is None
+    with torch.no_grad():
+        model.inner.model.blocks_2[0].masked_attn_head.k_linear.weight.mul_(20)
+    assert "the answer being predicted" in looks_ahead(model, data.histories)
 
 
 @needs("atktfix")
@@ -223,10 +253,11 @@ def test_a_model_is_named_in_any_case_and_by_its_row(tmp_path):
 
 @pytest.mark.slow
 @needs("dkt")
-def test_pykt_imports_without_tk():
+def test_pykt_imports_without_tk_and_leaves_nothing_changed():
     code = (
         "import sys; sys.modules['tkinter'] = None; "
         "from ktray.models.pykt.library import check_installed; check_installed('dkt'); "
-        "assert 'turtle' not in sys.modules"
+        "assert 'turtle' not in sys.modules; "
+        "import torch; assert '...' in str(torch.zeros(2000))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -29,14 +29,26 @@ from ktray.training.step import backpropagate
 from ktray.tuning.space.spaces import standard_defaults
 from tests.pykt_models import EVERY_MODEL, SEQ_LEN, is_installed, needs, small_config
 
+pytestmark = pytest.mark.skipif(
+    torch.cuda.is_available(), reason="pyKT's side would use the GPU; set CUDA_VISIBLE_DEVICES="
+)
+
+# What pyKT's example scripts pass that is not a hyperparameter of the variant that they train
+NOT_HYPERPARAMETERS = {
+    *("model_name", "dataset_name", "save_dir", "seed", "fold", "use_wandb", "add_uuid"),
+    *("num_epochs", "weight_decay", "num_steps", "window"),
+    *("num_layers", "nheads", "loss1", "loss2", "loss3", "start", "stride"),
+    *("num_buckets", "max_distance", "init_c", "init_L", "bar_d"),
+    *("use_CL", "cl_weight", "use_uncertainty_aug", "atten_type"),
+}
 QUESTION_LEVEL = ("qdkt", "qikt")
 WITHOUT_ITEMS = [model for model in EVERY_MODEL if not ENTRIES[model.values[0]].needs_items]
 
 
 def made_up_log():
-    """Histories of 3 to 16 responses, a whole number of minutes apart, with one skill an item."""
+    """Histories of 2 to 16 responses, a whole number of minutes apart, with one skill an item."""
     rng = np.random.default_rng(0)
-    lengths = rng.integers(3, SEQ_LEN + 1, 60)
+    lengths = rng.integers(2, SEQ_LEN + 1, 60)
     items = rng.integers(0, 9, lengths.sum())
     return pd.DataFrame(
         {
@@ -265,6 +277,8 @@ def test_the_defaults_are_those_of_pykts_examples(name, monkeypatch):
     given |= given.pop("other_config", {})
 
     ours = standard_defaults(f"pykt:{name}")
+    derived = {"emb_size"} if name == "gkt" else set()  # It equals `hidden_dim`.
+    assert given.keys() - ours.keys() <= NOT_HYPERPARAMETERS | derived
     not_arguments = {"seq_len", "batch_size", "l2_decay", "clip_norm", "halving_epochs"}
     assert {key: given[key] for key in ours.keys() - not_arguments} == {
         key: ours[key] for key in ours.keys() - not_arguments
