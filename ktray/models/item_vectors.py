@@ -85,8 +85,8 @@ def describe_missing_vectors(shape: DataShape, model_name: str) -> list[str]:
     if not missing.size:
         return []
     return [
-        f"{model_name} has no vector for {len(missing):,} of the {len(item_ids):,} items, such as "
-        f"{missing[0]!r}. Those get zeros."
+        f"{model_name} has no vector, or only zeros, for {len(missing):,} of the "
+        f"{len(item_ids):,} items, such as {missing[0]!r}. Check load_item_vectors."
     ]
 
 

@@ -67,7 +67,7 @@ def blocks(language):
 def manuals_module(tmp_path, monkeypatch):
     """Put the page's `my_model.py` in the working folder."""
     (tmp_path / "my_model.py").write_text("\n\n".join(blocks("python")), encoding="utf-8")
-    rows = [f"q{number:02},{number % 2},{number % 3}" for number in range(100)]
+    rows = [f"q{number:02},{number % 2},{number % 3 + 1}" for number in range(100)]
     (tmp_path / "item_vectors.csv").write_text("\n".join(["item,a,b", *rows]), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
