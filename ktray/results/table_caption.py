@@ -110,7 +110,7 @@ def _about_marks(
 def _about_exceptions(rows: pd.DataFrame) -> Iterator[str]:
     """Name the cells that were scored or ranked differently from the others."""
     # The oldest runs stored only the average of their fits' test predictions, and not each fit's.
-    averaged = rows[has_only_averaged_predictions(rows)]
+    averaged = rows[has_only_averaged_predictions(rows) & rows["run"].notna()]
     if len(averaged):
         yield (
             "These are scored by their averaged predictions, which do better than a single fit's: "

@@ -7,6 +7,7 @@ In the leaderboard rows, `scored` identifies a test set together with the share 
 students that was used. Only rows with the same value have predicted the same responses.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -80,19 +81,20 @@ def score_cells(gathered: Gathered, metric: Metric, chosen_rows: str | None = No
 
 
 def curve_points(table: TableCells) -> pd.DataFrame:
-    """List each cell's score, by model and share, on the data sets that have several shares.
+    """List each cell's score, by model and share, wherever a model has several shares.
 
     `sd` is the spread over the cell's fits. `low` and `high` are a 95% interval over students.
     """
-    data_sets = [column.data_title for column in table.columns]
-    columns = [column for column in table.columns if data_sets.count(column.data_title) > 1]
     points = []
     for label in table.labels:
+        columns = [column for column in table.columns if label in column.cells]
+        shares_by_data = Counter(column.data_title for column in columns)
         for column in columns:
-            if cell := column.cells.get(label):
+            if shares_by_data[column.data_title] > 1:
+                cell = column.cells[label]
                 title = column.with_warning(column.data_title)
-                point = (title, label, column.train_share, cell.mean, cell.sd)
-                points.append((*point, *interval(cell.draws)))
+                low, high = interval(cell.draws)
+                points.append((title, label, column.train_share, cell.mean, cell.sd, low, high))
     return pd.DataFrame(points, columns=_CURVE_COLUMNS)
 
 

@@ -155,7 +155,9 @@ def test_first_responses_may_be_left_out_if_the_metric_skips_them(run, beside, p
     aucs = [roc_auc_score(fold["correct"], fold["probability"]) for _, fold in folds]
     assert table.loc["logistic", "valid_auc"] == pytest.approx(sum(aucs) / 2)
     assert pd.isna(table.loc["theirs", "test_auc"])
-    cells = paper_table(gathered, AFTER_FIRST, against="theirs").rows
+    paper = paper_table(gathered, AFTER_FIRST, against="theirs")
+    assert "averaged predictions" not in paper.caption
+    cells = paper.rows
     assert (cells["theirs"][0].text, cells["mean"][0].mark) == (cells["logistic"][0].text, "†")
 
 

@@ -60,6 +60,7 @@ def test_predictions_made_elsewhere_join_the_runs_on_all_students(runs, results)
     outside = [OutsidePredictions.read(f"theirs={runs['all'].predictions('trees')}")]
     cells = paper_table(gather(results, outside)).rows["theirs"]
     assert [bool(cell.text) for cell in cells] == [False, False, True]
+    assert "theirs" not in set(curve_points(score_cells(gather(results, outside), AUC))["model"])
     with pytest.raises(InputError, match="on all training students"):
         gather(runs["fifth"].root, outside)
 
