@@ -96,8 +96,8 @@ class SensitivityChart:
 
     def draw(self) -> Figure:
         """Draw the panels in rows, each row with its y axis labelled once on the left."""
-        columns = min(len(self.ranges), _MAX_PANELS_PER_ROW)
-        rows = math.ceil(len(self.ranges) / columns)
+        rows = math.ceil(len(self.ranges) / _MAX_PANELS_PER_ROW)
+        columns = math.ceil(len(self.ranges) / rows)  # Four panels are two by two.
         panel_width = (_FIGURE_WIDTH - _Y_AXIS_WIDTH) / columns - _GAP_BETWEEN_PANELS
         panel_height = _PANEL_HEIGHT if rows > 1 else 2 * _PANEL_HEIGHT
         row_height = panel_height + _X_AXIS_HEIGHT
@@ -117,7 +117,8 @@ class SensitivityChart:
             else:
                 axes.tick_params(labelleft=False, left=False)
         # All panels use the same markers, so the last one's handles serve for all.
-        figure.legend(handles=handles, loc="upper right", ncols=2, fontsize=LABEL_POINTS)
+        if len(handles) > 1:
+            figure.legend(handles=handles, loc="upper right", ncols=2, fontsize=LABEL_POINTS)
         return figure
 
     def _draw_panel(self, axes: Axes, hyperparameter: str) -> list[Line2D]:
@@ -134,6 +135,10 @@ class SensitivityChart:
         handles = axes.plot(x[~pruned], y[~pruned], "o", color=self.colour, ms=4, label="complete")
         if pruned.any():
             handles += axes.plot(x[pruned], y[pruned], "x", color=MUTED, ms=4, label="pruned")
+        is_sweep = len(self.ranges) == 1 and values.dtype.kind in "if"
+        if is_sweep:  # Nothing else differs between the trials, so their scores form a curve.
+            in_order = np.argsort(x[~pruned])
+            axes.plot(x[~pruned][in_order], y[~pruned][in_order], color=self.colour, linewidth=1)
 
         axes.set_xticks(list(ticks), list(ticks.values()), fontsize=LABEL_POINTS - 1)
         x_margin = (max(ticks) - min(ticks)) / 8

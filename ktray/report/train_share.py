@@ -100,7 +100,9 @@ class TrainShareChart:
         labels = [short_label(model) for model in self.points["model"].unique()]
         note = "Bars: 95% interval from resampling the test students."
         if self.shows_sd:
-            note = "Points and bars: mean ± standard deviation over folds and seeds."
+            note = "Bars: standard deviation over folds and seeds."
+        if len(labels) > 1:
+            note += " Lines are shifted slightly sideways."
         axes_bottom = _X_AXIS_HEIGHT + note_height(note)
         axes_height = max(_LEAST_AXES_HEIGHT, _LEGEND_ROW_HEIGHT * len(labels))
         width = _AXES_LEFT + _AXES_WIDTH + _LEGEND_HANDLE_WIDTH + label_inches(labels)
@@ -129,7 +131,7 @@ class TrainShareChart:
         """Plot each model's line and bars, and return the lines for the legend."""
         lines = self.points.groupby("model", sort=False)
         # Each line is moved sideways a little, so that its bars do not hide those of another.
-        room = x_of_share.diff().min() / 2
+        room = x_of_share.diff().min() / 3
         step = min(_MOST_OFFSET_BETWEEN_LINES, room / len(lines))
         offsets = step * (np.arange(len(lines)) - (len(lines) - 1) / 2)
         styles = zip(cycle(COLOURS), cycle(_MARKERS), cycle(_LINE_STYLES))
@@ -166,7 +168,7 @@ class TrainShareChart:
         scale = " (log scale)" if is_log_scale else ""
         axes.set_xlabel(f"share of the training students{scale}")
         axes.set_ylabel(f"test {self.metric.name}")
-        axes.yaxis.set_major_locator(MaxNLocator(nbins=7, steps=ROUND_TICK_STEPS))
+        axes.yaxis.set_major_locator(MaxNLocator(nbins=9, steps=ROUND_TICK_STEPS))
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.grid(axis="y")
         axes.set_axisbelow(True)

@@ -74,8 +74,19 @@ def test_pruned_trials_are_marked_and_failed_ones_left_out():
     )
     (chart,) = sensitivity_charts(trials, record_of().changed(spaces=spaces), {"mine": "#000000"})
     (axes,) = chart.draw().axes
-    points = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+    points = {line.get_label(): line.get_xydata().tolist() for line in axes.lines[:2]}
     assert points == {"complete": [[2, 0.8]], "pruned": [[5, 0.7]]}
+
+
+def test_a_sweep_over_one_number_is_a_curve():
+    spaces = {"mine": {"slots": {"choices": [2, 5, 10]}}}
+    trials = pd.DataFrame({"slots": [10, 2, 5], "valid_auc": [0.75, 0.6, 0.8]})
+    trials = trials.assign(model="mine", state="complete")
+    (chart,) = sensitivity_charts(trials, record_of().changed(spaces=spaces), {"mine": "#000000"})
+    figure = chart.draw()
+    _, curve = figure.axes[0].lines
+    assert curve.get_xydata().tolist() == [[0, 0.6], [1, 0.8], [2, 0.75]]
+    assert not figure.legends
 
 
 def test_choices_that_are_not_all_numbers_are_still_in_the_order_of_their_numbers():
