@@ -57,7 +57,8 @@ def explain_run(
     concepts. Any mistake in these is refused before a file is written.
     """
     # All that can refuse an argument comes first, and the loop at the end writes the files.
-    models = {name: _load_members(folder, name) for name in _models_to_explain(folder, model)}
+    saved = {name: load_model(folder, name) for name in _models_to_explain(folder, model)}
+    models = {name: members_of(saved[name], beside=saved.values()) for name in saved}
     with_concepts = [name for name, members in models.items() if _has_concepts(name, members)]
     if concepts and not with_concepts:
         raise InputError(f"{', '.join(models)} has no concepts, so leave out --concepts.")
@@ -93,7 +94,7 @@ def explain_run(
 @torch.no_grad()
 def write_concepts(folder: RunFolder, model: str) -> list[str]:
     """Write a model's exhibits that show no student, if it has any. Return the warnings."""
-    members = _load_members(folder, model)
+    members = members_of(load_model(folder, model))
     written = Written()
     if _has_concepts(model, members):
         structure = _measure_structure(folder, model, members[0])
@@ -116,10 +117,6 @@ def _models_to_explain(folder: RunFolder, model: str | None) -> list[str]:
     if model:
         return [leaderboard_row["model"]]
     return searched_models(folder) or list(read_leaderboard(folder)["model"])
-
-
-def _load_members(folder: RunFolder, model: str) -> list[Member]:
-    return members_of(load_model(folder, model))
 
 
 def _has_concepts(model: str, members: Sequence[Member]) -> bool:

@@ -13,6 +13,7 @@ from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
 from ktray.sequences.breaks import Breaks
 from ktray.sequences.encoded import EncodedDataset
+from ktray.serving.loading import load_export
 from ktray.tuning.preparation import prepare
 from ktray.tuning.refit import refit_run
 from tests.small_runs import make_run, simulated_log
@@ -135,11 +136,16 @@ def test_a_resume_and_the_printed_command_keep_the_share_and_a_refit_drops_it(se
     with pytest.raises(InputError, match=r"--train-share was 0\.25"):
         search(resume=True, train_share=0.5)
     search(resume=True, folds=2, seeds=2)
-    training = EncodedDataset.of(load_dataset(small_log, train_share=0.25)).training
+    dataset = load_dataset(small_log, train_share=0.25)
+    training = EncodedDataset.of(dataset).training
     fits = SavedModel.read(run.weights("logistic")).fits
     assert len(fits) == 4
     for fit in fits:
         assert fit.shape.responses == training.split(fit.fold).train.lengths.sum()
+    # `ktray evaluate` leaves out those who trained or validated, and scores the others.
+    seen = load_export(run.root.path).notes.seen.recognise(dataset.interactions)
+    is_used = (dataset.in_share | (dataset.folds < 2)) & (dataset.folds != TEST)
+    np.testing.assert_array_equal(seen[dataset.interactions.offsets[:-1]], is_used)
     assert "--train-share 0.25" in repeat_command(run.read_record(), read_leaderboard(run))
 
     new = refit_run(run.root.path, str(small_log), ReadOptions(), results=run.root.parent.path)
