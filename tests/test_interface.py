@@ -20,7 +20,7 @@ READING = """--student-column --skill-column --item-column --correct-column --ti
 FLAGS = {
     "search": f"""--model --data --valid --test --space --set --trials --max-epochs --time-budget
         --time-limit --metric --max-latency --folds --seeds --final-fit --no-final-fit --results
-        --name --resume --seed --split-seed --test-after --by --workers-per-trial
+        --name --resume --seed --split-seed --test-after --train-share --by --workers-per-trial
         --gpus-per-worker --cpus-per-worker --max-concurrent --max-wait --launcher --kernel
         --json
         {READING}""",

@@ -90,7 +90,7 @@ class SensitivityChart:
         has_gaps = scores.isna().any(axis=None)
         if has_gaps or not _MIN_GRID_CELLS <= scores.size <= _MAX_GRID_CELLS:
             return None
-        scores = scores.loc[_in_order(scores.index), _in_order(scores.columns)]
+        scores = scores.reindex(index=_in_order(scores.index), columns=_in_order(scores.columns))
         best_score = max(scores.to_numpy().ravel(), key=self.objective.merit)
         return ScoreGrid(self.model, row_hyperparameter, column_hyperparameter, scores, best_score)
 

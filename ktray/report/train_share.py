@@ -102,7 +102,7 @@ class TrainShareChart:
         if self.shows_sd:
             note = "Bars: standard deviation over folds and seeds."
         if len(labels) > 1:
-            note += " Lines are shifted slightly sideways."
+            note += " Lines are offset in x."
         axes_bottom = _X_AXIS_HEIGHT + note_height(note)
         axes_height = max(_LEAST_AXES_HEIGHT, _LEGEND_ROW_HEIGHT * len(labels))
         width = _AXES_LEFT + _AXES_WIDTH + _LEGEND_HANDLE_WIDTH + label_inches(labels)
