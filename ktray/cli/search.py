@@ -279,11 +279,13 @@ def _print_locations(folder: "RunFolder") -> None:
     """Print where the run's main files are. The model shown is the one that loads by default."""
     from ktray.runs.leaderboard import find_model_row
 
-    default_model = find_model_row(folder, None)["model"]
+    default = find_model_row(folder, None)
+    has_only_weights = default["status"] == "no export"
+    model_file = folder.weights if has_only_weights else folder.export
     table = Table.grid(padding=(0, 2))
     table.add_row("Run folder", str(folder.root))
     table.add_row("Leaderboard", str(folder.table("leaderboard")))
-    table.add_row("Model", str(folder.export(default_model)))
+    table.add_row("Model", str(model_file(default["model"])))
     table.add_row("Report", str(folder.report))
     tensorboard = shell_command(["tensorboard", "--logdir", str(folder.tensorboard)])
     table.add_row("TensorBoard", tensorboard)

@@ -62,6 +62,11 @@ def conclusion(record: RunRecord, leaderboard: pd.DataFrame) -> str:
             f"So far {top['model']} leads, with a validation AUC of {top['valid_auc']:.3f}."
         )
     default = _tested_default_row(leaderboard)
+    if default is None and top["status"] == "no export":
+        return (
+            f"{top['model']} ranks first, with {_describe_test_auc(record, leaderboard, top)}. "
+            "No trained model has an export, so there is nothing to ship."
+        )
     if default is None:
         return "No model could be exported, so there is nothing to ship. The warnings say why."
 

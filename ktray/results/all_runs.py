@@ -15,7 +15,7 @@ import pandas as pd
 from ktray.data.natural_order import natural_key
 from ktray.data.tables import csv_bytes
 from ktray.errors import InputError, KtrayError, StorageError
-from ktray.models.registry import BASELINE
+from ktray.models.registry import BASELINE, row_name
 from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.external_row import OutsideModel, match_outside_predictions
 from ktray.results.fairness_notes import notes_across_runs, notes_on_one_ranking
@@ -137,12 +137,13 @@ def _pinned_values(record: RunRecord, model: str, config: str) -> str:
 
     `config` is the JSON of all the hyperparameters that won.
     """
-    # --set accepts a key in any case and with dashes, so keys are compared in lower case. A flag
-    # for another model keeps its "MODEL." prefix, and so matches nothing.
+    # --set accepts a key in any case and with dashes, so keys are compared in lower case.
     pinned_keys = set()
     for pin in record.settings.set:
         target, _, _ = pin.partition("=")
-        pinned_keys.add(target.strip().lower().removeprefix(f"{model}.").replace("-", "_"))
+        pinned_model, _, key = target.strip().lower().rpartition(".")
+        if row_name(pinned_model) in ("", model):
+            pinned_keys.add(key.replace("-", "_"))
     space = record.spaces.get(model, {})
     pinned = {}
     for key, value in json.loads(config).items():

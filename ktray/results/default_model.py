@@ -31,6 +31,8 @@ def choose_default(
 
     An ensemble is as slow as all its members together, so it is chosen only if it is significantly
     better on validation than the best single model.
+
+    The baseline is not chosen if a model without an export is the only one to beat it.
     """
     exported = table[table["export"].astype(bool)]  # The cell is the file's path, or "".
     steps = exported.set_index("model")["step_milliseconds"]
@@ -47,6 +49,8 @@ def choose_default(
         return DefaultChoice(quickest, warning)
 
     candidates = steps.index[~is_too_slow].tolist()  # best first
+    if candidates == [BASELINE] and table["status"].iloc[0] == "no export":
+        return DefaultChoice(None)
     singles = [name for name in candidates if name not in (BASELINE, ENSEMBLE)]
     if singles and candidates[0] == ENSEMBLE:
         validation = Validation.of({name: models[name] for name in (ENSEMBLE, singles[0])}, data)

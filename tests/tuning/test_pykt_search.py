@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import ktray
+from ktray.cli.app import app
 from ktray.errors import InputError
 from ktray.models.pykt import library
 from tests.pykt_models import needs, small_config
@@ -63,6 +65,41 @@ def test_weights_are_refused_under_another_version_of_the_model(searched, tmp_pa
     monkeypatch.setattr(library, "source_file", lambda _: changed)
     with pytest.raises(InputError, match="code of pykt:lpkt has changed"):
         ktray.Predictor.load(str(searched.root), "pykt-lpkt")
+
+
+@pytest.mark.slow
+def test_a_search_of_pykt_alone_ends_at_its_best_model_and_shows_what_was_pinned(tmp_path):
+    log = tmp_path / "log.csv"
+    simulated_log().drop(columns="item").to_csv(log, index=False)
+    pins = ["pykt:dkt+.emb_size=16", "learning_rate=0.03", "batch_size=8"]
+    flags = [
+        "--data",
+        log,
+        "--model",
+        "pykt:dkt+",
+        "--trials",
+        1,
+        "--max-epochs",
+        8,
+        "--set",
+        "seq_len=20",
+    ]
+    flags += [word for pin in pins for word in ("--set", pin)]
+    flags += ["--launcher", "local", "--results", tmp_path, "--name", "run"]
+    printed = " ".join(ktray_command("search", *flags).split())
+    assert "pykt-dkt-plus ranks first" in printed
+    assert "pykt-dkt-plus.safetensors" in printed
+    assert "pykt-dkt-plus ranks first" in (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "emb\\_size=16" in ktray_command("leaderboard", tmp_path, "--table", "md")
+    by_default = ktray.Predictor.load(tmp_path / "run")
+    by_name = ktray.Predictor.load(tmp_path / "run", "pykt:dkt+")
+    assert by_default.predict([("k01", 1)]) == by_name.predict([("k01", 1)])
+
+
+def ktray_command(*words):
+    result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
 
 
 @pytest.mark.slow
