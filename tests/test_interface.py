@@ -25,7 +25,7 @@ FLAGS = {
         --json
         {READING}""",
     "status": "run --json",
-    "leaderboard": "results --table --metric --against --predictions",
+    "leaderboard": "results --table --metric --against --rows --predictions",
     "report": "run",
     "explain": f"run --model --student --concepts --data {READING}",
     "predict": f"run_or_export --data --out --model --next {READING}",

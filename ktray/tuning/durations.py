@@ -29,7 +29,7 @@ _FIXED_PUBLISHING_SECONDS = 6.0  # shutting Ray down, and the report
 _EXPORT_SECONDS = 0.85  # compiling one export
 _EXPORT_SECONDS_PER_FIT = 0.15  # and each fit that it averages
 _TEST_EPOCHS = 0.6  # Scoring a fit on the test takes as long as this many training epochs.
-_REPORT_SECONDS = 6.0  # the concept pictures of one model, and the report
+_REPORT_SECONDS = 7.0  # the concept pictures of one model, and the report
 
 _FAST_CORE_PROBE_SECONDS = 0.006
 
