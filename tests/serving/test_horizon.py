@@ -15,6 +15,7 @@ from ktray.data.dataset import load_interactions
 from ktray.data.options import ReadOptions
 from ktray.export.module import Exported
 from ktray.export.scoring import score_histories
+from ktray.models.item_vectors import shape_with_vectors
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.sequences.responses import responses_at
 from ktray.serving.horizon.hiding import changing_columns, find_cuts
@@ -23,7 +24,7 @@ from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.rereading import read_for_prediction
 from ktray.serving.state import predict_from, state_after
 from tests.small_runs import SMALL, simulated_log
-from tests.untrained import SHAPE, random_histories, untrained
+from tests.untrained import SHAPE, SINGLE_SKILLS, random_histories, untrained
 
 LENGTHS = [1, 27, 3, 12]  # shorter and longer than the horizons and the windows
 HORIZONS = [1, 2, 7]
@@ -99,6 +100,17 @@ def test_they_equal_live_predictions_from_the_visible_history(name, monkeypatch)
     np.testing.assert_allclose(predicted, ahead_by_live_steps(export, histories), atol=1e-5, rtol=0)
     ordinary = score_histories(export.module, histories)
     np.testing.assert_allclose(predicted[0], ordinary, atol=1e-5, rtol=0)
+
+
+def test_items_that_were_never_answered_are_told_apart_by_their_vectors():
+    vectors = {item: [index, index % 3] for index, item in enumerate(SHAPE_WITH_IDS.item_ids[1:])}
+    shape = shape_with_vectors(SHAPE_WITH_IDS, vectors, "described")
+    fit = untrained("tests.models.vector_models:Described", {}, shape=shape)
+    fit = replace(fit, known_items=torch.zeros_like(fit.known_items))
+    export = LoadedExport(Exported([fit], [1.0]).eval(), None, None)
+    histories = random_histories(LENGTHS, sets=SINGLE_SKILLS[:2])
+    expected = ahead_by_live_steps(export, histories)
+    np.testing.assert_allclose(ahead(export, histories), expected, atol=1e-5, rtol=0)
 
 
 @each_model

@@ -25,7 +25,8 @@ def describe_hiding(changing_columns: Iterable[Sequence[str]]) -> str:
     withheld = " or ".join(["time", *dict.fromkeys(chain.from_iterable(changing_columns))])
     return (
         "Each response is predicted with the K - 1 responses before it hidden: their questions, "
-        f"answers and times. For K > 1, a model is told the question, but not its {withheld}."
+        f"answers and times. For K > 1, a model is told the question, but not its {withheld}. "
+        "Which question was asked may still hint at the hidden answers."
     )
 
 
