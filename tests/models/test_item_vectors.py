@@ -1,6 +1,7 @@
 """An item that a model never trained on gets its own vector, wherever the model predicts."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ktray import Predictor
 from ktray.data.dataset import load_dataset
 from ktray.data.split import VALID
 from ktray.errors import InputError
+from ktray.explain.run import explain_run
 from ktray.export.further_items import vocabulary_of
 from ktray.export.module import Exported
 from ktray.export.torchscript import ParitySample, build_export
@@ -214,6 +216,21 @@ def test_a_refit_takes_in_the_items_that_were_added_since(run, tmp_path, monkeyp
     flags = "--model", "described", "--all-students", "--results", tmp_path, "--name", "again"
     ktray("refit", run.root, "--data", log, *flags)
     assert_rising(Predictor.load(tmp_path / "again").predict([], ["k0"] * 2, ["absent", "added"]))
+
+
+@pytest.mark.slow
+def test_explain_traces_a_student_alike_beside_a_model_with_other_vectors(tmp_path):
+    run = search(tmp_path, "Described", "WithFeatures", test=LATER_LOG)
+
+    def traces():
+        return {file.name: file.read_bytes() for file in Path(run.explain.path).rglob("*.csv")}
+
+    explain_run(run, student="s100")
+    together = traces()
+    for model in ("described", "with-features"):
+        explain_run(run, model=model, student="s100")
+    assert len(together) == 2
+    assert traces() == together
 
 
 @pytest.mark.slow
