@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from ktray.data.spans import spans
+from ktray.errors import InputError
 from ktray.export.further_items import vocabulary_of
 from ktray.export.module import Exported
 from ktray.export.scoring import ONE_AT_A_TIME, score_histories
@@ -34,6 +35,7 @@ from ktray.training.fast_paths import check_fast_paths
 # The trained model ran other kernels, perhaps on a GPU. Rounding stays far below this, and a
 # wrong weight, window or id goes far above it.
 _TOLERANCE = 1e-3
+_PYKT_TOLERANCE = 0.02  # In sparseKT, rounding can change which responses get attention.
 _SAMPLE_STUDENTS = 24
 _SAMPLE_RESPONSES = 1200  # the most scored responses of one student
 
@@ -104,9 +106,10 @@ def build_export(
     with its `forward`, it cannot be served in either way, so `FastPathError` is raised.
     """
     plain = Exported(model.fits, model.shares).eval()
-    if any(is_pykt(fit.config.model) for fit in model.fits):
-        return Export(plain, None)  # TorchScript can compile none of pyKT's classes.
     samples = [entry.sample() for entry in evidence]
+    if any(is_pykt(fit.config.model) for fit in model.fits):
+        _check_same_pykt(plain, samples)
+        return Export(plain, None)  # TorchScript can compile none of pyKT's classes.
     for fit, member, sample in zip(model.fits, plain.members, samples, strict=True):
         is_users_model = fit.config.model not in MODELS
         if is_users_model and sample.histories.students:
@@ -156,6 +159,16 @@ def summarise_error(error: Exception) -> str:
     index = -1 if is_traceback else 0
     cause = lines[index].rstrip(":.")
     return f"{cause}, at `{marked_code[index][:100]}`."
+
+
+def _check_same_pykt(module: Exported, samples: Sequence[ParitySample]) -> None:
+    """Raise if a pyKT model predicts otherwise here than it did on the worker that trained it."""
+    gap = _largest_gap(module, samples)
+    if not gap <= _PYKT_TOLERANCE:
+        raise InputError(
+            f"Its predictions are off from those in validation by {gap:.2g}. "
+            "Install the same version of pyKT on every node."
+        )
 
 
 def _compile(model: SavedModel, extra_files: dict[str, str]) -> _Compiled:

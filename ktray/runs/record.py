@@ -15,7 +15,7 @@ from ktray.data.dataset import Dataset, summary
 from ktray.data.interactions import InferredOptions, SkillSource
 from ktray.errors import InputError, without_secrets
 from ktray.models.digest.source import matches_digest, source_digest
-from ktray.models.registry import MODELS, NAMED_SPACES
+from ktray.models.registry import MODELS, NAMED_SPACES, is_pykt
 from ktray.runs.migrate import migrate_record
 from ktray.runs.settings import SearchSettings
 from ktray.storage import Location
@@ -88,7 +88,7 @@ class RunRecord(BaseModel):
     def of(cls, settings: SearchSettings, dataset: Dataset, models: Iterable[str] = ()) -> Self:
         """Start the record of a new run.
 
-        Each of the `models` that is the user's own, written `module:Class`, gets a hash of its
+        Each of the `models` that is pyKT's or the user's own, and so has a colon, gets a hash of its
         code, so that a later edit to the code is noticed.
         """
         columns = dict(dataset.interactions.columns)
@@ -154,6 +154,11 @@ class RunRecord(BaseModel):
 
 def changed_code_error(model: str) -> InputError:
     """Build the error for a user's model whose code differs from the code that was trained."""
+    if is_pykt(model):
+        return InputError(
+            f"The code of {model} has changed since the run trained it. Install the version of pyKT "
+            "that the run had, or start a new run under another --name."
+        )
     return InputError(
         f"The code of {model} has changed since the run trained it. Put it back as it was, or "
         "start a new run under another --name. The run's exports still work, and so does "

@@ -11,6 +11,7 @@ import ktray
 from ktray.cli.app import app
 from ktray.errors import InputError
 from ktray.models.pykt import library
+from ktray.results.evaluation import Evaluator
 from tests.pykt_models import needs, small_config
 from tests.small_runs import SMALL, make_run, simulated_log
 from tests.tuning.processes import run
@@ -65,6 +66,24 @@ def test_weights_are_refused_under_another_version_of_the_model(searched, tmp_pa
     monkeypatch.setattr(library, "source_file", lambda _: changed)
     with pytest.raises(InputError, match="code of pykt:lpkt has changed"):
         ktray.Predictor.load(str(searched.root), "pykt-lpkt")
+
+
+def test_a_driver_with_other_equations_than_the_workers_gives_no_test_score(log, tmp_path):
+    lpkt = library.pykt_module("lpkt").LPKT
+    forward = lpkt.forward
+    evaluate_all = Evaluator.evaluate_all
+    configs = {"pykt:lpkt": small_config("lpkt").values}
+    with pytest.MonkeyPatch.context() as patch:
+
+        def evaluate_with_another_pykt(*arguments):
+            patch.setattr(lpkt, "forward", lambda *inputs: 0.8 * forward(*inputs))
+            return evaluate_all(*arguments)
+
+        patch.setattr(Evaluator, "evaluate_all", evaluate_with_another_pykt)
+        folder = make_run(tmp_path / "run", log, ["pykt:lpkt"], configs, trials=1, max_epochs=1)
+    row = folder.read_table("leaderboard").set_index("model").loc["pykt-lpkt"]
+    assert row["status"] == "failed"
+    assert "same version of pyKT" in row["warnings"]
 
 
 @pytest.mark.slow
