@@ -51,7 +51,11 @@ def leaderboard(
     ] = None,
     rows: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="The rows of --table, in this order.", show_default="all"),
+        typer.Option(
+            metavar="A,B",
+            help="The rows of --table, in this order, and the lines of a --train-share curve.",
+            show_default="all",
+        ),
     ] = None,
     predictions: Annotated[
         list[str] | None,
@@ -68,8 +72,6 @@ def leaderboard(
     from ktray.runs.naming import results_folder
     from ktray.training.metrics import METRICS
 
-    if rows is not None and table is None:
-        raise InputError("--rows chooses the rows of a table. Add --table md or --table latex.")
     location = results_folder(results)
     is_one_run = location.is_folder() and RunFolder(location).exists()
     if is_one_run:
@@ -85,6 +87,10 @@ def leaderboard(
             )
         raise InputError(" ".join([f"{location} {problem}", *gathered.notes]))
 
+    has_curve = gathered.table["train_share"].nunique() > 1
+    if rows is not None and table is None and not has_curve:
+        raise InputError("--rows chooses the rows of a table. Add --table md or --table latex.")
+
     if table is not None:
         format_table = markdown_table if table is TableFormat.md else latex_table
         typer.echo(format_table(paper_table(gathered, METRICS[metric], against, rows)))
@@ -92,11 +98,10 @@ def leaderboard(
         _print_one_run(gathered, METRICS[metric], against)
     else:
         _print_and_write_rankings(gathered, METRICS[metric], against, location)
-    if gathered.table["train_share"].nunique() > 1:
+    if has_curve:
         for file in _draw_train_shares(gathered, METRICS[metric], rows, location):
-            typer.echo(
-                f"Wrote {file}", err=table is not None
-            )  # A table's output is only the table.
+            # With --table, stdout holds only the table.
+            typer.echo(f"Wrote {file}", err=table is not None)
     for note in dict.fromkeys(gathered.notes):
         typer.echo(f"Note: {note}", err=True)
 

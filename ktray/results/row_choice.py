@@ -48,8 +48,9 @@ def find_rows(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
     A model may also be written as --model takes it, such as `DKT` or `pykt:dkt+`.
     """
-    name = re.sub(r"[^\s/,]+", lambda word: row_name(word[0]), name.strip())
-    for spelling in (name, name.lower()):
+    typed = name.strip()
+    with_row_names = re.sub(r"[^\s/,]+", lambda word: row_name(word[0]), typed)
+    for spelling in (typed, with_row_names, with_row_names.lower()):
         for column in ("label", "name", "model"):
             is_match = rows[column].map(_tight_commas) == _tight_commas(spelling)
             if is_match.any():

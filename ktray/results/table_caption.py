@@ -225,7 +225,8 @@ def _about_retries(rows: pd.DataFrame) -> Iterator[str]:
     flattered = flattered_by_retries(rows).sort_values(
         "train_share", ascending=False, kind="stable"
     )
-    for row in flattered.drop_duplicates("data").itertuples():
+    flattered = flattered.assign(test_set=flattered["scored"].map(without_share))
+    for row in flattered.drop_duplicates("test_set").drop_duplicates("title").itertuples():
         yield (
             f"Retries flatter the scores on {row.title}: the export of {row.label} has a test AUC "
             f"of {row.test_auc:.4f}, and of {row.test_auc_first_attempts:.4f} on first attempts."

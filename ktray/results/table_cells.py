@@ -58,7 +58,9 @@ def score_cells(gathered: Gathered, metric: Metric, chosen_rows: str | None = No
     with_folds_joined = rows.assign(scored=rows["column"])
     titles = column_titles(with_folds_joined, gathered.records)
     titles_without_share = data_titles(with_folds_joined, gathered.records)
-    rows = _without_incomplete_cells(rows.assign(title=rows["column"].map(titles)), gathered)
+    rows = rows.assign(title=rows["column"].map(titles))
+    _note_repeated_runs(rows, gathered)
+    rows = _without_incomplete_cells(rows, gathered)
     labels = labels_in_order(rows) if chosen_rows is None else choose_labels(rows, chosen_rows)
 
     inflated_titles = inflation_by_title(rows, gathered.records)
@@ -105,9 +107,32 @@ def _column_keys(rows: pd.DataFrame, gathered: Gathered) -> pd.Series:
     for folds in gathered.outer_folds:
         for share in {share_of(scored) for scored in tested}:
             folds_at_share = [fold for fold in folds if with_share(fold, share) in tested]
+            if 0 < len(folds_at_share) < len(folds):
+                gathered.notes.append(
+                    f"Only {len(folds_at_share)} of {len(folds)} folds were searched with "
+                    f"--train-share {share:g}, so that share joins no curve of the others."
+                )
             for fold in folds_at_share:
                 keys[with_share(fold, share)] = with_share("+".join(folds_at_share), share)
     return rows["scored"].map(keys)
+
+
+def _note_repeated_runs(rows: pd.DataFrame, gathered: Gathered) -> None:
+    """Add a note if runs repeat a model on one of several shares or folds.
+
+    Each of them is then labelled by its run, so the model's own line or cell has a gap there.
+    """
+    has_several_shares = rows["train_share"].nunique() > 1
+    if not has_several_shares and not gathered.outer_folds:
+        return
+    searched = rows[rows["run"].notna()]
+    for (model, _, _), same in searched.groupby(["model", "pinned", "scored"]):
+        if len(same) > 1:
+            gathered.notes.append(
+                f"The runs {' and '.join(same['run'])} each have {model} on "
+                f"{same['title'].iloc[0]}, so none of them joins its curve or its mean over folds. "
+                "Keep one, and move the rest to another folder."
+            )
 
 
 def _without_incomplete_cells(rows: pd.DataFrame, gathered: Gathered) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ktray.errors import InputError, KtrayError
-from ktray.results.gathered import Gathered
+from ktray.results.gathered import Gathered, has_only_averaged_predictions
 from ktray.results.labels import column_titles, row_labels, row_names
 from ktray.results.ranking import best_single
 from ktray.results.row_choice import find_rows, labels_in_order, unknown_row_error
@@ -44,6 +44,7 @@ def with_verdicts(
         if not models or lacks_reference:
             continue
         tested = ranking[ranking["name"].isin(list(models))]
+        _note_averaged_rows(tested, gathered)
         reference = references[scored] if against else best_single(tested)["name"]
         pairs = compare_fits(models, against=references.get(scored))
         verdicts: dict[str, str] = {
@@ -82,6 +83,16 @@ def find_references(gathered: Gathered, against: str) -> Mapping[str, str]:
         if scored not in references:
             gathered.notes.append(f"{title} has no row {against}, so nothing is tested there.")
     return references
+
+
+def _note_averaged_rows(rows: pd.DataFrame, gathered: Gathered) -> None:
+    """Add a note for rows of the oldest runs, which stored only the average of their fits."""
+    averaged = rows[has_only_averaged_predictions(rows) & rows["run"].notna()]
+    if len(averaged):
+        gathered.notes.append(
+            "These are tested by their averaged predictions, which do better than a single fit's: "
+            f"{', '.join(averaged['name'])}."
+        )
 
 
 def _score_readable_rows(

@@ -69,7 +69,7 @@ class RunRecord(BaseModel):
     precedent: InferredOptions = InferredOptions()
     spaces: dict[str, dict[str, Any]] = {}  # by model, as they were searched
     named: dict[str, str] = {}  # for each named space, the model that it searches
-    sources: dict[str, str] = {}  # a digest of the code of each model that is the user's own
+    sources: dict[str, str] = {}  # a digest of the code of each model that is not built in
     launcher: str | None = None
     launcher_reason: str | None = None
     refit_of: str | None = None  # the run whose settings were trained again, with no search
@@ -88,8 +88,8 @@ class RunRecord(BaseModel):
     def of(cls, settings: SearchSettings, dataset: Dataset, models: Iterable[str] = ()) -> Self:
         """Start the record of a new run.
 
-        Each of the `models` that is pyKT's or the user's own, and so has a colon, gets a hash of its
-        code, so that a later edit to the code is noticed.
+        Each of the `models` that is pyKT's or the user's own, and so has a colon, gets a hash of
+        its code, so that a later edit to the code is noticed.
         """
         columns = dict(dataset.interactions.columns)
         if dataset.interactions.skill_source == SkillSource.ITEM_TABLE:
@@ -156,8 +156,8 @@ def changed_code_error(model: str) -> InputError:
     """Build the error for a user's model whose code differs from the code that was trained."""
     if is_pykt(model):
         return InputError(
-            f"The code of {model} has changed since the run trained it. Install the version of pyKT "
-            "that the run had, or start a new run under another --name."
+            f"The code of {model} has changed since the run trained it. Install the version of "
+            "pyKT that the run had, or start a new run under another --name."
         )
     return InputError(
         f"The code of {model} has changed since the run trained it. Put it back as it was, or "
