@@ -8,13 +8,14 @@ and all horizons are scored on the same responses.
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ktray.data.interactions import Interactions
 from ktray.data.options import ReadOptions
+from ktray.data.spans import spans
 from ktray.data.tables import json_records
 from ktray.errors import InputError
 from ktray.results.first_attempts import first_attempt_auc, is_retry
@@ -28,7 +29,7 @@ from ktray.serving.gate import REQUIREMENTS, apply_gate
 from ktray.serving.horizon.hiding import changing_columns
 from ktray.serving.horizon.predict import Predicted, predict_ahead
 from ktray.serving.horizon.table import describe_hiding, horizon_table
-from ktray.serving.predict import predict_responses, take_students
+from ktray.serving.predict import take_students
 from ktray.serving.rereading import describe_reading
 from ktray.serving.scored_responses import ScoredResponses, own_test_responses, unseen_responses
 from ktray.serving.unknown_ids import find_unknown_ids
@@ -116,31 +117,31 @@ def evaluate_models(
         scored = own_test_responses(chosen, reading, after, by)
     else:
         scored = unseen_responses(chosen, data, reading, after, by)
-    responses, ordinary, unknown_ids = _predict_one_step_ahead(chosen, scored)
 
     all_horizons = sorted({1, *horizons})
-    withheld = {}
-    if horizons:
-        withheld = {name: changing_columns(log) for name, log in scored.logs.items()}
-    # A table needs each fit's own predictions, which the ordinary ones do not tell apart.
-    horizons_to_predict = all_horizons if table_metric else all_horizons[1:]
-    ahead = {}
-    if horizons_to_predict:
-        for number, model in enumerate(chosen, start=1):
+    withheld = {name: changing_columns(log) for name, log in scored.logs.items() if horizons}
+    predictions = {}
+    warnings = list(scored.warnings)
+    for number, model in enumerate(chosen, start=1):
+        if horizons:
             report_progress(f"Predicting with {model.label} ({number} of {len(chosen)}).")
-            changing = withheld.get(model.name, [])
-            ahead[model.name] = _predict_steps_ahead(model, scored, horizons_to_predict, changing)
+        changing = withheld.get(model.name, [])
+        predictions[model.name] = _predict(model, scored, all_horizons, changing)
+        warnings += _warn_of_unknown_ids(model, scored)
 
-    score = partial(_score_and_compare, chosen, scored, responses, require, against is None)
-    scores = {1: score(ordinary)}
-    for horizon in all_horizons[1:]:
-        scores[horizon] = score({name: ahead[name][horizon].probability for name in ahead})
+    responses = _list_responses(scored.logs[reference.name])[scored.is_scored]
+    scores = {}
+    for horizon in all_horizons:
+        probabilities = {name: predictions[name][horizon].probability for name in predictions}
+        scores[horizon] = _score_and_compare(
+            chosen, scored, responses, probabilities, require, tests_all_pairs=against is None
+        )
 
     hiding = describe_hiding(withheld.values()) if horizons else ""
     table = None
     if table_metric:
         table = horizon_table(
-            in_given_order, reference, scored, responses, ahead, table_metric, hiding
+            in_given_order, reference, scored, responses, predictions, table_metric, hiding
         )
     return Evaluation(
         reading=describe_reading(scored.logs[reference.name]),
@@ -152,7 +153,7 @@ def evaluate_models(
         scores=scores,
         hiding=hiding,
         table=table,
-        warnings=scored.warnings + unknown_ids + _explain_missing_scores(scores[1].models),
+        warnings=warnings + _explain_missing_scores(scores[1].models),
     )
 
 
@@ -166,28 +167,21 @@ def _check_requirement(require: str | None, model_count: int) -> None:
         raise InputError("--require needs two models: the one in service, then the candidate.")
 
 
-def _predict_one_step_ahead(
-    models: Sequence[ChosenModel], scored: ScoredResponses
-) -> tuple[pd.DataFrame, dict[str, np.ndarray], list[str]]:
-    """Predict each scored response from all of the student's earlier ones.
-
-    Return the table of those responses, each model's P(correct) [scored] by its name, and warnings
-    about ids that a model does not know.
-    """
-    students, is_their_row = scored.students_with_rows()
-    probabilities = {}
-    warnings = []
-    for model in models:
-        log = take_students(scored.logs[model.name], students)
-        responses = pd.concat(predict_responses(model.export, log))[scored.is_scored[is_their_row]]
-        probabilities[model.name] = responses["probability"].to_numpy()
-        for unknown in find_unknown_ids(model.export.vocabulary, responses):
-            warnings.append(f"{model.name}: {unknown.describe()}")
-    # Every model has the same responses, so the last model's table serves for all.
-    return responses[["student", "position", "correct", "row"]], probabilities, warnings
+def _list_responses(log: Interactions) -> pd.DataFrame:
+    """List each response's student, outcome, source row, and position in the student's history."""
+    lengths = np.diff(log.offsets)
+    positions = spans(np.zeros_like(lengths), lengths)
+    return log.table[["student", "correct", "row"]].assign(position=positions)
 
 
-def _predict_steps_ahead(
+def _warn_of_unknown_ids(model: ChosenModel, scored: ScoredResponses) -> list[str]:
+    """Return warnings about the scored responses' skills and items that the model does not know."""
+    responses = scored.logs[model.name].table[scored.is_scored]
+    unknown_ids = find_unknown_ids(model.export.vocabulary, responses)
+    return [f"{model.name}: {unknown.describe()}" for unknown in unknown_ids]
+
+
+def _predict(
     model: ChosenModel, scored: ScoredResponses, horizons: Sequence[int], changing: Sequence[str]
 ) -> dict[int, Predicted]:
     """Predict the scored responses at each horizon, without the targets' `changing` columns."""
@@ -204,9 +198,9 @@ def _score_and_compare(
     models: Sequence[ChosenModel],
     scored: ScoredResponses,
     responses: pd.DataFrame,
+    probabilities: Mapping[str, np.ndarray],
     require: str | None,
     tests_all_pairs: bool,
-    probabilities: Mapping[str, np.ndarray],
 ) -> HorizonScores:
     """Score the models' predictions of the `responses`, and test them against the first model's.
 

@@ -30,6 +30,7 @@ from ktray.serving.loading import LoadedExport
 from ktray.serving.predict import split_into_parts
 from ktray.serving.state import predict_from, state_after
 
+_SMALLEST_PROBABILITY = 1e-7
 _FORECASTS_A_PART = 100_000  # bounds the memory
 # An export of an earlier format has other methods inside, so only its live interface is used.
 _FIRST_FORMAT_WITH_USABLE_MEMBERS = 3
@@ -203,10 +204,14 @@ def _is_streaming(model: Any) -> bool:
 
 def _average_members(export: LoadedExport, probabilities: np.ndarray) -> Predicted:
     """Average the members' predictions [members, scored], as a whole and for each fold and seed."""
-    if len(probabilities) == 1:
+    if not has_usable_members(export):
         return Predicted(probabilities[0], [probabilities[0]])
     members = list(export.module.members.children())
-    averaged = mean_logit(list(probabilities), [member.share for member in members])
+    # This rounds as the export's `forward` does, so that AUC counts the same predictions as tied.
+    logits = torch.zeros(probabilities.shape[1])
+    for member, probability in zip(members, probabilities, strict=True):
+        logits += member.share * torch.logit(torch.from_numpy(probability), _SMALLEST_PROBABILITY)
+    averaged = torch.sigmoid(logits).numpy()
 
     # An ensemble has several models, each with its fits in the same order of folds and seeds.
     fits_by_model = defaultdict(list)
