@@ -26,7 +26,7 @@ from ktray.runs.leaderboard import (
 from ktray.training.metrics import AUC, METRICS, Metric
 
 # These columns are dropped, in this order, until the table fits the terminal.
-_DISPENSABLE_COLUMNS = ("options", "trials", "rank", "step ms", "CV AUC", "test AUC of a fit")
+_DISPENSABLE_COLUMNS = ("options", "trials", "rank", "step ms", "CV AUC")
 _UNLIMITED_WIDTH = 10_000
 
 
@@ -39,7 +39,11 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
     names = list(row_names(table) if "run" in table else table["model"])
     columns = _format_columns(table, names, metric)
     lines = _render(columns)
-    for title in _DISPENSABLE_COLUMNS:
+    tests_single_fits = "fit_mean" in table and table["fit_mean"].notna().any()
+    dispensable = list(_DISPENSABLE_COLUMNS)
+    if not tests_single_fits:  # Otherwise the verdicts rest on this column.
+        dispensable.append("test AUC of a fit")
+    for title in dispensable:
         if max(cell_len(line) for line in lines) <= _terminal_width():
             break
         columns.pop(title, None)
@@ -50,7 +54,7 @@ def print_leaderboard(table: pd.DataFrame, metric: Metric = AUC) -> None:
         for name, options in zip(names, table["options"].fillna(""), strict=True):
             if options:
                 print_paragraph(f"Options ({name}): {options}")
-    if "fit_mean" in table and table["fit_mean"].notna().any():
+    if tests_single_fits:
         print_paragraph(
             f"A verdict compares the mean test {metric.name} of single fits, as --table does."
         )

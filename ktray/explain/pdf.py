@@ -33,7 +33,7 @@ def save_as_pdf(figure: Figure) -> bytes:
     CJK is not, and matplotlib would then embed it wrongly.
     """
     for text in figure.findobj(Text):
-        if set(text.get_text()) <= set(_LETTERS_OF_SMALL_FONT):
+        if set(text.get_text()) <= {*_LETTERS_OF_SMALL_FONT, "\n"}:
             font = text.get_fontproperties()
             font.set_file(_small_font(font.get_weight()))
         else:

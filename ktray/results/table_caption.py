@@ -17,6 +17,7 @@ from ktray.data.natural_order import natural_key
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.labels import model_label
 from ktray.results.statistics import ALPHA
+from ktray.results.train_shares import without_share
 from ktray.runs.leaderboard import flattered_by_retries, inflation_of
 from ktray.runs.migrate import has_only_averaged_predictions
 from ktray.runs.record import RunRecord

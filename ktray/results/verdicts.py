@@ -11,12 +11,13 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ktray.errors import InputError, KtrayError
-from ktray.results.gathered import Gathered, has_only_averaged_predictions
+from ktray.results.gathered import Gathered
 from ktray.results.labels import column_titles, row_labels, row_names
 from ktray.results.ranking import best_single
 from ktray.results.row_choice import find_rows, labels_in_order, unknown_row_error
 from ktray.results.scores import FitScores, TestSet, compare_fits, comparisons_table
 from ktray.results.statistics import COMPARISON_COLUMNS, verdict
+from ktray.runs.migrate import has_only_averaged_predictions
 from ktray.training.metrics import AUC, Metric
 
 

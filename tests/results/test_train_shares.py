@@ -1,5 +1,7 @@
 """Runs with different values of --train-share are ranked, tested and tabled apart."""
 
+import shutil
+
 import pandas as pd
 import pytest
 
@@ -9,6 +11,7 @@ from ktray.results.external_predictions import OutsidePredictions
 from ktray.results.paper_table import paper_table
 from ktray.results.table_cells import curve_points, score_cells
 from ktray.results.verdicts import with_verdicts
+from ktray.storage import Location
 from ktray.training.metrics import AUC
 from tests.served_models import ktray
 from tests.small_runs import make_run
@@ -73,6 +76,20 @@ def test_the_curve_has_the_cells_of_the_chosen_rows(runs, results):
     assert curve_points(score_cells(gather(runs["fifth"].root), AUC)).empty
 
 
+def test_a_second_run_at_one_share_is_named_as_the_cause_of_a_gap(results, tmp_path):
+    copy = shutil.copytree(results.path, tmp_path / "results")
+    shutil.copytree(copy / "fifth", copy / "again")
+    gathered = gather(Location.parse(copy))
+    assert curve_points(score_cells(gathered, AUC, "trees"))["train_share"].tolist() == [0.05, 1]
+    assert any("again and fifth" in note or "fifth and again" in note for note in gathered.notes)
+
+
+def test_outside_predictions_keep_a_name_like_that_of_a_pykt_model(runs, results):
+    outside = [OutsidePredictions.read(f"pykt:akt={runs['all'].predictions('trees')}")]
+    table = paper_table(gather(results, outside), AUC, "pykt:akt", "pykt:akt,trees")
+    assert list(table.rows) == ["pykt:akt", "trees"]
+
+
 def test_an_item_is_rare_by_its_responses_within_the_share(runs):
     def rare_responses(run):
         slices = run.read_table("slices").query("model == 'mean' and slice == 'rare items'")
@@ -86,6 +103,8 @@ def test_the_command_draws_the_curve_and_keeps_its_table_clean(runs, results, ca
     ktray("leaderboard", results)
     assert chart.name in capsys.readouterr().out
     assert set(pd.read_csv(chart.path)["model"]) == {"mean", "trees"}
+    ktray("leaderboard", results, "--rows", "mean")
+    assert set(pd.read_csv(chart.path)["model"]) == {"mean"}
     ktray("leaderboard", results, "--table", "latex", "--rows", "trees")
     assert capsys.readouterr().out.endswith("\\end{table}\n")
     assert pd.read_csv(chart.path)["test_auc"].tolist() == pytest.approx(stored_aucs(runs, "trees"))
