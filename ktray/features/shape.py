@@ -24,7 +24,8 @@ class DataShape:
         columns: The time, if the log has one, and the columns that `--known-before` and
             `--known-after` name. A model sees their values only through its features.
         skill_ids: The log's id of each skill, by index. Index 0 has the empty string.
-        item_ids: The log's id of each item, likewise.
+        item_ids: The log's id of each item, likewise. It lacks the items that only the test set
+            has. `Model.load_item_vectors` covers those too.
         vector_size: The length of the vectors from `Model.load_item_vectors`, or 0 without any.
 
     Example:
@@ -43,9 +44,8 @@ class DataShape:
     # Each combination of several skills that a response has.
     skill_sets: tuple[tuple[int, ...], ...] = ()
     vector_size: int = 0
-    further_item_ids: tuple[
-        str, ...
-    ] = ()  # the items that have a vector, but are not in `item_ids`
+    # The items that have a vector, but are not in `item_ids`
+    further_item_ids: tuple[str, ...] = ()
     # [items + further items, vector size], for a model that is yet to be trained. A trained model
     # has them among its weights.
     vector_table: np.ndarray | None = field(default=None, compare=False, repr=False)

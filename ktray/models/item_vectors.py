@@ -90,6 +90,24 @@ def describe_missing_vectors(shape: DataShape, model_name: str) -> list[str]:
     ]
 
 
+def describe_new_items_without_vectors(shape: DataShape, log_items: pd.Series) -> list[str]:
+    """Return a warning if a model with item vectors lacks one for an item that is new to it.
+
+    `log_items` [responses] covers the test set too, whose items no trial can know of.
+    """
+    if not shape.vector_size:
+        return []
+    new_items = set(log_items.dropna().unique()) - set(shape.item_ids)
+    missing = sorted(new_items - set(shape.further_item_ids))
+    if not missing:
+        return []
+    return [
+        f"It has no vector for {len(missing):,} of the {len(new_items):,} items that it never "
+        f"trained on, such as {missing[0]!r}, so it cannot tell those apart. Check "
+        "load_item_vectors."
+    ]
+
+
 def _spell_as_in_a_log(keys: list[Any], source: str) -> list[str]:
     """Spell ids as reading a log does, so that `7`, `7.0` and `" 7"` are all `"7"`."""
     texts = [unicodedata.normalize("NFC", str(key).strip()) for key in keys]

@@ -25,6 +25,7 @@ from ktray.export.module import Exported
 from ktray.export.notes import ExportNotes
 from ktray.export.scoring import is_scored_in_parts, score_histories, score_in_parts
 from ktray.export.torchscript import Export, ParitySample, build_export, summarise_error
+from ktray.models.item_vectors import describe_new_items_without_vectors
 from ktray.models.registry import BASELINE, ENSEMBLE, MODELS
 from ktray.results.ensemble import choose_ensemble, predictions_by_repeat, validation_predictions_of
 from ktray.results.monotonicity import around_right_answers, right_answer_lowers
@@ -230,7 +231,14 @@ class Evaluator:
         if not np.isfinite(predictions).all():
             raise ValueError("It predicted NaN.")
         microseconds = round(1e6 * seconds / histories.responses, 2)
-        evaluation = replace(evaluation, test=predictions, predict_microseconds=microseconds)
+        log_items = self.data.dataset.interactions.table["item"]
+        warnings = describe_new_items_without_vectors(evaluation.model.fits[0].shape, log_items)
+        evaluation = replace(
+            evaluation,
+            test=predictions,
+            predict_microseconds=microseconds,
+            warnings=(*evaluation.warnings, *warnings),
+        )
         if evaluation.status == "leaks":
             return evaluation
         return replace(

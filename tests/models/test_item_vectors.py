@@ -78,6 +78,13 @@ def test_items_that_only_test_students_met_are_predicted_from_their_vectors(run)
     assert table.loc["described", "fold_test_auc_mean"] > 0.7
 
 
+def test_a_test_item_without_a_vector_is_warned_of(run, tmp_path):
+    assert "no vector" not in str(run.read_table("leaderboard")["warnings"].tolist())
+    misspelt = LATER_LOG.replace({"item": {NEW_ITEMS[0]: "misspelt"}})
+    table = search(tmp_path, "Described", test=misspelt, max_epochs=1).read_table("leaderboard")
+    assert "no vector for 1 of" in table.set_index("model").loc["described", "warnings"]
+
+
 def test_items_that_first_occur_after_the_date_are_predicted_from_their_vectors(tmp_path):
     run = search(tmp_path, "Described", log=pd.concat([LOG, LATER_LOG]), test_after="2025-04-10")
     stored = run.read_predictions("described", "test")
