@@ -231,7 +231,7 @@ class Evaluator:
         if not np.isfinite(predictions).all():
             raise ValueError("It predicted NaN.")
         microseconds = round(1e6 * seconds / histories.responses, 2)
-        log_items = self.data.dataset.interactions.table["item"]
+        log_items = self.data.dataset.interactions.table.get("item", pd.Series())
         warnings = describe_new_items_without_vectors(evaluation.model.fits[0].shape, log_items)
         evaluation = replace(
             evaluation,

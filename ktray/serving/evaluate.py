@@ -141,7 +141,7 @@ def evaluate_models(
     table = None
     if table_metric:
         table = horizon_table(
-            in_given_order, reference, scored, responses, predictions, table_metric, hiding
+            in_given_order, reference, scored, responses, predictions, table_metric, hiding, after
         )
     return Evaluation(
         reading=describe_reading(scored.logs[reference.name]),

@@ -120,8 +120,11 @@ def _record_of(model: ChosenModel) -> RunRecord:
     """Read the run.json of a model's run, and refuse a model that has no test set to go back to."""
     is_run = model.row is not None
     run = RunFolder(model.source if is_run else model.source.parent.parent)  # RUN/models/FILE
-    if not run.exists():
-        raise InputError(f"{model.name} is not in a run folder, so has no test set. {_GIVE_DATA}")
+    is_runs_own = run.exists() and (is_run or model.source == run.export(model.export.notes.model))
+    if not is_runs_own:
+        raise InputError(
+            f"{model.name} is not in a run folder's models/, so has no test set. {_GIVE_DATA}"
+        )
     record = run.read_record()
     if record.unscored:
         raise InputError(f"{model.name} was trained on all students. {_GIVE_DATA}")

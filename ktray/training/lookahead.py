@@ -26,6 +26,10 @@ _ROWS = 48
 _MAX_STEPS = 200
 _TOLERANCE = 1e-5  # for rounding, between two passes over tensors of one shape
 _TOLERANCE_ACROSS_SHAPES = 1e-3
+_LEAK_BY_FIELD = {
+    "correct": "the answer being predicted, or later answers",
+    "vector_rows": "later vectors",
+}
 
 
 @torch.no_grad()
@@ -111,10 +115,7 @@ def _find_leaks(predict: Predict, responses: Responses, rng: np.random.Generator
             continue
         movement = _predict_with_seed(predict, responses._replace(**{name: changed})) - original
         if movement[step <= checked_step].abs().max() > _TOLERANCE:
-            is_answer = name == "correct"
-            leaks.append(
-                "the answer being predicted, or later answers" if is_answer else f"later {name}"
-            )
+            leaks.append(_LEAK_BY_FIELD.get(name, f"later {name}"))
 
     if not leaks and _depends_on_length(predict, responses, original):
         leaks.append("the number of responses that follow")

@@ -18,6 +18,7 @@ from ktray.export.scoring import score_histories
 from ktray.models.item_vectors import shape_with_vectors
 from ktray.models.registry import MODELS, NAMED_SPACES
 from ktray.sequences.responses import responses_at
+from ktray.serving.horizon import any_model
 from ktray.serving.horizon.hiding import changing_columns, find_cuts
 from ktray.serving.horizon.predict import predict_ahead
 from ktray.serving.loading import LoadedExport, load_export
@@ -147,7 +148,9 @@ def test_changing_what_is_hidden_changes_no_prediction(name):
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_a_compiled_model_predicts_as_the_plain_one(name):
+def test_a_compiled_model_predicts_as_the_plain_one(name, monkeypatch):
+    # Both ways give the same numbers, but `by_forward` takes far longer.
+    monkeypatch.delattr(any_model, "by_streaming" if "forward" in name else "by_forward")
     export = export_of(name)
     histories = random_histories(LENGTHS)
     expected = ahead(export, histories)

@@ -13,6 +13,7 @@ import pandas as pd
 from ktray.results.paper_table import MARKS, Cell, PaperTable
 from ktray.results.scores import mean_and_sd, paired_tests, score_by
 from ktray.results.statistics import ALPHA, verdict
+from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import is_inflation_warning
 from ktray.serving.chosen_models import ChosenModel
 from ktray.serving.horizon.predict import Predicted, has_usable_members
@@ -38,6 +39,7 @@ def horizon_table(
     predictions: Mapping[str, Mapping[int, Predicted]],
     metric: Metric,
     hiding: str,
+    after: str | None,
 ) -> PaperTable:
     """Score each model's `predictions` of the `responses`, which are by its name and by horizon.
 
@@ -62,6 +64,8 @@ def horizon_table(
         hiding,
         "All cells score the same responses.",
     ]
+    if after is not None:
+        sentences.append(f"They are those after {after}.")
     if any(len(by_horizon[1].single_fits) > 1 for by_horizon in predictions.values()):
         sentences.append("A cell is the mean ± standard deviation over a model's folds and seeds.")
     if best is not None:
@@ -88,7 +92,7 @@ def _best_on_validation(models: Sequence[ChosenModel]) -> ChosenModel | None:
 
 
 def _about_models(models: Sequence[ChosenModel]) -> Iterator[str]:
-    """Name the models whose fits could not be scored apart, and the options that each has on."""
+    """Name the models whose fits could not be scored apart, and how each was trained."""
     averaged = [
         model.label
         for model in models
@@ -100,6 +104,12 @@ def _about_models(models: Sequence[ChosenModel]) -> Iterator[str]:
             "These are scored by their averaged predictions, which do better than a single fit's: "
             f"{', '.join(averaged)}."
         )
+
+    for model in models:
+        if model.row is not None:
+            share = RunFolder(model.source).read_record().settings.train_share
+            if share < 1:
+                yield f"{model.label} was trained on {100 * share:g}% of the training students."
 
     labels_by_option = defaultdict(list)
     for model in models:
