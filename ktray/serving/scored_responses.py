@@ -123,7 +123,7 @@ def _record_of(model: ChosenModel) -> RunRecord:
     is_runs_own = run.exists() and (is_run or model.source == run.export(model.export.notes.model))
     if not is_runs_own:
         raise InputError(
-            f"{model.name} is not in a run folder's models/, so has no test set. {_GIVE_DATA}"
+            f"{model.name} is not a run's own export, so has no test set. {_GIVE_DATA}"
         )
     record = run.read_record()
     if record.unscored:

@@ -148,7 +148,7 @@ def test_horizons_go_with_after_by_and_require(run, evaluate, output):
 
 
 @pytest.mark.slow
-def test_the_own_test_set_follows_the_runs_split_and_no_other(run, evaluate, tmp_path):
+def test_the_own_test_set_follows_the_runs_split_and_no_other(run, evaluate, output, tmp_path):
     data = run.read_record().settings.data
     quick = {"models": ["bkt"], "trials": 1, "max_epochs": 1}
     by_time = make_run(tmp_path / "by-time", data, test_after="2025-03-01", **quick)
@@ -161,15 +161,18 @@ def test_the_own_test_set_follows_the_runs_split_and_no_other(run, evaluate, tmp
     share = make_run(tmp_path / "share", data, train_share=0.5, **quick)
     both = evaluate(run.root, share.root, "--model", "bkt")
     assert both["responses"] == evaluate(run.root)["responses"]
+    table = output("evaluate", share.root, "--horizon", 2, "--after", "2025-02-01", "--table", "md")
+    assert "after 2025-02-01" in table and "on 50% of the training students" in table
 
 
 def test_a_test_set_that_cannot_be_found_again_is_refused(run, evaluate, tmp_path):
-    shipped = tmp_path / "shipped.pt"
-    shipped.write_bytes(run.export("bkt").read_bytes())
-    with pytest.raises(InputError, match="not in a run folder"):
-        evaluate(shipped)
-
     copy = copy_run(run, tmp_path / "copy")
+    (tmp_path / "copy" / "shipped").mkdir()
+    for shipped in (tmp_path / "shipped.pt", tmp_path / "copy" / "shipped" / "bkt.pt"):
+        shipped.write_bytes(run.export("bkt").read_bytes())
+        with pytest.raises(InputError, match="not a run's own export"):
+            evaluate(shipped)
+
     record = copy.read_record()
     edited = write_log(pd.read_csv(record.settings.data)[1:], tmp_path / "edited.csv")
     causes = {str(edited): "has changed", str(tmp_path / "gone.csv"): "gone.csv", None: "DataFrame"}

@@ -151,7 +151,7 @@ class DIMKT(PyktModel):
         right = np.bincount(ids, weights=correct, minlength=len(levels))
         has_enough = responses >= _FEWEST_RESPONSES_FOR_A_DIFFICULTY
         rates = right[has_enough] / responses[has_enough]
-        levels[has_enough] = torch.from_numpy(rates * self.level_count).long() + 1
+        levels[torch.from_numpy(has_enough)] = torch.from_numpy(rates * self.level_count).long() + 1
 
     def _inputs(self, responses: Responses) -> dict[str, Tensor]:
         inputs = super()._inputs(responses)
