@@ -43,7 +43,8 @@ def test_a_model_becomes_a_papers_tables_and_figures_with_no_other_code(tmp_path
     for name in ("dkt", "akt", "pykt-dkt-plus", "fading"):
         row = re.search(rf"^\s*{name} &.*", ahead, re.MULTILINE)[0]
         assert row.count("&") == 4
-        assert f"{board['fold_test_auc_mean'][name]:.4f}" in row.split("&")[1]
+        score = re.search(rf"^\| {name} \D*([\d.]+)", table, re.MULTILINE)[1]
+        assert score in row.split("&")[1]
 
     figures = re.findall(r"`(\S+\.pdf)`", PAGE)
     assert len(figures) == 2

@@ -12,7 +12,7 @@ from ktray.sequences.windows import stride
 
 
 class Window(NamedTuple):
-    """A stretch of one student's history, and the forecasts that are made from its beginnings."""
+    """A stretch of one student's history, and the forecasts that each read a prefix of it."""
 
     # [time]. It ends with the response at the last cut, which no forecast may read.
     history: Responses
