@@ -33,7 +33,7 @@ def leaderboard(default="sakt"):
     table = pd.DataFrame(rows, columns=[*columns.split(), "step_milliseconds"])
     table = table.assign(rank=table.index + 1, export="a.pt", default=table["model"] == default)
     table = table.assign(recommended=table["default"], test_auc_first_attempts=np.nan)
-    return table.assign(test_calibration_error=0.01, right_answer_lowers=0.3)
+    return table.assign(status="ok", test_calibration_error=0.01, right_answer_lowers=0.3)
 
 
 def answers(table, pairs=PAIRS, **settings):

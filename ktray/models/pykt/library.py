@@ -70,7 +70,7 @@ def running_on(device: torch.device) -> Iterator[None]:
     """Make pyKT's code put its tensors on `device` within the block, and print nothing."""
     with _lock, ExitStack() as stack:
         for module in _import_pykt():
-            stack.enter_context(replacing(module, "print", _print_nothing))
+            stack.enter_context(replacing(module, "print", _do_nothing))
             if "device" in vars(module):
                 stack.enter_context(replacing(module, "device", device))
         yield
@@ -105,14 +105,12 @@ class RedirectCuda(TorchFunctionMode):
 @cache
 def _import_pykt() -> list[ModuleType]:
     """Import pyKT, which loads all of its models, and return its modules."""
-    # One of its modules makes PyTorch print every tensor in full, from then on.
-    print_options = torch._tensor_str.get_printoptions()
     try:
-        with _lock, _turtle_stand_in():
+        # One of its modules would make PyTorch print every tensor in full, from then on.
+        with _lock, _turtle_stand_in(), replacing(torch, "set_printoptions", _do_nothing):
             importlib.import_module("pykt")
     except ModuleNotFoundError as error:
         raise InputError(f"pyKT needs {error.name}. Install it with: {_INSTALL_RELEASE}") from error
-    torch.set_printoptions(**print_options)
     modules = dict(sys.modules)
     return [module for name, module in modules.items() if name.startswith("pykt.")]
 
@@ -132,5 +130,5 @@ def _turtle_stand_in() -> Iterator[None]:
         del sys.modules["turtle"]
 
 
-def _print_nothing(*_values: Any, **_options: Any) -> None:
+def _do_nothing(*_values: Any, **_options: Any) -> None:
     pass

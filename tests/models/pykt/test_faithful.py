@@ -110,8 +110,12 @@ def pykt_batch(name, folder, has_items):
     file = str(folder / "train_valid_sequences.csv")
     inputs = ["concepts", "questions"] if has_items else ["concepts"]
 
-    def loader(module):
-        return importlib.import_module(f"pykt.datasets.{module}")
+    def loader(name):
+        module = importlib.import_module(f"pykt.datasets.{name}")
+        # The loaders on PyPI make CUDA tensors on any machine.
+        module.LongTensor = torch.LongTensor
+        module.FloatTensor = torch.FloatTensor
+        return module
 
     if name in QUESTION_LEVEL:
         dataset = loader("que_data_loader").KTQueDataset(file, inputs, {0}, 0, 1)
@@ -243,6 +247,10 @@ def test_twelve_epochs_end_at_the_weights_of_pykts_loop(
 ):
     sides = both_sides(name, data)
     learner = sides.learner
+    if name == "akt":  # It takes the square root of a rounding error, which Adam then magnifies.
+        sides.model.double()
+        learner.model.inner.double()
+        learner.optimizer = learner._make_optimizer()
     training = pykt_module("train_model")
     scores = iter(np.linspace(0.6, 0.9, 12))
     monkeypatch.setattr(training, "evaluate", lambda *_: (next(scores), 0.5))
