@@ -126,7 +126,9 @@ def evaluate_models(
         if horizons:
             report_progress(f"Predicting with {model.label} ({number} of {len(chosen)}).")
         changing = withheld.get(model.name, [])
-        predictions[model.name] = _predict(model, scored, all_horizons, changing)
+        predictions[model.name] = _predict(
+            model, scored, all_horizons, changing, needs_single_fits=table_metric is not None
+        )
         warnings += _warn_of_unknown_ids(model, scored)
 
     responses = _list_responses(scored.logs[reference.name])[scored.is_scored]
@@ -182,7 +184,11 @@ def _warn_of_unknown_ids(model: ChosenModel, scored: ScoredResponses) -> list[st
 
 
 def _predict(
-    model: ChosenModel, scored: ScoredResponses, horizons: Sequence[int], changing: Sequence[str]
+    model: ChosenModel,
+    scored: ScoredResponses,
+    horizons: Sequence[int],
+    changing: Sequence[str],
+    needs_single_fits: bool,
 ) -> dict[int, Predicted]:
     """Predict the scored responses at each horizon, without the targets' `changing` columns."""
     students, is_their_row = scored.students_with_rows()
@@ -191,7 +197,7 @@ def _predict(
     is_in_no_bundle = np.logical_and.reduce([log.scored for log in scored.logs.values()])
     histories = replace(histories, scored=is_in_no_bundle[is_their_row])
     is_scored = scored.is_scored[is_their_row]
-    return predict_ahead(model.export, histories, is_scored, horizons, changing)
+    return predict_ahead(model.export, histories, is_scored, horizons, changing, needs_single_fits)
 
 
 def _score_and_compare(

@@ -57,28 +57,41 @@ def predict_ahead(
     is_scored: np.ndarray,
     horizons: Sequence[int],
     changing_columns: Collection[str] = (),
+    needs_single_fits: bool = True,
 ) -> dict[int, Predicted]:
     """Predict the responses that `is_scored` [responses] marks, at each of the `horizons`.
 
     Every student must have such a response. Beyond the horizon 1, a target's time and its
-    `changing_columns` are left empty.
+    `changing_columns` are left empty. Without `needs_single_fits`, the horizon 1 saves their time.
     """
-    by_member = {}  # by horizon: [members, scored]
+    predicted = {}
     if 1 in horizons:
-        by_member[1] = _predict_next_steps(export, histories)[:, is_scored]
+        predicted[1] = _predict_next_steps(export, histories, is_scored, needs_single_fits)
     further = [horizon for horizon in horizons if horizon > 1]
     if further:
         ahead = _forecast_in_parts(export, histories, is_scored, further, changing_columns)
-        by_member.update(zip(further, ahead, strict=True))
-    return {horizon: _average_members(export, by_member[horizon]) for horizon in horizons}
+        for horizon, by_member in zip(further, ahead, strict=True):
+            predicted[horizon] = _average_members(export, by_member)
+    return {horizon: predicted[horizon] for horizon in horizons}
 
 
-def _predict_next_steps(export: LoadedExport, histories: Histories) -> np.ndarray:
-    """Return the ordinary predictions [members, responses], as a search's test computes them."""
-    if not has_usable_members(export):
-        return score_histories(export.module, histories)[None]
-    members = export.module.members.children()
-    return np.stack([_score_with_member(export, member, histories) for member in members])
+def _predict_next_steps(
+    export: LoadedExport, histories: Histories, is_scored: np.ndarray, needs_single_fits: bool
+) -> Predicted:
+    """Return the ordinary predictions, as a search's test computes them.
+
+    The export averages its members itself. Doing that here would round otherwise, and so change
+    which predictions AUC counts as tied.
+    """
+    probability = score_histories(export.module, histories)[is_scored]
+    if needs_single_fits and has_usable_members(export):
+        members = list(export.module.members.children())
+        if len(members) > 1:
+            by_member = np.stack([_score_with_member(export, one, histories) for one in members])
+            single_fits = _average_members(export, by_member[:, is_scored]).single_fits
+            if len(single_fits) > 1:
+                return Predicted(probability, single_fits)
+    return Predicted(probability, [probability])
 
 
 def _score_with_member(export: LoadedExport, member: Any, histories: Histories) -> np.ndarray:
@@ -207,7 +220,6 @@ def _average_members(export: LoadedExport, probabilities: np.ndarray) -> Predict
     if not has_usable_members(export):
         return Predicted(probabilities[0], [probabilities[0]])
     members = list(export.module.members.children())
-    # This rounds as the export's `forward` does, so that AUC counts the same predictions as tied.
     logits = torch.zeros(probabilities.shape[1])
     for member, probability in zip(members, probabilities, strict=True):
         logits += member.share * torch.logit(torch.from_numpy(probability), _SMALLEST_PROBABILITY)

@@ -25,6 +25,7 @@ from ktray.training.lookahead import looks_ahead
 from ktray.training.memory import measure_footprint
 from ktray.training.metrics import AUC
 from ktray.training.pykt_learner import has_stalled_as_in_pykt
+from ktray.training.step import backpropagate
 from ktray.tuning.space.selection import choose_spaces
 from ktray.tuning.space.spaces import standard_space
 from tests.pykt_models import EVERY_MODEL, SEQ_LEN, needs, small_config
@@ -261,3 +262,14 @@ def test_pykt_imports_without_tk_and_leaves_nothing_changed():
         "import torch; assert '...' in str(torch.zeros(2000))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_histories_of_one_response_leave_the_gradients_finite(name, data):
+    learner = learner_of(name, data)
+    windows = data.split(0).train.end_to_end()[:3]
+    (batch,) = learner.source.batches([replace(windows, lengths=np.ones(3, np.int64))])
+    logits = backpropagate(learner.model, batch, learner.ops, total_responses=3)
+    gradients = [weight.grad for weight in learner.optimizer.parameters if weight.grad is not None]
+    assert gradients
+    assert all(tensor.isfinite().all() for tensor in (logits, *gradients))
