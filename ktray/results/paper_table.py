@@ -5,10 +5,11 @@ turns it into Markdown or LaTeX. A model may have several *fits*: trainings on d
 seeds.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ktray.results.gathered import Gathered
-from ktray.results.scores import compare_fits
+from ktray.results.scores import FitScores, compare_fits
 from ktray.results.statistics import verdict
 from ktray.results.table_caption import write_caption
 from ktray.results.table_cells import TableColumn, score_cells
@@ -51,7 +52,7 @@ def paper_table(
     reference_rows = rows[rows["name"].isin(list(references.values()))]
     reference_by_title = dict(zip(reference_rows["title"], reference_rows["label"], strict=True))
     columns = [
-        _format_cells(column, table.labels, reference_by_title.get(column.title))
+        _format_column(column, table.labels, reference_by_title.get(column.title))
         for column in table.columns
     ]
     table_rows = {}
@@ -63,22 +64,31 @@ def paper_table(
     return PaperTable(headers, table_rows, caption)
 
 
-def _format_cells(column: TableColumn, labels: list[str], reference: str | None) -> dict[str, Cell]:
-    """Build one column's cells in the rows `labels`. The best of them on validation is bold.
-
-    Cells that are significantly better or worse than the one labelled `reference` are marked.
-    """
+def _format_column(
+    column: TableColumn, labels: list[str], reference: str | None
+) -> dict[str, Cell]:
+    """Build one column's cells in the rows `labels`. The best of them on validation is bold."""
     shown = [label for label in column.cells if label in labels]  # the best on validation first
     best = next((label for label in shown if label not in column.unvalidated), None)
     # Rows that are not shown are tested too. Otherwise, leaving out a row after seeing its score
     # would weaken Holm's correction, and could win the others a mark.
-    pairs = compare_fits(column.cells, reference) if reference else []
+    cells = format_cells(column.cells, best, reference)
+    return {label: cells[label] for label in shown}
+
+
+def format_cells(
+    scores: Mapping[str, FitScores], best: str | None, reference: str | None
+) -> dict[str, Cell]:
+    """Build a cell for each model in `scores`. That of the model `best` is bold.
+
+    Cells that are significantly better or worse than that of the model `reference` are marked.
+    """
+    pairs = compare_fits(scores, reference) if reference else []
     cells = {}
-    for label in shown:
-        fits = column.cells[label]
+    for model, fits in scores.items():
         text = f"{fits.mean:.4f} ± {fits.sd:.4f}" if fits.count > 1 else f"{fits.mean:.4f}"
         mark = ""
         if reference:
-            mark = MARKS.get(verdict(label, reference, pairs, fits.metric.direction), "")
-        cells[label] = Cell(text, label == best, mark)
+            mark = MARKS.get(verdict(model, reference, pairs, fits.metric.direction), "")
+        cells[model] = Cell(text, model == best, mark)
     return cells

@@ -95,12 +95,14 @@ def score_models(
     probabilities: Mapping[str, np.ndarray],
     reference: str,
     void: Collection[str] = (),
+    tests_all_pairs: bool = True,
 ) -> Scores:
     """Score each model by every metric, and test the difference in AUC of each pair of models.
 
     A model's verdict says whether it is significantly better or worse than the model `reference`,
     which must have been chosen without these responses. `void` names the models that look ahead at
-    the answers. They are scored, but are in no pair and get no verdict.
+    the answers. They are scored, but are in no pair and get no verdict. Without `tests_all_pairs`,
+    only the pairs with the reference are tested, and Holm's correction counts only those.
     """
     names = list(probabilities)
     predictions = list(probabilities.values())
@@ -114,7 +116,8 @@ def score_models(
     intervals = [interval(model_draws) for model_draws in draws]
 
     compared = [index for index, name in enumerate(names) if name not in void]
-    pairs = compare([names[index] for index in compared], aucs[compared], draws[compared])
+    against = None if tests_all_pairs else reference
+    pairs = compare([names[index] for index in compared], aucs[compared], draws[compared], against)
     columns = {
         "test_auc": aucs,
         "test_auc_low": [low for low, _ in intervals],

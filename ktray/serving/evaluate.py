@@ -20,9 +20,8 @@ from ktray.data.tables import json_records
 from ktray.errors import InputError
 from ktray.results.first_attempts import first_attempt_auc, is_retry
 from ktray.results.paper_table import PaperTable
-from ktray.results.scores import comparisons_table, paired_tests, score_models
+from ktray.results.scores import score_models
 from ktray.results.slices import score_slices
-from ktray.results.statistics import verdict
 from ktray.runs.leaderboard import is_inflation_warning
 from ktray.serving.chosen_models import ChosenModel, choose_models, find_reference
 from ktray.serving.gate import REQUIREMENTS, apply_gate
@@ -214,15 +213,9 @@ def _score_and_compare(
     leaves out the responses to an item that the student had answered before.
     """
     reference = models[0].name
-    scores = score_models(responses, probabilities, reference)
+    scores = score_models(responses, probabilities, reference, tests_all_pairs=tests_all_pairs)
     table = scores.table.rename_axis("name").reset_index()
     table.insert(1, "model", [model.export.notes.model for model in models])
-    comparisons = scores.comparisons
-    if not tests_all_pairs:  # Holm's correction then counts only the pairs with the reference.
-        fits = {name: [probability] for name, probability in probabilities.items()}
-        pairs = paired_tests(responses, fits, against=reference)
-        comparisons = comparisons_table(pairs)
-        table["verdict"] = [verdict(name, reference, pairs) for name in probabilities]
     table.loc[table["name"] == reference, "verdict"] = "reference"
     correct = responses["correct"].to_numpy()
     retry_mask = is_retry(scored.logs[reference].table)[scored.is_scored]
@@ -237,7 +230,7 @@ def _score_and_compare(
         slices = score_slices(responses, probabilities, slices={}, groups=groups)
     return HorizonScores(
         models=table,
-        comparisons=comparisons,
+        comparisons=scores.comparisons,
         slices=slices,
         gate=apply_gate(require, responses, probabilities) if require else None,
     )

@@ -80,9 +80,7 @@ def has_stalled_as_in_pykt(
     merit_to_beat = -math.inf
     last_better_epoch = 0
     for epoch in curve:
-        merit = objective.best_merit(
-            [epoch]
-        )  # the validation score, signed so that higher is better
+        merit = objective.best_merit([epoch])  # signed so that higher is better
         if merit > merit_to_beat:
             merit_to_beat = merit + _SMALLEST_GAIN
             last_better_epoch = epoch.epoch

@@ -10,9 +10,9 @@ from itertools import chain
 
 import pandas as pd
 
-from ktray.results.paper_table import MARKS, Cell, PaperTable
-from ktray.results.scores import mean_and_sd, paired_tests, score_by
-from ktray.results.statistics import ALPHA, verdict
+from ktray.results.paper_table import Cell, PaperTable, format_cells
+from ktray.results.scores import FitScores, TestSet
+from ktray.results.statistics import ALPHA
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import is_inflation_warning
 from ktray.serving.chosen_models import ChosenModel
@@ -49,14 +49,13 @@ def horizon_table(
     best = _best_on_validation(models)
     rows: dict[str, list[Cell]] = {model.label: [] for model in models}
     for horizon in horizons:
-        fits = {name: predictions[name][horizon].single_fits for name in predictions}
-        pairs = paired_tests(responses, fits, metric, reference.name)
+        scores = {
+            name: FitScores(metric, [TestSet(responses, by_horizon[horizon].single_fits)])
+            for name, by_horizon in predictions.items()
+        }
+        cells = format_cells(scores, best, reference.name)
         for model in models:
-            scores = [score_by(metric, responses, fit) for fit in fits[model.name]]
-            mean, sd = mean_and_sd(scores)
-            text = f"{mean:.4f} ± {sd:.4f}" if len(scores) > 1 else f"{mean:.4f}"
-            mark = MARKS.get(verdict(model.name, reference.name, pairs, metric.direction), "")
-            rows[model.label].append(Cell(text, bold=model is best, mark=mark))
+            rows[model.label].append(cells[model.name])
 
     better = "higher" if metric.direction > 0 else "lower"
     sentences = [
@@ -82,13 +81,13 @@ def horizon_table(
     return PaperTable([f"K = {horizon}" for horizon in horizons], rows, caption)
 
 
-def _best_on_validation(models: Sequence[ChosenModel]) -> ChosenModel | None:
-    """Return the model with the best rank, if there are several and one leaderboard ranks all."""
+def _best_on_validation(models: Sequence[ChosenModel]) -> str | None:
+    """Name the model with the best rank, if there are several and one leaderboard ranks all."""
     ranks = [model.row["rank"] for model in models if model.row is not None]
     are_of_one_run = all(model.source == models[0].source for model in models)
     if len(ranks) < 2 or not are_of_one_run:
         return None
-    return models[ranks.index(min(ranks))]
+    return models[ranks.index(min(ranks))].name
 
 
 def _about_models(models: Sequence[ChosenModel]) -> Iterator[str]:
