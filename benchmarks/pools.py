@@ -47,6 +47,7 @@ POOL_SIZES = {
     "trees": PoolSize(12),
     "dkt": PoolSize(12, with_default_options=4),
     "dkt-history": PoolSize(12),
+    "irt": PoolSize(12),
     "bkt": PoolSize(12),
     "logistic": PoolSize(12),
     # These two take several times as long to train.

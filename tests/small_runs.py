@@ -28,6 +28,7 @@ SMALL = {
     "akt": _NEURAL | {"dim": 16, "heads": 2},
     "trees": {"learning_rate": 0.1, "leaves": 8, "leaf_responses": 30},
     "simplekt": _NEURAL | {"dim": 16, "heads": 2, "distance_bias": True},
+    "irt": {"abilities": 3, "learning_rate": 0.08, "batch_size": 16, "weight_decay": 0.0},
     "bkt": {"learning_rate": 0.1, "batch_size": 16},
     "logistic": {"learning_rate": 0.05, "batch_size": 16},
     BASELINE: {},

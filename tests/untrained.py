@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from ktray.kernels import Kernels
-from ktray.models.base import DataShape, featurizer_of
+from ktray.models.base import DataShape, featurizer_of, reads_time
 from ktray.sequences.batches import BatchSource
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.feature_columns import FeatureColumn
@@ -98,7 +98,7 @@ def source_of(fitted, histories):
     features = None
     if featurizer is not None:
         features = tabulate_features(featurizer, fitted.shape, histories, known)
-    return BatchSource(histories, *known, features)
+    return BatchSource(histories, *known, features, reads_time(fitted.build()))
 
 
 def as_validated(fitted, histories, path="cpu"):

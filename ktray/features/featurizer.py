@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from ktray.features import catalog, state_table
 from ktray.features.cuts import first_cells_from
 from ktray.features.definitions import SESSION_BREAK, Ease, Memo, response_features, time_features
+from ktray.features.gaps import VisibleGap
 from ktray.features.rates import Rates
 from ktray.features.shape import DataShape
 from ktray.features.tallies import Tallies, keys_of
-from ktray.sequences.breaks import DAY, Breaks
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import Responses, responses_from_tensors, round_to_grid, tensors_in
 
@@ -56,15 +56,12 @@ class Featurizer(nn.Module):
         self.rates = Rates(shape)
 
         self.has_time = catalog.has_time(columns)
-        # Whether the log's times say when a question was asked, and not when it was answered.
-        self.time_is_asked = self.has_time and columns[catalog.TIME_COLUMN].known == "before"
-        self.breaks = str(columns[catalog.TIME_COLUMN].breaks if self.has_time else Breaks.DAYS)
+        self.visible_gap = VisibleGap(columns)
 
         # TorchScript reads attributes, but no globals.
         self.time_column = catalog.TIME_COLUMN
         self.tally_count = len(self.tallies.names)
         self.memo_fields = len(Memo._fields)
-        self.day = DAY
         self.session_break = SESSION_BREAK
         self.max_standard_score = _MAX_STANDARD_SCORE
 
@@ -218,25 +215,6 @@ class Featurizer(nn.Module):
         # The response becomes the last one for each of its keys, so they all get its memo.
         memo_rows = self._memo_rows(memo, response).expand(rows.size(0), -1)
         return state_table.with_rows(state, keys[0], torch.cat([tallies, memo_rows], 1))
-
-    def visible_gap(self, time: Tensor, previous_time: Tensor) -> Tensor:
-        """Return the seconds [responses] since the previous response, as a model may see them.
-
-        If the log's times are those of the answers, the exact gap would reveal how long this answer
-        took. `self.breaks` then says how to blur it: round it down to half hours, round it to whole
-        days, or make it 0 (see `ktray.sequences.breaks`). NaN means that the gap is not known.
-        """
-        gap = (time - previous_time).clamp(min=0)
-        if self.time_is_asked:
-            return gap
-        if self.breaks == "half hours":
-            return (gap / self.session_break).floor() * self.session_break
-        if self.breaks == "days":
-            # A missing time could reveal this answer's outcome too, so it is shown as a gap of 0.
-            visible = (gap.nan_to_num(0.0) / self.day + 0.5).floor() * self.day
-        else:
-            visible = torch.zeros_like(gap)
-        return visible.masked_fill(previous_time.isnan(), math.nan)
 
     def _assemble(
         self, responses: Responses, ease: Ease, tally_features: Tensor, last_rows: Tensor

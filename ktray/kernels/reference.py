@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ktray.kernels import equations
+from ktray.kernels import equations, trait_filter
+from ktray.kernels.trait_filter import Belief, Steps
 from ktray.sequences.packing import Packing
 
 
@@ -109,6 +110,17 @@ def lstm_scan(
     after, _ = layer(packing.pad(inputs))
     before = functional.pad(after, (0, 0, 1, -1))  # one step later in time, starting with zeros
     return packing.unpad(before)
+
+
+def trait_scan(steps: Steps, cells_back: Tensor, packing: Packing) -> tuple[Tensor, Belief]:
+    """Run the filter of `irt`. Return the logits [responses], and the beliefs after each response.
+
+    `trait_filter.scan` describes the arguments. The beliefs [responses, width] have no gradient.
+    """
+    *by_response, drift, is_lasting = steps
+    padded = Steps._make([*map(packing.pad, by_response), drift, is_lasting])
+    logits, after = trait_filter.scan(padded, packing.pad(cells_back))
+    return packing.unpad(logits), Belief._make(packing.unpad(part.detach()) for part in after)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -92,6 +92,9 @@ class Model(nn.Module):
         self._featurizer = Featurizer(shape) if self.reads_features(settings) else None
         # Whether `update_state` needs the features of the response that it takes in.
         self._remembers_features = self._featurizer is not None
+        # Whether it gets each response's raw time. Only a built-in model may, since it must hide
+        # what a time gives away of its own answer, as `ktray.features.gaps` does.
+        self._reads_time = False
         self._item_vector_table = ItemVectors(shape) if shape.vector_size else None
 
     @classmethod
@@ -397,6 +400,11 @@ class Memoryless(Model):
 def featurizer_of(model: Model) -> Featurizer | None:
     """Return the module that computes the model's features, or None if it reads no features."""
     return model._featurizer
+
+
+def reads_time(model: Model) -> bool:
+    """Tell whether the model needs each response's raw time."""
+    return model._reads_time
 
 
 def item_vectors_of(model: Model) -> ItemVectors | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 BASELINE = "mean"
 ENSEMBLE = "ensemble"
+IRT = "irt"  # the model that gives mastery
 MODELS = {
     "dkvmn": "ktray.models.dkvmn:DKVMN",
     "sakt": "ktray.models.sakt:SAKT",
@@ -25,13 +26,14 @@ MODELS = {
     "akt": "ktray.models.akt:AKT",
     "trees": "ktray.models.trees:Trees",
     "simplekt": "ktray.models.simplekt:SimpleKT",
+    IRT: "ktray.models.irt:IRT",
     "bkt": "ktray.models.bkt:BKT",
     "logistic": "ktray.models.logistic:Logistic",
     BASELINE: "ktray.models.mean:Mean",
 }
 # Built-in search spaces that get leaderboard rows of their own, and the model that each searches.
 NAMED_SPACES = {f"{model}-history": model for model in ("dkvmn", "sakt", "dkt")}
-DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees")
+DEFAULT_MODELS = ("dkvmn", "sakt", "dkvmn-history", "sakt-history", "dkt-history", "trees", IRT)
 MODELS_FOR_LARGER_LOGS = ("akt",)  # It seldom wins, but adds to the ensemble.
 PYKT_PREFIX = "pykt:"
 

@@ -38,8 +38,9 @@ class ModelRunner(nn.Module):
         self.window = model.window
         self.register_buffer("skills", skill_is_known)
         self.register_buffer("items", item_is_known)
-        # The log's extra columns (the time and the user's own) are read only to compute features.
-        self.columns = 0 if model._featurizer is None else column_count
+        # The log's extra columns are the time and the user's own.
+        reads_columns = model._featurizer is not None or model._reads_time
+        self.columns = column_count if reads_columns else 0
         self.model_state_size = len(model.initial_state())
         self.state_size = len(self.start())
         self.attention_cells_per_chunk = _ATTENTION_CELLS_PER_CHUNK

@@ -82,6 +82,7 @@ class Batch:
     features: Tensor
     sets: Tensor
     weights: Tensor | None = None  # [responses]: weights in the loss; None if all are scored
+    time: Tensor | None = None  # [responses] float64 seconds, for a model that reads raw times
     vector_rows: Tensor = None  # type: ignore[assignment]  # By default they equal `items`.
 
     def __post_init__(self) -> None:
@@ -99,6 +100,8 @@ class Batch:
         responses = responses_from_tensors(
             [skills, pad(self.correct), pad(self.items), pad(self.features)]
         )
+        if self.time is not None:
+            responses = responses._replace(columns=pad(self.time).unsqueeze(2))
         return responses._replace(vector_rows=pad(self.vector_rows))
 
     def distinct_skill_sets(self) -> DistinctInputs:
@@ -172,6 +175,7 @@ class BatchSource:
 
     `skills` [skills] and `items` [items] mark the ids that the model was trained on, and set the
     device. In the batches, any other id becomes 0, which means unknown, except in `vector_rows`.
+    With `with_time`, the batches hold the first of `histories.columns`, which must be the time.
     """
 
     def __init__(
@@ -180,6 +184,7 @@ class BatchSource:
         skills: Tensor,
         items: Tensor,
         features: FeatureTable | None = None,
+        with_time: bool = False,
     ) -> None:
         self.device = skills.device
         self._skill_set = self._to_device(histories.skill_set)
@@ -193,6 +198,9 @@ class BatchSource:
             self._features = FeatureTable(
                 features.steps.to(self.device), features.unit.to(self.device)
             )
+        self._time = None
+        if with_time and histories.columns is not None:
+            self._time = self._to_device(np.ascontiguousarray(histories.columns[:, 0]))
         self._weights = None
         if histories.scored is not None and histories.scored.any():
             # Responses that must not count in the loss get the weight 0. The weights are scaled to
@@ -251,7 +259,8 @@ class BatchSource:
                 correct=correct[index],
                 features=self._features_at(batch_rows[index]),
                 sets=self._known_sets,
-                weights=self._weights_at(batch_rows[index]),
+                weights=_rows_of(self._weights, batch_rows[index]),
+                time=_rows_of(self._time, batch_rows[index]),
                 vector_rows=vector_rows[index],
             )
 
@@ -260,13 +269,14 @@ class BatchSource:
             return torch.empty(len(rows), 0, device=self.device)
         return self._features.read(rows)
 
-    def _weights_at(self, rows: Tensor) -> Tensor | None:
-        return None if self._weights is None else self._weights.index_select(0, rows)
-
     def _to_device(self, array: np.ndarray) -> Tensor:
         # PyTorch warns of read-only arrays, such as those in shared memory. These are only read.
         with warnings.catch_warnings(action="ignore"):
             return torch.from_numpy(array).to(self.device)
+
+
+def _rows_of(column: Tensor | None, rows: Tensor) -> Tensor | None:
+    return None if column is None else column.index_select(0, rows)
 
 
 def _split_into_chunks(groups: Sequence[Windows]) -> list[Sequence[Windows]]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.models.base import Model, featurizer_of
+from ktray.models.base import Model, featurizer_of, reads_time
 from ktray.sequences.batches import Batch, BatchSource, with_random_new_items
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
@@ -168,7 +168,7 @@ class NeuralLearner(Learner):
             )
         known_skills = self.known_skills.to(self.device)
         known_items = self.known_items.to(self.device)
-        return BatchSource(histories, known_skills, known_items, features)
+        return BatchSource(histories, known_skills, known_items, features, reads_time(self.model))
 
     def _predict(self, source: BatchSource, windows: Windows) -> np.ndarray:
         """Return the averaged model's P(correct) for the scored responses of `windows`."""

@@ -17,6 +17,7 @@ FLOORS = {
     "akt": 0.705,
     "simplekt": 0.71,
     "trees": 0.72,
+    "irt": 0.73,
     "bkt": 0.69,
     "logistic": 0.715,
     "dkvmn-history": 0.728,

@@ -69,6 +69,7 @@ from ktray.kernels.cpu.norm import residual_norm
 from ktray.kernels.cpu.readout import tanh_readout
 from ktray.kernels.cpu.shifts import shifted_rows
 from ktray.kernels.cpu.tables import gather
+from ktray.kernels.cpu.traits import trait_scan
 
 __all__ = [
     "adamw_rows",
@@ -83,6 +84,7 @@ __all__ = [
     "residual_norm",
     "shifted_rows",
     "tanh_readout",
+    "trait_scan",
 ]
 
 keep_freed_memory()

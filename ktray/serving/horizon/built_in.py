@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from ktray.features.cuts import first_cells_from
 from ktray.features.tallies import keys_of
 from ktray.kernels import equations
+from ktray.mastery.filtered import FilteredHistories
 from ktray.models.layers.embeddings import mean_weights
 from ktray.sequences.chains import Entries, add_up, sort_chains, unsort
+from ktray.sequences.packing import Packing
 from ktray.sequences.responses import as_batch
 from ktray.serving.horizon.forecasts import Forecasts, Window
 
@@ -184,12 +186,20 @@ def _forecast_logistic(model: Any, forecasts: Forecasts) -> Tensor:
     return torch.sigmoid(skill_terms + other_terms)
 
 
+def _forecast_irt(model: Any, forecasts: Forecasts) -> Tensor:
+    """Predict each question from the beliefs at its cut."""
+    packing = Packing.of(forecasts.student.bincount().numpy())
+    filtered = FilteredHistories(model, forecasts.history, packing)
+    return filtered.predict(forecasts.student[forecasts.cuts], forecasts.cuts, forecasts.asked)
+
+
 # By the model's name in the registry. `trees` and `mean` have no state, and need no entry.
 FORECASTERS: dict[str, Callable[[Any, Forecasts], Tensor]] = {
     "akt": _forecast_akt,
     "bkt": _forecast_bkt,
     "dkt": _forecast_dkt,
     "dkvmn": _forecast_dkvmn,
+    "irt": _forecast_irt,
     "logistic": _forecast_logistic,
     "sakt": _forecast_sakt,
     "simplekt": _forecast_simplekt,

@@ -32,6 +32,9 @@ dkt-history:
   learning_rate: 0.039, weight_decay: 0.24, batch_size: 32}
 - {dim: 128, seq_len: 100, dropout: 0.53, item_difficulty: false, item_vectors: true, item_penalty: 0.7,
   learning_rate: 0.017, weight_decay: 0.25, batch_size: 16}
+irt:
+- {abilities: 2, skill_penalty: 3.0, item_penalty: 0.7, learning_rate: 0.08, batch_size: 32}
+- {abilities: 12, skill_penalty: 5.0, item_penalty: 1.0, learning_rate: 0.05, batch_size: 16}
 bkt:
 - {forgetting: true, skill_penalty: 0.016, learning_rate: 0.074, batch_size: 32}
 - {forgetting: true, skill_penalty: 1.8, learning_rate: 0.047, batch_size: 32}
