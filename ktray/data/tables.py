@@ -1,5 +1,6 @@
 """Write tables as CSV that is safe to open in a spreadsheet, or as Parquet, which is exact."""
 
+import codecs
 import io
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -61,6 +62,12 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     content = io.BytesIO()
     _write_csv([frame], content)
     return content.getvalue()
+
+
+def csv_for_excel(frame: pd.DataFrame) -> bytes:
+    """Return `csv_bytes`. Unless they are ASCII, add the byte-order mark that Excel needs."""
+    content = csv_bytes(frame)
+    return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
 def json_records(frame: pd.DataFrame) -> list[dict[str, Any]]:

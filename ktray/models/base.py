@@ -179,6 +179,9 @@ class Model(nn.Module):
         """
         return None
 
+    def _bound_weights(self) -> None:
+        """Move the weights back within their bounds, if they have any, after a step of training."""
+
     def fit_statistics(self, training: Histories) -> None:
         """Take counts or other statistics from the training data, once, before the first epoch.
 

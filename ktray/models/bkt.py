@@ -13,6 +13,10 @@ from ktray.models.layers.flat_model import FlatModel
 from ktray.sequences.chains import Entries, add_up, sort_chains
 from ktray.sequences.responses import Responses
 
+_GUESS_AND_SLIP = slice(2, 4)  # among the logits of `Rates`
+# guess + slip < 1 holds exactly if the sum of their logits is below 0. This leaves a margin.
+_MAX_SUM_OF_LOGITS = -0.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class BKTSettings:
@@ -88,6 +92,17 @@ class BKT(FlatModel):
 
     def extra_loss(self) -> Tensor | None:
         return self.by_skill.square().sum() * self.penalty
+
+    @torch.no_grad()
+    def _bound_weights(self) -> None:
+        """Keep guess + slip below 1, so that a right answer is always evidence of knowing.
+
+        The bound is linear in the weights, so an average of bounded weights keeps it too.
+        """
+        offsets = self.by_skill[:, _GUESS_AND_SLIP]  # [skills, 2], a view of the weights
+        sums = (self.common[_GUESS_AND_SLIP] + offsets).sum(1, keepdim=True)
+        excess = (sums - _MAX_SUM_OF_LOGITS).clamp(min=0)
+        offsets.sub_(excess / 2)
 
     def initial_state(self) -> list[Tensor]:
         """Return an empty table of P(unmastered) and P(mastered) by skill. Zeros mean the prior."""
