@@ -28,7 +28,8 @@ FLAGS = {
     "leaderboard": "results --table --metric --against --rows --predictions",
     "report": "run",
     "explain": f"run --model --student --concepts --data {READING}",
-    "predict": f"run_or_export --data --out --model --next {READING}",
+    "predict": f"run_or_export --data --out --model --next --at {READING}",
+    "mastery": f"run --data --out --at {READING}",
     "evaluate": f"""runs_or_exports --data --model --against --horizon --table --metric --after --by
         --json --require {READING}""",
     "refit": f"run --data --model --all-students --results --name --kernel --json {READING}",

@@ -17,6 +17,7 @@ from ktray.cli.evaluate import evaluate
 from ktray.cli.explain import explain
 from ktray.cli.export import export
 from ktray.cli.leaderboard import leaderboard
+from ktray.cli.mastery import mastery
 from ktray.cli.predict import predict
 from ktray.cli.refit import refit
 from ktray.cli.report import report
@@ -38,6 +39,7 @@ app.command()(leaderboard)
 app.command()(report)
 app.command()(explain)
 app.command()(predict)
+app.command()(mastery)
 app.command()(evaluate)
 app.command()(refit)
 app.command()(export)

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ktray.errors import InputError
@@ -20,6 +21,7 @@ from ktray.storage import Location
 # already has apostrophes there gets one more, so that reading can always take exactly one off.
 _FORMULA = r"'*[=+\-@\t\r]"
 _NEGATIVE_NUMBER = r"-\d+(?:\.\d+)?$"
+_NEEDS_QUOTES = r'[",\r\n]'
 _CSV_ROWS_AT_ONCE = 100_000  # As text, rows take far more memory than in a DataFrame.
 _TEXT_DTYPES = ["object", "str", "string", "category"]
 
@@ -31,11 +33,19 @@ def write_table(frame: pd.DataFrame, location: Location) -> None:
     location.write_bytes(content)
 
 
-def write_parts(parts: Iterable[pd.DataFrame], location: Location) -> None:
-    """Write several frames atomically as one CSV or Parquet table, holding one at a time."""
+def write_parts(parts: Iterable[pd.DataFrame], location: Location) -> int:
+    """Write frames atomically as one CSV or Parquet table, one at a time. Count their rows."""
     check_table_name(location)
-    write = _write_csv if _is_csv(location) else _write_parquet
-    location.write_with(partial(write, parts))
+    row_counts = []
+
+    def counted_parts() -> Iterator[pd.DataFrame]:
+        for part in parts:
+            row_counts.append(len(part))
+            yield part
+
+    write = _write_csv_parts if _is_csv(location) else _write_parquet
+    location.write_with(partial(write, counted_parts()))
+    return sum(row_counts)
 
 
 def check_not_an_input(target: Location, *sources: str | None) -> None:
@@ -60,7 +70,7 @@ def check_table_name(location: Location) -> None:
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Return a frame as UTF-8 CSV, with `=SUM(A1)` written `'=SUM(A1)` so that it stays text."""
     content = io.BytesIO()
-    _write_csv([frame], content)
+    _write_csv(frame, content)
     return content.getvalue()
 
 
@@ -109,17 +119,34 @@ def _is_csv(location: Location) -> bool:
     return location.name.lower().endswith(".csv")
 
 
-def _write_csv(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
-    """Write frames to a file under one header, with formulas escaped."""
+def _write_csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    """Write a frame of any types as pandas spells them, with formulas escaped."""
+    # An empty frame goes through the loop once, so that its header is written.
+    for start in range(0, max(len(frame), 1), _CSV_ROWS_AT_ONCE):
+        rows = frame.iloc[start : start + _CSV_ROWS_AT_ONCE].copy(deep=False)
+        for name in frame.select_dtypes(_TEXT_DTYPES):
+            rows[name] = _escape_formulas(rows[name])
+        text = rows.to_csv(index=False, header=start == 0, lineterminator="\n")
+        file.write(text.encode())
+
+
+def _write_csv_parts(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    """Write frames of ids and numbers under one header, by Arrow, which is quicker than pandas."""
     for frame in parts:
-        # An empty frame goes through the loop once, so that its header is written.
-        for start in range(0, max(len(frame), 1), _CSV_ROWS_AT_ONCE):
-            rows = frame.iloc[start : start + _CSV_ROWS_AT_ONCE].copy(deep=False)
-            for name in frame.select_dtypes(_TEXT_DTYPES):
-                rows[name] = _escape_formulas(rows[name])
-            is_start_of_file = file.tell() == 0
-            text = rows.to_csv(index=False, header=is_start_of_file, lineterminator="\n")
-            file.write(text.encode())
+        if file.tell() == 0:
+            _write_csv(frame.iloc[:0], file)
+        texts = {}
+        needs_quotes = False
+        for name in frame.select_dtypes(_TEXT_DTYPES):
+            codes, distinct = pd.factorize(frame[name])
+            escaped = _escape_formulas(pd.Series(distinct))
+            needs_quotes |= bool(escaped.str.contains(_NEEDS_QUOTES).any())
+            texts[name] = escaped.array.take(codes, allow_fill=True)
+        # Arrow quotes either all texts, which it calls "needed", or none.
+        quoting = "needed" if needs_quotes else "none"
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+        table = pa.Table.from_pandas(frame.assign(**texts), preserve_index=False, nthreads=1)
+        pyarrow.csv.write_csv(table, file, options)
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:

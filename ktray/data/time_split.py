@@ -44,7 +44,7 @@ class TimeSplit:
         has_two_distinct_times = len(earlier_times) > 0 and earlier_times[0] != earlier_times[-1]
         if not has_two_distinct_times:
             raise InputError(
-                f"{_describe_time_range(times)}, so --test-after {after} leaves nothing to train "
+                f"{describe_time_range(times)}, so --test-after {after} leaves nothing to train "
                 "and validate on. Give a later one."
             )
 
@@ -59,7 +59,7 @@ class TimeSplit:
         first_rows = interactions.offsets[:-1]
         return cls(
             after=after,
-            valid_after=_format_time(last_training_time),
+            valid_after=format_time(last_training_time),
             training_lengths=np.add.reduceat(is_training, first_rows, dtype=int),
             lengths_before_test=np.add.reduceat(~is_test, first_rows, dtype=int),
         )
@@ -102,12 +102,25 @@ class TimeSplit:
 
 
 def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return each response's time, and a mask of the responses that are later than `after`.
+    """Return each response's time, and a mask of those later than `after`. There must be some."""
+    times, cutoff = times_and_cutoff(interactions, after, flag)
+    is_later = times > cutoff
+    if not is_later.any():
+        raise InputError(
+            f"{describe_time_range(times)}, so no response is later. Give an earlier {flag}."
+        )
+    return times, is_later
 
-    `after` is a date, or a number in the unit of the log's numeric times. `flag` names it in
+
+def times_and_cutoff(
+    interactions: Interactions, text: str, flag: str
+) -> tuple[np.ndarray, np.datetime64 | float]:
+    """Return each response's time and the moment that a flag names, both as dates or as numbers.
+
+    `text` is a date, or a number in the unit of the log's numeric times. `flag` names it in
     errors. A response without a time takes that of the student's previous response.
     """
-    cutoff = _parse_cutoff(after, flag)
+    cutoff = _parse_cutoff(text, flag)
     cutoff_is_number = isinstance(cutoff, float)
     times = response_times(interactions)
     if times is None:
@@ -121,13 +134,8 @@ def later_than(interactions: Interactions, after: str, flag: str) -> tuple[np.nd
     times_are_numbers = times.dtype.kind != "M"
     if times_are_numbers != cutoff_is_number:
         expected = "number in that range" if times_are_numbers else "date such as 2025-04-01"
-        raise InputError(f"{_describe_time_range(times)}, so {flag} must be a {expected}.")
-    is_later = times > cutoff
-    if not is_later.any():
-        raise InputError(
-            f"{_describe_time_range(times)}, so no response is later. Give an earlier {flag}."
-        )
-    return times, is_later
+        raise InputError(f"{describe_time_range(times)}, so {flag} must be a {expected}.")
+    return times, cutoff
 
 
 def _parse_cutoff(text: str, flag: str) -> np.datetime64 | float:
@@ -145,11 +153,12 @@ def _parse_cutoff(text: str, flag: str) -> np.datetime64 | float:
     return np.datetime64(cutoff)
 
 
-def _describe_time_range(times: np.ndarray) -> str:
+def describe_time_range(times: np.ndarray) -> str:
+    """Begin a sentence with the earliest and the latest of a log's times."""
     times = times[pd.notna(times)]
-    return f"The log's times run from {_format_time(times.min())} to {_format_time(times.max())}"
+    return f"The log's times run from {format_time(times.min())} to {format_time(times.max())}"
 
 
-def _format_time(time: np.generic) -> str:
+def format_time(time: np.generic) -> str:
     """Write a datetime to the second, and a number as it is."""
     return str(time.astype("datetime64[s]") if time.dtype.kind == "M" else time)

@@ -7,6 +7,7 @@ A *key* is the student, an item or a skill, and a *cell* is one key of one respo
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,9 +55,9 @@ class FilteredHistories:
         keys = keys_of(responses.skills, responses.items)
         self._key_count = keys.size(1)
         self._cell_count = keys.numel()
-        order = keys.flatten().argsort(stable=True)
-        self._sorted_cells = keys.flatten()[order] * self._cell_count + order
-        answers = responses.correct[order // self._key_count]
+        cells = keys.flatten() * self._cell_count + torch.arange(self._cell_count)
+        self._sorted_cells = torch.from_numpy(np.sort(cells.numpy()))  # quicker than PyTorch's
+        answers = responses.correct[self._sorted_cells % self._cell_count // self._key_count]
         self._right_before = torch.nn.functional.pad(answers.cumsum(0), (1, 0))
 
     def predict(self, students: Tensor, cuts: Tensor, asked: Responses) -> Tensor:

@@ -7,6 +7,7 @@ from ktray.models.registry import IRT
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import find_model_row, read_leaderboard
 from ktray.serving.loading import LoadedExport, load_export
+from ktray.serving.rereading import flag_words
 from ktray.shell import shell_command
 from ktray.storage import Location
 
@@ -35,11 +36,45 @@ def load_mastery_model(run_or_export: str | os.PathLike[str]) -> LoadedExport:
 
     run = RunFolder.open(run_or_export)
     find_model_row(run, None)  # It refuses a run that has no results yet.
-    if IRT not in read_leaderboard(run)["model"].tolist():
-        words = ["ktray", "search", "--resume", "--results", str(run.root.parent)]
-        command = shell_command([*words, "--name", run.name, "--model", IRT])
-        raise NoMasteryModel(
-            f"Mastery comes from the model {IRT}, which the run {run.name} lacks. "
-            f"To add it, run: {command}"
-        )
+    if not has_mastery_model(run):
+        raise NoMasteryModel(f"Mastery comes from the model {IRT}, {_how_to_get_one(run)}")
     return load_export(run_or_export, IRT)
+
+
+def has_mastery_model(run: RunFolder) -> bool:
+    """Tell whether the run has an `irt` that works."""
+    leaderboard = read_leaderboard(run)
+    return bool(((leaderboard["model"] == IRT) & (leaderboard["status"] != "failed")).any())
+
+
+def _how_to_get_one(run: RunFolder) -> str:
+    """End a sentence about `irt` with why the run lacks it, and give a command that trains it."""
+    record = run.read_record()
+    results = ["--results", str(run.root.parent)]
+    was_searched = IRT in record.spaces and record.state == "complete"
+    # A resume needs a search with time left, its data's file, and the code of the user's models.
+    can_resume = (
+        record.refit_of is None
+        and record.settings.time_limit is None
+        and record.settings.data is not None
+        and not record.sources
+    )
+    if can_resume and not was_searched:
+        words = ["ktray", "search", "--resume", *results, "--name", run.name, "--model", IRT]
+        return (
+            f"which the run {run.name} lacks. To add it, and choose the default model anew, "
+            f"run: {shell_command(words)}"
+        )
+
+    name = f"{run.name}-{IRT}"
+    words = ["ktray", "search", "--data", record.settings.data or "FILE", "--model", IRT]
+    for option, value in record.settings.reading.non_default_options.items():
+        words += flag_words(option, value)
+    words += [*results, "--name", name]
+    # A run whose data was a DataFrame has no file to name.
+    lead_in = "To do so" if record.settings.data else "With the run's log saved as FILE"
+    fault = f"has no result in the run {run.name}" if was_searched else f"the run {run.name} lacks"
+    return (
+        f"which {fault}. Train it in a run of its own, {name}, and use that for mastery. "
+        f"{lead_in}, run: {shell_command(words)}"
+    )

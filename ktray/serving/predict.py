@@ -3,6 +3,7 @@
 The tables come in parts of whole students, so that a large output need not fit in memory.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from ktray.data.spans import spans
 from ktray.errors import InputError
 from ktray.export.scoring import score_histories
 from ktray.sequences.responses import responses_at
+from ktray.serving.inputs.features import encode_features
 from ktray.serving.inputs.ids import encode_ids, normalize_ids
 from ktray.serving.loading import LoadedExport
 from ktray.serving.state import predict_from, state_after
@@ -35,11 +37,13 @@ def predict_responses(export: LoadedExport, interactions: Interactions) -> Itera
         yield table[[name for name in _OUTPUT_COLUMNS if name in table]]
 
 
-def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[pd.DataFrame]:
+def predict_next(
+    export: LoadedExport, interactions: Interactions, seconds: float = math.nan
+) -> Iterator[pd.DataFrame]:
     """Yield tables with a row for each student and each skill that the model knows.
 
     A row has the probability that the student, after their whole history, answers an average
-    question on that skill correctly.
+    question on that skill correctly. It is asked at the time `seconds`, or for NaN straight away.
     """
     skills = list(export.vocabulary.skills)
     student_count = len(interactions.students)
@@ -52,6 +56,9 @@ def predict_next(export: LoadedExport, interactions: Interactions) -> Iterator[p
     histories = export.vocabulary.encode(interactions)
     # There is one candidate question for each skill. It has no item, so it is an average one.
     candidates = encode_ids(export.vocabulary, normalize_ids(export, skills, items=None))
+    if not math.isnan(seconds):
+        columns = encode_features(export.vocabulary, {}, np.full(len(skills), seconds))
+        candidates = candidates._replace(columns=columns)
     student_dtype = interactions.table["student"].dtype
     for students in split_into_parts(np.full(student_count, len(skills)), _ROWS_PER_PART):
         probabilities = np.empty((len(students), len(skills)), np.float32)

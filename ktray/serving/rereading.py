@@ -100,7 +100,7 @@ def describe_reading(interactions: Interactions) -> str:
         names_columns = name.endswith("_column") or name in _FEATURE_OPTIONS
         is_listed_above = names_columns and value != "none"  # "none" switches a column off.
         if not is_listed_above:
-            details.append(_format_flag(name, value))
+            details.append(" ".join(flag_words(name, value)))
 
     sentences = [f"Read as {', '.join(details)}."]
     for verb, counts in (("dropped", interactions.dropped), ("merged", interactions.merged)):
@@ -112,13 +112,13 @@ def describe_reading(interactions: Interactions) -> str:
     return "\n".join([" ".join(sentences), *interactions.notes])
 
 
-def _format_flag(name: str, value: object) -> str:
-    """Spell a reading option as on a command line, such as "--pass-mark 60"."""
+def flag_words(name: str, value: object) -> list[str]:
+    """Spell a reading option as on a command line, such as ["--pass-mark", "60"]."""
     if isinstance(value, bool):
-        return flag(name if value else f"no_{name}")
+        return [flag(name if value else f"no_{name}")]
     if isinstance(value, tuple):
-        return f"{flag(name)} {','.join(value)}"
-    return f"{flag(name)} {value}"
+        return [flag(name), ",".join(value)]
+    return [flag(name), str(value)]
 
 
 def _remembered_options(

@@ -1,7 +1,7 @@
 """This module counts the skills and items of a log that a trained model does not know."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ class UnknownIds:
     responses: int  # how many responses have one of the ids
     share: float  # the same, as a share of all responses
     known_example: str  # an id that the model does know, to show its spelling
+    consequence: str  # what becomes of the responses, as a sentence
 
     @property
     def affect_most_responses(self) -> bool:
@@ -32,11 +33,11 @@ class UnknownIds:
             f"{len(self.ids):,} in all, such as {self.ids[0]!r}."
         )
         if not self.affect_most_responses:
-            return f"{count} They are predicted without that {self.kind}."
+            return f"{count} {self.consequence}"
         return (
-            f"MOST {self.kind.upper()}S ARE UNKNOWN to the model. {count} The ones that it knows "
-            f"look like {self.known_example!r}. Check --{self.kind}-column, or train on this log "
-            "with ktray refit."
+            f"MOST {self.kind.upper()}S ARE UNKNOWN to the model. {count} {self.consequence} "
+            f"The ones that it knows look like {self.known_example!r}. Check "
+            f"--{self.kind}-column, or train on this log with ktray refit."
         )
 
 
@@ -49,6 +50,20 @@ def find_unknown_ids(vocabulary: Vocabulary, responses: pd.DataFrame) -> list[Un
         entry = _count_unknown(kind, responses[kind].array, known_ids)
         if entry is not None:
             entries.append(entry)
+    return entries
+
+
+def find_unknown_ids_for_mastery(
+    vocabulary: Vocabulary, trained_skills: Mapping[str, int], responses: pd.DataFrame
+) -> list[UnknownIds]:
+    """Do as `find_unknown_ids` does, but count every skill that is not among `trained_skills`."""
+    entries = []
+    if skills := _count_unknown("skill", responses["skill"].array, trained_skills):
+        consequence = "The model has not trained on such a skill, so it has no mastery and no row."
+        entries.append(replace(skills, consequence=consequence))
+    for entry in find_unknown_ids(vocabulary, responses):
+        if entry.kind == "item":
+            entries.append(replace(entry, consequence="They count as answers to an average item."))
     return entries
 
 
@@ -79,4 +94,5 @@ def _count_unknown(
         responses=affected_responses,
         share=affected_responses / len(column),
         known_example=next(iter(known_ids)),
+        consequence=f"They are predicted without that {kind}.",
     )

@@ -76,6 +76,47 @@ def test_next_is_what_a_further_response_would_be_given(finished_run, predict, l
     )
 
 
+@pytest.mark.parametrize("model", ["irt", "trees"])
+@pytest.mark.parametrize("at", [None, "2026-01-01T12:00", "2025-02-15"])
+def test_next_is_as_of_the_logs_last_time_or_of_at(predict, log, model, at):
+    few = log[log["student"].isin(log["student"].unique()[:5])]
+    moment = pd.Timestamp(at) if at else few["time"].max()
+    predicted = predict(few, "--next", "--model", model, *(["--at", at] if at else []))
+    so_far = few[few["time"] <= moment]
+    further = so_far.drop_duplicates("student").assign(skill="k03", item=None, time=moment)
+    batch = predict(pd.concat([so_far, further]), "--model", model, "--no-merge-repeats")
+    expected = batch.drop_duplicates("student", keep="last")["probability"]
+    np.testing.assert_allclose(
+        predicted.query("skill == 'k03'")["probability"], expected, atol=1e-5
+    )
+
+
+def test_at_is_refused_without_next(predict, log):
+    with pytest.raises(InputError, match="--at needs --next"):
+        predict(log, "--at", "2026-01-01")
+
+
+def test_a_model_that_reads_no_times_can_look_back_but_not_ahead(predict, log, capsys):
+    with pytest.raises(InputError, match="bkt does not read times"):
+        predict(log, "--next", "--model", "bkt", "--at", "2026-01-01")
+    earlier = predict(log, "--next", "--model", "bkt", "--at", "2025-02-01")
+    assert "each student's last response" in capsys.readouterr().out
+    expected = predict(log[log["time"] <= "2025-02-01"], "--next", "--model", "bkt")
+    pd.testing.assert_frame_equal(earlier, expected)
+
+
+def test_a_model_that_may_not_see_breaks_cannot_look_ahead(log, tmp_path, monkeypatch):
+    monkeypatch.setattr("ktray.sequences.breaks._break_predicts_outcome", lambda *_: True)
+    run = make_run(tmp_path / "run", models=["irt"], trials=1, max_epochs=1)
+    files = ["--data", write_log(log, tmp_path / "log.csv"), "--out", tmp_path / "out.csv"]
+    with pytest.raises(InputError, match="without seeing the time"):
+        ktray("predict", run.root, *files, "--model", "irt", "--next", "--at", "2026-01-01")
+    ktray("mastery", run.root, *files)
+    today = pd.read_csv(tmp_path / "out.csv")["mastery"]
+    ktray("mastery", run.root, *files, "--at", "2026-01-01")
+    assert pd.read_csv(tmp_path / "out.csv")["mastery"].mean() < today.mean()
+
+
 def test_next_refuses_more_rows_than_its_limit(predict, log, monkeypatch):
     monkeypatch.setattr("ktray.serving.predict.MAX_NEXT_ROWS", 100)
     with pytest.raises(InputError, match="limit is 100 rows"):

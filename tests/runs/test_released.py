@@ -17,7 +17,7 @@ import pytest
 from ktray import Predictor, run_search
 from ktray.runs.folder import RunFolder
 from ktray.tuning.preparation import prepare
-from tests.served_models import ktray
+from tests.served_models import follow_advice_for_mastery, ktray
 
 MODELS = {1: ["dkvmn", "sakt", "dkt", "akt", "bkt", "logistic", "mean", "ensemble"]}
 MODELS[2] = [*MODELS[1], "simplekt", "trees", "dkvmn-history", "sakt-history", "dkt-history"]
@@ -58,6 +58,26 @@ def test_an_export_gives_its_stored_predictions_in_a_batch_and_live(run, version
     assert live == pytest.approx(
         predicted[predicted["student"] == student]["probability"].tolist()[-1:], abs=1e-5
     )
+
+
+@pytest.mark.parametrize("version", [2])
+def test_an_export_that_reads_times_predicts_the_next_answer_as_of_at(run, version):
+    history = history_of(version, "s01")
+    command = "predict results/run --model trees --data log.csv --out out.csv --next"
+    ktray(*command.split(), "--at", "2026-01-01")
+    predicted = pd.read_csv("out.csv").query("student == 's01'")["probability"].tolist()
+    session = Predictor.load("results/run", "trees").session(history)
+    assert predicted == pytest.approx(session.predict(features={"time": "2026-01-01"}), abs=1e-6)
+    assert predicted != pytest.approx(session.predict(), abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_advice_for_mastery_adds_irt_to_a_run(run, version, no_report):
+    command = ["mastery", "results/run", "--data", "log.csv", "--out", "out.csv"]
+    assert "--resume" in follow_advice_for_mastery(*command)
+    ktray(*command)
+    assert pd.read_csv("out.csv")["mastery"].between(0, 1).all()
 
 
 @each_model

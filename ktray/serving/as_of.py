@@ -1,0 +1,128 @@
+"""This module settles the moment that `ktray mastery` and `ktray predict --next` answer for.
+
+That is the moment of `--at`, or else the last time of the whole log. So a student who has been
+away for a month is shown as they are today, and not as they were when they left.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ktray.data.cleaning.log import without_unused_categories
+from ktray.data.dates import response_times
+from ktray.data.interactions import Interactions
+from ktray.data.time_split import describe_time_range, format_time, times_and_cutoff
+from ktray.errors import InputError
+from ktray.sequences.breaks import Breaks
+from ktray.sequences.feature_columns import TIME, FeatureColumn
+from ktray.serving.loading import LoadedExport
+
+
+@dataclass(frozen=True)
+class AsOf:
+    """A moment, and the log as it stood then."""
+
+    log: Interactions
+    seconds: float = math.nan  # in the model's terms. NaN stands for each student's last response.
+    description: str = "each student's last response"
+    later_responses: int = 0  # how many have been left out of `log`
+
+    @classmethod
+    def of(cls, export: LoadedExport, log: Interactions, at: str | None) -> Self:
+        """Settle the moment from the value of --at, which is a date, a number or None."""
+        column = next((each for each in export.vocabulary.columns if each.kind == "time"), None)
+        if column is None and at is not None:
+            raise InputError(
+                f"--at needs times, and {export.notes.model} was trained on a log without any. "
+                "Leave out --at, or train on a log with times."
+            )
+        if column is None:
+            return cls(log)
+        if at is None:
+            return cls._last_time(column, log)
+        return cls._chosen_time(column, log, at)
+
+    @classmethod
+    def for_next_answer(cls, export: LoadedExport, log: Interactions, at: str | None) -> Self:
+        """Do as `of` does, but allow for a model whose predictions do not change with a wait."""
+        as_of = cls.of(export, log, at)
+        cause = _why_waiting_changes_nothing(export)
+        if cause is None or math.isnan(as_of.seconds):
+            return as_of
+        if at is not None and not as_of.later_responses:
+            raise InputError(
+                f"--at {at} would change nothing, because {export.notes.model} {cause}. Leave it "
+                "out, or see what has been forgotten by then with ktray mastery --at."
+            )
+        return cls(as_of.log, later_responses=as_of.later_responses)
+
+    def describe(self) -> str:
+        """Name the moment in a sentence, and count the responses that came after it."""
+        sentence = f"The figures are as of {self.description}."
+        if not self.later_responses:
+            return sentence
+        return f"{sentence} {self.later_responses:,} responses are later than --at, and left out."
+
+    @classmethod
+    def _last_time(cls, column: FeatureColumn, log: Interactions) -> Self:
+        seconds = column.read(log.table)
+        times = response_times(log)
+        if times is None or np.isnan(seconds).all() or _has_a_clock_for_each_student(log, times):
+            return cls(log)
+        last_row = np.nanargmax(seconds)
+        return cls(log, seconds[last_row], f"{format_time(times[last_row])}, the log's last time")
+
+    @classmethod
+    def _chosen_time(cls, column: FeatureColumn, log: Interactions, at: str) -> Self:
+        times, cutoff = times_and_cutoff(log, at, "--at")
+        if np.isnan(column.read(log.table)).all():
+            raise InputError(
+                "--at needs times, and the model was trained on dates, which this log lacks. "
+                "Check --time-column."
+            )
+        is_later = times > cutoff
+        if is_later[pd.notna(times)].all():
+            raise InputError(
+                f"{describe_time_range(times)}, so no response is as early as --at {at}. "
+                "Give a later one."
+            )
+        seconds = column.seconds(np.array([cutoff]))
+        if np.isnan(seconds).any() or column.is_impossible(seconds).any():
+            raise InputError(f"{describe_time_range(times)}, and --at {at} is too far from them.")
+        description = at if isinstance(cutoff, float) else format_time(cutoff)
+        return cls(_without_rows(log, is_later), seconds[0], description, int(is_later.sum()))
+
+
+def _has_a_clock_for_each_student(log: Interactions, times: np.ndarray) -> bool:
+    """Tell whether the times count from each student's own start, so that the log has no last one.
+
+    The sign of that is that they are plain numbers, and that most students begin at the same one.
+    """
+    if times.dtype.kind == "M":
+        return False
+    first_times = log.table[TIME].iloc[log.offsets[:-1]]
+    return bool(first_times.value_counts().max() > len(first_times) / 2)
+
+
+def _why_waiting_changes_nothing(export: LoadedExport) -> str | None:
+    """Say why a model predicts the same whenever the next question is asked, or return None."""
+    for column in export.vocabulary.columns:
+        if column.kind != "time":
+            continue
+        if export.module.columns == 0:
+            return "does not read times"
+        if column.breaks == Breaks.HIDDEN:
+            return "was trained without seeing the time since the previous answer (see --time-is)"
+    return None
+
+
+def _without_rows(log: Interactions, is_dropped: np.ndarray) -> Interactions:
+    """Drop the responses that a mask marks, and the students and skills that then have none."""
+    if not is_dropped.any():
+        return log
+    table = log.table[~is_dropped].reset_index(drop=True)
+    ids = {name: without_unused_categories(table[name].array) for name in ("student", "skill")}
+    return replace(log, table=table.assign(**ids))
