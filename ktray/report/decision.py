@@ -52,8 +52,9 @@ def conclusion(record: RunRecord, leaderboard: pd.DataFrame) -> str:
         return f"This run has no result: its state is {record.state}."
     top = leaderboard.iloc[0]
     if record.unscored:
+        refitted = leaderboard.iloc[leaderboard["default"].argmax()]  # the default, or else row 0
         return (
-            f"{top['model']} was trained on all students of {record.data_name}, "
+            f"{refitted['model']} was trained on all students of {record.data_name}, "
             "so it is unscored: no student was held out to test it on."
         )
     if leaderboard["test_auc"].isna().all():

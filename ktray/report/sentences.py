@@ -103,10 +103,11 @@ def repeat_command(record: RunRecord, leaderboard: pd.DataFrame) -> str:
 
 def _refit_options(record: RunRecord, leaderboard: pd.DataFrame) -> dict[str, Any]:
     """Return the options that `ktray refit` was run with, apart from those about the data."""
-    # A refit's leaderboard has the baseline, and at most one other model.
+    # A refit with --model has the baseline, and at most one other model.
     trained_models = [model for model in leaderboard["model"] if model != BASELINE]
+    model = trained_models[0] if trained_models else BASELINE
     return {
-        "model": trained_models[0] if trained_models else BASELINE,
+        "model": None if record.refit_keeps_irt else model,
         "all_students": record.unscored,  # Only this flag leaves no students to score on.
         "kernel": record.ran_with.get("kernel"),
     }

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.split import TEST
-from ktray.models.registry import BASELINE, ENSEMBLE
+from ktray.models.registry import BASELINE, ENSEMBLE, IRT
 from ktray.results.default_model import choose_default
 from ktray.results.ensemble import validation_predictions_of
 from ktray.results.evaluation import Evaluations, ModelEvaluation, sound_models
@@ -59,9 +59,12 @@ class Leaderboard:
 def build_leaderboard(evaluations: Evaluations, run: RunFacts) -> Leaderboard:
     """Rank the models, choose the default, and add the scores and comparisons on the test."""
     table = _ranked_table(evaluations, run)
-    table = _with_default(table, evaluations, run)
+    contenders = dict(evaluations)
+    if run.record.refit_keeps_irt:  # It is there for mastery, and does not replace the default.
+        del contenders[IRT]
+    table = _with_default(table, contenders, run)
     table = _with_recommendation(table, evaluations, run)
-    feature_worth = _feature_worth(table, evaluations, run.data)
+    feature_worth = _feature_worth(table, contenders, run.data)
 
     tests = {name: evaluations[name].test for name in table["model"]}
     predictions = {name: test for name, test in tests.items() if test is not None}
@@ -202,9 +205,10 @@ def _export_columns(name: str, evaluation: ModelEvaluation, data: EncodedDataset
 
 
 def _with_default(table: pd.DataFrame, evaluations: Evaluations, run: RunFacts) -> pd.DataFrame:
-    """Mark the row of the default model, and add any warning about that choice to the row."""
+    """Mark one of `evaluations` as the default, and add any warning about that to its row."""
     models = {name: evaluation.model for name, evaluation in evaluations.items()}
-    default, warning = choose_default(table, models, run.data, run.record.settings)
+    candidates = table[table["model"].isin(list(models))]
+    default, warning = choose_default(candidates, models, run.data, run.record.settings)
     is_default = table["model"] == default
     table = table.assign(default=is_default)
     if warning:

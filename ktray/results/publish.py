@@ -68,6 +68,8 @@ class Publisher:
         """Evaluate each model, and then the ensemble if there is to be one."""
         evaluator = Evaluator(self.record, self.data)
         evaluations = evaluator.evaluate_all(models)
+        if self.record.refit_of:  # A refit chooses nothing, and so no ensemble either.
+            return evaluations
         winners = {name: models[name] for name in sound_models(evaluations)}
         ensemble = evaluator.evaluate_ensemble(
             {name: evaluations[name] for name in winners},

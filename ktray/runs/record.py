@@ -74,6 +74,7 @@ class RunRecord(BaseModel):
     launcher_reason: str | None = None
     refit_of: str | None = None  # the run whose settings were trained again, with no search
     refit_from: str | None = None  # that run's folder, as the user typed it
+    refit_keeps_irt: bool = False  # whether irt was trained beside the refitted model, for mastery
     ran_with: dict[str, str | int] = {}  # those of `_RESULT_CHANGING_FLAGS` that were given
     unscored: bool = False  # refitted on all students, so it has no validation and no test
     notes: tuple[str, ...] = ()  # what reading the data decided, one sentence each
