@@ -1,4 +1,4 @@
-"""Correlate the mastery that ktray traces for a student with the simulator's true mastery.
+"""Compare irt's mastery, and other models' traces of a student, with the simulator's truth.
 
 python -m benchmarks.mastery
 """
@@ -9,18 +9,46 @@ import numpy as np
 import pandas as pd
 
 from ktray.data.dataset import Dataset
-from ktray.data.simulator import Simulation, simulate
+from ktray.data.simulator import Simulation, chance_of_right_answer, simulate
 from ktray.data.split import TEST, split_students
 from ktray.explain.capabilities import HasMemory
 from ktray.explain.model_exhibits import SkillStructure
 from ktray.explain.traces import Trace, trace_concepts, trace_skills
 from ktray.export.member import Member
+from ktray.mastery.estimates import Queries, mastery_in_histories
+from ktray.models.registry import IRT
 from ktray.sequences.encoded import EncodedDataset
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.tuning.space.spaces import standard_space
 
-MODELS = ("dkvmn", "sakt")
+MODELS = (IRT, "dkvmn", "sakt")
+
+
+def score_mastery(member: Member, data: EncodedDataset, simulation: Simulation) -> dict[str, float]:
+    """Compare irt's mastery with the truth, before each test response that has exactly one skill.
+
+    The true chance is that of an item of no difficulty of its own, with its guesses and slips.
+    """
+    students = data.students(TEST)
+    histories = data.histories.take(students)
+    assert histories.columns is not None
+    skills = histories.sets[histories.skill_set]  # [responses, most skills], padded with −1
+    student = np.repeat(np.arange(histories.students), histories.lengths)
+    position = np.arange(histories.responses) - histories.offsets[student]
+    queries = Queries(student, position, skills[:, 0], histories.columns[:, 0].copy())
+    estimate = mastery_in_histories([member], histories, queries)
+
+    has_one_skill = (skills >= 0).sum(axis=1) == 1
+    chance = chance_of_right_answer(simulation.mastery[data.histories.rows_of(students)])
+    is_covered = (estimate.low <= chance) & (chance <= estimate.high)
+    scores = {
+        "r": np.corrcoef(estimate.mastery[has_one_skill], chance[has_one_skill])[0, 1],
+        "coverage": is_covered[has_one_skill].mean(),
+        "interval's width": (estimate.high - estimate.low)[has_one_skill].mean(),
+        "bias": (estimate.mastery - chance)[has_one_skill].mean(),
+    }
+    return {name: round(float(score), 3) for name, score in scores.items()}
 
 
 def correlations(member: Member, data: EncodedDataset, simulation: Simulation) -> dict[str, float]:
@@ -80,16 +108,18 @@ def _running_mean(skills: np.ndarray, correct: np.ndarray, overall_rate: float) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the simulator")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     options = parser.parse_args()
     for seed in options.seeds:
         simulation = simulate(seed=seed)
         interactions = simulation.interactions
         data = EncodedDataset.of(Dataset("simulated", interactions, split_students(interactions)))
-        for model in MODELS:
+        for model in options.models:
             space = standard_space(model)
             learner = train(FitPlan(config=space.config(space.defaults)), data.training)
             member = Member(learner.fitted(), data.vocabulary)
-            print(f"seed {seed}, {model}: {correlations(member, data, simulation)}", flush=True)
+            score = score_mastery if model == IRT else correlations
+            print(f"seed {seed}, {model}: {score(member, data, simulation)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,3 +6,4 @@ settings:
   learning_rate: {default: 0.08, low: 0.03, high: 0.15, log: true}
   weight_decay: 0.0
   batch_size: {default: 32, choices: [16, 32, 64, 128]}
+  patience: 2

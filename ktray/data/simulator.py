@@ -145,7 +145,7 @@ def simulate(
     logit = knowledge - np.where(
         seconds >= shift_time, course.shifted_item_difficulty[item], course.item_difficulty[item]
     )
-    probability = _GUESS + (1 - _GUESS - _SLIP) * _sigmoid(logit)
+    probability = chance_of_right_answer(_sigmoid(logit))
     correct = (rng.random(len(item)) < probability).astype(np.int8)
 
     interactions = Interactions(
@@ -162,6 +162,11 @@ def simulate(
         mastery=_sigmoid(knowledge),
         concepts=dict(zip(course.skill_ids, course.concept_of_skill.tolist(), strict=True)),
     )
+
+
+def chance_of_right_answer(mastery: np.ndarray) -> np.ndarray:
+    """Add the guesses and the slips to the chance of knowing an answer."""
+    return _GUESS + (1 - _GUESS - _SLIP) * mastery
 
 
 def _draw_items(

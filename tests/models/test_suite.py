@@ -49,6 +49,9 @@ FORMS_WITH_FEATURES = [
     "trees-plain",
     "trees-options",
 ]
+FORMS_WITH_TIME = [*FORMS_WITH_FEATURES, "irt-plain"]
+COLUMNS_READ = [(form, place) for form in FORMS_WITH_FEATURES for place in range(len(COLUMNS))]
+COLUMNS_READ.append(("irt-plain", 0))
 FORMS_WITH_GRADIENTS = [form for form in FORMS if not form.startswith(("mean", "trees"))]
 
 
@@ -91,8 +94,7 @@ def test_only_the_history_forms_and_trees_are_given_features():
     assert with_features == set(FORMS_WITH_FEATURES)
 
 
-@pytest.mark.parametrize("fitted", FORMS_WITH_FEATURES, indirect=True)
-@pytest.mark.parametrize("place", range(len(COLUMNS)), ids=[column.name for column in COLUMNS])
+@pytest.mark.parametrize(("fitted", "place"), COLUMNS_READ, indirect=["fitted"])
 def test_a_column_changes_no_prediction_until_it_is_known(fitted, score, place):
     time = 2 * N + 2
     column = COLUMNS[place]
@@ -165,7 +167,7 @@ def test_serving_a_response_at_a_time_equals_forward_past_the_window(export):
     assert_allclose(as_served(export, *student), export(*student)[0], **CLOSE)
 
 
-@pytest.mark.parametrize("fitted", FORMS_WITH_FEATURES, indirect=True)
+@pytest.mark.parametrize("fitted", FORMS_WITH_TIME, indirect=True)
 def test_serving_equals_forward_when_the_columns_are_left_out(export):
     student = tensors_of(random_histories([3 * N + 2]))
     assert_allclose(as_served(export, *student), export(*student)[0], **CLOSE)

@@ -51,14 +51,15 @@ class _Trait(NamedTuple):
 
 # No lasting trait gains from a wrong answer. An ability fades alike whichever skill is asked.
 _GENERAL_ABILITY = _Trait(True, (0.7, 0.003, 0, 0, 0.002), (0.3, 0.5, 0, 0, 0), 0.001)
-_TOPIC_ABILITY = _Trait(True, (0.2, 0.005, 0, 0, 0.005), (2.0, 0.5, 0, 0, 0), 0.001)
+_TOPIC_ABILITY = _Trait(True, (0.3, 0.05, 0, 0, 0.02), (2.0, 0.5, 0, 0, 0), 0.001)
 _FORM = _Trait(False, (0.4, 0, 0, 0.05, 0.1), (0.3, 0, 0, 0.5, 0.5), 0.001)
 _FAMILIAR = _Trait(False, (0.5, 0.3, 0.3, 0.03, 0.03), (0.3, 0.5, 0.5, 0.5, 0.5), 0.05)
 _FRESH = _Trait(False, (0.5, 0.5, 0.5, 0.5, 0.2), (0.3, 0.5, 0.5, 0.5, 0.5), 0.05)
-_GRASP = _Trait(True, (0.6, 0.1, 0, 0.001, 0.01), (0.3, 0.5, 0, 0.5, 0.5), 0.03)
+_GRASP = _Trait(True, (0.4, 0.1, 0, 0.001, 0.01), (0.3, 0.5, 0, 0.5, 0.5), 0.03)
 _WARM_UP = _Trait(False, (0.4, 0.1, 0.1, 0.2, 0.1), (0.3, 0.5, 0.5, 0.5, 0.5), 0.03)
 
 _INITIAL_DIMINISHING = 0.3  # A gain is divided by 1 + this · the earlier meetings.
+_COMMON_PACE = 2.0  # The rates that all skills share have far to go, so their weights count double.
 _ITEM_SPREAD = 0.4  # An item's weight times this offsets the logarithm of its loadings.
 _PASSING_SECONDS = 600.0  # A passing trait fades as a power of 1 + the seconds over this.
 
@@ -113,6 +114,7 @@ class Traits(nn.Module):
         self.traits_per_key = TRAITS_PER_KEY
         self.initial_diminishing = _INITIAL_DIMINISHING
         self.item_spread = _ITEM_SPREAD
+        self.common_pace = _COMMON_PACE
         self.passing_seconds = _PASSING_SECONDS
         self.day = DAY
 
@@ -123,9 +125,8 @@ class Traits(nn.Module):
         get its share of the loading.
         """
         offsets = lookup(self.skill_rates, skills.clamp(min=0)) * self.skill_spread
-        by_skill = self.initial_rates * torch.exp(
-            self.common_rates + offsets
-        )  # [sets, k, 5, traits]
+        log_factors = self.common_rates * self.common_pace + offsets  # [sets, k, 5, traits]
+        by_skill = self.initial_rates * torch.exp(log_factors)
         loading, if_right, if_wrong, by_steps, by_time = by_skill.unbind(2)
         # Practising a skill trains those abilities that it draws on.
         if_right = torch.where(self.is_ability, if_right * loading, if_right)
@@ -176,21 +177,26 @@ class Traits(nn.Module):
         gains = torch.cat([rates.gain_if_wrong, rates.gain_if_right])
         gain = gains.index_select(0, correct * sets.size(0) + set_rows)
         diminishing = self.initial_diminishing * self.widen(self.diminishing, skill_count).exp()
-        gain = gain / (1 + diminishing * self.by_trait(elapsed.meetings.float()))
+        # [2 + k, width]: 1 where a trait belongs to a key. A product is quicker than `by_trait`.
+        keys = torch.arange(skill_count + 2, device=sets.device).unsqueeze(0)
+        owns = (self.by_trait(keys) == keys.T).float()
+        gain = gain / (1 + elapsed.meetings.float() @ (owns * diminishing))
 
-        # A lasting trait fades exponentially, and a passing one as a power.
-        steps = self.by_trait(elapsed.steps.float())
-        steps = torch.where(is_lasting, steps, torch.log(2 + steps))
+        # A lasting trait fades exponentially, and a passing one as a power. So each key has two
+        # measures of its steps and of its time, and this gives each trait the one that it needs.
+        measure_of_trait = torch.cat([owns * is_lasting, owns * ~is_lasting])
+        steps = elapsed.steps.float()
+        steps = torch.cat([steps, torch.log(2 + steps)], 1) @ measure_of_trait
         log_keep = -rates.fade_by_steps.index_select(0, set_rows) * steps
         if gaps is None:
             keep_until_asked = torch.exp(log_keep)
             keep_until_answered = keep_until_asked
         else:
-            by_time = rates.fade_by_time.index_select(0, set_rows)
-            until_asked = self._time_passed(elapsed, gaps[0], is_lasting)
-            until_answered = self._time_passed(elapsed, gaps[1], is_lasting)
-            keep_until_asked = torch.exp(log_keep - by_time * until_asked)
-            keep_until_answered = torch.exp(log_keep - by_time * until_answered)
+            by_time = -rates.fade_by_time.index_select(0, set_rows)
+            until_asked = self._measures_of_time(elapsed, gaps[0]) @ measure_of_trait
+            until_answered = self._measures_of_time(elapsed, gaps[1]) @ measure_of_trait
+            keep_until_asked = torch.exp(log_keep + by_time * until_asked)
+            keep_until_answered = torch.exp(log_keep + by_time * until_answered)
 
         return Steps(
             easiness=easiness,
@@ -217,9 +223,7 @@ class Traits(nn.Module):
     def _item_factor(self, weights: Tensor, items: Tensor) -> Tensor:
         return torch.exp(weights.index_select(0, items) * self.item_spread).unsqueeze(1)
 
-    def _time_passed(self, elapsed: Elapsed, gap: Tensor, is_lasting: Tensor) -> Tensor:
-        """Return [questions, width]: days for a lasting trait, and else a logarithm."""
+    def _measures_of_time(self, elapsed: Elapsed, gap: Tensor) -> Tensor:
+        """Return [questions, 2 · (2 + k)]: the days since each key, then a logarithm of each."""
         seconds = (elapsed.seconds + gap.unsqueeze(1)).float()
-        days = self.by_trait(seconds / self.day)
-        logarithm = self.by_trait(torch.log1p(seconds / self.passing_seconds))
-        return torch.where(is_lasting, days, logarithm)
+        return torch.cat([seconds / self.day, torch.log1p(seconds / self.passing_seconds)], 1)
