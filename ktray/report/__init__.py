@@ -34,6 +34,7 @@ def write_report(folder: RunFolder) -> list[str]:
     """
     from ktray.report.page import build_page  # matplotlib is slow to import
 
+    warnings = _errors_as_warnings("BKT's table of skills", partial(_add_bkt_skills, folder))
     page = build_page(folder)
     for file in folder.charts.children():
         is_stale_chart = file.suffix in _CHART_SUFFIXES and file.name not in page.chart_files
@@ -42,7 +43,19 @@ def write_report(folder: RunFolder) -> list[str]:
     for name, content in page.chart_files.items():
         (folder.charts / name).write_bytes(content)
     folder.report.write_bytes(page.html.encode())
-    return page.warnings
+    return [*warnings, *page.warnings]
+
+
+def _add_bkt_skills(folder: RunFolder) -> list[str]:
+    """Write bkt-skills.csv if the run has the model without it, as older runs do."""
+    if not folder.weights("bkt").exists() or folder.model_table("bkt", "skills").exists():
+        return []
+    # These import PyTorch, which the report otherwise does without.
+    from ktray.explain.parameters.bkt_skills import write_bkt_skills
+    from ktray.runs.weights import load_model
+
+    write_bkt_skills(folder, "bkt", load_model(folder, "bkt"))
+    return []
 
 
 def _write_all_concepts(folder: RunFolder, deadline: float) -> list[str]:

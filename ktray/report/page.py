@@ -23,6 +23,7 @@ from ktray.explain.drawing import BASELINE_GREY, colour, render
 from ktray.models.registry import BASELINE, NAMED_SPACES
 from ktray.report import charts, decision, formatting, hyperparameters, sentences
 from ktray.report.concepts import read_concepts
+from ktray.report.items import read_item_section
 from ktray.report.line_chart import LineChart
 from ktray.report.redaction import redact
 from ktray.report.sensitivity import ScoreGrid, SensitivityChart, sensitivity_charts
@@ -161,6 +162,9 @@ def build_page(folder: RunFolder) -> Page:
     variables |= _tuning_variables(honest_rows, colours, tables, parts)
     if not tested_rows.empty:
         variables |= _test_variables(leaderboard, tested_rows, colours, tables, parts)
+    variables["item_section"] = parts.build(
+        "the items", lambda: read_item_section(folder, record, honest_rows)
+    )
     variables["concepts"] = parts.build(
         "the concepts", lambda: read_concepts(folder, honest_rows["model"], parts.warnings)
     )

@@ -7,7 +7,7 @@ then makes them the run's results. A *fit* is one training of a model, on one fo
 import pandas as pd
 
 from ktray.data.split import FINAL_FOLD
-from ktray.data.tables import write_table
+from ktray.data.tables import csv_for_excel, write_table
 from ktray.results.evaluation import Evaluations, ModelEvaluation
 from ktray.results.leaderboard import Leaderboard
 from ktray.runs.folder import RunFolder
@@ -44,10 +44,12 @@ def commit_results(
 
 
 def _write_model(stage: RunFolder, name: str, evaluation: ModelEvaluation) -> None:
-    """Write the weights, and the TorchScript export if the model has one."""
+    """Write the weights, and the TorchScript export and the tables if the model has any."""
     evaluation.model.write(stage.weights(name), evaluation.notes_for_weights)
     if evaluation.export is not None:
         stage.export(name).write_bytes(evaluation.export)
+    for subject, table in evaluation.tables.items():
+        stage.model_table(name, subject).write_bytes(csv_for_excel(table))
 
 
 def _single_fits_table(evaluation: ModelEvaluation) -> pd.DataFrame:

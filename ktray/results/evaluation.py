@@ -56,6 +56,7 @@ class ModelEvaluation:
     predict_microseconds: float = math.nan  # for one response of a batch
     step_milliseconds: float = math.nan  # for one live update and prediction
     around_right_answers: np.ndarray | None = None  # [2, answers]: see monotonicity.py
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of "items" and "skills"
 
     @property
     def right_answer_lowers(self) -> float:

@@ -9,9 +9,10 @@ can use. A *final fit* retrains a trial on the training and validation data toge
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ktray.data.split import FINAL_FOLD
+from ktray.explain.parameters.tables import model_tables
 from ktray.models.registry import BASELINE, ENSEMBLE
 from ktray.results.commit import commit_results
 from ktray.results.ensemble import Validation, runners_up_help
@@ -47,6 +48,7 @@ class Publisher:
     ) -> None:
         """Export and test the models and their ensemble, and replace the run's results."""
         evaluations = self._evaluate(models, runners_up or {})
+        evaluations = {name: self._with_tables(name, evaluations[name]) for name in evaluations}
         leaderboard = build_leaderboard(evaluations, self._facts)
         commit_results(self.folder, self.record, self.data, evaluations, leaderboard)
 
@@ -81,6 +83,13 @@ class Publisher:
         if ensemble is not None:
             evaluations[ENSEMBLE] = ensemble
         return evaluations
+
+    def _with_tables(self, name: str, evaluation: ModelEvaluation) -> ModelEvaluation:
+        """Add the model's tables of items and skills. They need the log, which no run stores."""
+        if name == ENSEMBLE or evaluation.status in ("failed", "leaks"):
+            return evaluation
+        tables, warnings = model_tables(evaluation.model, self.data)
+        return replace(evaluation, tables=tables, warnings=(*evaluation.warnings, *warnings))
 
     def _admitted_runners_up(
         self, winners: Mapping[str, SavedModel], runners_up: RunnersUp

@@ -27,6 +27,8 @@ from ktray.training.metrics import AUC, Metric
 # These are replaced together when results are published. A folder lists its files' suffixes.
 RESULT_TABLES = ("comparisons", "slices", "leaderboard")
 RESULT_FOLDERS = {"models": (".pt", ".safetensors"), "predictions": (".parquet",)}
+# What a model's tables in explain/ can be about. They are replaced with the results too.
+MODEL_TABLE_SUBJECTS = ("items", "skills")
 # These are written during the search, and only grow.
 SEARCH_TABLES = ("trials", "curves", "importance")
 
@@ -135,6 +137,10 @@ class RunFolder:
         """Return the file of a published model's weights and hyperparameters."""
         return self._published_root / "models" / f"{model}.safetensors"
 
+    def model_table(self, model: str, subject: str) -> Location:
+        """Return the CSV file of a model's table about one of `MODEL_TABLE_SUBJECTS`."""
+        return self._published_root / "explain" / f"{model}-{subject}.csv"
+
     def saved_models(self) -> list[str]:
         """List the names of the published models."""
         return _safetensors_stems(self._published_root / "models")
@@ -177,7 +183,7 @@ class RunFolder:
 
     @property
     def explain(self) -> Location:
-        """The folder of the concept pictures and the students' traces."""
+        """The folder of the tables of items and skills, the concepts and the students' traces."""
         return self.root / "explain"
 
     @property

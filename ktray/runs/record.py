@@ -64,6 +64,7 @@ class RunRecord(BaseModel):
     data_credit: str
     data_hash: str
     split_hash: str
+    has_items: bool | None = None  # whether the log names items. Older runs do not say.
     columns: dict[str, str] = {}  # for each role, such as "student", the log's column
     # what reading inferred, to read later logs alike
     precedent: InferredOptions = InferredOptions()
@@ -107,6 +108,7 @@ class RunRecord(BaseModel):
             data_credit=dataset.credit,
             data_hash=dataset.data_hash,
             split_hash=dataset.split_hash,
+            has_items="item" in dataset.interactions.table,
             notes=dataset.interactions.notes,
             warnings=dataset.warnings,
         )

@@ -8,8 +8,16 @@ The *stage* is the content of staging/, and to *commit* it is to take that one s
 a model's TorchScript file.
 """
 
+from itertools import product
+
 from ktray.errors import KtrayError
-from ktray.runs.folder import RESULT_FOLDERS, RESULT_TABLES, SEARCH_TABLES, RunFolder
+from ktray.runs.folder import (
+    MODEL_TABLE_SUBJECTS,
+    RESULT_FOLDERS,
+    RESULT_TABLES,
+    SEARCH_TABLES,
+    RunFolder,
+)
 from ktray.runs.record import RunRecord
 
 
@@ -44,6 +52,7 @@ def finish_pending_commit(folder: RunFolder) -> None:
     folder.report.delete()  # It describes the previous results.
     for subfolder in RESULT_FOLDERS:
         _replace_files(folder, subfolder)
+    _replace_model_tables(folder)
     for name in RESULT_TABLES:
         table = folder.staging / f"{name}.csv"
         if table.exists():
@@ -61,6 +70,19 @@ def _replace_files(folder: RunFolder, subfolder: str) -> None:
         is_result = file.suffix in RESULT_FOLDERS[subfolder]  # Any other file is the user's.
         if is_result and file.name not in staged_names:
             file.delete()
+
+
+def _replace_model_tables(folder: RunFolder) -> None:
+    """Copy the staged tables of items and skills, and delete those of earlier results."""
+    stage = RunFolder(folder.staging)
+    staged_names = {file.name for file in stage.explain.children()}
+    earlier_names = {file.name for file in folder.explain.children()}
+    for model, subject in product(stage.saved_models(), MODEL_TABLE_SUBJECTS):
+        name = stage.model_table(model, subject).name
+        if name in staged_names:
+            (folder.explain / name).write_bytes((stage.explain / name).read_bytes())
+        elif name in earlier_names:
+            (folder.explain / name).delete()
 
 
 def _count_table_lines(folder: RunFolder) -> dict[str, int]:

@@ -21,7 +21,7 @@ from tests.small_runs import SEARCHED
 
 SECTIONS = (
     "leaderboard warnings slices budget sensitivity curves settings features calibration "
-    "position concepts load repeat"
+    "position items concepts load repeat"
 )
 CONCEPT_PICTURES = [
     "dkvmn-concepts.svg",
@@ -124,7 +124,9 @@ def test_pictures_that_cannot_be_drawn_cost_only_themselves(run, monkeypatch):
     about_missing_files = sorted(warning for warning in warnings if "no ink" not in warning)
     for picture, warning in zip(CONCEPT_PICTURES, about_missing_files, strict=True):
         assert picture in warning
-    assert sections_of(run) == "leaderboard warnings slices settings features concepts load repeat"
+    assert sections_of(run) == (
+        "leaderboard warnings slices settings features items concepts load repeat"
+    )
     assert {file.name.rpartition(".")[2] for file in run.explain.children()} == {"csv"}
 
 
@@ -167,8 +169,11 @@ def test_a_run_that_failed_before_any_result_says_why(run):
 @pytest.mark.parametrize(
     ("flags", "sections"),
     [
-        ([], "leaderboard warnings slices settings calibration position concepts load repeat"),
-        (["--all-students"], "warnings settings concepts load repeat"),
+        (
+            [],
+            "leaderboard warnings slices settings calibration position items concepts load repeat",
+        ),
+        (["--all-students"], "warnings settings items concepts load repeat"),
     ],
 )
 def test_a_refit_is_reported(finished_run, simulation, tmp_path, undrawn, flags, sections):
