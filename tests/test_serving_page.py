@@ -26,7 +26,7 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys, recwarn):
     write_log(log[log["time"] < "2025-04-17"], "earlier.csv")
     write_log(log[log["time"] < "2025-05-01"], "today.csv")
     earlier = log[log["time"] < "2025-02-15"]
-    make_run("results/live", earlier, ["dkvmn"], trials=1, max_epochs=12)
+    make_run("results/live", earlier, ["dkvmn", "irt"], trials=1, max_epochs=12)
     make_run("results/algebra", "earlier.csv", ["logistic", "dkt"], trials=1, max_epochs=1)
 
     for line in "".join(blocks("sh")).splitlines():

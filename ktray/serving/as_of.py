@@ -33,7 +33,7 @@ class AsOf:
     @classmethod
     def of(cls, export: LoadedExport, log: Interactions, at: str | None) -> Self:
         """Settle the moment from the value of --at, which is a date, a number or None."""
-        column = next((each for each in export.vocabulary.columns if each.kind == "time"), None)
+        column = _time_column(export)
         if column is None and at is not None:
             raise InputError(
                 f"--at needs times, and {export.notes.model} was trained on a log without any. "
@@ -50,7 +50,7 @@ class AsOf:
         """Do as `of` does, but allow for a model whose predictions do not change with a wait."""
         as_of = cls.of(export, log, at)
         cause = _why_waiting_changes_nothing(export)
-        if cause is None or math.isnan(as_of.seconds):
+        if cause is None:
             return as_of
         if at is not None and not as_of.later_responses:
             raise InputError(
@@ -96,6 +96,11 @@ class AsOf:
         return cls(_without_rows(log, is_later), seconds[0], description, int(is_later.sum()))
 
 
+def _time_column(export: LoadedExport) -> FeatureColumn | None:
+    """Return the column that knows the unit of the model's times, or None if its log had none."""
+    return next((column for column in export.vocabulary.columns if column.kind == "time"), None)
+
+
 def _has_a_clock_for_each_student(log: Interactions, times: np.ndarray) -> bool:
     """Tell whether the times count from each student's own start, so that the log has no last one.
 
@@ -109,13 +114,11 @@ def _has_a_clock_for_each_student(log: Interactions, times: np.ndarray) -> bool:
 
 def _why_waiting_changes_nothing(export: LoadedExport) -> str | None:
     """Say why a model predicts the same whenever the next question is asked, or return None."""
-    for column in export.vocabulary.columns:
-        if column.kind != "time":
-            continue
-        if export.module.columns == 0:
-            return "does not read times"
-        if column.breaks == Breaks.HIDDEN:
-            return "was trained without seeing the time since the previous answer (see --time-is)"
+    column = _time_column(export)
+    if column is None or export.module.columns == 0:
+        return "does not read times"
+    if column.breaks == Breaks.HIDDEN:
+        return "was trained without seeing the time since the previous answer (see --time-is)"
     return None
 
 
