@@ -21,7 +21,11 @@ def refit(
     ],
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The model to train.", show_default="the run's default"),
+        typer.Option(
+            metavar="NAME",
+            help="The model to train.",
+            show_default="the run's default, and its irt",
+        ),
     ] = None,
     all_students: Annotated[
         bool,

@@ -22,7 +22,7 @@ from ktray.data.options import ReadOptions
 from ktray.data.split import TEST, VALID
 from ktray.errors import InputError, KtrayError
 from ktray.models.faults import describe_fault
-from ktray.models.registry import BASELINE, find_model
+from ktray.models.registry import BASELINE, IRT, find_model
 from ktray.results.all_runs import refresh_overview
 from ktray.results.publish import Publisher, fit_baseline
 from ktray.runs.folder import RunFolder
@@ -34,6 +34,7 @@ from ktray.runs.record import RunRecord
 from ktray.runs.settings import SearchSettings
 from ktray.runs.weights import SavedModel
 from ktray.sequences.encoded import EncodedDataset
+from ktray.serving.mastery_model import has_mastery_model
 from ktray.serving.rereading import describe_reading, read_for_refit
 from ktray.training.curves import Epoch
 from ktray.training.devices import claim_gpu, classify_gpu_fault, release_gpu_memory
@@ -64,15 +65,20 @@ def refit_run(
     """Train one model of `run` again on the log `data`, and return the new run.
 
     The new run holds that model and the baseline. With `all_students` no test is held out, so it
-    holds only the model, and has no scores.
+    has no baseline and no scores. Without `model`, it also holds the source's `irt`, trained again,
+    so that it gives mastery too.
     """
     progress = Progress()
     SearchSettings.check({"kernel": kernel})  # This raises if there is no such choice of kernels.
     source = RunFolder.open(run)
     results_root = results_folder(results)
     model_name = find_model_row(source, model)["model"]
-    members = _read_members(source, model_name)
-    prepare_openmp(config.model for config, _ in members)
+    keeps_irt = model is None and model_name != IRT and has_mastery_model(source)
+    model_names = [model_name, IRT] if keeps_irt else [model_name]
+    members_by_model = {row: _read_members(source, row) for row in model_names}
+    configs = [config for members in members_by_model.values() for config, _ in members]
+    references = tuple(dict.fromkeys(config.model for config in configs))
+    prepare_openmp(references)
     if name is not None and named_run(results_root, name).exists():
         raise InputError(
             f"The name {name!r} is taken by a run in {results_root}. Choose another --name."
@@ -80,10 +86,11 @@ def refit_run(
 
     source_record = source.read_record()
     dataset = read_for_refit(source_record, data, reading)
-    references = tuple(dict.fromkeys(config.model for config, _ in members))
     settings = _inherit_settings(source_record, references, data, dataset, kernel)
     record = _new_record(settings, dataset, references, all_students)
-    record = record.changed(refit_of=source.name, refit_from=os.fspath(run))
+    record = record.changed(
+        refit_of=source.name, refit_from=os.fspath(run), refit_keeps_irt=keeps_irt
+    )
     # As in a search, the record keeps `final_fit` as it was asked for, which may be None.
     final_fit = wants_final_fit(settings.final_fit, settings.folds, dataset.interactions)
     settings = settings.model_copy(update={"final_fit": final_fit})
@@ -99,7 +106,7 @@ def refit_run(
     with driving(folder):
         check_unused(folder)
         refitter = _Refitter(settings, encoded, progress, all_students)
-        models = {model_name: refitter.train_members(members)}
+        models = {row: refitter.train_members(members) for row, members in members_by_model.items()}
         if not all_students and model_name != BASELINE:
             models[BASELINE] = fit_baseline(encoded, settings)
         warnings = (*record.warnings, *dict.fromkeys(refitter.warnings))
@@ -186,13 +193,24 @@ class _Refitter:
         self.all_students = all_students
         self.warnings: list[str] = []  # of all its fits
         self._has_gpu = torch.cuda.device_count() > 0  # until it has failed
+        self._trained: list[tuple[ModelConfig, SavedModel]] = []
 
     def train_members(self, members: Sequence[tuple[ModelConfig, float]]) -> SavedModel:
         """Train each (hyperparameters, share) of `members`, and average them by their shares."""
         has_items = bool(self.data.vocabulary.items)
+        return SavedModel.mixed(
+            [(self._train_once(config.for_data(has_items)), share) for config, share in members]
+        )
+
+    def _train_once(self, config: ModelConfig) -> SavedModel:
+        """Train these hyperparameters, unless an ensemble's member has had them already."""
+        for trained_config, model in self._trained:
+            if trained_config == config:
+                return model
         train_member = self._train_on_everyone if self.all_students else self._train_as_in_search
-        trained = [(train_member(config.for_data(has_items)), share) for config, share in members]
-        return SavedModel.mixed(trained)
+        model = train_member(config)
+        self._trained.append((config, model))
+        return model
 
     def _train_as_in_search(self, config: ModelConfig) -> SavedModel:
         """Fit each fold and seed with early stopping, and then make any final fits."""

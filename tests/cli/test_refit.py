@@ -8,9 +8,12 @@ from torch import nn
 
 from ktray import Model, Predictor
 from ktray.errors import InputError
+from ktray.report.sentences import repeat_command
 from ktray.runs.folder import RunFolder
+from ktray.runs.leaderboard import read_leaderboard
 from ktray.runs.weights import SavedModel
 from ktray.serving.loading import load_export
+from ktray.serving.mastery_model import load_mastery_model
 from tests.served_models import copy_run, ktray, log_of, write_log
 from tests.small_runs import make_run
 
@@ -44,6 +47,22 @@ def cross_validated(tmp_path_factory):
     run = make_run(place, models=["dkt", "logistic"], trials=1, max_epochs=2, folds=2)
     assert len(SavedModel.read(run.weights("ensemble")).fits) == 4
     return run
+
+
+@pytest.fixture(scope="module")
+def with_irt(tmp_path_factory):
+    """A run whose irt ranks above its other model, and is a member of its ensemble."""
+    place = tmp_path_factory.mktemp("results") / "with_irt"
+    run = make_run(place, models=["bkt", "irt"], trials=1, max_epochs=2, final_fit=False)
+    assert "irt" in SavedModel.read(run.weights("ensemble")).members
+    return run
+
+
+def with_default(run, model, place):
+    copy = copy_run(run, place)
+    table = copy.read_table("leaderboard")
+    copy.write_table("leaderboard", table.assign(default=table["model"] == model))
+    return copy
 
 
 @pytest.fixture
@@ -94,6 +113,37 @@ def test_all_students_trains_on_everyone_and_is_marked(
     again = refit(new, name="again").read_predictions("ensemble", "test")["probability"]
     stored = cross_validated.read_predictions("ensemble", "test")["probability"]
     np.testing.assert_allclose(again, stored, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("default", "flags"), [("bkt", []), ("ensemble", ["--all-students"]), ("irt", [])]
+)
+def test_a_refit_keeps_mastery_and_its_default_and_trains_irt_once(
+    with_irt, refit, data, tmp_path, capsys, default, flags
+):
+    new = refit(with_default(with_irt, default, tmp_path / "source"), *flags)
+    out = capsys.readouterr().out
+    assert out.count("irt, fold 0") == 1
+    assert (f"{default} was trained on all" in out) == bool(flags)
+    leaderboard = read_leaderboard(new)
+    assert set(leaderboard["model"]) - {"mean"} == {default, "irt"}
+    assert Predictor.load(new.root.path).model == default
+    assert ("--model" in repeat_command(new.read_record(), leaderboard)) == (default == "irt")
+
+    ktray("mastery", new.root, "--data", data, "--out", tmp_path / "mastery.csv")
+    assert pd.read_csv(tmp_path / "mastery.csv")["mastery"].between(0, 1).all()
+
+
+@pytest.mark.slow
+def test_mastery_lasts_through_a_refit_of_a_refit_on_all_students(with_irt, refit, tmp_path):
+    april = refit(with_default(with_irt, "bkt", tmp_path / "source"), "--all-students")
+    may = refit(april, "--all-students", name="may")
+    assert Predictor.load(may.root.path).model == "bkt"
+    assert load_mastery_model(may.root.path).notes.unscored
+
+
+def test_a_refit_of_a_named_model_trains_no_irt(with_irt, refit):
+    assert set(read_leaderboard(refit(with_irt, "--model", "bkt"))["model"]) == {"bkt", "mean"}
 
 
 def test_all_students_trains_as_long_as_was_best_on_the_new_log(refit, tmp_path, capsys):
