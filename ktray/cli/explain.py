@@ -21,7 +21,7 @@ def explain(
         str | None,
         typer.Option(
             metavar="ID",
-            help="The student whose mastery is traced. Default: a typical validation student.",
+            help="The student whose mastery is traced. Default: a typical one of the class.",
         ),
     ] = None,
     concepts: Annotated[
@@ -36,18 +36,16 @@ def explain(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="A log with the history of --student, if the run did not hold that student out.",
+            help="The log of the class and of --student. Default: the validation students.",
         ),
     ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Write tables and pictures of concepts, attention and one student's mastery."""
+    """Draw the mastery of a class and of one student, and models' concepts and attention."""
     from ktray.runs.folder import RunFolder
     from ktray.serving.rereading import read_for_explain
 
-    if data is not None and student is None:
-        raise InputError("--data gives the history of one student. Say who with --student ID.")
     if data is None and reading != ReadOptions():
         raise InputError(
             "The reading flags say how --data is read. Give --data, or leave them out."
@@ -67,6 +65,12 @@ def explain(
         typer.echo(f"Wrote to {folder.explain}:")
         for line in _group_by_stem(file.name for file in explained.written.files):
             typer.echo(f"  {line}")
+    for picture in explained.class_pictures:
+        typer.echo(f"To see which students and skills are weak, open {picture}")
+    if explained.class_pictures and data is None:
+        typer.echo("  It shows the run's validation students. --data FILE draws your own class.")
+    for picture in explained.student_pictures:
+        typer.echo(f"To see one student's mastery over time, open {picture}")
     # The user chose a number of concepts, which the existing report does not reflect.
     if concepts:
         typer.echo("To show these concepts in report.html, run ktray report.")

@@ -32,6 +32,7 @@ BASELINE_GREY = "#8b939e"
 LABEL_POINTS = 8.5  # the font size of labels
 
 _POINTS_PER_INCH = 72
+_NOTE_LINE_INCHES = 0.16
 _PNG_DPI = 180
 _DEFAULT_FONT = "DejaVu Sans"  # It comes with matplotlib.
 _REGULAR_WEIGHT = 400
@@ -139,11 +140,18 @@ def add_axes_in_inches(
 
 
 def add_title(figure: Figure, title: str, note: str) -> None:
-    """Write a bold title, with a note under it, into the top half inch of a figure."""
+    """Write a bold title at the top of a figure, and under it a note of one or more lines."""
     width, height = figure.get_size_inches()
     left = 0.1 / width
     figure.text(left, 1 - 0.22 / height, title, fontsize=10.5, fontweight="bold")
-    figure.text(left, 1 - 0.4 / height, note, fontsize=LABEL_POINTS, color=MUTED)
+    for number, line in enumerate(note.split("\n")):
+        inches_from_top = 0.4 + number * _NOTE_LINE_INCHES
+        figure.text(left, 1 - inches_from_top / height, line, fontsize=LABEL_POINTS, color=MUTED)
+
+
+def title_inches(note: str) -> float:
+    """Return the height that `add_title` takes with this note."""
+    return 0.5 + note.count("\n") * _NOTE_LINE_INCHES
 
 
 def _is_double_width(letter: str) -> bool:

@@ -34,6 +34,11 @@ class Written:
     files: list[Location] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def pictures_of(self, exhibits: Iterable[Exhibit]) -> list[Location]:
+        """List the SVG file of each of these exhibits that could be drawn."""
+        names = {f"{exhibit.name}.svg" for exhibit in exhibits}
+        return [file for file in self.files if file.name in names]
+
 
 def write_exhibits(exhibits: Iterable[Exhibit], folder: Location, written: Written) -> None:
     """Write each exhibit's files to `folder`, and record them in `written`.

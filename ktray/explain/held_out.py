@@ -45,6 +45,8 @@ def validation_responses(folder: RunFolder, model: str) -> pd.DataFrame:
     rows = read_first_predictions(
         folder, model, _HISTORY_COLUMNS, _MAX_VALIDATION_RESPONSES, split="valid"
     )
+    if len(rows) == _MAX_VALIDATION_RESPONSES:  # The last student's history may be cut short.
+        rows = rows[rows["student"] != rows["student"].iloc[-1]]
     return _drop_students_with_gaps(rows)
 
 
@@ -55,11 +57,15 @@ def student_responses(folder: RunFolder, model: str, student: str) -> pd.DataFra
     return _drop_students_with_gaps(rows).drop_duplicates("position").sort_values("position")
 
 
-def typical_student(responses: pd.DataFrame) -> str:
-    """Choose the student at the upper quartile of history length: long enough to show change."""
-    last_positions = responses.groupby("student", observed=True)["position"].max()
-    shortest_first = last_positions.sort_values(kind="stable").index
-    return str(shortest_first[3 * len(shortest_first) // 4])
+def validation_log(folder: RunFolder, model: str) -> Interactions | None:
+    """Rebuild a log, without times, from `validation_responses`. Return None if there are none."""
+    responses = validation_responses(folder, model)
+    if responses.empty:
+        return None
+    # A response is stored once for each seed that the model was trained with.
+    responses = responses.drop_duplicates(["student", "position"])
+    responses = responses.assign(student=pd.Categorical(responses["student"].astype("str")))
+    return _as_log(responses.sort_values(["student", "position"]))
 
 
 def as_histories(responses: pd.DataFrame, vocabulary: Vocabulary) -> Histories:
@@ -72,12 +78,15 @@ def as_histories(responses: pd.DataFrame, vocabulary: Vocabulary) -> Histories:
     has_next_position = responses["position"].diff().eq(1)
     begins_history = ~(has_same_student & has_next_position).to_numpy()
     history_numbers = np.cumsum(begins_history) - 1
+    return vocabulary.encode(_as_log(responses.assign(student=pd.Categorical(history_numbers))))
 
-    table = responses.filter(["skill", "item", "correct"])
-    table = table.assign(student=pd.Categorical(history_numbers))
+
+def _as_log(responses: pd.DataFrame) -> Interactions:
+    """Make a log of stored responses, which are in the order of their categorical `student`."""
+    table = responses.filter(["student", "skill", "item", "correct"])
     for column in table.columns.intersection(["skill", "item"]):
         table[column] = table[column].astype("category").cat.remove_unused_categories()
-    return vocabulary.encode(Interactions(table=table))
+    return Interactions(table=table)
 
 
 def _drop_students_with_gaps(rows: pd.DataFrame) -> pd.DataFrame:

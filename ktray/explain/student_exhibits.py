@@ -66,12 +66,12 @@ class StudentExhibits:
         alphabetical = sorted(range(len(labels)), key=lambda row: natural_key(labels[row]))
         drawn_skills = drawn_skills[alphabetical]
         picture = Timeline(
-            title=self._title("predicted success"),
+            title=self._title("chance of a right answer (not mastery)"),
             note=note,
             rows=vocabulary.labels(drawn_skills),
             positions=trace.positions,
             values=trace.values[alphabetical],  # The drawn skills are the trace's first rows.
-            colour_label="chance of a right answer on the skill",
+            colour_label="chance that the next answer on the skill is right",
             answers=self._answer_marks(drawn_skills, np.arange(len(drawn_skills))),
         )
         return Exhibit(self._file_stem("skills"), table, picture)
@@ -151,19 +151,10 @@ class StudentExhibits:
         ]
 
     def _title(self, subject: str) -> str:
-        return f"{self.model_name}: {subject}, student {short_label(self.student_id)}"
+        return student_title(self.model_name, self.student_id, subject)
 
     def _file_stem(self, subject: str) -> str:
-        """Name an exhibit's files, as in `dkt-student-s0042-skills`.
-
-        An id that has to be changed to be safe in a file name also gets a hash, so that two
-        students never share a file.
-        """
-        safe_id = re.sub(r"[^a-z0-9_-]+", "_", self.student_id.lower())
-        safe_id = safe_id[:_MAX_ID_LENGTH_IN_FILE_NAME]
-        if safe_id != self.student_id:
-            safe_id += "-" + hashlib.sha256(self.student_id.encode()).hexdigest()[:8]
-        return f"{self.model_name}-student-{safe_id}-{subject}"
+        return student_file_stem(self.model_name, self.student_id, subject)
 
     def _answer_marks(self, skills: np.ndarray, plot_rows: np.ndarray) -> AnswerMarks:
         """Place a dot for each of the student's answers on one of `skills`.
@@ -181,6 +172,24 @@ class StudentExhibits:
         responses, _ = np.nonzero(is_marked)
         responses_so_far = responses + 1
         return AnswerMarks(rows[is_marked], responses_so_far, history.correct[responses])
+
+
+def student_title(model_name: str, student_id: str, subject: str) -> str:
+    """Return the title of a picture about one student."""
+    return f"{model_name}: {subject}, student {short_label(student_id)}"
+
+
+def student_file_stem(model_name: str, student_id: str, subject: str) -> str:
+    """Name the files of an exhibit about one student, as in `dkt-student-s0042-skills`.
+
+    An id that has to be changed to be safe in a file name also gets a hash, so that two students
+    never share a file.
+    """
+    safe_id = re.sub(r"[^a-z0-9_-]+", "_", student_id.lower())
+    safe_id = safe_id[:_MAX_ID_LENGTH_IN_FILE_NAME]
+    if safe_id != student_id:
+        safe_id += "-" + hashlib.sha256(student_id.encode()).hexdigest()[:8]
+    return f"{model_name}-student-{safe_id}-{subject}"
 
 
 def _long_table(

@@ -11,7 +11,7 @@ NAMES = ["<script>alert(1)</script>", "$x^$", "=SUM(A1)", "분수의 덧셈", 'a
 STUDENT = "../$학생^$ <b>"
 
 
-def make_awkward_run(place):
+def make_awkward_run(place, models=("dkvmn", "sakt")):
     """Make a run in which half the skills have `NAMES` as names, and half as ids with a suffix."""
     interactions = small_simulation(students=60).interactions
     table = interactions.table.copy()
@@ -25,7 +25,7 @@ def make_awkward_run(place):
     tag = "&lt;" if sys.platform == "win32" else "<img src=x>"  # Windows forbids < in file names.
     log_file = place.with_name(f"{tag} 자료.parquet")  # The data is named after its file.
     canonical_table(renamed).to_parquet(log_file)
-    return make_run(place, log_file, ("dkvmn", "sakt"), trials=1, max_epochs=1)
+    return make_run(place, log_file, models, trials=1, max_epochs=1)
 
 
 def texts_of(svg):

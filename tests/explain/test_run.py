@@ -3,16 +3,21 @@
 import codecs
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from ktray.data.split import TEST
 from ktray.errors import InputError
-from ktray.explain import exhibits
+from ktray.explain import exhibits, held_out
 from ktray.explain.drawing import Rendered
+from ktray.mastery.estimates import Queries, mastery_in_histories
+from ktray.report import finish_run, write_report
+from ktray.serving.mastery_model import load_mastery_model
 from tests.explain.awkward import NAMES, STUDENT, make_awkward_run, texts_of
+from tests.report.test_page import pictures_of
 from tests.served_models import copy_run, ktray, log_of, write_log
-from tests.small_runs import SEARCHED
+from tests.small_runs import SEARCHED, make_run
 
 
 @pytest.fixture
@@ -42,7 +47,8 @@ def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
     slots = f"dkvmn-student-{student}-slots"
     attention = f"sakt-student-{student}-attention"
     about_models = ["dkvmn-concepts", "sakt-concepts", "sakt-relevance", "sakt-attention"]
-    names = [*skills, mastery, slots, attention, *about_models]
+    of_irt = ["irt-class-mastery", f"irt-student-{student}-mastery"]
+    names = [*skills, mastery, slots, attention, *about_models, *of_irt]
     expected = {f"{name}.{suffix}" for name in names for suffix in ("csv", "svg", "png", "pdf")}
     assert {file.name for file in run.explain.children()} == expected
     columns = {
@@ -52,6 +58,8 @@ def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
         mastery: "position concept mastery",
         slots: "position slot mastery",
         attention: "position attended_position attention",
+        of_irt[0]: "student skill mastery low high responses right skill_name",
+        of_irt[1]: "skill position moment time correct mastery low high skill_name",
     }
     assert {name: " ".join(read(run, f"{name}.csv")) for name in columns} == columns
 
@@ -101,7 +109,6 @@ def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_pat
         (["--student", "nobody", "--data", "demo"], "The data has no student 'nobody'"),
         (["--model", "lstm"], "has no model 'lstm'. It has .*dkvmn"),
         (["--model", "dkt", "--concepts", 3], "dkt has no concepts"),
-        (["--data", "demo"], "--student ID"),
         (["--encoding", "cp1252"], "Give --data"),
     ],
 )
@@ -118,6 +125,66 @@ def test_damaged_or_absent_weights_are_named(run):
     (run.root / "models").delete()
     with pytest.raises(InputError, match=r"\.safetensors is missing"):
         ktray("explain", run.root)
+
+
+def test_a_log_is_the_class_and_its_mastery_is_that_of_the_export_with_all_its_fits(
+    prepared, tmp_path, undrawn, capsys
+):
+    run = make_run(tmp_path / "run", models=["irt"], trials=1, max_epochs=1, seeds=2)
+    interactions = prepared.dataset.interactions
+    log = log_of(interactions).replace(
+        {"student": {name: f"new {name}" for name in interactions.students}}
+    )
+    ktray("explain", run.root, "--data", write_log(log, tmp_path / "log.csv"))
+
+    export = load_mastery_model(run.root.path)
+    members = list(export.module.members.children())
+    histories = export.vocabulary.encode(interactions)
+    queries = Queries.after(histories, histories.columns[:, 0].max())
+    expected = mastery_in_histories(members, histories, queries)
+    of_class = read(run, "irt-class-mastery.csv")
+    assert len(members) == 2
+    assert (
+        of_class["student"].tolist() == ("new " + interactions.students[queries.student]).tolist()
+    )
+    for column in ("mastery", "low", "high", "responses", "right"):
+        np.testing.assert_allclose(of_class[column], getattr(expected, column), atol=1e-5)
+
+    printed = capsys.readouterr()
+    assert "stores no times" not in printed.err
+    student = printed.out.split("'")[1]
+    [table] = Path(run.explain.path).glob("irt-student-new*-mastery.csv")
+    ends = pd.read_csv(table).query("moment == 'end'")
+    own_row = of_class[of_class["student"] == student]
+    np.testing.assert_allclose(ends["mastery"], own_row["mastery"], atol=2e-5)
+    assert f"open {run.explain / 'irt-class-mastery.svg'}" in printed.out
+    assert f"open {run.explain / table.with_suffix('.svg').name}" in printed.out
+
+    # Without a log, the class is the validation students. Each is stored twice, and counts once.
+    ktray("explain", run.root)
+    stored = read(run, "irt-class-mastery.csv").set_index(["student", "skill"])["responses"]
+    logged = of_class.assign(student=of_class["student"].str.removeprefix("new "))
+    logged = logged[logged["student"].isin(interactions.students[prepared.students(0)])]
+    assert stored.to_dict() == logged.set_index(["student", "skill"])["responses"].to_dict()
+
+
+def test_a_stored_history_that_was_read_only_in_part_is_not_in_the_class(run, monkeypatch):
+    whole = held_out.validation_log(run, "irt")
+    monkeypatch.setattr(held_out, "_MAX_VALIDATION_RESPONSES", int(whole.offsets[3]) + 2)
+    assert held_out.validation_log(run, "irt").offsets.tolist() == whole.offsets[:4].tolist()
+
+
+@pytest.mark.parametrize("skills", [["k01", "new"], ["newer", "new"]])
+def test_skills_that_irt_has_not_trained_on_are_left_out_and_named(
+    run, tmp_path, undrawn, capsys, skills
+):
+    log = pd.DataFrame({"student": ["a", "b"], "skill": skills, "correct": [0, 1]})
+    ktray("explain", run.root, "--model", "irt", "--data", write_log(log, tmp_path / "log.csv"))
+    tables = Path(run.explain.path).glob("irt-*-mastery.csv")
+    assert {skill for table in tables for skill in pd.read_csv(table)["skill"]} == {"k01"} & {
+        *skills
+    }
+    assert "such as 'new'" in capsys.readouterr().err
 
 
 def test_a_run_without_predictions_still_shows_concepts(run, undrawn, capsys):
@@ -146,6 +213,21 @@ def test_awkward_names_stay_text_in_every_table_and_picture(tmp_path):
             assert {f"'{name}" if name[0] == "=" else name for name in labels} <= cells
             assert not any(cell.startswith("=") for cell in cells)
             assert file.read_bytes().startswith(codecs.BOM_UTF8)
+
+
+@pytest.mark.slow
+def test_only_explain_writes_the_class_and_the_report_never_has_it(tmp_path):
+    run = make_awkward_run(tmp_path / "run", models=["irt"])
+    finish_run(run)
+    assert not list(Path(run.explain.path).glob("*mastery*"))
+
+    ktray("explain", run.root)
+    svg = (run.explain / "irt-class-mastery.svg").read_bytes()
+    assert any(text.startswith(STUDENT) for text in texts_of(svg))
+    assert "'=SUM(A1)" in read(run, "irt-class-mastery.csv")["skill_name"].tolist()
+    write_report(run)
+    page = Path(run.root.path, "report.html").read_text(encoding="utf-8")
+    assert "학생" not in page + "".join(text for svg in pictures_of(run) for text in texts_of(svg))
 
 
 def test_a_very_long_history_is_traced_in_part_and_says_so(run, tmp_path, undrawn, capsys):
