@@ -1,12 +1,11 @@
 """Write *exhibits*, each a table with its picture, as CSV, SVG, PNG and PDF files."""
 
-import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ktray.data.tables import csv_bytes
+from ktray.data.tables import csv_for_excel
 from ktray.explain.drawing import Picture, render
 from ktray.storage import Location
 
@@ -48,7 +47,7 @@ def write_exhibits(exhibits: Iterable[Exhibit], folder: Location, written: Writt
     """
     for exhibit in exhibits:
         content_by_suffix = {
-            "csv": _csv_for_excel(exhibit.table),
+            "csv": csv_for_excel(exhibit.table),
             **_render_or_warn(exhibit, written.warnings),
         }
         for suffix, content in content_by_suffix.items():
@@ -58,12 +57,6 @@ def write_exhibits(exhibits: Iterable[Exhibit], folder: Location, written: Writt
             else:
                 location.write_bytes(content)
                 written.files.append(location)
-
-
-def _csv_for_excel(table: pd.DataFrame) -> bytes:
-    """Encode a table as CSV. Unless it is ASCII, add the byte-order mark that Excel needs."""
-    content = csv_bytes(table)
-    return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
 def _render_or_warn(exhibit: Exhibit, warnings: list[str]) -> dict[str, bytes | None]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -237,13 +238,12 @@ def _describe_duration(seconds: float) -> str:
 
 def _add_legend(figure: Figure) -> None:
     """Explain the x axis, and each kind of mark that any panel has, at the foot of the figure."""
-    handle_by_label = {}
+    handle_by_label: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         handle_by_label.update(zip(labels, handles, strict=True))
     figure.legend(
-        handle_by_label.values(),
-        handle_by_label.keys(),
+        handles=list(handle_by_label.values()),
         loc="lower center",
         ncols=len(handle_by_label),
         title="From left to right: the student's answers on the skill, in order",
