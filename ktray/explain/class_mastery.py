@@ -6,20 +6,19 @@ An *exhibit* is a table with its picture. This one names students, so it is not 
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 
 from ktray.data.interactions import Interactions
 from ktray.explain.class_heatmap import ClassHeatmap
 from ktray.explain.exhibits import DECIMALS, Exhibit
 from ktray.explain.mastery_times import describe_end, last_time
+from ktray.explain.parameters.log_parts import log_parts
 from ktray.explain.plots import MAX_PLOT_ROWS
 from ktray.export.member import Member
 from ktray.mastery.estimates import Queries, mastery_in_histories
 from ktray.sequences.histories import Histories
 
 _MAX_DRAWN_SKILLS = 40
-_RESPONSES_PER_PART = 100_000  # The filter needs about 1 kB for each.
 _MEANING = "Mastery is the chance, in %, of getting a new, average question on the skill right."
 
 
@@ -33,7 +32,8 @@ def class_mastery_exhibits(
     """
     vocabulary = members[0].vocabulary
     end_time = last_time(vocabulary, log)
-    estimates = _estimate_in_parts(members, vocabulary.encode(log), end_time)
+    histories = vocabulary.encode(log)
+    estimates = _estimate_in_parts(members, histories, end_time)
     if estimates.empty:
         return
 
@@ -46,7 +46,7 @@ def class_mastery_exhibits(
 
     note_lines = [
         _MEANING,
-        describe_end(vocabulary, end_time),
+        describe_end(histories, end_time),
         *_describe_selection(len(student_means), len(skill_means)),
     ]
     picture = ClassHeatmap(
@@ -71,14 +71,14 @@ def _estimate_in_parts(
     members: Sequence[Member], histories: Histories, end_time: float
 ) -> pd.DataFrame:
     """Tabulate the mastery of each met skill that has one. Students and skills are indices."""
-    part_of_student = histories.offsets[:-1] // _RESPONSES_PER_PART
     tables = []
-    for part_number in np.unique(part_of_student):
-        students = np.flatnonzero(part_of_student == part_number)
-        part = histories.take(students)
+    first_student = 0
+    for _, part in log_parts(histories):
         queries = Queries.after(part, end_time)
         estimates = mastery_in_histories(members, part, queries)
-        tables.append(pd.DataFrame({"student": students[queries.student], **estimates._asdict()}))
+        students = first_student + queries.student
+        tables.append(pd.DataFrame({"student": students, **estimates._asdict()}))
+        first_student += part.students
     return pd.concat(tables).dropna(subset="mastery", ignore_index=True)
 
 

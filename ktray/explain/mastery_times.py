@@ -11,6 +11,7 @@ import pandas as pd
 
 from ktray.data.interactions import Interactions
 from ktray.features.catalog import TIME_COLUMN, has_time
+from ktray.mastery.last_time import row_of_last_time
 from ktray.sequences.histories import Histories
 from ktray.sequences.vocabulary import Vocabulary
 
@@ -23,11 +24,12 @@ def seconds_of(histories: Histories) -> np.ndarray:
 
 
 def last_time(vocabulary: Vocabulary, log: Interactions) -> float:
-    """Return the latest time of any response, as a model with this vocabulary reads it."""
+    """Return the log's last time in the terms of a model's vocabulary, or NaN if it has none."""
     if not has_time(vocabulary.columns):
         return math.nan
-    seconds = vocabulary.columns[TIME_COLUMN].read(log.table)
-    return float(np.fmax.reduce(seconds))  # `fmax` skips NaN.
+    column = vocabulary.columns[TIME_COLUMN]
+    row = row_of_last_time(column, log)
+    return math.nan if row is None else float(column.read(log.table)[row])
 
 
 def time_cells(vocabulary: Vocabulary, seconds: np.ndarray) -> np.ndarray:
@@ -40,13 +42,15 @@ def time_cells(vocabulary: Vocabulary, seconds: np.ndarray) -> np.ndarray:
     return seconds * column.per_second
 
 
-def describe_end(vocabulary: Vocabulary, end_time: float) -> str:
+def describe_end(histories: Histories, end_time: float) -> str:
     """Say in a sentence which moment a picture's figures are for."""
-    if not has_time(vocabulary.columns):
+    if not has_time(histories.schema):
         return "The model was trained without times, so it sees no breaks."
-    if math.isnan(end_time):
+    if np.isnan(seconds_of(histories)).all():
         return "The figures are rough: the model needs times to see breaks, and there are none."
-    if not vocabulary.columns[TIME_COLUMN].holds_dates:
+    if math.isnan(end_time):
+        return "The figures are as of each student's last answer."
+    if not histories.schema[TIME_COLUMN].holds_dates:
         return "The figures are as of the log's last time."
     day = pd.to_datetime(end_time, unit="s")
     return f"The figures are as of {day:%Y-%m-%d}, the log's last day."

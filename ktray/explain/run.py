@@ -23,6 +23,7 @@ from ktray.explain.class_mastery import class_mastery_exhibits
 from ktray.explain.exhibits import Exhibit, Written, write_exhibits
 from ktray.explain.mastery_times import last_time
 from ktray.explain.model_exhibits import SkillStructure
+from ktray.explain.parameters.bkt_skills import write_bkt_skills
 from ktray.explain.student_exhibits import StudentExhibits
 from ktray.explain.student_mastery import student_mastery_exhibits
 from ktray.export.member import Member, members_of
@@ -90,6 +91,7 @@ def explain_run(
     }
 
     for name, members in models.items():
+        written.files += write_bkt_skills(folder, name, saved[name])  # An older run lacks it.
         structure = structures.get(name)
         if structure is not None:
             write_exhibits(structure.exhibits(), folder.explain, written)

@@ -1,7 +1,7 @@
 """Build the exhibit of one student's mastery over time, from a trained `irt`.
 
 An *exhibit* is a table with its picture. The `members` are all the fits of the model, and `history`
-holds this one student. `end_time` is the log's last time in seconds, or NaN if it has no times.
+holds this one student. `end_time` is the log's last time in seconds, or NaN if it has none.
 """
 
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def student_mastery_exhibits(
         selection = "Every skill that the student has practised."
     picture = MasteryPanels(
         title=student_title(model_name, student_id, "mastery over time"),
-        note=f"{_MEANING}\n{selection} {describe_end(vocabulary, end_time)}",
+        note=f"{_MEANING}\n{selection} {describe_end(history, end_time)}",
         panels=panels,
     )
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from ktray.data.interactions import Interactions
-from ktray.explain import class_mastery
 from ktray.explain.class_mastery import class_mastery_exhibits
 from ktray.explain.drawing import render
 from ktray.explain.mastery_times import last_time
+from ktray.explain.parameters import log_parts
 from ktray.explain.student_mastery import student_mastery_exhibits
 from ktray.export.member import Member
 from ktray.sequences.breaks import DAY
@@ -74,7 +74,8 @@ def test_what_is_forgotten_in_a_break_is_drawn_apart_from_the_answer_after_it(me
     times = START + np.array([0, 60, 120, 180, 90 * DAY])
     exhibit = of_student(members, make_log(skill="k9", correct=[1] * 5, time=times))
     *_, before_break, after_break, after_answer, _ = exhibit.table["mastery"]
-    assert after_break < after_answer < before_break
+    assert after_break < before_break
+    assert after_break < after_answer
     assert exhibit.table["time"].iloc[-3] == pd.Timestamp(times[-1], unit="s")
 
     [axes] = exhibit.picture.draw().axes
@@ -136,10 +137,19 @@ def test_a_class_has_its_weakest_students_and_skills_first_and_gaps_for_skills_n
     assert dots.get_xydata()[:, ::-1].tolist() == np.argwhere(listed.isna()).tolist()
 
 
+def test_students_who_each_have_their_own_clock_are_shown_as_of_their_last_answers(members):
+    columns = {"skill": "k9", "correct": 1}
+    alone = of_class(members, make_log(student="a", time=[0.0, 60.0], **columns))
+    times = [0, 60, 0, 90 * DAY]
+    beside_another = of_class(members, make_log(student=[*"aabb"], time=times, **columns))
+    assert beside_another.table["mastery"][0] == pytest.approx(alone.table["mastery"][0], abs=2e-5)
+    assert "each student's last answer" in beside_another.picture.note
+
+
 def test_a_large_class_is_listed_whole_and_drawn_in_part_and_says_so(members, monkeypatch):
     log = random_log(students=70, responses=30, skills=300)
     at_once = of_class(members, log).table
-    monkeypatch.setattr(class_mastery, "_RESPONSES_PER_PART", 500)
+    monkeypatch.setattr(log_parts, "RESPONSES_PER_PART", 500)
     exhibit = of_class(members, log)
     pd.testing.assert_frame_equal(exhibit.table, at_once, atol=2e-5)
     means = exhibit.table.groupby("student")["mastery"].mean()

@@ -41,6 +41,7 @@ def read(run, name):
 
 def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
     student = student_in(prepared, TEST)
+    (run.explain / "bkt-skills.csv").delete()  # as in a run of an older ktray
     ktray("explain", run.root, "--student", student)
     skills = [f"{model}-student-{student}-skills" for model in SEARCHED]
     mastery = f"dkvmn-student-{student}-mastery"
@@ -50,6 +51,7 @@ def test_each_searched_model_shows_what_it_can(run, prepared, undrawn):
     of_irt = ["irt-class-mastery", f"irt-student-{student}-mastery"]
     names = [*skills, mastery, slots, attention, *about_models, *of_irt]
     expected = {f"{name}.{suffix}" for name in names for suffix in ("csv", "svg", "png", "pdf")}
+    expected |= {"irt-items.csv", "irt-skills.csv", "bkt-skills.csv"}
     assert {file.name for file in run.explain.children()} == expected
     columns = {
         "dkvmn-concepts": "skill concept skill_name",
@@ -113,9 +115,10 @@ def test_a_stored_history_and_the_log_give_the_same_trace(run, prepared, tmp_pat
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(run, flags, message):
+    files_before = {file.name for file in run.explain.children()}
     with pytest.raises(InputError, match=message):
         ktray("explain", run.root, *flags)
-    assert not run.explain.exists()
+    assert {file.name for file in run.explain.children()} == files_before
 
 
 def test_damaged_or_absent_weights_are_named(run):
