@@ -10,6 +10,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from http import HTTPStatus
 from http.client import HTTPConnection
@@ -107,11 +108,18 @@ def main() -> None:
     command = [sys.executable, "-m", "ktray", "serve", options.run, "--port", "0"]
     if options.model:
         command += ["--model", options.model]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8") as log,  # It gets a line for each request.
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+    ):
         try:
             assert server.stdout is not None
             # The server picks a free port. Its first line ends with its address, as HOST:PORT.
-            port = int(server.stdout.readline().split(":")[-1])
+            first_line = server.stdout.readline()
+            if not first_line:
+                log.seek(0)
+                sys.exit(log.read())
+            port = int(first_line.split(":")[-1])
             measure(HTTPConnection("127.0.0.1", port), psutil.Process(server.pid), options)
         finally:
             server.terminate()

@@ -10,6 +10,7 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from ktray import Predictor
 from ktray.data.options import ReadOptions
@@ -21,7 +22,7 @@ from tests.tuning.processes import ROOT, environment, free_port, run, started, w
 pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs" / "deploy.md").read_text("utf-8")
-EXPORT, SERVE, CURL = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+EXPORT, SERVE, CURL, CURL_MASTERY = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 WITHOUT_TORCH, UNDER_RAY_SERVE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 READING = ReadOptions(known_before="level,kind", known_after="duration,hints")
 
@@ -35,10 +36,10 @@ def log(simulation):
 def place(log, tmp_path_factory):
     place = tmp_path_factory.mktemp("deploy")
     configs = SMALL | {"sakt-history": SMALL["sakt"] | {"history": True, "item_vectors": True}}
-    models = ["sakt-history", "trees"]
+    models = ["sakt-history", "trees", "irt"]
     live = make_run(place / "results/live", log, models, configs, READING, trials=1)
     members = json.loads(live.read_table("leaderboard").set_index("model")["config"]["ensemble"])
-    assert set(members["members"]) == set(models)
+    assert set(members["members"]) >= {"sakt-history", "trees"}
     return place
 
 
@@ -101,11 +102,24 @@ def is_healthy(port):
         return False
 
 
+def curl(example, port):
+    command = example.replace("localhost:8000", f"127.0.0.1:{port}")
+    return json.loads(run(["sh", "-ec", command], env=environment(no_proxy="*")))
+
+
 def check_curl(place, port):
-    command = CURL.replace("localhost:8000", f"127.0.0.1:{port}")
-    answer = json.loads(run(["sh", "-ec", command], env=environment(no_proxy="*")))
-    wanted = Predictor.load(place / "results/live").predict([("k01", 1, "q01")], ["k02"], ["q02"])
-    assert answer["probabilities"] == pytest.approx(wanted, abs=1e-6)
+    predictor = Predictor.load(place / "results/live")
+    wanted = predictor.predict([("k01", 1, "q01")], ["k02"], ["q02"])
+    assert curl(CURL, port)["probabilities"] == pytest.approx(wanted, abs=1e-6)
+
+    request = json.loads(shlex.split(CURL_MASTERY)[-1])
+    (row,) = predictor.session(request["history"]).mastery(request["at"])
+    assert curl(CURL_MASTERY, port)["skills"] == [pytest.approx(row, abs=1e-6)]
+
+    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    assert "ktray_unknown_ids" in [
+        family.name for family in text_string_to_metric_families(metrics)
+    ]
 
 
 def test_the_server_answers_on_loopback_alone_and_imports_no_ray(place):
@@ -123,6 +137,15 @@ def test_the_server_answers_on_loopback_alone_and_imports_no_ray(place):
         (process,) = server.family()
         listening = [c.laddr for c in process.net_connections() if c.status == "LISTEN"]
         assert listening == [("127.0.0.1", port)]
+
+        request = {"history": [{"skill": "ann", "correct": 1}]}
+        httpx.post(f"http://127.0.0.1:{port}/predict?ann", json=request, trust_env=False)
+        httpx.get(f"http://127.0.0.1:{port}/ann", trust_env=False)
+        wait_for(lambda: "GET other 404" in server.output(), server)
+        _serving, *lines = server.output().splitlines()
+        routes = "/health|/predict|/mastery|/metrics|other"
+        access_line = rf"[-\dT:.]{{23}}Z (GET|POST) ({routes}) \d+ \S+ ms"
+        assert [line for line in lines if not re.fullmatch(access_line, line)] == []
 
 
 def test_the_same_app_answers_under_ray_serve(place, tmp_path):

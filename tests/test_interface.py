@@ -65,6 +65,7 @@ ARGUMENTS = {
     "Predictor.app": "self",
     "Session.predict": "self skills items features",
     "Session.update": "self skill correct item features",
+    "Session.mastery": "self at",
     "Session.save": "self",
 }
 

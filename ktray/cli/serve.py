@@ -1,6 +1,8 @@
 """`ktray serve` answers HTTP requests with a trained model's predictions."""
 
+import logging
 import socket
+import time
 from typing import Annotated
 
 import typer
@@ -30,20 +32,36 @@ def serve(
         ),
     ] = "127.0.0.1",
 ) -> None:
-    """Serve a trained model over HTTP, at POST /predict and GET /health. /docs describes both."""
+    """Serve predictions and mastery over HTTP, with an access log and Prometheus metrics.
+
+    The routes are POST /predict, POST /mastery, GET /health and GET /metrics. /docs describes them.
+    """
     from ktray.serving.predictor import Predictor
 
     with requires_extra("serve"):
         import uvicorn
 
+    _log_to_stderr()
     # The port opens last, so that an open port means a model that is loaded and warm.
     predictor = Predictor.load(run, model)
     app = predictor.app()
     listener = _listen(host, port)
     actual_port = listener.getsockname()[1]  # With --port 0, the system has chosen it.
     typer.echo(f"Serving {predictor.model} on http://{host}:{actual_port}")
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-    server.run(sockets=[listener])
+    # Uvicorn's own access log would show clients' addresses and the paths that they chose.
+    config = uvicorn.Config(app, log_level="warning", access_log=False)
+    uvicorn.Server(config).run(sockets=[listener])
+
+
+def _log_to_stderr() -> None:
+    """Print the server's log, which has a line for each request, with times in UTC."""
+    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(message)s", "%Y-%m-%dT%H:%M:%S")
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logger = logging.getLogger("ktray.serve")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,78 +7,55 @@ it back with that student's next request. So any copy of the server can answer a
 import base64
 import json
 import warnings
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ktray import __version__
-from ktray.data.limits import MAX_SKILLS_PER_RESPONSE
 from ktray.errors import InputError
-from ktray.sequences.feature_columns import TIME
-from ktray.sequences.vocabulary import Vocabulary
+from ktray.serving.http_bodies import (
+    Health,
+    Prediction,
+    Refusal,
+    SkillMastery,
+    StudentMastery,
+    request_schemas,
+)
 from ktray.serving.inputs.exercises import Exercises
-from ktray.serving.inputs.ids import list_unknown_ids
+from ktray.serving.inputs.ids import LookedUpId, look_up_ids
+from ktray.serving.live_mastery import estimate_mastery
+from ktray.serving.live_models import LiveModels
 from ktray.serving.live_step import add_responses, predict_candidates
-from ktray.serving.loading import LoadedExport
+from ktray.serving.mastery_model import NoMasteryModel
+from ktray.serving.monitoring import AsgiMessage, Metrics, Monitor, server_log
 from ktray.serving.saved_state import pack_student, unpack_student
-from ktray.serving.state import Student
+from ktray.serving.student import Student
 
 MAX_BODY_MB = 16
 MAX_BODY_BYTES = MAX_BODY_MB * 2**20
-MAX_HISTORY = 2000
-MAX_CANDIDATES = 1000
 
 # An error may quote the request, so these bound the size of a refusal.
 _MAX_DETAIL_LENGTH = 1000
 _MAX_FIELD_PATH_LENGTH = 200
 _MAX_VALIDATION_ERRORS = 4
 
-_Text = Annotated[str, Field(max_length=1000)]
-_AsgiMessage = MutableMapping[str, Any]
 
-
-class Prediction(BaseModel):
-    """The answer to POST /predict."""
-
-    probabilities: list[float] = Field(
-        description="For each candidate, the probability of a right answer if it is asked next."
-    )
-    state: str = Field(
-        description="The student's state after `history`. Send it with their next request."
-    )
-    unknown: list[str] = Field(
-        description="The skills and items of this request that the model does not know. "
-        "Each counts as an average one."
-    )
-
-
-class Health(BaseModel):
-    """The answer to GET /health."""
-
-    status: Literal["ok"] = "ok"
-    model: str
-    identity: str = Field(
-        description="A hash of the model. A state works on any server with the same identity."
-    )
-
-
-class Refusal(BaseModel):
-    """The answer to an invalid request. `detail` names the cause."""
-
-    detail: str
-
-
-def create_app(export: LoadedExport) -> FastAPI:
-    """Build the app for one model, and warm the model up so that the first request is not slow."""
+def create_app(models: LiveModels) -> FastAPI:
+    """Build the app, and warm its models up so that the first request is not slow."""
+    export = models.predicting
+    metrics = Metrics()
     app = FastAPI(title=f"ktray: {export.notes.model}", version=__version__, redoc_url=None)
     app.add_middleware(_BodySizeLimit)
+    app.add_middleware(Monitor, metrics)
     app.add_exception_handler(InputError, _refuse_request)
     app.add_exception_handler(RequestValidationError, _refuse_request)
-    request_schema = _request_schema(export.vocabulary)
+    predict_schema, mastery_schema = request_schemas(export.vocabulary)
     refusals: dict[int | str, Any] = {status: {"model": Refusal} for status in (400, 413, 422)}
 
     @app.get("/health")
@@ -86,96 +63,132 @@ def create_app(export: LoadedExport) -> FastAPI:
         """Give the name and the identity of the model that is being served."""
         return Health(model=export.notes.model, identity=export.identity)
 
-    @app.post("/predict", responses=refusals)
-    def predict(body: request_schema) -> Prediction:  # type: ignore[valid-type]
-        """Add the responses in `history` to the student's `state`, and predict the `candidates`."""
-        fields = body.model_dump(by_alias=True, exclude_unset=True)  # type: ignore[attr-defined]
-        return _answer_request(export, **fields)
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus_metrics() -> Response:
+        """Give this server's counts of requests and unknown ids, and its latency."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    _warm_up(export)
+    @app.post("/predict", responses=refusals)
+    def predict(body: predict_schema) -> Prediction:  # type: ignore[valid-type]
+        """Add the responses in `history` to the student's `state`, and predict the `candidates`."""
+        return _answer_predict(models, metrics, **_fields_of(body))
+
+    @app.post("/mastery", responses=refusals)
+    def mastery(body: mastery_schema) -> StudentMastery:  # type: ignore[valid-type]
+        """Add the responses in `history` to the student's `state`, and give mastery as of `at`."""
+        return _answer_mastery(models, metrics, **_fields_of(body))
+
+    if models.irt is None:
+        server_log.warning("POST /mastery is unavailable. %s", models.why_no_irt.for_owner)
+    _warm_up(models)
     return app
 
 
-def _warm_up(export: LoadedExport) -> None:
-    """Run the model's slow first calls now, so that no client has to wait for them.
+def _fields_of(body: Any) -> dict[str, Any]:
+    """Return the fields that a request has, under the names that the client used."""
+    return body.model_dump(by_alias=True, exclude_unset=True)
 
-    It answers two made-up requests: one for a new student, and one that continues from a state.
+
+def _warm_up(models: LiveModels) -> None:
+    """Run the models' slow first calls now, so that no client has to wait for them.
+
+    It answers made-up requests: one for a new student, and then those that continue from a state.
     """
-    first_skills = list(export.vocabulary.skills)[:1]
+    first_skills = list(models.predicting.vocabulary.skills)[:1]
     rows = [{"skill": skill, "correct": 1} for skill in first_skills]
+    unread_metrics = Metrics()
     with warnings.catch_warnings(action="ignore"):
-        first_answer = _answer_request(export, state=None, history=rows, candidates=rows)
-        _answer_request(export, state=first_answer.state, history=rows, candidates=rows)
+        state = _answer_predict(models, unread_metrics, None, history=rows, candidates=rows).state
+        _answer_predict(models, unread_metrics, state, history=rows, candidates=rows)
+        if models.irt is not None:
+            _answer_mastery(models, unread_metrics, state)
 
 
-def _request_schema(vocabulary: Vocabulary) -> type[BaseModel]:
-    """Build the pydantic class for the body of POST /predict.
-
-    It is built for each model, so that it accepts the model's feature columns and the OpenAPI page
-    lists them.
-    """
-    config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-    skill_list = Annotated[list[_Text | int], Field(max_length=MAX_SKILLS_PER_RESPONSE)]
-    fields: dict[str, Any] = {  # name → (type, default)
-        "skill": (_Text | int | skill_list | None, None),
-        "item": (_Text | int | None, None),
-    }
-    column_names = [column.name for column in vocabulary.columns]
-    feature_names = list(dict.fromkeys([TIME, *column_names]))  # Any model accepts the time.
-    for index, name in enumerate(feature_names):
-        # A column's name need not be a Python identifier, so it serves as the field's alias.
-        fields[f"column_{index}"] = (_Text | float | bool | None, Field(None, alias=name))
-
-    candidate: Any = create_model("Candidate", __config__=config, **fields)
-    response: Any = create_model("Response", __base__=candidate, correct=Literal[0, 1] | bool)
-    return create_model(
-        "Query",
-        __config__=config,
-        state=(str | None, None),
-        history=(list[response], Field([], max_length=MAX_HISTORY, fail_fast=True)),
-        candidates=(list[candidate], Field([], max_length=MAX_CANDIDATES, fail_fast=True)),
-    )
-
-
-def _answer_request(
-    export: LoadedExport,
+def _answer_predict(
+    models: LiveModels,
+    metrics: Metrics,
     state: str | None = None,
     history: Sequence[Mapping[str, Any]] = (),
     candidates: Sequence[Mapping[str, Any]] = (),
 ) -> Prediction:
     """Add `history` to the student in `state`, and return the predictions with the new state."""
-    try:
-        student = _decode_student(export, state)
+    export = models.predicting
+    with _refusing_forged_tensors(state):
+        student = _decode_student(models, state)
         responses = Exercises.from_rows(export, history)
         student = add_responses(export, student, responses)
         next_exercises = Exercises.from_rows(export, candidates)
         probabilities = predict_candidates(export, student, next_exercises)
-    # These are PyTorch's errors, as when a forged state has tensors of the wrong size.
+        next_state = _encode_student(models, student)
+    if not probabilities.isfinite().all():
+        raise InputError("The model gives no probability for this state and these values.")
+
+    ids = look_up_ids(export.vocabulary, responses.ids)
+    ids += look_up_ids(export.vocabulary, next_exercises.ids)
+    metrics.count_ids(ids)
+    return Prediction(
+        probabilities=probabilities.tolist(), state=next_state, unknown=_distinct_unknown(ids)
+    )
+
+
+def _answer_mastery(
+    models: LiveModels,
+    metrics: Metrics,
+    state: str | None = None,
+    history: Sequence[Mapping[str, Any]] = (),
+    at: Any = None,
+) -> StudentMastery:
+    """Add `history` to the student in `state`, and return their mastery with the new state."""
+    if models.irt is None:
+        raise NoMasteryModel(models.why_no_irt.for_clients)
+    export = models.predicting
+    with _refusing_forged_tensors(state):
+        student = _decode_student(models, state)
+        responses = Exercises.from_rows(export, history)
+        student = add_responses(export, student, responses)
+        skills = [SkillMastery(**row) for row in estimate_mastery(models, student, at)]
+        next_state = _encode_student(models, student)
+
+    ids = look_up_ids(export.vocabulary, responses.ids)
+    # The vocabulary may have a skill that only validation students met, which has no mastery.
+    estimated_skills = {row.skill for row in skills}
+    for index, entry in enumerate(ids):
+        if entry.kind == "skill" and entry.text not in estimated_skills:
+            ids[index] = entry._replace(is_known=False)
+    metrics.count_ids(ids)
+    return StudentMastery(skills=skills, state=next_state, unknown=_distinct_unknown(ids))
+
+
+def _distinct_unknown(ids: Sequence[LookedUpId]) -> list[str]:
+    """List each unknown id once, in order."""
+    return list(dict.fromkeys(entry.text for entry in ids if not entry.is_known))
+
+
+@contextmanager
+def _refusing_forged_tensors(state: str | None) -> Iterator[None]:
+    """Blame PyTorch's errors on the client's `state`, whose tensors may have the wrong size."""
+    try:
+        yield
     except (RuntimeError, IndexError, torch.jit.Error) as error:
         if state is None:
             raise  # The client sent no tensors, so the fault is the server's.
         raise InputError("state has tensors that this model cannot have made.") from error
-    if not probabilities.isfinite().all():
-        raise InputError("The model gives no probability for this state and these values.")
-
-    unknown_ids = list_unknown_ids(export.vocabulary, responses.ids)
-    unknown_ids += list_unknown_ids(export.vocabulary, next_exercises.ids)
-    return Prediction(
-        probabilities=probabilities.tolist(),
-        state=base64.b64encode(pack_student(export, student)).decode(),
-        unknown=list(dict.fromkeys(unknown_ids)),
-    )
 
 
-def _decode_student(export: LoadedExport, state: str | None) -> Student:
+def _encode_student(models: LiveModels, student: Student) -> str:
+    """Return the Base64 `state` of an answer."""
+    return base64.b64encode(pack_student(models.predicting, student)).decode()
+
+
+def _decode_student(models: LiveModels, state: str | None) -> Student:
     """Return the student in a request's Base64 `state`, or a new student if it is None."""
     if state is None:
-        return Student(export.module.start())
+        return Student.new(models)
     try:
         saved = base64.b64decode(state, validate=True)
     except ValueError as error:
         raise InputError("state is not what this endpoint returned: it is not Base64.") from error
-    return unpack_student(export, saved)
+    return unpack_student(models, saved)
 
 
 async def _refuse_request(_request: Request, error: Exception) -> Response:
@@ -209,11 +222,11 @@ class _BodySizeLimit:
         self.app = app
 
     async def __call__(
-        self, scope: _AsgiMessage, receive: Callable[[], Awaitable[_AsgiMessage]], send: Any
+        self, scope: AsgiMessage, receive: Callable[[], Awaitable[AsgiMessage]], send: Any
     ) -> None:
         bytes_received = 0
 
-        async def receive_within_limit() -> _AsgiMessage:
+        async def receive_within_limit() -> AsgiMessage:
             nonlocal bytes_received
             message = await receive()
             bytes_received += len(message.get("body", b""))

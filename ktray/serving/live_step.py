@@ -19,17 +19,19 @@ from ktray.serving.inputs.features import encode_features, feature_values
 from ktray.serving.inputs.ids import encode_ids
 from ktray.serving.inputs.times import check_candidate_times, check_history_order, encode_times
 from ktray.serving.loading import LoadedExport
-from ktray.serving.state import Student, predict_from, state_after
+from ktray.serving.state import predict_from, state_after
+from ktray.serving.student import Student
 
 
-def add_responses(export: LoadedExport, student: Student | None, history: Exercises) -> Student:
+def add_responses(
+    export: LoadedExport, student: Student, history: Exercises, *, is_whole_history: bool = False
+) -> Student:
     """Return a new `Student` who has also given the responses in `history`, oldest first.
 
-    Pass None as `student` to start from a student who has answered nothing.
+    `is_whole_history` says that `student` is new, and that `history` may be long enough to pay for
+    TorchScript's optimiser.
     """
-    state = None if student is None else student.state
-    last_time = np.nan if student is None else student.last_time
-
+    last_time = student.last_time
     responses, seconds = _encode_ids_and_times(export, history)
     check_history_order(seconds, last_time)
     if export.uses_format_2_rules:
@@ -41,7 +43,9 @@ def add_responses(export: LoadedExport, student: Student | None, history: Exerci
     )
 
     latest_time = float(np.fmax.reduce(seconds, initial=last_time))  # `fmax` skips NaN.
-    return Student(state_after(export, responses, state), latest_time)
+    state = state_after(export, responses, None if is_whole_history else student.state)
+    separate_irt = None if student.separate_irt is None else student.separate_irt.after(responses)
+    return Student(state, latest_time, separate_irt)
 
 
 def predict_candidates(export: LoadedExport, student: Student, candidates: Exercises) -> Tensor:

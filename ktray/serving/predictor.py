@@ -7,10 +7,12 @@ from typing import Any, Self
 from ktray.errors import requires_extra
 from ktray.serving.inputs.exercises import Exercises
 from ktray.serving.inputs.history import History, history_rows
+from ktray.serving.inputs.ids import warn_of_unknown_skills
+from ktray.serving.live_mastery import estimate_mastery, warn_of_skills_left_out
+from ktray.serving.live_models import LiveModels, load_live_models
 from ktray.serving.live_step import add_responses, predict_candidates
-from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.saved_state import pack_student, unpack_student
-from ktray.serving.state import Student
+from ktray.serving.student import Student
 
 
 class Predictor:
@@ -35,14 +37,16 @@ class Predictor:
         print(predictor.predict(history, skills=["k01", "k02"]))
     """
 
-    def __init__(self, export: LoadedExport) -> None:
-        self._export = export
+    def __init__(self, models: LiveModels) -> None:
+        self._models = models
+        self._export = models.predicting
 
     @classmethod
     def load(cls, run_or_export: str | os.PathLike[str], model: str | None = None) -> Self:
         """Load a trained model from a run folder or from an exported file.
 
-        An export holds code, so load only files that you trust.
+        From a run folder it also loads the model `irt`, if there is one, for `Session.mastery`. An
+        export holds code, so load only files that you trust.
 
         Args:
             run_or_export: A run folder, or a `.pt` file from its `models/`. It may be a path or
@@ -60,7 +64,7 @@ class Predictor:
         Example:
             predictor = Predictor.load("results/live", model="sakt")
         """
-        return cls(load_export(run_or_export, model))
+        return cls(load_live_models(run_or_export, model))
 
     @property
     def model(self) -> str:
@@ -105,7 +109,8 @@ class Predictor:
             history = [("k01", 1, "q01"), (["k01", "k04"], 0, "q13")]
             predictor.predict(history, skills=["k01", "k02"], items=["q01", "q14"])
         """
-        return self.session(history).predict(skills, items, features)
+        without_irt = Predictor(LiveModels(self._export))
+        return without_irt.session(history).predict(skills, items, features)
 
     def session(self, history: History = ()) -> "Session":
         """Start following one student.
@@ -130,8 +135,10 @@ class Predictor:
             )
         """
         responses = Exercises.from_rows(self._export, history_rows(self._export, history))
-        student = add_responses(self._export, None, responses)
-        return Session(self._export, student)
+        warn_of_unknown_skills(self._export.vocabulary, responses.ids)
+        new_student = Student.new(self._models)
+        student = add_responses(self._export, new_student, responses, is_whole_history=True)
+        return Session(self._models, student)
 
     def restore(self, saved: bytes) -> "Session":
         """Continue a session that was saved, in this process or in another.
@@ -150,14 +157,18 @@ class Predictor:
             saved = session.save()
             session = predictor.restore(saved)
         """
-        return Session(self._export, unpack_student(self._export, saved))
+        return Session(self._models, unpack_student(self._models, saved))
 
     def app(self) -> Any:
         """Build the web app that `ktray serve` runs, for Ray Serve or any other ASGI server.
 
+        It logs each request, without students' data, to `logging.getLogger("ktray.serve.access")`
+        at the level INFO. Turn off the ASGI server's own access log, which has clients' addresses.
+
         Returns:
-            A FastAPI app that answers `POST /predict` and `GET /health`. It stores nothing about
-            students, so any copy of it can answer any request.
+            A FastAPI app that answers `POST /predict`, `POST /mastery`, `GET /health` and
+            `GET /metrics`. It stores nothing about students, so any copy of it can answer any
+            request.
 
         Raises:
             KtrayError: The extra `serve` is not installed.
@@ -165,11 +176,11 @@ class Predictor:
         Example:
             import uvicorn
 
-            uvicorn.run(Predictor.load("results/live").app(), port=8000)
+            uvicorn.run(Predictor.load("results/live").app(), port=8000, access_log=False)
         """
         with requires_extra("serve"):
             from ktray.serving.http import create_app
-        return create_app(self._export)
+        return create_app(self._models)
 
 
 class Session:
@@ -185,8 +196,9 @@ class Session:
         print(session.predict(items=["q02", "q03"]))
     """
 
-    def __init__(self, export: LoadedExport, student: Student) -> None:
-        self._export = export
+    def __init__(self, models: LiveModels, student: Student) -> None:
+        self._models = models
+        self._export = models.predicting
         self._student = student
 
     def predict(
@@ -223,6 +235,7 @@ class Session:
         if skills is None and items is None:
             skills = self._export.vocabulary.skills
         candidates = Exercises.from_lists(self._export, skills, items, features)
+        warn_of_unknown_skills(self._export.vocabulary, candidates.ids)
         return predict_candidates(self._export, self._student, candidates).tolist()
 
     def update(
@@ -250,7 +263,37 @@ class Session:
             session.update("k02", correct=False, item="q14", features={"time": "2025-05-02T09:01Z"})
         """
         response = Exercises.from_lists(self._export, [skill], [item], features, [correct])
+        warn_of_unknown_skills(self._export.vocabulary, response.ids)
         self._student = add_responses(self._export, self._student, response)
+
+    def mastery(self, at: Any = None) -> list[dict[str, Any]]:
+        """Estimate how well the student knows each skill that they have met.
+
+        Mastery is the chance of a right answer to an average question of the skill that is new to
+        the student. It comes from the run's model `irt`, whichever model predicts. A skill that
+        `irt` never trained on is left out. This does not change the session.
+
+        Args:
+            at: The moment to estimate it for, as any time that `update` takes. A later one shows
+                what will have faded by then. If it is None, it is that of the last response.
+
+        Returns:
+            A dict for each skill, in the order of `Predictor.skills`. It has `skill`, `mastery`,
+            the ends `low` and `high` of a 90% interval, the student's number of `responses` on the
+            skill, and how many of those were `right`.
+
+        Raises:
+            KtrayError: The run or the file has no `irt`, or the session was saved without it. Or
+                `at` is invalid, is earlier than the student's latest response, or is given though
+                the model or the history has no times.
+
+        Example:
+            for row in session.mastery(at="2025-06-01"):
+                print(row["skill"], row["mastery"], row["low"], row["high"])
+        """
+        rows = estimate_mastery(self._models, self._student, at)
+        warn_of_skills_left_out(self._models, self._student)
+        return rows
 
     def save(self) -> bytes:
         """Serialise the session, to keep it in a database or a cache.

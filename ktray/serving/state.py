@@ -5,9 +5,6 @@ such as an LSTM's hidden vector or the last window of responses. With it, taking
 response does not go through the whole history again.
 """
 
-import math
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -16,14 +13,6 @@ from ktray.sequences.responses import Responses
 from ktray.serving.loading import LoadedExport
 
 _CANDIDATES_PER_CALL = 2048  # bounds the memory of a prediction
-
-
-@dataclass(frozen=True)
-class Student:
-    """Everything that a session keeps about one student."""
-
-    state: list[Tensor]
-    last_time: float = math.nan  # in seconds, of the latest response that had a time
 
 
 def state_after(

@@ -156,7 +156,8 @@ def test_new_items_keep_their_vectors_several_steps_ahead(run):
 
     first_three = LATER_LOG[:3].drop(columns="time")
     asked = LATER_LOG.iloc[5]
-    live = Predictor(export).predict(first_three, [asked["skill"]], [asked["item"]])
+    predictor = Predictor.load(run.export("described").path)
+    live = predictor.predict(first_three, [asked["skill"]], [asked["item"]])
     assert live == pytest.approx([ahead], abs=1e-5)
 
 

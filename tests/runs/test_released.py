@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ktray import Predictor, run_search
+from ktray import KtrayError, Predictor, run_search
 from ktray.runs.folder import RunFolder
 from ktray.tuning.preparation import prepare
 from tests.served_models import follow_advice_for_mastery, ktray
@@ -89,6 +89,21 @@ def test_a_saved_session_is_restored_and_goes_on(run, version, model):
         session.update(row.skill, row.correct, row["item"], dict(row[FEATURES[version]]))
     assert session.predict() == pytest.approx(predictor.predict(history), abs=1e-6)
     assert model == "mean" or session.predict() != predictor.predict([])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [2])
+def test_irt_is_added_to_a_run_and_its_saved_sessions_only_predict(run, version, no_report):
+    run_search(resume=True, name="run", model="irt", launcher="local")
+    history = history_of(version)
+    predictor = Predictor.load("results/run", "bkt")
+    of_irt = Predictor.load(run.export("irt").path).session(history).mastery()
+    assert predictor.session(history).mastery() == [pytest.approx(row, abs=1e-6) for row in of_irt]
+
+    session = predictor.restore(Path("sessions/bkt").read_bytes())
+    assert session.predict() == pytest.approx(predictor.predict(history[:-2]), abs=1e-6)
+    with pytest.raises(KtrayError, match="saved without this irt"):
+        session.mastery()
 
 
 @pytest.mark.parametrize("version", [1])

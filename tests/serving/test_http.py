@@ -14,7 +14,7 @@ from ktray import Predictor
 from ktray.serving import http
 from ktray.serving.loading import load_export
 from ktray.serving.saved_state import pack_student
-from ktray.serving.state import Student
+from ktray.serving.student import Student
 
 HISTORY = [
     response
@@ -189,7 +189,6 @@ BODIES = st.one_of(
 MOSTLY_JSON = [BODIES.map(json.dumps)] * 5  # The copies make it five times as likely.
 
 
-@pytest.mark.filterwarnings("ignore:Most of these skills")
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(content=st.one_of(*MOSTLY_JSON, st.binary(), st.just(DEEPLY_NESTED)))
 def test_no_request_is_an_error_of_the_server(client, content):

@@ -86,7 +86,8 @@ def test_damaged_and_newer_states_are_refused(dkvmn):
         dkvmn.restore(hashlib.sha256(newer).digest() + newer)
 
 
-def test_the_state_of_dkvmn_does_not_grow(dkvmn):
+def test_the_state_of_dkvmn_does_not_grow(finished_run):
+    dkvmn = Predictor.load(finished_run.export("dkvmn").path)
     assert len(dkvmn.session(HISTORY * 100).save()) == len(dkvmn.session().save())
 
 
@@ -136,7 +137,7 @@ def test_a_mistaken_call_is_explained(dkvmn, call, message):
     ("public_class", "names"),
     [
         (Predictor, {"load", "model", "skills", "predict", "session", "restore", "app"}),
-        (Session, {"predict", "update", "save"}),
+        (Session, {"predict", "update", "mastery", "save"}),
     ],
 )
 def test_only_the_documented_methods_are_public(public_class, names):

@@ -27,8 +27,8 @@ from ktray.serving.loading import LoadedExport
 
 _NO_ID = ""
 _PADDING = -1  # fills the row of an exercise that has fewer skills than another
-# From `encode_ids` to the user's own line, through `live_step` and a method of `Session`.
-_FRAMES_TO_CALLER = 5
+# From `warn_of_unknown_skills` to the user's own line, through a method of `Session`.
+_FRAMES_TO_CALLER = 3
 
 
 class ExerciseIds(NamedTuple):
@@ -36,6 +36,14 @@ class ExerciseIds(NamedTuple):
 
     skills: list[list[str]]  # each exercise's skills, sorted
     items: list[str]  # each exercise's item
+
+
+class LookedUpId(NamedTuple):
+    """One skill or item of an exercise, and whether the model knows it."""
+
+    kind: str  # "skill" or "item"
+    text: str
+    is_known: bool
 
 
 def normalize_ids(
@@ -70,19 +78,24 @@ def normalize_ids(
 def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
     """Look up the exercises' indices: skills [exercises, most skills of one] and items [exercises].
 
-    Every answer in the result is 0, and it has no feature columns. If most exercises have no known
-    skill, the ids are probably spelled in another way than in training, and a warning says so.
+    Every answer in the result is 0, and it has no feature columns.
     """
     skill_rows = []
     for skill_ids in ids.skills:
         skill_rows.append([vocabulary.skills.get(skill, UNKNOWN) for skill in skill_ids])
     skills = _pad_rows(skill_rows)
     items = _item_indices(vocabulary, ids)
+    correct = np.zeros_like(items)
+    return responses_from_tensors([torch.from_numpy(array) for array in (skills, correct, items)])
 
-    has_known_skill = skills.max(axis=1) != UNKNOWN
+
+def warn_of_unknown_skills(vocabulary: Vocabulary, ids: ExerciseIds) -> None:
+    """Warn if most exercises have no known skill, as when ids are spelled unlike in training."""
+    known_skills = vocabulary.skills.keys()
+    has_known_skill = np.array([not known_skills.isdisjoint(row) for row in ids.skills], bool)
     if vocabulary.items_are_skills:  # An item that is known by its vector has no skill to give.
-        has_known_skill |= items != UNKNOWN
-    if has_known_skill.sum() < len(skill_rows) / 2:
+        has_known_skill |= _item_indices(vocabulary, ids) != UNKNOWN
+    if has_known_skill.sum() < len(ids.skills) / 2:
         example = next(iter(vocabulary.skills))
         warnings.warn(
             "Most of these skills are unknown to the model, so it predicts as for an average "
@@ -90,23 +103,21 @@ def encode_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> Responses:
             stacklevel=_FRAMES_TO_CALLER,
         )
 
-    correct = np.zeros_like(items)
-    return responses_from_tensors([torch.from_numpy(array) for array in (skills, correct, items)])
 
-
-def list_unknown_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[str]:
-    """List the skills and items that the vocabulary lacks, in order. An id may occur again."""
-    unknown = []
+def look_up_ids(vocabulary: Vocabulary, ids: ExerciseIds) -> list[LookedUpId]:
+    """List the exercises' skills and items, in order. An id may occur again."""
+    looked_up = []
     for skill_ids, item in zip(ids.skills, ids.items, strict=True):
         named_skills = [skill for skill in skill_ids if skill != _NO_ID]
-        unknown += [skill for skill in named_skills if skill not in vocabulary.known_as_skills]
+        for skill in named_skills:
+            looked_up.append(LookedUpId("skill", skill, skill in vocabulary.known_as_skills))
 
         # A model that was trained without items ignores an item, so that is not worth reporting.
         # But if the exercise has no skill either, its item is all that identifies it.
         item_matters = bool(vocabulary.items) or not named_skills
-        if item_matters and item != _NO_ID and item not in vocabulary.items:
-            unknown.append(item)
-    return unknown
+        if item_matters and item != _NO_ID:
+            looked_up.append(LookedUpId("item", item, item in vocabulary.items))
+    return looked_up
 
 
 def id_text(value: Any) -> str:
