@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ktray.data.natural_order import natural_key
 from ktray.errors import InputError
 from ktray.features.catalog import has_time
 from ktray.mastery.estimates import mastery_in_state
@@ -45,8 +46,9 @@ def estimate_mastery(models: LiveModels, student: Student, at: Any) -> list[dict
         )
 
     estimates = estimates._replace(skill=irt.vocabulary.skill_ids[estimates.skill])
-    rows = zip(*(column.tolist() for column in estimates), strict=True)
-    return [dict(zip(estimates._fields, row, strict=True)) for row in rows]
+    columns = [column.tolist() for column in estimates]
+    rows = [dict(zip(estimates._fields, row, strict=True)) for row in zip(*columns, strict=True)]
+    return sorted(rows, key=lambda row: natural_key(row["skill"]))
 
 
 def warn_of_skills_left_out(models: LiveModels, student: Student) -> None:

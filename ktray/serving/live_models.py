@@ -96,8 +96,8 @@ def _explain_failure(error: KtrayError) -> WhyNoIrt:
     if isinstance(error, NoMasteryModel):
         return WhyNoIrt(
             for_owner=str(error),
-            for_clients=f"{_NEEDS_IRT}, which this server's run lacks. Add it with "
-            f"ktray search --resume --model {IRT}, and start the server again.",
+            for_clients=f"{_NEEDS_IRT}, which this server's run lacks. Train it with "
+            f"ktray search --model {IRT}. The server's log has the whole command.",
         )
     problem = f"{_NEEDS_IRT}, whose export is missing or damaged."
     return WhyNoIrt(f"{problem} {error}", f"{problem} The server's log has the details.")

@@ -278,7 +278,7 @@ class Session:
                 what will have faded by then. If it is None, it is that of the last response.
 
         Returns:
-            A dict for each skill, in the order of `Predictor.skills`. It has `skill`, `mastery`,
+            A dict for each skill, sorted by id with 9 before 10. It has `skill`, `mastery`,
             the ends `low` and `high` of a 90% interval, the student's number of `responses` on the
             skill, and how many of those were `right`.
 

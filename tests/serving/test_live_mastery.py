@@ -123,6 +123,14 @@ def test_a_model_that_holds_irt_keeps_no_second_state(two_seeds, model):
     assert with_run.restore(saved).mastery() == with_run.session(HISTORY).mastery()
 
 
+def test_numbered_skills_come_back_as_text_in_their_natural_order(small_log, tmp_path):
+    log = pd.read_csv(small_log)
+    log["skill"] = log["skill"].str[1:3].astype(int)
+    run = make_run(tmp_path / "run", log, ["irt"], trials=1, max_epochs=1)
+    rows = Predictor.load(run.root.path).session([(10, 1), (9, 0)]).mastery()
+    assert [(row["skill"], row["right"]) for row in rows] == [("9", 0), ("10", 1)]
+
+
 def test_irt_waits_until_it_is_asked_or_too_much_is_held_back(predictor, monkeypatch):
     expected = predictor.session(HISTORY + HISTORY[2:] * 4).mastery()
     taken_in = []
@@ -218,7 +226,7 @@ def check_only_mastery_is_refused(source, cause, private_folder):
 
 def test_a_run_or_a_file_without_irt_says_how_to_get_it(small_log, tmp_path):
     run = make_run(tmp_path / "run", small_log, ["bkt"], trials=1, max_epochs=1)
-    check_only_mastery_is_refused(run.root.path, "ktray search --resume", tmp_path)
+    check_only_mastery_is_refused(run.root.path, "ktray search", tmp_path)
     check_only_mastery_is_refused(run.export("bkt").path, "models/irt.pt", tmp_path)
 
 
