@@ -114,7 +114,7 @@ def measure_real_log(data: str, seeds: Sequence[int]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5, 6])
     parser.add_argument("--data", help="a real log or a named set, in place of the simulations")
     options = parser.parse_args()
     if options.data:

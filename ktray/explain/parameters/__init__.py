@@ -4,6 +4,6 @@
   takes the students' abilities from `abilities`, and fits each item with `calibration`.
 - `irt_skills` has how fast each skill is learned and forgotten.
 - `bkt_skills` has the probabilities that a tutor with BKT takes as its input.
-- `log_parts` goes through a large log a part at a time.
+- `log_parts` goes through a large log a part at a time, and `skill_labels` names a table's rows.
 - `tables` says which model has which of the tables.
 """

@@ -4,6 +4,7 @@ import pandas as pd
 import torch
 
 from ktray.data.tables import csv_for_excel
+from ktray.explain.parameters.skill_labels import with_skill_labels
 from ktray.models.bkt import BKT, Rates
 from ktray.runs.folder import RunFolder
 from ktray.runs.weights import SavedModel
@@ -31,12 +32,10 @@ def bkt_skill_table(saved: SavedModel) -> pd.DataFrame:
             rates["forget"] = 0.0
         by_fit.append(rates[(fit.known_skills & (all_skills > 0)).numpy()])
 
-    table = pd.concat(by_fit).groupby(level=0).mean()
+    table = pd.concat(by_fit).groupby(level=0).mean().astype("float32")
     # A right answer is then no evidence of knowing. Only models of earlier releases can be so.
     table["degenerate"] = table["guess"] + table["slip"] >= 1
-    table.insert(0, "skill", saved.vocabulary.skill_ids[table.index])
-    table.insert(1, "skill_name", saved.vocabulary.names[table.index])
-    return table.reset_index(drop=True)
+    return with_skill_labels(table, saved.vocabulary)
 
 
 def write_bkt_skills(folder: RunFolder, model: str, saved: SavedModel) -> list[Location]:

@@ -14,6 +14,7 @@ import torch
 from scipy.special import expit, logit
 
 from ktray.explain.parameters.log_parts import RESPONSES_PER_PART, log_parts, student_of_rows
+from ktray.explain.parameters.skill_labels import with_skill_labels
 from ktray.export.member import Member
 from ktray.features import catalog
 from ktray.mastery.estimates import Queries, mastery_in_histories
@@ -44,9 +45,7 @@ def irt_skill_table(members: Sequence[Member], data: EncodedDataset) -> pd.DataF
     is_shown_by_log = table["half_life_days"] <= _MAX_EXTRAPOLATION * table["long_break_days"]
     table["half_life_days"] = table["half_life_days"].where(is_shown_by_log)
     table = table.round(_DECIMALS).round({"half_life_days": 1, "long_break_days": 1})
-    table.insert(0, "skill", data.vocabulary.skill_ids[skills])
-    table.insert(1, "skill_name", data.vocabulary.names[skills])
-    return table.reset_index(drop=True)
+    return with_skill_labels(table, data.vocabulary)
 
 
 def _describe(members: Sequence[Member], log: Histories, skills: np.ndarray) -> pd.DataFrame:

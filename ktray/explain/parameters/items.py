@@ -17,7 +17,7 @@ from ktray.explain.parameters.calibration import Calibration, calibrate
 from ktray.export.member import Member
 from ktray.sequences.encoded import EncodedDataset
 
-_SUSPECT_STANDARD_ERRORS = 1.645  # how far below 0 a suspect item's discrimination lies
+_SUSPECT_STANDARD_ERRORS = 1.5  # how far below 0 a suspect item's discrimination lies
 _MIN_STUDENTS = 20
 _MIN_OF_EACH_OUTCOME = 3
 _DECIMALS = 3
@@ -45,7 +45,7 @@ def item_table(member: Member, data: EncodedDataset) -> pd.DataFrame:
             "skill_names": ["; ".join(filter(None, map(names.get, ids))) for ids in skills],
             "suspect": _is_suspect(calibration, students, right_at_first),
             **calibration._asdict(),
-            "average_student_right": _chance_of_average_student(calibration, attempts),
+            "average_student_right": expit(-calibration.difficulty),
             "weaker_half_right": weaker_right.reindex(range(item_count)),
             "stronger_half_right": stronger_right.reindex(range(item_count)),
             "students": students,
@@ -74,11 +74,6 @@ def _is_suspect(calibration: Calibration, students: np.ndarray, right: np.ndarra
     # A standard error assumes a normal distribution, which is far off for a handful of answers.
     has_both_outcomes = np.minimum(right, students - right) >= _MIN_OF_EACH_OUTCOME
     return is_clearly_negative & has_both_outcomes & (students >= _MIN_STUDENTS)
-
-
-def _chance_of_average_student(calibration: Calibration, attempts: FirstAttempts) -> np.ndarray:
-    """Return each item's P(correct) at the ability 0, with the log's usual doubt about that."""
-    return expit(-calibration.difficulty / np.sqrt(1 + np.pi / 8 * attempts.variance.mean()))
 
 
 def _shares_right_by_ability(attempts: FirstAttempts) -> tuple[pd.Series, pd.Series]:
