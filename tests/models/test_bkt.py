@@ -48,3 +48,21 @@ def test_the_rates_of_students_simulated_from_bkt_are_recovered(forgetting):
     learned = torch.stack(model.rates(torch.arange(1, 4)), 1).numpy()
     used = 5 if forgetting else 4
     assert_allclose(learned[:, :used], rates[:, :used], atol=0.03)
+
+
+def test_guess_and_slip_stay_bounded_where_students_get_worse_with_practice(monkeypatch):
+    worsening = np.array([[0.1, 0.1, 0.9, 0.8, 0.001]])  # Those who know the skill do worse.
+    histories = bkt_students(worsening, 400, 40, np.random.default_rng(0))
+    config = {"learning_rate": 0.2, "weight_decay": 0, "batch_size": 32}
+    plan = FitPlan(config=ModelConfig.of("bkt", config), max_epochs=2)
+
+    def largest_sum():
+        learner = NeuralLearner(plan, TrainingData(histories, np.ones(400)))
+        # The weights start at the truth, from which no gradient leads away.
+        learner.model.common.data.copy_(torch.tensor(worsening[0]).logit())
+        rates = learner.run().build().rates(torch.arange(2))
+        return (rates.guess + rates.slip).max()
+
+    assert largest_sum() < 1
+    monkeypatch.delattr("ktray.models.bkt.BKT._bound_weights")
+    assert largest_sum() > 1
