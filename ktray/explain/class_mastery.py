@@ -74,7 +74,7 @@ def _estimate_in_parts(
     tables = []
     first_student = 0
     for _, part in log_parts(histories):
-        queries = Queries.after(part, end_time)
+        queries = Queries.at_end(part, end_time)
         estimates = mastery_in_histories(members, part, queries)
         students = first_student + queries.student
         tables.append(pd.DataFrame({"student": students, **estimates._asdict()}))

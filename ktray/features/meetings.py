@@ -1,7 +1,7 @@
 """Track when a student last met each key: themselves, an item or a skill (see `tallies.keys_of`).
 
-A *cell* is one key of one response. A student's *clock* counts the seconds since their first
-response with a time. It never runs backwards, and stands still for a response without a time.
+An *entry* is one key of one response. A student's *clock* adds up the seconds from each of
+their times to the next. It stands still for a response without a time, or with an earlier time.
 """
 
 import math
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ktray.sequences.chains import sort_chains, unsort
 
-_LONGEST_GAP = 2.0**32  # seconds. A longer one would cost the clock its precision.
+LONGEST_GAP = 2.0**32  # seconds. A longer one would cost the clock its precision.
 
 
 class Elapsed(NamedTuple):
@@ -23,27 +23,31 @@ class Elapsed(NamedTuple):
 
     meetings: Tensor  # the student's earlier responses with the key
     steps: Tensor  # the responses to other things since the last of them
-    seconds: Tensor  # from the last of them to the student's previous response
+    # From the last of them to the student's previous response. The gap from there to the question
+    # is left out, as a prediction may see it only blurred.
+    seconds: Tensor
 
 
 class Timeline(NamedTuple):
     """The order and the times of responses whose histories lie end to end."""
 
-    previous_cell: Tensor  # [responses, 2 + k]: the key's last earlier cell, flattened; −1 if none
-    meetings: Tensor  # [responses, 2 + k]: the key's earlier cells in the same history
-    # [responses]: the student's latest time before and after the response; NaN if there is none
+    previous_entry: Tensor  # [responses, 2 + k]: the key's previous entry, flattened, or −1
+    meetings: Tensor  # [responses, 2 + k]: the key's earlier entries in the same history
+    # [responses]: the last time that the student gave, before and after the response, or NaN
     previous_time: Tensor
     latest_time: Tensor
-    clock: Tensor  # [responses + 1], before each response. It runs on through all the histories.
+    # [responses + 1], before each response. Only its differences are used, so each student's clock
+    # starts where the last one's ended.
+    clock: Tensor
 
 
-def seconds_between(previous_time: Tensor, time: Tensor, longest: float = _LONGEST_GAP) -> Tensor:
+def seconds_between(previous_time: Tensor, time: Tensor, longest: float = LONGEST_GAP) -> Tensor:
     """Return how far the clock moves from one time to the next: 0 if either is NaN."""
     return (time - previous_time).nan_to_num(0.0).clamp(0, longest)
 
 
 def timeline_of(keys: Tensor, history: Tensor, time: Tensor) -> Timeline:
-    """Link each of keys [responses, 2 + k] to its previous cell, and run the students' clocks.
+    """Link each of keys [responses, 2 + k] to its previous entry, and run the students' clocks.
 
     `history` [responses] numbers the history that each response belongs to, and `time` [responses]
     is in seconds. The key −1 stands for none, and is never met again.
@@ -51,15 +55,16 @@ def timeline_of(keys: Tensor, history: Tensor, time: Tensor) -> Timeline:
     # `sort_chains` joins a history's number and a key into one number, so no key may be negative.
     order, position = sort_chains(history.repeat_interleave(keys.size(1)), keys.flatten() + 1)
     meetings = unsort(position, order).view_as(keys) * (keys >= 0)
-    previous_cell = unsort(order.roll(1), order).view_as(keys).masked_fill(meetings == 0, -1)
+    previous_entry = unsort(order.roll(1), order).view_as(keys).masked_fill(meetings == 0, -1)
 
     starts_history = meetings[:, 0] == 0  # The student's key comes first.
     row = torch.arange(time.size(0), device=time.device)
+    # A running maximum carries each row that has a time forward, over the rows that have none.
     latest_timed_row = torch.cummax(row * (starts_history | ~time.isnan()), 0)[0]
     latest_time = time.index_select(0, latest_timed_row)
     previous_time = latest_time.roll(1).masked_fill(starts_history, math.nan)
     clock = nn.functional.pad(seconds_between(previous_time, time).cumsum(0), (1, 0))
-    return Timeline(previous_cell, meetings, previous_time, latest_time, clock)
+    return Timeline(previous_entry, meetings, previous_time, latest_time, clock)
 
 
 def elapsed_before(clock: Tensor, rows: Tensor, last_rows: Tensor, meetings: Tensor) -> Elapsed:

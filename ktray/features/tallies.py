@@ -29,6 +29,12 @@ def keys_of(skills: Tensor, items: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(item_keys), item_keys, skill_keys], 1)
 
 
+def skills_among(keys: Tensor) -> Tensor:
+    """Return the skills whose keys are among `keys` [keys], without the unknown skill."""
+    skills = keys[keys % 2 == 1] // 2
+    return skills[skills > 0]
+
+
 class Tallies(nn.Module):
     """The tallies of one model, and the features that are computed from them.
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ktray.kernels import equations, trait_filter
-from ktray.kernels.trait_filter import Belief, Steps
+from ktray.kernels.trait_filter import Belief, FilterInputs
 from ktray.sequences.packing import Packing
 
 
@@ -112,13 +112,13 @@ def lstm_scan(
     return packing.unpad(before)
 
 
-def trait_scan(steps: Steps, cells_back: Tensor, packing: Packing) -> tuple[Tensor, Belief]:
+def trait_scan(inputs: FilterInputs, cells_back: Tensor, packing: Packing) -> tuple[Tensor, Belief]:
     """Run the filter of `irt`. Return the logits [responses], and the beliefs after each response.
 
     `trait_filter.scan` describes the arguments. The beliefs [responses, width] have no gradient.
     """
-    *by_response, drift, is_lasting = steps
-    padded = Steps._make([*map(packing.pad, by_response), drift, is_lasting])
+    *by_response, drift, is_lasting = inputs
+    padded = FilterInputs._make([*map(packing.pad, by_response), drift, is_lasting])
     logits, after = trait_filter.scan(padded, packing.pad(cells_back))
     return packing.unpad(logits), Belief._make(packing.unpad(part.detach()) for part in after)
 

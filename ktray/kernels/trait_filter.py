@@ -23,7 +23,7 @@ class Belief(NamedTuple):
     variance: Tensor
 
 
-class Steps(NamedTuple):
+class FilterInputs(NamedTuple):
     """All that the filter needs to know of some responses, apart from the beliefs."""
 
     easiness: Tensor  # [...]
@@ -39,7 +39,10 @@ class Steps(NamedTuple):
 
 
 def fade(belief: Belief, keep: Tensor, is_lasting: Tensor) -> Belief:
-    """Move beliefs towards the prior, except for a lasting trait's mean that lies below it."""
+    """Move beliefs towards the prior, except for a lasting trait's mean that lies below it.
+
+    A faded trait is `keep` times the old one, plus noise that makes the prior's variance up to 1.
+    """
     stays = is_lasting & (belief.mean <= 0)
     mean = torch.where(stays, belief.mean, belief.mean * keep)
     return Belief(mean, 1 - keep * keep * (1 - belief.variance))
@@ -56,29 +59,29 @@ def expected_logit(z: Belief) -> Tensor:
     return z.mean / torch.sqrt(1 + math.pi / 8 * z.variance)
 
 
-def predict(steps: Steps, belief: Belief) -> Tensor:
+def predict(inputs: FilterInputs, belief: Belief) -> Tensor:
     """Return the logits [...] of responses, from the beliefs as each trait was last left."""
-    belief = fade(belief, steps.keep_until_asked, steps.is_lasting)
-    return expected_logit(belief_about_z(steps.easiness, steps.loading, belief))
+    belief = fade(belief, inputs.keep_until_asked, inputs.is_lasting)
+    return expected_logit(belief_about_z(inputs.easiness, inputs.loading, belief))
 
 
-def update(steps: Steps, belief: Belief) -> Belief:
+def update(inputs: FilterInputs, belief: Belief) -> Belief:
     """Take in the answers by a step of an extended Kalman filter, and then add the practice."""
-    belief = fade(belief, steps.keep_until_answered, steps.is_lasting)
-    z = belief_about_z(steps.easiness, steps.loading, belief)
+    belief = fade(belief, inputs.keep_until_answered, inputs.is_lasting)
+    z = belief_about_z(inputs.easiness, inputs.loading, belief)
     probability = torch.sigmoid(expected_logit(z))
     information = probability * (1 - probability)
     damping = 1 + information * z.variance
 
-    covariance = steps.loading * belief.variance  # of each trait with z
-    evidence = covariance * ((steps.correct - probability) / damping).unsqueeze(-1)
-    explained = steps.loading * covariance * (information / damping).unsqueeze(-1)
+    covariance = inputs.loading * belief.variance  # of each trait with z
+    evidence = covariance * ((inputs.correct - probability) / damping).unsqueeze(-1)
+    explained = inputs.loading * covariance * (information / damping).unsqueeze(-1)
     return Belief(
-        belief.mean + evidence + steps.gain, belief.variance * (1 - explained) + steps.drift
+        belief.mean + evidence + inputs.gain, belief.variance * (1 - explained) + inputs.drift
     )
 
 
-def scan(steps: Steps, cells_back: Tensor) -> tuple[Tensor, Belief]:
+def scan(inputs: FilterInputs, cells_back: Tensor) -> tuple[Tensor, Belief]:
     """Filter padded histories. Return the logits [batch, time], and the beliefs after each step.
 
     A *cell* is one trait of one response. `cells_back` [batch, time, width] says how many cells
@@ -86,23 +89,29 @@ def scan(steps: Steps, cells_back: Tensor) -> tuple[Tensor, Belief]:
     """
     shape = cells_back.shape
     # A first use reads its own cell, which has not been written yet and so holds the prior.
-    after = Belief(steps.loading.new_zeros(shape), steps.loading.new_ones(shape))
+    after = Belief(inputs.loading.new_zeros(shape), inputs.loading.new_ones(shape))
     sources = torch.arange(cells_back.numel(), device=cells_back.device).view(shape) - cells_back
 
-    easiness = steps.easiness.unbind(1)
-    correct = steps.correct.unbind(1)
-    loading = steps.loading.unbind(1)
-    keep = steps.keep_until_answered.unbind(1)
-    gain = steps.gain.unbind(1)
+    easiness = inputs.easiness.unbind(1)
+    correct = inputs.correct.unbind(1)
+    loading = inputs.loading.unbind(1)
+    keep = inputs.keep_until_answered.unbind(1)
+    gain = inputs.gain.unbind(1)
     for t, source in enumerate(sources.transpose(0, 1).contiguous().unbind(0)):
-        step = Steps(
-            easiness[t], correct[t], loading[t], keep[t], keep[t], gain[t],
-            steps.drift, steps.is_lasting,
-        )  # fmt: skip
+        step = FilterInputs(
+            easiness=easiness[t],
+            correct=correct[t],
+            loading=loading[t],
+            keep_until_asked=keep[t],  # `update` does not read it.
+            keep_until_answered=keep[t],
+            gain=gain[t],
+            drift=inputs.drift,
+            is_lasting=inputs.is_lasting,
+        )
         updated = update(step, Belief(_take(after.mean, source), _take(after.variance, source)))
         after.mean[:, t] = updated.mean
         after.variance[:, t] = updated.variance
-    return predict(steps, recall(after, sources, cells_back > 0)), after
+    return predict(inputs, recall(after, sources, cells_back > 0)), after
 
 
 def recall(after: Belief, cells: Tensor, is_met: Tensor) -> Belief:
@@ -112,5 +121,5 @@ def recall(after: Belief, cells: Tensor, is_met: Tensor) -> Belief:
 
 
 def _take(values: Tensor, cells: Tensor) -> Tensor:
-    """Do what `values.take(cells)` does, with a gradient that lets `values` change afterwards."""
+    """Return `values.take(cells)`. Autograd would refuse that once `values` is written to again."""
     return values.view(-1).index_select(0, cells.flatten()).view(cells.shape)

@@ -40,7 +40,7 @@ class Queries(NamedTuple):
     time: np.ndarray  # in seconds. NaN stands for the time of the last response taken in.
 
     @classmethod
-    def after(cls, histories: Histories, time: float) -> Self:
+    def at_end(cls, histories: Histories, time: float) -> Self:
         """Ask for each skill that each student has met, after their whole history, as of `time`."""
         student = np.repeat(np.arange(histories.students), histories.lengths)
         skills = histories.sets[histories.skill_set]  # [responses, k]
@@ -61,7 +61,7 @@ def filter_histories(member: Any, histories: Histories) -> FilteredHistories:
 
 @torch.no_grad()
 def mastery_in_histories(members: Sequence[Any], histories: Histories, queries: Queries) -> Mastery:
-    """Answer the queries, in their order."""
+    """Answer the queries, in their order. Each call filters all the histories anew."""
     students = torch.from_numpy(queries.student).long()
     cuts = torch.from_numpy(histories.offsets[queries.student] + queries.responses_seen)
     skills = torch.from_numpy(queries.skill).long()
@@ -104,8 +104,8 @@ def mastery_in_state(members: Sequence[Any], state: list[Tensor], time: float) -
 def _average(skills: Tensor, by_member: Sequence[SkillBeliefs], is_known: Tensor) -> Mastery:
     """Average each skill's logit over the members that know it, by `is_known` [members, skills].
 
-    Mastery is the belief's median. Its mean would rise with the variance wherever it is below ½,
-    and so with time.
+    The fits of one model have equal shares. Mastery is the belief's median, because its mean
+    would rise with the variance wherever it is below ½, and so with time.
     """
     stacked = SkillBeliefs._make(torch.stack(fields) for fields in zip(*by_member, strict=True))
     weights = is_known / is_known.sum(0)

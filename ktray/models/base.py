@@ -405,6 +405,11 @@ def featurizer_of(model: Model) -> Featurizer | None:
     return model._featurizer
 
 
+def bound_weights(model: Model) -> None:
+    """Move the model's weights back within their bounds, after a step of training."""
+    model._bound_weights()
+
+
 def reads_time(model: Model) -> bool:
     """Tell whether the model needs each response's raw time."""
     return model._reads_time

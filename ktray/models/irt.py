@@ -3,13 +3,15 @@
 `ktray.kernels.trait_filter` has the filter. `ktray.models.layers.traits` lists the *traits* that it
 follows, and holds the weights, which are learned through the filter.
 
-*Mastery* is the chance of answering an average item of a skill, from the lasting traits alone.
-Three rules keep it from moving the wrong way, whatever the weights:
+A question's logit is a sum of traits, each times its *loading*. Some traits are *lasting*, and the
+others pass. *Mastery* is the chance of answering an average item of a skill, from the lasting
+traits alone. Three rules keep it from moving the wrong way, whatever the weights:
 
 1. No loading is negative, so an answer moves every trait in its own direction.
 2. A lasting trait gains from practice only after a right answer.
-3. A lasting trait fades only while it is positive. It does so exponentially, so fading over two
-   spells equals fading over their sum, and an answer in between does not restart it.
+3. A lasting trait fades only while it is positive. It does so exponentially, at a rate that does
+   not depend on what is asked. So fading over two spells equals fading over their sum, and an
+   answer in between neither restarts nor hastens it.
 """
 
 import math
@@ -21,13 +23,21 @@ import torch
 from torch import Tensor
 
 from ktray.features import catalog, state_table
+from ktray.features.definitions import SESSION_BREAK
 from ktray.features.gaps import VisibleGap
-from ktray.features.meetings import Elapsed, Timeline, elapsed_before, seconds_between, timeline_of
-from ktray.features.tallies import keys_of
+from ktray.features.meetings import (
+    LONGEST_GAP,
+    Elapsed,
+    Timeline,
+    elapsed_before,
+    seconds_between,
+    timeline_of,
+)
+from ktray.features.tallies import keys_of, skills_among
 from ktray.kernels import Kernels, trait_filter
-from ktray.kernels.trait_filter import Belief, Steps
+from ktray.kernels.trait_filter import Belief, FilterInputs
 from ktray.models.base import DataShape, Model, setting
-from ktray.models.layers.traits import Traits
+from ktray.models.layers.traits import Gaps, Traits
 from ktray.sequences.batches import Batch
 from ktray.sequences.histories import Histories
 from ktray.sequences.responses import Responses
@@ -54,23 +64,28 @@ class SkillBeliefs(NamedTuple):
     right: Tensor
 
 
+class _State(NamedTuple):
+    """A student's live state."""
+
+    mean: Tensor  # [student_width], of the student's own traits
+    variance: Tensor
+    latest_time: Tensor  # [1]; NaN until a response has a time
+    table: list[Tensor]  # a `state_table` of `_Row`s
+
+
 class _Row(NamedTuple):
     """What a live state holds for a key: the student, an item or a skill."""
 
     responses: Tensor  # [...]
     right: Tensor
-    step: Tensor  # the student's number of responses, just after the last with this key
+    position: Tensor  # the student's number of responses, just after the last with this key
     clock: Tensor  # the student's clock at that moment
     mean: Tensor  # [..., 2], of an item's or a skill's traits
     variance: Tensor
 
 
 class IRT(Model):
-    """Dynamic IRT.
-
-    A live state is the means and the variances of the student's own traits, the student's latest
-    time, and then a `state_table` of `_Row`s.
-    """
+    """Dynamic IRT. A live state holds the student's own traits, and a row for each key met."""
 
     name = "irt"
     fit_cost = 0.6
@@ -78,6 +93,7 @@ class IRT(Model):
     uses_gpu = False
 
     skill_of_item: Tensor  # [items]: the first of its skills, in training
+    usual_gap: Tensor  # [1]: the mean seconds between two responses, with long breaks cut short
 
     def __init__(self, settings: IRTSettings, shape: DataShape) -> None:
         super().__init__(settings, shape)
@@ -86,6 +102,8 @@ class IRT(Model):
         self.visible_gap = VisibleGap(shape.columns)
         self.traits = Traits(settings.abilities, shape.skills, shape.items)
         self.register_buffer("skill_of_item", torch.zeros(shape.items, dtype=torch.long))
+        self.register_buffer("usual_gap", torch.zeros(1, dtype=torch.float64))
+        self.longest_gap = LONGEST_GAP  # TorchScript reads attributes, but no globals.
         # The priors are added to a loss that is a mean over the responses.
         self.skill_penalty = settings.skill_penalty / (2 * shape.responses)
         self.item_penalty = settings.item_penalty / (2 * shape.responses)
@@ -100,6 +118,12 @@ class IRT(Model):
         skill_of_item[0] = 0  # The unknown item may have any skill.
         self.skill_of_item.copy_(torch.from_numpy(skill_of_item))
 
+        if self._reads_time and training.columns is not None:
+            gaps = np.diff(training.columns[:, catalog.TIME_COLUMN])
+            gaps = np.delete(gaps, training.offsets[1:-1] - 1)  # those between two students
+            gaps = gaps[gaps >= 0].clip(max=SESSION_BREAK)
+            self.usual_gap.fill_(gaps.sum() / max(len(gaps), 1))
+
     def extra_loss(self) -> Tensor | None:
         """Return the priors. The last of them makes a skill's easiness that of its average item."""
         traits = self.traits
@@ -110,19 +134,20 @@ class IRT(Model):
         zeros = torch.zeros_like(traits.skill_easiness)
         sums = zeros.index_add(0, self.skill_of_item, traits.item_easiness)
         counts = zeros.index_add(0, self.skill_of_item, torch.ones_like(traits.item_easiness))
+        off_centre = sums.dot(sums / counts.clamp(min=1))  # Σ count · mean², over the skills
         return (
             of_skills.dot(of_skills) * self.skill_penalty
             + of_items.dot(of_items) * self.item_penalty
-            + sums.dot(sums / counts.clamp(min=1)) * self.centring_penalty
+            + off_centre * self.centring_penalty
         )
 
     def packed_logits(self, batch: Batch, ops: Kernels) -> Tensor:
         asked = batch.distinct_skill_sets()
         time = _no_times(batch.correct) if batch.time is None else batch.time
-        steps, cells_back, _ = self.prepare_scan(
+        inputs, cells_back, _ = self.prepare_scan(
             asked.skills, asked.rows, batch.items, batch.correct, time, batch.packing.history
         )
-        logits, _ = ops.trait_scan(steps, cells_back, batch.packing)
+        logits, _ = ops.trait_scan(inputs, cells_back, batch.packing)
         return logits
 
     # Whole histories
@@ -140,7 +165,7 @@ class IRT(Model):
             skills.flatten(0, 1), rows, items.flatten(), correct.flatten(), time.flatten(), history
         )
         shape = [students, length, cells_back.size(1)]
-        steps = Steps(
+        inputs = FilterInputs(
             easiness=flat.easiness.view(students, length),
             correct=flat.correct.view(students, length),
             loading=flat.loading.view(shape),
@@ -150,7 +175,7 @@ class IRT(Model):
             drift=flat.drift,
             is_lasting=flat.is_lasting,
         )
-        logits, _ = trait_filter.scan(steps, cells_back.view(shape))
+        logits, _ = trait_filter.scan(inputs, cells_back.view(shape))
         return torch.sigmoid(logits)
 
     def _forward(self, responses: Responses) -> Tensor:
@@ -171,34 +196,36 @@ class IRT(Model):
         correct: Tensor,
         time: Tensor,
         history: Tensor,
-    ) -> tuple[Steps, Tensor, Timeline]:
-        """Compute the filter's `Steps` and `cells_back` for histories that lie end to end.
+    ) -> tuple[FilterInputs, Tensor, Timeline]:
+        """Compute the filter's `FilterInputs` and `cells_back` for histories that lie end to end.
 
         The responses' skills are `sets[set_rows]`. The other arguments are [responses], and
         `history` numbers the history that each belongs to.
         """
         keys = keys_of(sets.index_select(0, set_rows), items)
         timeline = timeline_of(keys, history, time)
-        key_count = keys.size(1)
         rows = torch.arange(keys.size(0), device=keys.device)
-        last_rows = timeline.previous_cell // key_count
+        last_rows = timeline.previous_entry // keys.size(1)
         elapsed = elapsed_before(timeline.clock, rows, last_rows, timeline.meetings)
         gaps = self._gaps(timeline.previous_time, time)
-        steps = self.traits(sets, set_rows, items, correct, elapsed, gaps)
+        inputs = self.traits(sets, set_rows, items, correct, elapsed, gaps)
 
-        # A skill may have had another place among the keys of the earlier response.
-        last_places = timeline.previous_cell - last_rows * key_count
-        places_back = torch.arange(key_count, device=keys.device) - last_places
-        rows_back = rows.unsqueeze(1) - last_rows
-        cells_back = rows_back * steps.loading.size(1) + places_back * self.traits.traits_per_key
-        return steps, self.traits.by_trait(cells_back * (timeline.meetings > 0)), timeline
+        # A key that is new points at itself, so that its traits lie 0 cells back.
+        entries = torch.arange(keys.numel(), device=keys.device).view_as(keys)
+        sources = torch.where(timeline.meetings > 0, timeline.previous_entry, entries)
+        source_cells = self.traits.cells_of(sources, keys.size(1))
+        cells = torch.arange(source_cells.numel(), device=keys.device).view_as(source_cells)
+        return inputs, cells - source_cells, timeline
 
-    def _gaps(self, previous_time: Tensor, time: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Return the seconds that a prediction may see, and the exact ones for the update."""
+    def _gaps(self, previous_time: Tensor, time: Tensor) -> Gaps | None:
         if not self._reads_time:
             return None
         visible = self.visible_gap(time, previous_time)
-        return visible.nan_to_num(0.0).clamp(max=2.0**32), seconds_between(previous_time, time)
+        return Gaps(
+            until_asked=visible.nan_to_num(0.0).clamp(max=self.longest_gap),
+            until_answered=seconds_between(previous_time, time),
+            assumed_per_step=previous_time.isnan() * self.usual_gap,
+        )
 
     # From what is recalled of a student, in a live state or at some point of a history
 
@@ -206,25 +233,30 @@ class IRT(Model):
         self, belief: Belief, elapsed: Elapsed, latest_time: Tensor, asked: Responses
     ) -> Tensor:
         """Return P(correct) [questions]. `belief` has each trait as it was last left."""
-        return torch.sigmoid(trait_filter.predict(self._steps(elapsed, latest_time, asked), belief))
+        return torch.sigmoid(
+            trait_filter.predict(self._inputs(elapsed, latest_time, asked), belief)
+        )
 
     def mastery_from(
         self, belief: Belief, elapsed: Elapsed, latest_time: Tensor, skills: Tensor, time: Tensor
     ) -> Belief:
         """Return the belief about the logit of mastery of single skills [questions] at `time`."""
-        sets = skills.unsqueeze(1)
-        rates = self.traits.rates(sets)
+        distinct_skills, rows = torch.unique(skills, return_inverse=True)
+        easiness, rates = self.traits.mastery_terms(distinct_skills)
         seconds = elapsed.seconds
         if self._reads_time:
             seconds = seconds + seconds_between(latest_time, time).unsqueeze(1)
         days = self.traits.by_trait((seconds / self.traits.day).float())
         steps = self.traits.by_trait(elapsed.steps.float())
-        keep = torch.exp(-rates.fade_by_steps * steps - rates.fade_by_time * days)
+        by_steps = rates.fade_by_steps.index_select(0, rows)
+        by_time = rates.fade_by_time.index_select(0, rows)
+        keep = torch.exp(-by_steps * steps - by_time * days)
         faded = trait_filter.fade(belief, keep, self.traits.is_lasting)
-        loading = rates.loading * self.traits.is_lasting
-        return trait_filter.belief_about_z(self.traits.easiness(sets), loading, faded)
+        return trait_filter.belief_about_z(
+            easiness[rows], rates.loading.index_select(0, rows), faded
+        )
 
-    def _steps(self, elapsed: Elapsed, latest_time: Tensor, asked: Responses) -> Steps:
+    def _inputs(self, elapsed: Elapsed, latest_time: Tensor, asked: Responses) -> FilterInputs:
         rows = torch.arange(asked.items.size(0), device=asked.items.device)
         gaps = self._gaps(latest_time, self.time_of(asked))
         return self.traits(asked.skills, rows, asked.items, asked.correct, elapsed, gaps)
@@ -237,75 +269,95 @@ class IRT(Model):
         zeros = torch.zeros(1, self.traits.traits_per_key, dtype=torch.float64)
         prior = _join_row(_Row(zero, zero, zero, zero, zeros, zeros + 1))
         no_time = torch.full([1], math.nan, dtype=torch.float64)
-        return [torch.zeros(width), torch.ones(width), no_time] + state_table.empty_table(prior[0])  # noqa: RUF005
+        table = state_table.empty_table(prior[0])
+        return _join_state(_State(torch.zeros(width), torch.ones(width), no_time, table))
 
     def predict_next(self, state: list[Tensor], candidates: Responses) -> Tensor:
-        belief, elapsed, _ = self._recall(state, keys_of(candidates.skills, candidates.items))
-        return self.predict_from(belief, elapsed, state[2], candidates)
+        student = _split_state(state)
+        belief, elapsed, _ = self._recall(student, keys_of(candidates.skills, candidates.items))
+        return self.predict_from(belief, elapsed, student.latest_time, candidates)
 
     def update_state(self, state: list[Tensor], response: Responses) -> list[Tensor]:
-        latest_time = state[2]
-        keys = keys_of(response.skills, response.items)
-        belief, elapsed, rows = self._recall(state, keys)
-        after = trait_filter.update(self._steps(elapsed, latest_time, response), belief)
+        student = _split_state(state)
+        keys = keys_of(response.skills, response.items)  # [1, 2 + k], with the student's first
+        key_count = keys.size(1)
+        belief, elapsed, rows = self._recall(student, keys)
+        after = trait_filter.update(self._inputs(elapsed, student.latest_time, response), belief)
 
         time = self.time_of(response)
-        step = rows.step[0, :1] + 1  # The student's key comes first.
-        clock = rows.clock[0, :1] + seconds_between(latest_time, time)
-        # The student's row does not use its place for two traits, so it may hold the last two.
+        position = rows.position[0, :1] + 1
+        clock = rows.clock[0, :1] + seconds_between(student.latest_time, time)
+        # The student's row has room for two traits that are never read. Filling it with those just
+        # before the item's lets one reshape serve all the keys.
         width = self.traits.student_width
         first = width - self.traits.traits_per_key
         updated = _Row(
             responses=rows.responses[0] + 1,
             right=rows.right[0] + response.correct,
-            step=step.expand(keys.size(1)),
-            clock=clock.expand(keys.size(1)),
-            mean=after.mean[0, first:].reshape(keys.size(1), -1).double(),
-            variance=after.variance[0, first:].reshape(keys.size(1), -1).double(),
+            position=position.expand(key_count),
+            clock=clock.expand(key_count),
+            mean=after.mean[0, first:].reshape(key_count, -1).double(),
+            variance=after.variance[0, first:].reshape(key_count, -1).double(),
         )
-        latest_time = torch.where(time.isnan(), latest_time, time)
-        of_student = [after.mean[0, :width], after.variance[0, :width], latest_time]
-        return of_student + state_table.with_rows(state[3:], keys[0], _join_row(updated))
+        next_state = _State(
+            mean=after.mean[0, :width],
+            variance=after.variance[0, :width],
+            latest_time=torch.where(time.isnan(), student.latest_time, time),
+            table=state_table.with_rows(student.table, keys[0], _join_row(updated)),
+        )
+        return _join_state(next_state)
 
     @torch.jit.export
     def live_mastery(self, state: list[Tensor], time: Tensor) -> SkillBeliefs:
         """Return the mastery of each known skill that the student has met, at `time` [1] or NaN."""
-        table_keys = state[3]
-        is_known_skill = (table_keys % 2 == 1) & (table_keys > 1)  # See `keys_of`.
-        skills = table_keys[is_known_skill] // 2
-        keys = keys_of(skills.unsqueeze(1), torch.zeros_like(skills))
-        belief, elapsed, rows = self._recall(state, keys)
-        mean, variance = self.mastery_from(belief, elapsed, state[2], skills, time)
-        return SkillBeliefs(
-            skills, mean, variance, rows.responses[:, 2].long(), rows.right[:, 2].long()
-        )
+        student = _split_state(state)
+        met_keys, _ = student.table
+        skills = skills_among(met_keys)
+        keys = keys_of(skills.unsqueeze(1), torch.zeros_like(skills))  # The skill's is the last.
+        belief, elapsed, rows = self._recall(student, keys)
+        mean, variance = self.mastery_from(belief, elapsed, student.latest_time, skills, time)
+        responses = rows.responses[:, -1].long()
+        return SkillBeliefs(skills, mean, variance, responses, rows.right[:, -1].long())
 
-    def _recall(self, state: list[Tensor], keys: Tensor) -> tuple[Belief, Elapsed, _Row]:
-        """Look up keys [questions, 2 + k] in a live state."""
-        rows = _split_row(state_table.look_up(state[3:], keys))
-        of_student = [keys.size(0), self.traits.student_width]
+    def _recall(self, student: _State, keys: Tensor) -> tuple[Belief, Elapsed, _Row]:
+        """Look up keys [questions, 2 + k], of which the first is the student's, in a live state."""
+        rows = _split_row(state_table.look_up(student.table, keys))
+        shape = [keys.size(0), self.traits.student_width]
+        other_means = rows.mean[:, 1:].flatten(1).float()
+        other_variances = rows.variance[:, 1:].flatten(1).float()
         belief = Belief(
-            torch.cat([state[0].expand(of_student), rows.mean[:, 1:].flatten(1).float()], 1),
-            torch.cat([state[1].expand(of_student), rows.variance[:, 1:].flatten(1).float()], 1),
+            torch.cat([student.mean.expand(shape), other_means], 1),
+            torch.cat([student.variance.expand(shape), other_variances], 1),
         )
         is_met = rows.responses > 0
-        steps = (rows.step[:, :1] - rows.step) * is_met  # The student's key comes first.
+        steps = (rows.position[:, :1] - rows.position) * is_met
         seconds = (rows.clock[:, :1] - rows.clock) * is_met
         return belief, Elapsed(rows.responses, steps, seconds), rows
 
 
-def _no_times(correct: Tensor) -> Tensor:
-    return torch.full_like(correct, math.nan, dtype=torch.float64)
+def _no_times(like: Tensor) -> Tensor:
+    """Return NaN seconds in the shape of `like`."""
+    return torch.full_like(like, math.nan, dtype=torch.float64)
+
+
+def _join_state(state: _State) -> list[Tensor]:
+    table_keys, table_values = state.table
+    return [state.mean, state.variance, state.latest_time, table_keys, table_values]
+
+
+def _split_state(state: list[Tensor]) -> _State:
+    mean, variance, latest_time, table_keys, table_values = state
+    return _State(mean, variance, latest_time, [table_keys, table_values])
 
 
 def _join_row(row: _Row) -> Tensor:
     """Turn the fields of rows [keys] into one tensor [keys, 8]."""
-    numbers = torch.stack([row.responses, row.right, row.step, row.clock], 1)
+    numbers = torch.stack([row.responses, row.right, row.position, row.clock], 1)
     return torch.cat([numbers, row.mean, row.variance], 1)
 
 
 def _split_row(values: Tensor) -> _Row:
     """Undo `_join_row`, for values [..., 8]."""
     numbers, mean, variance = values.split([4, 2, 2], -1)
-    responses, right, step, clock = numbers.unbind(-1)
-    return _Row(responses, right, step, clock, mean, variance)
+    responses, right, position, clock = numbers.unbind(-1)
+    return _Row(responses, right, position, clock, mean, variance)

@@ -16,8 +16,9 @@ from ktray.data.dates import response_times
 from ktray.data.interactions import Interactions
 from ktray.data.time_split import describe_time_range, format_time, times_and_cutoff
 from ktray.errors import InputError
+from ktray.mastery.last_time import row_of_last_time
 from ktray.sequences.breaks import Breaks
-from ktray.sequences.feature_columns import TIME, FeatureColumn
+from ktray.sequences.feature_columns import FeatureColumn
 from ktray.serving.loading import LoadedExport
 
 
@@ -68,12 +69,12 @@ class AsOf:
 
     @classmethod
     def _last_time(cls, column: FeatureColumn, log: Interactions) -> Self:
-        seconds = column.read(log.table)
+        last_row = row_of_last_time(column, log)
         times = response_times(log)
-        if times is None or np.isnan(seconds).all() or _has_a_clock_for_each_student(log, times):
+        if last_row is None or times is None:
             return cls(log)
-        last_row = np.nanargmax(seconds)
-        return cls(log, seconds[last_row], f"{format_time(times[last_row])}, the log's last time")
+        description = f"{format_time(times[last_row])}, the log's last time"
+        return cls(log, column.read(log.table)[last_row], description)
 
     @classmethod
     def _chosen_time(cls, column: FeatureColumn, log: Interactions, at: str) -> Self:
@@ -99,17 +100,6 @@ class AsOf:
 def _time_column(export: LoadedExport) -> FeatureColumn | None:
     """Return the column that knows the unit of the model's times, or None if its log had none."""
     return next((column for column in export.vocabulary.columns if column.kind == "time"), None)
-
-
-def _has_a_clock_for_each_student(log: Interactions, times: np.ndarray) -> bool:
-    """Tell whether the times count from each student's own start, so that the log has no last one.
-
-    The sign of that is that they are plain numbers, and that most students begin at the same one.
-    """
-    if times.dtype.kind == "M":
-        return False
-    first_times = log.table[TIME].iloc[log.offsets[:-1]]
-    return bool(first_times.value_counts().max() > len(first_times) / 2)
 
 
 def _why_waiting_changes_nothing(export: LoadedExport) -> str | None:

@@ -41,7 +41,7 @@ def mastery_table(
     for places in split_into_parts(sizes, _SKILLS_PER_PART):
         students = student_order[places]
         part = histories.take(students)
-        queries = Queries.after(part, seconds)
+        queries = Queries.at_end(part, seconds)
         estimates = mastery_in_histories(members, part, queries)
 
         skill_codes = code_of_skill[queries.skill]

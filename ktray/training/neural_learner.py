@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ktray.models.base import Model, featurizer_of, reads_time
+from ktray.models.base import Model, bound_weights, featurizer_of, reads_time
 from ktray.sequences.batches import Batch, BatchSource, with_random_new_items
 from ktray.sequences.encoded import TrainingData
 from ktray.sequences.histories import Histories
@@ -114,6 +114,7 @@ class NeuralLearner(Learner):
                 logits.append(backpropagate(self.model, masked_batch, self.ops, total_responses))
             self.distributed.sum_gradients(self.optimizer.parameters)
             self.optimizer.step(steps)
+            bound_weights(self.model)
             self.average.update(step, steps, len(self.curve))
         self.distributed.broadcast_buffers([*self.model.buffers(), *self.average.model.buffers()])
 

@@ -143,7 +143,7 @@ def test_a_log_is_the_class_and_its_mastery_is_that_of_the_export_with_all_its_f
     export = load_mastery_model(run.root.path)
     members = list(export.module.members.children())
     histories = export.vocabulary.encode(interactions)
-    queries = Queries.after(histories, histories.columns[:, 0].max())
+    queries = Queries.at_end(histories, histories.columns[:, 0].max())
     expected = mastery_in_histories(members, histories, queries)
     of_class = read(run, "irt-class-mastery.csv")
     assert len(members) == 2

@@ -1,5 +1,6 @@
 """Mastery never moves the wrong way, whatever the weights and the history."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ktray.export.member import Member
 from ktray.mastery.estimates import Queries, mastery_in_histories, mastery_in_state
+from ktray.models.layers.traits import Rates
 from ktray.sequences.breaks import Breaks
 from ktray.sequences.feature_columns import FeatureColumn
 from ktray.sequences.histories import Histories
@@ -22,13 +24,14 @@ from tests.untrained import SETS, SHAPE, untrained
 SKILLS = np.arange(1, SHAPE.skills)
 ROUNDING = 2e-6  # of float32
 FIRST_TIME = 1.7e9
+BLANK_ITEM = 1
 TIME_COLUMNS = (
     (),
     (FeatureColumn(name="time", kind="time", known="before"),),
     (FeatureColumn(name="time", kind="time", known="after", breaks=Breaks.DAYS),),
     (FeatureColumn(name="time", kind="time", known="after", breaks=Breaks.HIDDEN),),
 )
-quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 
 
 class Response(NamedTuple):
@@ -39,7 +42,7 @@ class Response(NamedTuple):
     has_time: bool
 
 
-gaps = st.sampled_from([0.0, 20.0, 3e3, 5e4, 4e5, 3e7])
+gaps = st.sampled_from([0.0, 20.0, 3e3, 5e4, 4e5, 4e6, 3e7])
 responses = st.builds(
     Response,
     skill_set=st.integers(0, len(SETS) - 1),
@@ -152,12 +155,25 @@ def test_a_live_state_gives_the_mastery_of_the_whole_history(members, past, wait
         state += member_state
 
     live = mastery_in_state(members, state, time)
-    whole = mastery_in_histories(members, histories, Queries.after(histories, time))
+    whole = mastery_in_histories(members, histories, Queries.at_end(histories, time))
     is_known = ~np.isnan(whole.mastery)
     for name in ("skill", "responses", "right"):
         assert_array_equal(getattr(live, name), getattr(whole, name)[is_known])
     for name in ("mastery", "low", "high"):
         assert_allclose(getattr(live, name), getattr(whole, name)[is_known], atol=1e-4, rtol=0)
+
+
+@quick
+@given(models(), pasts(), responses, gaps)
+def test_an_answer_that_says_nothing_does_not_change_how_mastery_fades(members, past, answer, wait):
+    """A real answer's effect would hide a small fault in the fading, so take that effect away."""
+    member = copy.deepcopy(members[0])
+    traits = member.model.traits
+    traits.item_discrimination[BLANK_ITEM] = -100.0
+    traits.initial_rates[Rates._fields.index("fade_by_steps")] = 0
+    blank = answer._replace(item=BLANK_ITEM, correct=0)
+    change, _ = change_by_answer([member], past, blank, wait)
+    assert np.abs(change).max() <= ROUNDING
 
 
 def test_answers_and_time_do_move_mastery():

@@ -110,6 +110,18 @@ def test_a_prediction_sees_only_as_much_of_its_own_time_as_the_log_allows(
     assert change > 1e-4 if is_seen else change == 0
 
 
+def test_without_times_the_passing_traits_fade_at_the_usual_pace():
+    fitted = fit_with(known="before")
+    weights = dict(fitted.weights)
+    weights["traits.initial_rates"] = weights["traits.initial_rates"].clone()
+    weights["traits.initial_rates"][-1, weights["traits.is_lasting"]] = 0  # their fading by time
+    export = Exported([replace(fitted, weights=weights)], [1.0])
+    *ids, columns = inputs_of(random_histories([30]))
+    assert weights["usual_gap"] > 60
+    columns[0, :, 0] = 1.7e9 + weights["usual_gap"] * torch.arange(30)
+    assert_allclose(export(*ids), export(*ids, columns), atol=1e-5, rtol=0)
+
+
 def test_an_unknown_item_is_new_every_time():
     fitted = fit_with()
     weights = dict(fitted.weights)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ktray.kernels.cpu.compiling import Floats, Integers, Kernel, subroutine
 from ktray.kernels.cpu.operands import empty, require_shape, zeros
 from ktray.kernels.cpu.threads import parallel_over_histories
-from ktray.kernels.trait_filter import Belief, Steps
+from ktray.kernels.trait_filter import Belief, FilterInputs
 from ktray.sequences.packing import Packing
 
 _PI_OVER_8 = math.pi / 8
@@ -229,7 +229,7 @@ def _run(kernel: Kernel, packing: Packing, width: int, tensors: dict[str, Tensor
 
 
 class _TraitScan(torch.autograd.Function):
-    """Takes the packing, `cells_back` and the fields of `Steps`, all checked and contiguous."""
+    """Takes the packing, `cells_back` and the fields of `FilterInputs`, already checked."""
 
     @staticmethod
     def forward(
@@ -239,7 +239,7 @@ class _TraitScan(torch.autograd.Function):
         logits = empty(responses)
         means = empty(responses, width)
         variances = empty(responses, width)
-        tensors = Steps(*fields)._asdict()
+        tensors = FilterInputs(*fields)._asdict()
         tensors |= {"cells_back": cells_back, "means": means, "variances": variances}
         _run(_forward, packing, width, tensors | {"logits": logits})
 
@@ -268,24 +268,24 @@ class _TraitScan(torch.autograd.Function):
         # The gain is added to the mean, and the drift to the variance.
         gradients["d_gain"] = gradients["d_means"]
         gradients["d_drift"] = gradients["d_variances"].sum(0)
-        return None, None, *(gradients.get(f"d_{name}") for name in Steps._fields)
+        return None, None, *(gradients.get(f"d_{name}") for name in FilterInputs._fields)
 
 
-def trait_scan(steps: Steps, cells_back: Tensor, packing: Packing) -> tuple[Tensor, Belief]:
+def trait_scan(inputs: FilterInputs, cells_back: Tensor, packing: Packing) -> tuple[Tensor, Belief]:
     """Return the logits [responses], and the beliefs [responses, width] after each response."""
     responses = packing.responses
-    width = len(steps.drift)
+    width = len(inputs.drift)
     cells_back = require_shape(cells_back, responses, width)
     _check_cells_back(cells_back, packing)
-    checked = Steps(
-        easiness=require_shape(steps.easiness, responses),
-        correct=require_shape(steps.correct, responses),
-        loading=require_shape(steps.loading, responses, width),
-        keep_until_asked=require_shape(steps.keep_until_asked, responses, width),
-        keep_until_answered=require_shape(steps.keep_until_answered, responses, width),
-        gain=require_shape(steps.gain, responses, width),
-        drift=require_shape(steps.drift, width),
-        is_lasting=require_shape(steps.is_lasting, width).long(),
+    checked = FilterInputs(
+        easiness=require_shape(inputs.easiness, responses),
+        correct=require_shape(inputs.correct, responses),
+        loading=require_shape(inputs.loading, responses, width),
+        keep_until_asked=require_shape(inputs.keep_until_asked, responses, width),
+        keep_until_answered=require_shape(inputs.keep_until_answered, responses, width),
+        gain=require_shape(inputs.gain, responses, width),
+        drift=require_shape(inputs.drift, width),
+        is_lasting=require_shape(inputs.is_lasting, width).long(),
     )
     logits, means, variances = _TraitScan.apply(packing, cells_back, *checked)
     return logits, Belief(means, variances)
