@@ -107,7 +107,7 @@ def run_search(
             set. Default: `$KTRAY_DATASET`, or else `"demo"`.
         model: The models to search, each as a built-in name, `"pykt:NAME"` for one of pyKT's, a
             subclass of `ktray.Model` or `"package.module:Class"`. `"all"` takes every built-in one.
-            Default: six models of different kinds.
+            Default: seven models of different kinds.
         valid: A validation set of your own, in the same layout as `data`.
         test: A test set of your own, in the same layout as `data`.
         space: YAML files, each of which replaces one model's search space or adds a named one.

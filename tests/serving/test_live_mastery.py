@@ -59,7 +59,7 @@ def mastery_of_whole_histories(run, log, seconds=math.nan):
     index = list(interactions.students).index(str(log["student"].mode()[0]))
     histories = irt.vocabulary.encode(interactions).take(np.array([index]))
     members = list(irt.module.members.children())
-    estimates = mastery_in_histories(members, histories, Queries.after(histories, seconds))
+    estimates = mastery_in_histories(members, histories, Queries.at_end(histories, seconds))
     return pd.DataFrame(estimates._asdict()).assign(skill=irt.vocabulary.skill_ids[estimates.skill])
 
 
