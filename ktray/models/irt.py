@@ -88,7 +88,7 @@ class IRT(Model):
     """Dynamic IRT. A live state holds the student's own traits, and a row for each key met."""
 
     name = "irt"
-    fit_cost = 0.6
+    fit_cost = 0.7
     Settings = IRTSettings
     uses_gpu = False
 
@@ -242,7 +242,8 @@ class IRT(Model):
     ) -> Belief:
         """Return the belief about the logit of mastery of single skills [questions] at `time`."""
         distinct_skills, rows = torch.unique(skills, return_inverse=True)
-        easiness, rates = self.traits.mastery_terms(distinct_skills)
+        rates, factor = self.traits.mastery_terms(distinct_skills)
+        easiness = self.traits.easiness(distinct_skills.unsqueeze(1))
         seconds = elapsed.seconds
         if self._reads_time:
             seconds = seconds + seconds_between(latest_time, time).unsqueeze(1)
@@ -252,9 +253,9 @@ class IRT(Model):
         by_time = rates.fade_by_time.index_select(0, rows)
         keep = torch.exp(-by_steps * steps - by_time * days)
         faded = trait_filter.fade(belief, keep, self.traits.is_lasting)
-        return trait_filter.belief_about_z(
-            easiness[rows], rates.loading.index_select(0, rows), faded
-        )
+        z = trait_filter.belief_about_z(easiness[rows], rates.loading.index_select(0, rows), faded)
+        # The filter takes its weights for exact, and is too sure. So the variance is not shrunk.
+        return Belief(z.mean * factor[rows], z.variance)
 
     def _inputs(self, elapsed: Elapsed, latest_time: Tensor, asked: Responses) -> FilterInputs:
         rows = torch.arange(asked.items.size(0), device=asked.items.device)

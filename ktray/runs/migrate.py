@@ -103,6 +103,11 @@ def session_layout_tag(format_version: int) -> bytes:
     return b"" if format_version == 1 else bytes([2])
 
 
+def keeps_sessions_when_resumed(format_version: int) -> bool:
+    """Tell whether a run's saved states still work once a resume has exported its models again."""
+    return session_layout_tag(format_version) == session_layout_tag(3)
+
+
 def migrate_session_notes(notes: dict[str, Any], tensor_count: int) -> dict[str, Any]:
     """Add `parts` to the metadata of a student's saved state, if it is missing.
 

@@ -6,6 +6,7 @@ from ktray.errors import InputError, without_secrets
 from ktray.models.registry import IRT
 from ktray.runs.folder import RunFolder
 from ktray.runs.leaderboard import find_model_row, read_leaderboard
+from ktray.runs.migrate import keeps_sessions_when_resumed
 from ktray.serving.loading import LoadedExport, load_export
 from ktray.serving.rereading import flag_words
 from ktray.shell import shell_command
@@ -53,11 +54,13 @@ def _how_to_get_one(run: RunFolder) -> str:
     results = ["--results", str(run.root.parent)]
     was_searched = IRT in record.spaces and record.state == "complete"
     # A resume needs a search with time left, its data's file, and the code of the user's models.
+    # Nor should it cost the students their saved sessions.
     can_resume = (
         record.refit_of is None
         and record.settings.time_limit is None
         and record.settings.data is not None
         and not record.sources
+        and keeps_sessions_when_resumed(record.format_version)
     )
     if can_resume and not was_searched:
         words = ["ktray", "search", "--resume", *results, "--name", run.name, "--model", IRT]

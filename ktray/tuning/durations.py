@@ -11,7 +11,7 @@ import time
 import timeit
 from collections.abc import Collection, Sequence
 
-from ktray.models.registry import find_model
+from ktray.models.registry import IRT, find_model
 from ktray.runs.trials import Trial
 from ktray.training.curves import Epoch
 from ktray.training.final_fit import DATA_GROWTH
@@ -29,6 +29,7 @@ _FIXED_PUBLISHING_SECONDS = 6.0  # shutting Ray down, and the report
 _EXPORT_SECONDS = 0.85  # compiling one export
 _EXPORT_SECONDS_PER_FIT = 0.15  # and each fit that it averages
 _TEST_EPOCHS = 0.6  # Scoring a fit on the test takes as long as this many training epochs.
+_IRT_TABLES_EPOCHS = 2.0  # The same for irt's tables of items and skills.
 _REPORT_SECONDS = 7.0  # the concept pictures of one model, and the report
 
 _FAST_CORE_PROBE_SECONDS = 0.006
@@ -118,6 +119,8 @@ class Durations:
             wanted = [trial for trial in runners_up if search.merit(trial) >= runner_up_threshold]
             exports = 1 + len(wanted)
             seconds += exports * self._export(search)
+            if search.study.space.reference == IRT:
+                seconds += _IRT_TABLES_EPOCHS * self._epoch(search)
         return seconds
 
     def report(self) -> float:
@@ -132,13 +135,15 @@ class Durations:
         """Estimate compiling one export of the model, and scoring the test set with it."""
         # An export averages a trial's final fits, or else its fits on each fold and seed.
         fits = len(search.seeds) if search.settings.final_fit else len(search.folds_and_seeds)
-        if search.finalists:
-            epoch_seconds = _epoch_seconds(search.finalists[0].curve)
-        else:
-            epoch_seconds = self.trial(search) / _TYPICAL_EPOCHS
         test_passes = 1 if fits == 1 else 2 * fits  # Several are scored together, and one by one.
         compiling = _EXPORT_SECONDS + fits * _EXPORT_SECONDS_PER_FIT
-        return self._slowness * compiling + test_passes * _TEST_EPOCHS * epoch_seconds
+        return self._slowness * compiling + test_passes * _TEST_EPOCHS * self._epoch(search)
+
+    def _epoch(self, search: ModelSearch) -> float:
+        """Estimate one epoch of the model's best trial."""
+        if search.finalists:
+            return _epoch_seconds(search.finalists[0].curve)
+        return self.trial(search) / _TYPICAL_EPOCHS
 
 
 def _mean_trial_seconds(trials: Sequence[Trial]) -> float:

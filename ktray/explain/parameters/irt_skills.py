@@ -81,8 +81,8 @@ def _gain_left(member: Member, skills: np.ndarray) -> np.ndarray:
     They are NaN for a skill that the member has not trained on.
     """
     assert isinstance(member.model, IRT)
-    _, rates = member.model.traits.mastery_terms(torch.from_numpy(skills))
-    gains = (rates.loading * rates.gain_if_right).numpy()  # [skills, traits]
+    rates, factor = member.model.traits.mastery_terms(torch.from_numpy(skills))
+    gains = (rates.loading * rates.gain_if_right * factor[:, None]).numpy()  # [skills, traits]
     kept = np.exp(-rates.fade_by_time.numpy()[:, :, None] * _DAYS)  # [skills, traits, days]
     gain_left = (gains[:, :, None] * kept).sum(1)
     return np.where(member.skills.numpy()[skills, None], gain_left, np.nan)

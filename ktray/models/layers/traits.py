@@ -210,18 +210,16 @@ class Traits(nn.Module):
         by_skill = lookup(self.skill_easiness, skills.clamp(min=0))
         return self.common_easiness + (by_skill * mean_weights(skills)).sum(1)
 
-    def mastery_terms(self, skills: Tensor) -> tuple[Tensor, Rates]:
-        """Return the easiness [skills] and the rates with which single skills give their mastery.
+    def mastery_terms(self, skills: Tensor) -> tuple[Rates, Tensor]:
+        """Return the rates by which single skills give their mastery, and a factor [skills].
 
-        Mastery is an average over the passing traits, each as the prior has it. That takes their
-        loadings to 0, and draws the logit towards 0 by a factor that is fixed for each skill.
+        Mastery is an average over the passing traits, each as the prior has it. So their loadings
+        are 0 here, and the factor draws the logit towards 0 in their place.
         """
-        sets = skills.unsqueeze(1)
-        loading, if_right, if_wrong, by_steps, by_time = self.rates(sets)
+        loading, if_right, if_wrong, by_steps, by_time = self.rates(skills.unsqueeze(1))
         passing_variance = (loading * ~self.is_lasting).square().sum(1)
         factor = expected_logit(Belief(torch.ones_like(passing_variance), passing_variance))
-        loading = loading * self.is_lasting * factor.unsqueeze(1)
-        return self.easiness(sets) * factor, Rates(loading, if_right, if_wrong, by_steps, by_time)
+        return Rates(loading * self.is_lasting, if_right, if_wrong, by_steps, by_time), factor
 
     def forward(
         self,
