@@ -28,8 +28,9 @@ _OVERDUE_DIVISOR = 5  # An overdue fit is expected to go on for a fifth of its t
 _FIXED_PUBLISHING_SECONDS = 6.0  # shutting Ray down, and the report
 _EXPORT_SECONDS = 0.85  # compiling one export
 _EXPORT_SECONDS_PER_FIT = 0.15  # and each fit that it averages
-_TEST_EPOCHS = 1.3  # Checking a fit and scoring the test takes this many epochs of its training.
+_TEST_EPOCHS = 0.6  # Scoring a fit on the test takes as long as this many training epochs.
 _IRT_TABLES_EPOCHS = 2.0  # the same, for irt's tables of items and skills
+_IRT_CHECK_SECONDS = 5.0  # Its export steps through each history, alone and in the ensemble.
 _REPORT_SECONDS = 7.0  # the concept pictures of one model, and the report
 
 _FAST_CORE_PROBE_SECONDS = 0.006
@@ -121,6 +122,7 @@ class Durations:
             seconds += exports * self._export(search)
             if search.study.space.reference == IRT:
                 seconds += _IRT_TABLES_EPOCHS * self._epoch(search)
+                seconds += self._slowness * _IRT_CHECK_SECONDS
         return seconds
 
     def report(self) -> float:

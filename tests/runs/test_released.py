@@ -73,11 +73,14 @@ def test_an_export_that_reads_times_predicts_the_next_answer_as_of_at(run, versi
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
-def test_the_advice_for_mastery_adds_irt_to_a_run(run, version, no_report):
+def test_the_advice_for_mastery_trains_irt_and_keeps_saved_sessions(run, version, no_report):
     command = ["mastery", "results/run", "--data", "log.csv", "--out", "out.csv"]
-    assert "--resume" in follow_advice_for_mastery(*command)
+    advice = follow_advice_for_mastery(*command)
+    assert ("--resume" in advice) == (version > 1)
+    command[1] = f"results/{advice[advice.index('--name') + 1]}"
     ktray(*command)
     assert pd.read_csv("out.csv")["mastery"].between(0, 1).all()
+    Predictor.load("results/run", "dkvmn").restore(Path("sessions", "dkvmn").read_bytes())
 
 
 @each_model

@@ -32,7 +32,7 @@ dkt-history:
   learning_rate: 0.039, weight_decay: 0.24, batch_size: 32}
 - {dim: 128, seq_len: 100, dropout: 0.53, item_difficulty: false, item_vectors: true, item_penalty: 0.7,
   learning_rate: 0.017, weight_decay: 0.25, batch_size: 16}
-irt:
+irt:  # These two were picked by hand.
 - {abilities: 2, skill_penalty: 3.0, item_penalty: 0.7, learning_rate: 0.08, batch_size: 32}
 - {abilities: 12, skill_penalty: 5.0, item_penalty: 1.0, learning_rate: 0.05, batch_size: 16}
 bkt:
