@@ -8,6 +8,7 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 import ktray
 
@@ -20,7 +21,7 @@ SOURCES = {
 
 
 def declared(requirements):
-    return {re.match(r"[\w.-]+", text)[0].lower() for text in requirements}
+    return {canonicalize_name(re.match(r"[\w.-]+", text)[0]) for text in requirements}
 
 
 def imported():
@@ -33,7 +34,7 @@ def imported():
 def test_the_libraries_that_are_imported_are_those_that_are_declared():
     distributions = packages_distributions()
     libraries = imported() - sys.stdlib_module_names - {"ktray"}
-    used = {distributions.get(name, [name])[0].lower() for name in libraries}
+    used = {canonicalize_name(distributions.get(name, [name])[0]) for name in libraries}
     required = declared(PROJECT["dependencies"])
     optional = set()
     for extra, requirements in PROJECT["optional-dependencies"].items():

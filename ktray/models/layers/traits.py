@@ -148,14 +148,13 @@ class Traits(nn.Module):
         traits = [*of_student, _FAMILIAR, _FRESH, _GRASP, _WARM_UP]
         self.student_width = len(of_student)
         self.shared_width = self.student_width + TRAITS_PER_KEY  # all before the skills' own
-        position = torch.arange(len(traits))
         constants = {
             "initial_rates": torch.tensor([trait.rates for trait in traits]).T,
             "skill_spread": torch.tensor([trait.spreads for trait in traits]).T,
             "initial_drift": torch.tensor([trait.drift for trait in traits]),
             "is_lasting": torch.tensor([trait.is_lasting for trait in traits]),
-            "is_ability": position < abilities,
-            "is_of_item": (position >= self.student_width) & (position < self.shared_width),
+            "is_ability": torch.tensor([place < abilities for place in range(len(traits))]),
+            "is_of_item": torch.tensor([trait in (_FAMILIAR, _FRESH) for trait in traits]),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant.contiguous())

@@ -39,11 +39,13 @@ class _SkipInitialisation(TorchFunctionMode):
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Stand in for `tensor * number`, `logit`, `linspace` and `randn`, and run all else."""
+        """Stand in for `tensor * number`, `logit`, `normal_`, `linspace` and `randn`."""
         kwargs = kwargs or {}
         is_scaling = func is torch.Tensor.mul and isinstance(args[1], float | bool)
         if is_scaling or func is torch.logit:
             return args[0]
+        if func is torch.nn.init.normal_:
+            return kwargs["tensor"]
         if func is torch.linspace and len(args) == 3:
             _start, _end, steps = args
             return torch.empty(steps)
