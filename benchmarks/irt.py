@@ -25,7 +25,7 @@ from ktray.features.definitions import SESSION_BREAK
 from ktray.mastery.estimates import Queries, mastery_in_histories
 from ktray.models.registry import IRT
 from ktray.sequences.encoded import EncodedDataset
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, student_of_rows
 from ktray.training.fitted import Fitted
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
@@ -57,7 +57,7 @@ def next_session_attempts(member: Member, histories: Histories) -> pd.DataFrame:
     Each row has the answer, and what was known of its first skill when its session began.
     """
     assert histories.columns is not None
-    student = np.repeat(np.arange(histories.students), histories.lengths)
+    student = student_of_rows(histories)
     log = pd.DataFrame(
         {
             "student": student,

@@ -18,6 +18,7 @@ from ktray.export.member import Member
 from ktray.mastery.estimates import Queries, mastery_in_histories
 from ktray.models.registry import IRT
 from ktray.sequences.encoded import EncodedDataset
+from ktray.sequences.histories import student_of_rows
 from ktray.training.fitting import train
 from ktray.training.learner import FitPlan
 from ktray.tuning.space.spaces import standard_space
@@ -34,7 +35,7 @@ def score_mastery(member: Member, data: EncodedDataset, simulation: Simulation) 
     histories = data.histories.take(students)
     assert histories.columns is not None
     skills = histories.sets[histories.skill_set]  # [responses, most skills], padded with −1
-    student = np.repeat(np.arange(histories.students), histories.lengths)
+    student = student_of_rows(histories)
     position = np.arange(histories.responses) - histories.offsets[student]
     queries = Queries(student, position, skills[:, 0], histories.columns[:, 0].copy())
     estimate = mastery_in_histories([member], histories, queries)

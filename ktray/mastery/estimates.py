@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ktray.mastery.filtered import FilteredHistories
 from ktray.models.irt import SkillBeliefs
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, student_of_rows
 from ktray.sequences.packing import Packing
 from ktray.sequences.responses import Responses, responses_at
 
@@ -42,7 +42,7 @@ class Queries(NamedTuple):
     @classmethod
     def at_end(cls, histories: Histories, time: float) -> Self:
         """Ask for each skill that each student has met, after their whole history, as of `time`."""
-        student = np.repeat(np.arange(histories.students), histories.lengths)
+        student = student_of_rows(histories)
         skills = histories.sets[histories.skill_set]  # [responses, k]
         pairs = student[:, None] * histories.skill_count + skills
         student, skill = np.divmod(np.unique(pairs[skills > 0]), histories.skill_count)

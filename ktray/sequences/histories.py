@@ -82,3 +82,16 @@ class Histories:
             columns=None if self.columns is None else self.columns[rows],
             scored=None if self.scored is None else self.scored[rows],
         )
+
+
+def student_of_rows(histories: Histories) -> np.ndarray:
+    """Return the index of each response's student, [responses]."""
+    return np.repeat(np.arange(histories.students), histories.lengths)
+
+
+def split_into_parts(rows_per_student: np.ndarray, rows_per_part: int) -> list[np.ndarray]:
+    """Split the student indices into consecutive groups of about `rows_per_part` rows."""
+    first_row_of_student = rows_per_student.cumsum() - rows_per_student
+    part_of_student = first_row_of_student // rows_per_part
+    part_starts = np.flatnonzero(np.diff(part_of_student)) + 1
+    return np.split(np.arange(len(rows_per_student)), part_starts)

@@ -11,8 +11,8 @@ import pandas as pd
 from ktray.data.interactions import Interactions
 from ktray.data.natural_order import natural_key
 from ktray.mastery.estimates import Queries, mastery_in_histories
+from ktray.sequences.histories import split_into_parts
 from ktray.serving.loading import LoadedExport
-from ktray.serving.predict import split_into_parts
 
 _DECIMALS = 3
 _SKILLS_PER_PART = 50_000  # responses × the most skills that one response has

@@ -13,6 +13,7 @@ from ktray.data.interactions import Interactions
 from ktray.data.spans import spans
 from ktray.errors import InputError
 from ktray.export.scoring import score_histories
+from ktray.sequences.histories import split_into_parts
 from ktray.sequences.responses import responses_at
 from ktray.serving.inputs.features import encode_features
 from ktray.serving.inputs.ids import encode_ids, normalize_ids
@@ -85,11 +86,3 @@ def take_students(interactions: Interactions, students: np.ndarray) -> Interacti
     # `Interactions` needs the categories of `student` to be just the students that it holds.
     student_column = table["student"].cat.remove_unused_categories()
     return Interactions(table=table.assign(student=student_column))
-
-
-def split_into_parts(rows_per_student: np.ndarray, rows_per_part: int) -> list[np.ndarray]:
-    """Split the student indices into consecutive groups of about `rows_per_part` rows."""
-    first_row_of_student = rows_per_student.cumsum() - rows_per_student
-    part_of_student = first_row_of_student // rows_per_part
-    part_starts = np.flatnonzero(np.diff(part_of_student)) + 1
-    return np.split(np.arange(len(rows_per_student)), part_starts)

@@ -18,7 +18,7 @@ from ktray.errors import InputError
 from ktray.features.featurizer import Featurizer
 from ktray.features.shape import DataShape, features_of
 from ktray.sequences.batches import Batch, FeatureTable
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, split_into_parts
 from ktray.sequences.responses import FEATURE_STEPS, known_items, known_skills, responses_at
 
 _RESPONSES_PER_CHUNK = 16_384
@@ -122,7 +122,8 @@ def _compute_table(
             # The rates need no columns, so `take` is spared copying them.
             group_featurizer.rates.leave_out(replace(histories, columns=None).take(students))
         lengths = histories.lengths
-        for chunk in _split_into_chunks(students, lengths[students]):
+        for places in split_into_parts(lengths[students], _RESPONSES_PER_CHUNK):
+            chunk = students[places]
             rows = histories.rows_of(chunk)
             responses = responses_at(histories, rows)
             responses = responses._replace(items=known_items(responses.items, item_is_known))
@@ -130,12 +131,6 @@ def _compute_table(
             features = group_featurizer.for_packed(responses, history)
             table.numpy()[rows] = features.mul_(steps_per_unit).short().numpy()
     return FeatureTable(table, 1 / steps_per_unit)
-
-
-def _split_into_chunks(students: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    """Split students, in order, into chunks of about `_RESPONSES_PER_CHUNK` responses."""
-    chunk_number = (lengths.cumsum() - lengths) // _RESPONSES_PER_CHUNK
-    return np.split(students, np.flatnonzero(np.diff(chunk_number)) + 1)
 
 
 class Withholding:

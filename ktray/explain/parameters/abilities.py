@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ktray.explain.parameters.log_parts import log_parts, student_of_rows
+from ktray.explain.mastery_times import seconds_of
+from ktray.explain.parameters.log_parts import log_parts
 from ktray.export.member import Member
-from ktray.features import catalog
 from ktray.mastery.estimates import filter_histories
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, student_of_rows
 from ktray.sequences.responses import known_skills
 
 
@@ -57,7 +57,7 @@ def _in_part(member: Member, histories: Histories, items: np.ndarray) -> FirstAt
         torch.from_numpy(students[entry_rows]),
         torch.from_numpy(entry_rows),
         skills,
-        torch.from_numpy(_times(histories)[entry_rows]),
+        torch.from_numpy(seconds_of(histories)[entry_rows]),
     )
     # Before the first row, the first student has answered nothing.
     distinct_skills, skill_of_entry = skills.unique(return_inverse=True)
@@ -77,10 +77,3 @@ def _in_part(member: Member, histories: Histories, items: np.ndarray) -> FirstAt
         ability=mean_over_skills(ability),
         variance=mean_over_skills(before_answer.variance),
     )
-
-
-def _times(histories: Histories) -> np.ndarray:
-    """Return each response's time in seconds, or NaN where there is none."""
-    if histories.columns is None or not catalog.has_time(histories.schema):
-        return np.full(histories.responses, np.nan)
-    return histories.columns[:, catalog.TIME_COLUMN]

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from scipy.special import expit, logit
 
-from ktray.explain.parameters.log_parts import RESPONSES_PER_PART, log_parts, student_of_rows
+from ktray.explain.parameters.log_parts import RESPONSES_PER_PART, log_parts
 from ktray.explain.parameters.skill_labels import with_skill_labels
 from ktray.export.member import Member
 from ktray.features import catalog
@@ -21,7 +21,7 @@ from ktray.mastery.estimates import Queries, mastery_in_histories
 from ktray.models.irt import IRT
 from ktray.sequences.breaks import DAY
 from ktray.sequences.encoded import EncodedDataset
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, student_of_rows
 
 _MASTERED = 0.8
 _MAX_RIGHT_ANSWERS = 30

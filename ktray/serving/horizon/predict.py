@@ -20,14 +20,13 @@ from ktray.export.scoring import score_histories
 from ktray.models.base import Model, featurizer_of
 from ktray.models.registry import MODELS
 from ktray.results.scores import mean_logit
-from ktray.sequences.histories import Histories
+from ktray.sequences.histories import Histories, split_into_parts, student_of_rows
 from ktray.sequences.responses import Responses, responses_at, with_features
 from ktray.serving.horizon import any_model
 from ktray.serving.horizon.built_in import FORECASTERS
 from ktray.serving.horizon.forecasts import Forecasts
 from ktray.serving.horizon.hiding import find_cuts, is_known_ahead
 from ktray.serving.loading import LoadedExport
-from ktray.serving.predict import split_into_parts
 from ktray.serving.state import predict_from, state_after
 
 _SMALLEST_PROBABILITY = 1e-7
@@ -140,7 +139,7 @@ def _list_forecasts(
     lengths = histories.lengths
     forecasts = Forecasts(
         history=history,
-        student=torch.from_numpy(np.repeat(np.arange(histories.students), lengths)),
+        student=torch.from_numpy(student_of_rows(histories)),
         position=torch.from_numpy(spans(np.zeros_like(lengths), lengths)),
         asked=asked,
         targets=target_rows,
